@@ -1,0 +1,1 @@
+"""Thirty classic kernels, and the command that times them: `python -m benchmarks`."""

@@ -1,0 +1,42 @@
+"""Time polymagic on 30 classic kernels, beside gcc, clang and Polly, or check and time it on a GPU."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import TypeVar
+
+from . import cpu, gpu
+from .peers import Peer, all_peers
+from .suite import KERNELS, Kernel
+
+Named = TypeVar("Named", Kernel, Peer)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("-k", "--kernels", metavar="NAME[,NAME]", help="only these kernels")
+    parser.add_argument("--rounds", type=int, default=3, help="keep the best of this many runs (default 3)")
+    parser.add_argument("--peers", metavar="NAME[,NAME]", help="some of gcc, clang, polly, polly-threads")
+    parser.add_argument("--clang", default="clang-22", help="the clang to use (default clang-22)")
+    parser.add_argument("--gpu", action="store_true", help="check the cuda target, and time it beside cpu")
+    options = parser.parse_args(argv)
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    def select(choices: Sequence[Named], names: str | None) -> list[Named]:
+        known = [choice.name for choice in choices]
+        wanted = known if names is None else names.split(",")
+        for name in wanted:
+            if name not in known:
+                parser.error(f"{name!r} is not one of {', '.join(known)}")
+        return [choice for choice in choices if choice.name in wanted]
+
+    kernels = select(KERNELS, options.kernels)
+    peers = select(all_peers(options.clang), options.peers)
+    if options.gpu:
+        return 0 if gpu.compare(kernels, options.rounds) else 1
+    return 0 if cpu.compare(kernels, peers, options.rounds) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

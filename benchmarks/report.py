@@ -1,0 +1,39 @@
+"""Markdown output, a row at a time, so that a run that is cut short still leaves its figures."""
+
+import os
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+
+class Table:
+    """Prints its head when made. The first column is aligned left and the others right."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._widths = [14, *(max(len(column), 8) for column in columns[1:])]
+        print()
+        self.row(columns)
+        self.row(["-" * self._widths[0], *("-" * (width - 1) + ":" for width in self._widths[1:])])
+
+    def row(self, cells: Sequence[str]) -> None:
+        first, *rest = [*cells, *[""] * (len(self._widths) - len(cells))]
+        padded = [first.ljust(self._widths[0]), *map(str.rjust, rest, self._widths[1:])]
+        print(f"| {' | '.join(padded)} |", flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:.1f}"
+
+
+def speed_up(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def processor() -> str:
+    """The CPU's name and the number of cores that this process may use."""
+    cpuinfo = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    name = names[0] if names else platform.processor() or platform.machine()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{name}, {cores} cores"
