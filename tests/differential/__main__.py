@@ -1,0 +1,40 @@
+"""Run the differential test on a range of seeds, reporting each failure and going on."""
+
+import argparse
+import sys
+import traceback
+
+from .compare import check
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("last", type=int, help="the last seed, which is run too")
+    parser.add_argument("-v", "--verbose", action="store_true", help="name each seed, and show tracebacks")
+    options = parser.parse_args()
+    if options.last < options.first:
+        parser.error("the last seed is before the first")
+
+    seeds = range(options.first, options.last + 1)
+    failed, parallel = [], 0
+    for seed in seeds:
+        if options.verbose:
+            print(f"seed {seed}", flush=True)
+        try:
+            parallel += check(seed)
+        except AssertionError as failure:
+            failed.append(seed)
+            if options.verbose:
+                traceback.print_exception(failure.__cause__)
+            print(f"{failure}\n", flush=True)
+    print(
+        f"{len(seeds) - len(failed)} of {len(seeds)} seeds agree; {parallel} of those ran in parallel on sim."
+    )
+    if failed:
+        print("Failed:", *failed)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
