@@ -78,7 +78,8 @@ def compare(kernels: Sequence[Kernel], wanted: Sequence[Peer], rounds: int) -> b
     for kernel in kernels:
         try:
             result = results[kernel.name] = measure(kernel, peers, rounds, have_gcc)
-        except Exception as error:  # one kernel's failure must not hide the others' figures
+        except Exception as error:  # noqa: BLE001
+            # One kernel's failure must not hide the others' figures.
             notes.append(f"FAILED {kernel.name}: {type(error).__name__}: {error}")
             table.row([kernel.name, "FAILED"])
             continue
