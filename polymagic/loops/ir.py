@@ -1,0 +1,355 @@
+"""The grammar of the loop IR: typed, structured and immutable.
+
+Front ends write the nodes under "Source programs"; mappings add those under "Mapped programs".
+Expressions have no side effects, and every operation is total and the same on all targets (see
+`operations`). Variables, arrays and labels compare by identity, expressions by structure.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from polymagic.errors import Span
+from polymagic.loops.types import Number, Type
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Named:
+    """Names are for people and need not be unique; `serial` is, and orders by age."""
+
+    name: str
+    serial: int = field(default_factory=_serials.__next__, kw_only=True)
+
+    def __hash__(self) -> int:
+        return self.serial
+
+    def __repr__(self) -> str:
+        return f"#{self.serial:09}{self.name}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Var(Named):
+    type: Type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Array(Named):
+    """A view of memory: an address, which `Declare` and `Rebind` set, with extents and strides.
+
+    Both are I64 and count elements. A single subscript on an array of higher rank counts its
+    elements in memory order, as a C pointer into it does.
+    """
+
+    type: Type
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Label(Named):
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SourceLoop(Named):
+    """A loop as the user wrote it, named after its counter."""
+
+    span: Span
+
+
+# Expressions
+
+
+@dataclass(frozen=True, eq=False)
+class Const:
+    value: Number
+    type: Type
+
+    def __eq__(self, other: object) -> bool:
+        # By spelling, so that 0.0 and -0.0 differ and NaN equals itself.
+        return isinstance(other, Const) and self.type == other.type and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    args: tuple[Expr, ...]
+    type: Type
+    span: Span | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Load:
+    """Subscripts are I64. `checked` is cleared only where they are proved to be in bounds."""
+
+    array: Array
+    index: tuple[Expr, ...]
+    span: Span | None = field(default=None, compare=False, repr=False)
+    checked: bool = field(default=True, compare=False, repr=False)
+
+    @property
+    def type(self) -> Type:
+        return self.array.type
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where an array starts, as a number."""
+
+    array: Array
+    type: Type
+
+
+Expr = Const | Var | Op | Load | Address
+Storage = Var | Array
+
+
+# Source programs
+
+
+@dataclass(frozen=True, eq=False)
+class Assign:
+    var: Var
+    value: Expr
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    array: Array
+    index: tuple[Expr, ...]
+    value: Expr
+    span: Span | None = None
+    checked: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    cond: Expr
+    then: Block
+    orelse: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class While:
+    cond: Expr
+    body: Block
+    source: SourceLoop
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """`var` (I64) runs from `start` up to but not including `stop`, which are evaluated once.
+
+    `shown` is the value of the source's own counter. `parallel` says that the iterations touch no
+    common memory, `bounded` that there are too few to need a look at the stop flag. `jam` asks the
+    CPU mapping to run several iterations together.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Block
+    step: Expr | None = None
+    source: SourceLoop | None = None
+    shown: Expr | None = None
+    parallel: bool = False
+    bounded: bool = False
+    jam: Jam | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """A block that `Leave` can end early: this one pair is break, continue, return and switch."""
+
+    label: Label
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Leave:
+    label: Label
+
+
+@dataclass(frozen=True, eq=False)
+class Declare:
+    """Gives a local array fresh memory."""
+
+    array: Array
+    span: Span | None = None
+    zeroed: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Rebind:
+    """Points `array` at element `offset` of `source`. Whoever emits it also sets the extents."""
+
+    array: Array
+    source: Array
+    offset: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Raises `error` unless `cond` holds."""
+
+    cond: Expr
+    error: type[Exception]
+    message: str
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Assume:
+    """The code around is right only if `low <= value <= high`. The model moves it to the guard."""
+
+    value: Expr
+    low: int
+    high: int
+    source: SourceLoop
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument of a function. A `flat` array may be given in any shape."""
+
+    storage: Storage
+    flat: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`extents` are variables that the caller sets from the shapes of the arrays, and `statics`
+    are arrays that outlive the call. `results` are read when the body ends."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    extents: tuple[Var, ...]
+    statics: tuple[Array, ...]
+    body: Block
+    results: tuple[Var, ...]
+
+    @property
+    def inputs(self) -> tuple[Storage, ...]:
+        return (*(p.storage for p in self.parameters), *self.extents, *self.statics)
+
+
+# Mapped programs
+
+
+@dataclass(frozen=True)
+class Jam:
+    """Run `count` iterations together, as the lanes of a vector or as interleaved copies."""
+
+    count: int
+    vector: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """One execution of a statement of the model.
+
+    No other access in any execution that writes the same element of an array in `accumulators`
+    touches that element, so it can stay in a register.
+    """
+
+    name: str
+    body: Block
+    accumulators: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Disjoint:
+    """Code in which an array that is written overlaps no other. Only `results` come out of it."""
+
+    body: Block
+    results: tuple[Var, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Fallback:
+    """Code that is compiled when it is first reached.
+
+    Before each run `explain` gets the `evidence`, and says why it runs or raises what it would.
+    With no body, only the raising matters.
+    """
+
+    body: Block
+    results: tuple[Var, ...]
+    evidence: tuple[Expr, ...]
+    explain: Callable[[Sequence[int]], str]
+
+
+@dataclass(frozen=True, eq=False)
+class Tasks:
+    """A loop from 0 to `count` whose iterations the CPU's threads share."""
+
+    var: Var
+    count: Expr
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """The body for `var` = `first` ... `first + count - 1`, in lockstep. Control flow is uniform."""
+
+    var: Var
+    first: Expr
+    count: int
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A GPU kernel and its launch. Its arguments are the free variables of `body`, apart from the
+    arrays that are `shared` within a block. An empty grid launches nothing."""
+
+    name: str
+    grid: tuple[Expr, ...]
+    block: tuple[int, int, int]
+    body: Block
+    shared: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Tells the runtime of a new local array, which is the same on both sides."""
+
+    array: Array
+    zeroed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    """`side` is about to use the elements from `start` up to `stop`, in memory order.
+
+    If it `reads`, stale elements are copied over first. If it `writes`, the other side goes stale.
+    """
+
+    array: Array
+    side: Literal["host", "device"]
+    start: Expr
+    stop: Expr
+    reads: Expr
+    writes: bool
+
+
+Stmt = (
+    Assign | Store | If | While | For | Scope | Leave | Declare | Rebind | Check | Assume
+    | Instance | Disjoint | Fallback | Tasks | Lanes | Launch | Barrier | Track | Need
+)  # fmt: skip
+Block = tuple[Stmt, ...]
+Node = Expr | Stmt

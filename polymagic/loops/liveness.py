@@ -1,0 +1,118 @@
+"""Which variables and arrays hold a value that may still be read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Set
+
+from polymagic.loops import ir
+from polymagic.loops.traverse import (
+    blocks,
+    by_age,
+    exits,
+    layout_reads,
+    may_divide_by_zero,
+    mentioned,
+    operands,
+    rebuild,
+    walk,
+)
+
+Live = frozenset[ir.Storage]
+NOTHING: Live = frozenset()
+
+
+class Liveness:
+    """One backward pass. `after` then tells what is live after each statement that it saw."""
+
+    def __init__(self) -> None:
+        self.after: dict[ir.Stmt, Live] = {}
+        self._exposed: dict[ir.Stmt, Live] = {}
+
+    def before(self, block: ir.Block, live: Live, labels: Mapping[ir.Label, Live] | None = None) -> Live:
+        for stmt in reversed(block):
+            self.after[stmt] = live | self.after.get(stmt, NOTHING)
+            live = self._before(stmt, live, labels or {})
+        return live
+
+    def _before(self, stmt: ir.Stmt, live: Live, labels: Mapping[ir.Label, Live]) -> Live:
+        own = frozenset(mentioned(tuple(operands(stmt))) | layout_reads(stmt))
+        match stmt:
+            case ir.Assign(var):
+                return live - {var} | own
+            case ir.Declare(array) | ir.Rebind(array) if getattr(stmt, "source", None) is not array:
+                return (live | own) - {array}
+            case ir.Leave(label):
+                return labels.get(label, NOTHING)
+            case ir.Scope(label, body):
+                return self.before(body, live, {**labels, label: live})
+            case ir.If(_, then, orelse):
+                return self.before(then, live, labels) | self.before(orelse, live, labels) | own
+            case ir.While() | ir.For() | ir.Tasks() | ir.Lanes():
+                # What one pass over the body exposes is all that further passes could.
+                if stmt not in self._exposed:
+                    self._exposed[stmt] = self._exposed_by(stmt.body)
+                left = NOTHING.union(*(labels.get(label, NOTHING) for label in exits(stmt.body)))
+                head = live | own | self._exposed[stmt] | left
+                self.before(stmt.body, head, labels)
+                return head if isinstance(stmt, ir.While) else head - {stmt.var}
+            case ir.Launch():
+                return live | own | exposed(stmt.body) - set(stmt.shared)
+        for body in blocks(stmt):
+            live = self.before(body, live, labels)
+        return live | own
+
+    def _exposed_by(self, body: ir.Block) -> Live:
+        inner = Liveness()
+        inner._exposed = self._exposed
+        return inner.before(body, NOTHING)
+
+
+def exposed(block: ir.Block) -> Live:
+    """What the block may read before it has set it."""
+    return Liveness().before(block, NOTHING)
+
+
+def captured(block: ir.Block, results: tuple[ir.Var, ...] = ()) -> list[ir.Storage]:
+    """What a block needs from outside to become a function of its own."""
+    return by_age(exposed(block) | set(results))
+
+
+def kernel_arguments(launch: ir.Launch) -> list[ir.Storage]:
+    return [storage for storage in captured(launch.body) if storage not in launch.shared]
+
+
+def surely_assigned(block: ir.Block) -> set[ir.Var]:
+    """The variables that every path through the block assigns."""
+    found: set[ir.Var] = set()
+    for stmt in block:
+        if exits((stmt,)):
+            break
+        match stmt:
+            case ir.Assign(var):
+                found.add(var)
+            case ir.If(_, then, orelse):
+                found |= surely_assigned(then) & surely_assigned(orelse)
+            case ir.Scope(_, body):
+                found |= surely_assigned(body)
+    return found
+
+
+def without_dead_code(block: ir.Block, live: Set[ir.Storage]) -> ir.Block:
+    """Drop the assignments that nothing reads, and the conditions that are then left empty."""
+    while True:
+        liveness = Liveness()
+        liveness.before(block, frozenset(live))
+        dead = {s for s, after in liveness.after.items() if _is_dead(s, after)}
+        if not dead:
+            return block
+        block = _without(block, dead.__contains__)
+
+
+def _is_dead(stmt: ir.Stmt, after: Live) -> bool:
+    unused = isinstance(stmt, ir.Assign) and stmt.var not in after
+    empty = isinstance(stmt, ir.If | ir.Scope) and not any(blocks(stmt))
+    return (unused or empty) and not any(map(may_divide_by_zero, walk(stmt)))
+
+
+def _without(block: ir.Block, dead: Callable[[ir.Stmt], bool]) -> ir.Block:
+    return tuple(rebuild(s, block=lambda inner: _without(inner, dead)) for s in block if not dead(s))

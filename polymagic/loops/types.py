@@ -1,0 +1,72 @@
+"""The scalar types of the loop IR."""
+
+from __future__ import annotations
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Literal
+
+Number = int | float
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """Kinds are NumPy's: bool, signed, unsigned, floating."""
+
+    kind: Literal["b", "i", "u", "f"]
+    bits: int
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @property
+    def size(self) -> int:
+        """Bytes in memory."""
+        return max(1, self.bits // 8)
+
+    @property
+    def lowest(self) -> int:
+        return -(1 << self.bits - 1) if self.kind == "i" else 0
+
+    @property
+    def highest(self) -> int:
+        return self.lowest + (1 << self.bits) - 1
+
+    @property
+    def dtype(self) -> str:
+        """NumPy's name for it."""
+        return "bool" if self.kind == "b" else f"{dict(i='int', u='uint', f='float')[self.kind]}{self.bits}"
+
+    def convert(self, value: Number) -> Number:
+        """What a cast to this type gives: floats round, integers wrap, float to integer saturates."""
+        if self.kind == "b":
+            return int(value != 0)
+        if self.is_float:
+            return float(value) if self.bits == 64 else _single(value)
+        if isinstance(value, float):
+            return 0 if math.isnan(value) else int(max(self.lowest, min(self.highest, value)))
+        return (value - self.lowest) % (1 << self.bits) + self.lowest
+
+    def __repr__(self) -> str:
+        return self.dtype
+
+
+def _single(value: Number) -> float:
+    if isinstance(value, int) and (spare := abs(value).bit_length() - 53) > 0:
+        # Rounding to odd first keeps the trip through a double from rounding twice.
+        value = ((value >> spare) | (value % (1 << spare) != 0)) << spare
+    try:
+        return float(struct.unpack("<f", struct.pack("<f", value))[0])
+    except OverflowError:
+        return math.copysign(math.inf, value)
+
+
+BOOL = Type("b", 1)
+I32, I64, U64 = Type("i", 32), Type("i", 64), Type("u", 64)
+F32, F64 = Type("f", 32), Type("f", 64)
