@@ -1,0 +1,73 @@
+"""Bare loops: statements outside any function, on variables that the caller supplies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from polymagic.errors import SourceError
+from polymagic.frontends.c import types
+from polymagic.frontends.c.functions import translate
+from polymagic.frontends.c.lexical import only_code
+from polymagic.frontends.c.statics import Statics
+from polymagic.frontends.c.unit import Unit
+from polymagic.frontends.entry import Cell, Entry, Kinds
+from polymagic.loops import ir
+
+NAME = "loops"
+_WRAPPER = "__polymagic_loops"
+_PRELUDE = "".join(
+    f"\n#include <{name}.h>" for name in ("float", "limits", "math", "stdbool", "stddef", "stdint")
+)
+
+
+def start_of_loops(text: str) -> int | None:
+    """Where the statements begin, after any helper functions; None if the cell has only definitions."""
+    depth, start, in_function = 0, 0, False
+    for token in re.finditer(r"\)\s*{|[{}]|\b(?:for|while|do|if|switch)\b", only_code(text)):
+        if token[0].endswith("{"):
+            in_function = in_function if depth else token[0] != "{"
+            depth += 1
+        elif token[0] == "}":
+            depth -= 1
+            start = token.end() if in_function and not depth else start
+        elif not depth:
+            return start
+    return None
+
+
+def read(text: str, start: int, defines: Mapping[str, object]) -> Cell:
+    statics = Statics()
+
+    def parse(parameters: list[str]) -> Unit:
+        header = f"{_PRELUDE}\nvoid {_WRAPPER}({', '.join(parameters) or 'void'}) {{\n"
+        return Unit(text, defines, start, header, "\n}\n")
+
+    def function(kinds: Kinds) -> ir.Function:
+        sizes = {name: [f"{name}_shape{d}" for d in range(rank)] for name, _, rank in kinds}
+        extents = [size for shape in sizes.values() for size in shape]
+        declared = [
+            f"{types.spelling(t)} {name}" + "".join(f"[{s}]" for s in sizes[name]) for name, t, _ in kinds
+        ]
+        unit = parse([*(f"__INT64_TYPE__ {size}" for size in extents), *declared])
+        try:
+            unit.raise_errors_outside_bodies()
+            return translate(unit, unit.functions[_WRAPPER], statics, set(extents))
+        except SourceError as error:
+            if missing := re.fullmatch(r"use of undeclared identifier '(.*)'", error.cause):
+                hint = "Give it a value in an earlier cell or with -D, or declare it here."
+                raise SourceError(f"`{missing[1]}` is not defined", error.span, text, hint) from None
+            raise
+
+    free: dict[str, None] = {}
+    # One unknown name can hide others in the same statement, so look again with those found declared.
+    while True:
+        unit = parse([f"long {name}" for name in free])
+        found = (
+            re.fullmatch(r"use of undeclared identifier '(.*)'", error.spelling) for error in unit.errors
+        )
+        if not (new := [m[1] for m in found if m and m[1] not in free]):
+            break
+        free |= dict.fromkeys(new)
+    counters = frozenset(re.findall(r"\bfor\s*\(\s*(\w+)\s*=", only_code(text)))
+    return Cell(text, {NAME: Entry(NAME, function, tuple(free), counters.intersection(free))}, statics.memory)

@@ -1,0 +1,77 @@
+"""The functions of the C library that a kernel may call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from polymagic.loops import ir
+from polymagic.loops.operations import EXACT_MATH, LIBRARY_MATH, cast, const, op, select
+from polymagic.loops.types import I32, I64
+
+
+def _infinity(x: ir.Expr) -> ir.Expr:
+    return const(math.inf, x.type)
+
+
+def _count_bits(x: ir.Expr) -> ir.Expr:
+    ones = (1 << x.type.bits) - 1
+    x = op("sub", x, op("and", op("shr", x, 1), ones // 3))
+    x = op("add", op("and", x, ones // 5), op("and", op("shr", x, 2), ones // 5))
+    x = op("and", op("add", x, op("shr", x, 4)), ones // 17)
+    return op("shr", op("mul", x, ones // 255), x.type.bits - 8)
+
+
+_RENAMED = {
+    "fabs": "abs", "abs": "abs", "labs": "abs", "llabs": "abs", "fmin": "min", "fmax": "max",
+    "nearbyint": "rint", "scalbn": "ldexp",
+} | {name: name for name in (*EXACT_MATH, *LIBRARY_MATH)}  # fmt: skip
+_COMPOSED: dict[str, Callable[[ir.Expr], ir.Expr]] = {
+    "isnan": lambda x: op("ne", x, x),
+    "isinf": lambda x: select(op("eq", op("abs", x), _infinity(x)), cast(op("copysign", 1, x), I64), 0),
+    "isfinite": lambda x: op("lt", op("abs", x), _infinity(x)),
+    "signbit": lambda x: op("lt", op("copysign", 1, x), 0),
+    **dict.fromkeys(("lround", "llround"), lambda x: op("round", x)),
+    **dict.fromkeys(("lrint", "llrint"), lambda x: op("rint", x)),
+    **dict.fromkeys(("popcount", "popcountl", "popcountll"), _count_bits),
+}
+CONSTANTS = {"__builtin_inff": math.inf, "__builtin_inf": math.inf, "__builtin_nanf": math.nan}
+REFUSED = {
+    **dict.fromkeys(
+        ("malloc", "calloc", "realloc", "free"), "Declare a local array, as in `double tmp[n];`."
+    ),
+    **dict.fromkeys(
+        ("printf", "fprintf", "puts", "putchar"), "Store the values in an array, and print that."
+    ),
+    **dict.fromkeys(("memset", "memcpy", "memmove"), "Write it as a loop, which can then run in parallel."),
+    **dict.fromkeys(
+        ("rand", "srand", "drand48"), "Fill an array with NumPy's random numbers, and pass it in."
+    ),
+    **dict.fromkeys(("exit", "abort"), "Use `return`, or `assert` from <assert.h>."),
+}
+
+
+def _signature(stem: str) -> str:
+    """The kinds of a function's parameters: floating, or any integer."""
+    if stem in ("abs", "labs", "llabs") or stem.startswith("popcount"):
+        return "n"
+    pairs = ("copysign", "pow", "hypot", "atan2", "fmod", "remainder", "fdim", "nextafter", "fmin", "fmax")
+    return {"fma": "fff", "ldexp": "fn", "scalbn": "fn"}.get(stem, "ff" if stem in pairs else "f")
+
+
+def function(name: str) -> Callable[[Sequence[ir.Expr]], ir.Expr | None] | None:
+    """What a call computes, if we know the name. That gives None if the user declared other types."""
+    name = name.removeprefix("__builtin_")
+    stem = name if name in _RENAMED or name in _COMPOSED else name.removesuffix("f")
+    if stem not in _RENAMED and stem not in _COMPOSED:
+        return None
+
+    def compute(args: Sequence[ir.Expr]) -> ir.Expr | None:
+        kinds = "".join("f" if arg.type.is_float else "n" for arg in args)
+        if kinds != _signature(stem) or len({arg.type for arg in args if arg.type.is_float}) > 1:
+            return None
+        if stem in _COMPOSED:
+            return _COMPOSED[stem](*args)
+        return op(_RENAMED[stem], *(cast(a, I32) if kinds == "fn" and a is args[1] else a for a in args))
+
+    return compute

@@ -1,0 +1,175 @@
+"""C statements, and calls of the cell's own functions, which are inlined."""
+
+from __future__ import annotations
+
+from polymagic.frontends.c import types
+from polymagic.frontends.c.declarations import Declarations
+from polymagic.frontends.c.syntax import Node
+from polymagic.frontends.c.values import Value
+from polymagic.frontends.c.variables import Frame
+from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
+from polymagic.loops import ir
+from polymagic.loops.operations import TRUE, const, op
+from polymagic.loops.structure import scope
+from polymagic.loops.traverse import may_fail, substitute
+from polymagic.loops.types import I32
+
+_LABELS = ("CASE_STMT", "DEFAULT_STMT")
+
+
+class Statements(Declarations):
+    def statement(self, node: Node) -> None:
+        if node.kind not in ("COMPOUND_STMT", "NULL_STMT"):
+            self.count_statement(node)
+        match node.kind:
+            case "COMPOUND_STMT":
+                with self.scope():
+                    for child in node.children:
+                        self.statement(child)
+            case "DECL_STMT":
+                for child in node.children:
+                    self.declaration(child)
+            case "IF_STMT":
+                cond = self.condition(node.children[0])
+                self.code.append(ir.If(cond, *map(self._block, node.children[1:])))
+            case "FOR_STMT" | "WHILE_STMT" | "DO_STMT":
+                with self.scope():
+                    self._loop(node)
+            case "SWITCH_STMT":
+                with self.scope():
+                    self._switch(node)
+            case "BREAK_STMT":
+                self.code.append(ir.Leave(self.frame.breaks[-1]))
+            case "CONTINUE_STMT":
+                self.code.append(ir.Leave(self.frame.continues[-1]))
+            case "RETURN_STMT":
+                value = self.value(node.children[0]) if node.children else None
+                if self.frame.result is not None:
+                    self.write(self.frame.result, value, node)
+                self.code.append(ir.Leave(self.frame.end))
+            case "LABEL_STMT" | "UNEXPOSED_STMT" | "NULL_STMT":  # the second is `#pragma unroll` and its kin
+                for child in node.children[-1:]:
+                    self.statement(child)
+            case _ if node.is_expression:
+                self.effect(node)
+            case _:
+                raise self.unsupported(node)
+
+    def _block(self, node: Node) -> ir.Block:
+        with self.apart() as code:
+            self.statement(node)
+        return tuple(code)
+
+    def _loop(self, node: Node) -> None:
+        if sum(len(frame.continues) for frame in self.frames) >= DEEPEST_LOOPS:
+            raise self.unit.error(node, f"past the limit of {DEEPEST_LOOPS} nested loops")
+        start, test, step, inside = None, node.children[0], None, node.children[-1]
+        if node.kind == "FOR_STMT":
+            start, test, step = self.unit.clauses(self.frame.function, node)
+        elif node.kind == "DO_STMT":
+            inside, test = node.children
+        if start is not None:
+            self.statement(start)
+        end, again = ir.Label("done"), ir.Label("next")
+        with self.apart() as effects:
+            cond = TRUE if test is None else self.condition(test)
+        self.frame.breaks.append(end)
+        self.frame.continues.append(again)
+        with self.apart() as body:
+            body += scope(again, self._block(inside))
+            if step is not None:
+                self.effect(step)
+        self.frame.breaks.pop()
+        self.frame.continues.pop()
+
+        names = [n.changed_name for clause in (step, test) if clause for n in clause.walk()]
+        keyword = node.kind.removesuffix("_STMT").lower()
+        source = ir.SourceLoop(next((n.name for n in names if n), keyword), self.unit.span(node))
+        leave = ir.If(op("not", cond), (ir.Leave(end),))
+        loop: ir.Block
+        if node.kind == "DO_STMT":
+            loop = (ir.While(TRUE, (*body, *effects, leave), source),)
+        elif (
+            len(effects) <= 4
+            and all(isinstance(e, ir.Assign) for e in effects)
+            and not may_fail(tuple(effects))
+        ):
+            # As in `while (n--)`: the test looks ahead, and its effects follow whichever way it goes.
+            for effect in reversed(effects):
+                assert isinstance(effect, ir.Assign)
+                cond = substitute(cond, {effect.var: effect.value})
+            last = [ir.Assign(e.var, e.value, e.span) for e in effects if isinstance(e, ir.Assign)]
+            loop = (ir.While(cond, (*effects, *body), source), *last)
+        else:
+            loop = (ir.While(TRUE, (*effects, leave, *body), source),)
+        self.code += scope(end, loop)
+
+    def _switch(self, node: Node) -> None:
+        """Number the labels in order. A part runs if the label that matches is not a later one."""
+        subject, inside = node.children
+        value = self.saved(self.arithmetic(subject), "subject", subject)
+        entry, end = ir.Var("entry", I32), ir.Label("done")
+        parts: list[list[ir.Stmt]] = [[]]
+        tests: list[ir.Stmt] = []
+        default = None
+        self.frame.breaks.append(end)
+        for child in inside.children if inside.kind == "COMPOUND_STMT" else [inside]:
+            while child.kind in _LABELS:
+                *limits, child = child.children
+                if limits:
+                    low, high = (
+                        const(limit.constant() or 0, value.type) for limit in (limits[0], limits[-1])
+                    )
+                    hit = (
+                        op("eq", value, low)
+                        if low == high
+                        else op("and", op("le", low, value), op("le", value, high))
+                    )
+                    tests.append(ir.If(hit, (ir.Assign(entry, const(len(parts), I32)),)))
+                else:
+                    default = len(parts)
+                parts.append([])
+            if child.kind == "DECL_STMT" and any(types.is_pointer(d.type) for d in child.children):
+                raise self.unit.error(
+                    child, "a `case` could jump past this declaration", "Put the case in braces."
+                )
+            parts[-1] += self._block(child)
+        self.frame.breaks.pop()
+        self.code += [ir.Assign(entry, const(default or len(parts), I32)), *tests]
+        guarded = (ir.If(op("le", entry, k), tuple(part)) for k, part in enumerate(parts) if k and part)
+        self.code += scope(end, tuple(guarded))
+
+    def enter(self, function: Node, path: tuple[object, ...]) -> None:
+        self.unit.raise_errors_in(function)
+        if self.unit.uses(function).too_long:
+            self.count_statement(function, MOST_STATEMENTS + 1)
+        self.frames.append(Frame(function, path, ir.Label("return")))
+
+    def body(self) -> None:
+        """Emit the function that was entered last. Its parameters are already bound."""
+        if isinstance(result := self.frame.result, ir.Var):
+            self.code.append(ir.Assign(result, const(0, result.type)))
+        with self.apart() as code:
+            for child in self.frame.function.children[-1].children:
+                self.statement(child)
+        self.code += scope(self.frame.end, tuple(code))
+
+    def inline(self, function: Node, args: list[Value], call: Node) -> Value:
+        if any(frame.function is function for frame in self.frames):
+            cause = f"`{function.name}` is recursive, and recursion is not supported"
+            raise self.unit.error(call, cause, "Write it as a loop.")
+        parameters = [child for child in function.children if child.kind == "PARM_DECL"]
+        if len(parameters) != len(args):
+            raise self.unit.error(
+                call, f"`{function.name}` has {len(parameters)} parameters, but gets {len(args)}"
+            )
+        self.count_statement(call)
+        result = self.temporary(call, function.name, function.cursor.result_type.get_canonical())
+        self.enter(function, (*self.frame.path, call.key))
+        self.frame.result = result
+        with self.scope():
+            for parameter, value in zip(parameters, args, strict=True):
+                self.bind(parameter, value)
+            self.body()
+        self.frames.pop()
+        return None if result is None else self.read(result, call)

@@ -1,0 +1,123 @@
+"""clang's syntax tree, with the parts that its Python binding leaves out."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from clang import cindex
+
+from polymagic.loops.types import Number
+
+# By the numbers of CXBinaryOperatorKind and CXUnaryOperatorKind.
+_BINARY = (
+    "? .* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,".split()
+)
+_UNARY = "? x++ x-- ++x --x & * + - ~ ! __real__ __imag__ __extension__ co_await".split()
+_EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
+
+
+@functools.cache
+def _function(name: str, result: Any, *params: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *params)((f"clang_{name}", cindex.conf.lib))
+
+
+class Node:
+    """A cursor whose properties are fetched once."""
+
+    def __init__(self, cursor: Any) -> None:
+        self.cursor = cursor
+        try:
+            self.kind: str = cursor.kind.name
+        except ValueError:  # the binding lacks the names of some kinds
+            self.kind = "UNKNOWN"
+
+    @functools.cached_property
+    def children(self) -> list[Node]:
+        return [node for node in map(Node, self.cursor.get_children()) if not node.kind.endswith("_ATTR")]
+
+    @functools.cached_property
+    def name(self) -> str:
+        return str(self.cursor.spelling)
+
+    @functools.cached_property
+    def type(self) -> Any:
+        return self.cursor.type.get_canonical()
+
+    @functools.cached_property
+    def key(self) -> tuple[int, int, str]:
+        """The same for every `Node` of one declaration or expression."""
+        return self.cursor.hash, self.cursor.location.offset, self.name
+
+    @functools.cached_property
+    def referenced(self) -> Node:
+        return Node(self.cursor.referenced)
+
+    @functools.cached_property
+    def operator(self) -> str:
+        if self.kind == "UNARY_OPERATOR":
+            return str(
+                _UNARY[_function("getCursorUnaryOperatorKind", ctypes.c_int, cindex.Cursor)(self.cursor)]
+            )
+        if self.kind in ("BINARY_OPERATOR", "COMPOUND_ASSIGNMENT_OPERATOR"):
+            return str(
+                _BINARY[_function("getCursorBinaryOperatorKind", ctypes.c_int, cindex.Cursor)(self.cursor)]
+            )
+        return ""
+
+    @property
+    def is_expression(self) -> bool:
+        return self.kind != "UNKNOWN" and bool(self.cursor.kind.is_expression())
+
+    @property
+    def initializer(self) -> Node | None:
+        found = _function("Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor)(self.cursor)
+        return (
+            self.children[-1]
+            if self.kind == "VAR_DECL" and cindex.CursorKind.from_id(found._kind_id).is_expression()
+            else None
+        )
+
+    @property
+    def bare(self) -> Node:
+        """The expression inside any brackets and implicit conversions."""
+        node = self
+        while node.kind in ("PAREN_EXPR", "UNEXPOSED_EXPR") and len(node.children) == 1:
+            node = node.children[0]
+        return node
+
+    @property
+    def changed_name(self) -> Node | None:
+        """The name that this node assigns or steps, if it does."""
+        if self.operator in ("=", "x++", "x--", "++x", "--x") or self.kind == "COMPOUND_ASSIGNMENT_OPERATOR":
+            target = self.children[0].bare
+            return target if target.kind == "DECL_REF_EXPR" else None
+        return None
+
+    def walk(self) -> Iterator[Node]:
+        stack = [self]
+        while stack:
+            yield (node := stack.pop())
+            stack += reversed(node.children)
+
+    def constant(self) -> Number | None:
+        """The value that clang computes for it."""
+        handle = ctypes.c_void_p
+        result = _function("Cursor_Evaluate", handle, cindex.Cursor)(self.cursor)
+        if not result:
+            return None
+        kind = _function("EvalResult_getKind", ctypes.c_int, handle)(result)
+        value: Number | None = None
+        if kind == _EVALUATED_INTEGER:
+            value = _function("EvalResult_getAsLongLong", ctypes.c_longlong, handle)(result)
+        elif kind == _EVALUATED_FLOAT:
+            value = _function("EvalResult_getAsDouble", ctypes.c_double, handle)(result)
+        _function("EvalResult_dispose", None, handle)(result)
+        return value
+
+    def printed(self) -> str:
+        """A declaration as clang prints it, with its macros expanded."""
+        printer = _function("getCursorPrettyPrinted", cindex._CXString, cindex.Cursor, ctypes.c_void_p)
+        return str(cindex._CXString.from_result(printer(self.cursor, None)))

@@ -1,0 +1,166 @@
+"""One parsed cell of C: its functions, its errors, and the way from its nodes back to its text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from clang import cindex
+
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.c.lexical import only_code, span_at
+from polymagic.frontends.c.syntax import Node
+from polymagic.frontends.entry import MOST_STATEMENTS
+
+HEADERS = Path(__file__).with_name("include")
+_FILE = "cell.c"
+_FLAGS = (
+    "-xc", "-std=gnu17", "-nostdinc", "-isystem", str(HEADERS), "-I.", "-ferror-limit=0", "-fno-spell-checking",
+    "-Wno-implicit-function-declaration", "-Xclang", "-disable-pragma-debug-crash",
+)  # fmt: skip
+_HINTS = {
+    "file not found": "The usual C headers are built in; others are looked for in the current directory.",
+    "undeclared identifier": "Declare it, make it a parameter, or give it a value with -D.",
+}
+
+
+@dataclass
+class Uses:
+    """What one function does with names: the keys of the variables, and the names of the functions."""
+
+    changed: set[object] = field(default_factory=set)
+    addressed: set[object] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
+    too_long: bool = False
+
+
+def _define(name: str, value: object) -> str:
+    text = str(1 if value is None else int(value) if isinstance(value, bool) else value)
+    if not re.fullmatch(r"[A-Za-z_]\w*(\([\w\s,]*\))?", name) or re.search("[\0\r\n]", text):
+        raise ValueError(f"cannot define {name!r} as {text!r}: a define is NAME=VALUE, on one line")
+    return f"-D{name}={text}"
+
+
+class Unit:
+    """clang reads `text` with `insert` put in at character `at`, and `tail` after it."""
+
+    def __init__(
+        self, text: str, defines: Mapping[str, object], at: int = 0, insert: str = "", tail: str = ""
+    ) -> None:
+        self.text = text
+        self._bytes = text.encode()
+        self._gap = len(text[:at].encode()), len(insert.encode())
+        flags = [*_FLAGS, *(_define(*item) for item in defines.items())]
+        self._parsed = cindex.Index.create().parse(
+            _FILE, flags, [(_FILE, text[:at] + insert + text[at:] + tail)]
+        )
+        self.errors = [d for d in self._parsed.diagnostics if d.severity >= cindex.Diagnostic.Error]
+        top = [Node(c) for c in self._parsed.cursor.get_children()]
+        self.definitions = {n.name: n for n in top if n.kind == "FUNCTION_DECL" and n.cursor.is_definition()}
+        self.functions = {name: n for name, n in self.definitions.items() if self._ours(n.cursor.location)}
+        self.variables = [n for n in top if n.kind == "VAR_DECL"]
+        self._uses: dict[str, Uses] = {}
+        self._clauses: dict[str, dict[object, tuple[bool, ...]]] = {}
+
+    @staticmethod
+    def _ours(location: Any) -> bool:
+        return location.file is not None and location.file.name == _FILE
+
+    def _offset(self, location: Any) -> int:
+        """In characters of the user's text."""
+        start, size = self._gap
+        offset = location.offset if location.offset <= start else max(start, location.offset - size)
+        ascii_only = len(self._bytes) == len(self.text)
+        characters = offset if ascii_only else len(self._bytes[:offset].decode(errors="ignore"))
+        return min(int(characters), len(self.text.rstrip()))
+
+    def span(self, node: Node) -> Span:
+        extent = node.cursor.extent
+        if not self._ours(start := extent.start):
+            return Span(1)
+        first = self._offset(start)
+        return span_at(self.text, first, max(1, self._offset(extent.end) - first))
+
+    def source_of(self, node: Node) -> str:
+        extent = node.cursor.extent
+        return self.text[self._offset(extent.start) : self._offset(extent.end)]
+
+    def error(self, node: Node, cause: str, hint: str = "") -> SourceError:
+        return SourceError(cause, self.span(node), self.text, hint)
+
+    def _raise(self, diagnostic: Any) -> None:
+        where, cause = diagnostic.location, diagnostic.spelling
+        hint = next((hint for words, hint in _HINTS.items() if words in cause), "")
+        if self._ours(where):
+            offset = self._offset(where)
+            word = re.match(r"\w*", self.text[offset:])
+            raise SourceError(cause, span_at(self.text, offset, word.end() if word else 1), self.text, hint)
+        place = f"in {Path(where.file.name).name}, line {where.line}" if where.file else "in a -D value"
+        raise SourceError(f"{place}: {cause}", Span(1), self.text, hint)
+
+    @staticmethod
+    def _inside(diagnostic: Any, function: Node) -> bool:
+        where, extent = diagnostic.location, function.cursor.extent
+        same_file = where.file is not None and where.file.name == extent.start.file.name
+        return bool(same_file and extent.start.offset <= where.offset < extent.end.offset)
+
+    def raise_errors_outside_bodies(self) -> None:
+        """A wrong name or type inside a function matters only if that function is called."""
+        for diagnostic in self.errors:
+            inside = any(self._inside(diagnostic, f) for f in self.definitions.values())
+            if not inside or diagnostic.category_name != "Semantic Issue":
+                self._raise(diagnostic)
+
+    def raise_errors_in(self, function: Node) -> None:
+        for diagnostic in self.errors:
+            if self._inside(diagnostic, function):
+                self._raise(diagnostic)
+
+    def uses(self, function: Node) -> Uses:
+        if function.name not in self._uses:
+            self._uses[function.name] = uses = Uses()
+            count = 0
+            for node in function.walk():
+                if node.kind == "COMPOUND_STMT" and (count := count + len(node.children)) > MOST_STATEMENTS:
+                    uses.too_long = True
+                    break
+                if name := node.changed_name:
+                    uses.changed.add(name.referenced.key)
+                elif node.operator == "&" and node.kind == "UNARY_OPERATOR":
+                    if (name := node.children[0].bare).kind == "DECL_REF_EXPR":
+                        uses.addressed.add(name.referenced.key)
+                elif node.kind == "CALL_EXPR":
+                    uses.calls.add(node.name)
+        return self._uses[function.name]
+
+    def clauses(self, function: Node, loop: Node) -> list[Node | None]:
+        """The start, test and step of a `for`. The tree omits missing ones, and does not say which."""
+        given = loop.children[:-1]
+        if len(given) in (0, 3):
+            return [*given, None, None, None][:3]
+        if function.name not in self._clauses:
+            loops = [node.key for node in function.walk() if node.kind == "FOR_STMT"]
+            headers = _for_headers(only_code(function.printed()))
+            self._clauses[function.name] = dict(zip(loops, headers, strict=True))
+        rest = iter(given)
+        return [next(rest) if present else None for present in self._clauses[function.name][loop.key]]
+
+
+def _for_headers(code: str) -> list[tuple[bool, ...]]:
+    """Which of its three clauses each `for` in a text has."""
+    headers = []
+    for found in re.finditer(r"\bfor \(", code):
+        depth, present = 0, [False]
+        for character in code[found.end() :]:
+            depth += (character in "({") - (character in ")}")
+            if depth < 0:
+                break
+            if character == ";" and not depth:
+                present.append(False)
+            elif not character.isspace():
+                present[-1] = True
+        headers.append(tuple(present))
+    return headers
