@@ -1,0 +1,1 @@
+"""The polyhedral model: regions, domains, accesses, dependences, and the guard of each region."""

@@ -1,0 +1,244 @@
+"""Finds the array accesses in a statement, and drops the checks that the guard makes needless."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import islpy as isl
+
+from polymagic.errors import Span
+from polymagic.loops import ir
+from polymagic.loops.operations import FALSE, TRUE, extents, select
+from polymagic.loops.polynomial import Poly, exact, type_range
+from polymagic.loops.traverse import rebuild
+from polymagic.model import ranges
+from polymagic.model.affine import Affine, NotAffine
+from polymagic.model.nest import SET, Access, Nest, Range
+from polymagic.model.parameters import Parameters
+
+T = TypeVar("T")
+Memory = TypeVar("Memory", ir.Load, ir.Store)
+
+
+@dataclass(frozen=True)
+class Place:
+    """The points at which some code may run, and whether it runs at all of them."""
+
+    domain: isl.Set
+    counters: tuple[ir.Var, ...]
+    certain: bool = True
+
+
+class Reader:
+    """Reads conditions, bounds and subscripts into a nest's claims.
+
+    `uncounted` gathers the loops whose bounds or assumptions turn out not to be affine.
+    """
+
+    def __init__(self, nest: Nest) -> None:
+        self.nest, self.parameters = nest, nest.parameters
+        self.uncounted: set[ir.SourceLoop] = set()
+        self._intervals: dict[ir.Expr, tuple[int, int]] = {}
+        self._refused = isl.Set("{ : false }")
+
+    def _interval(self, atom: ir.Expr) -> tuple[int, int]:
+        if atom in self.parameters.atoms:
+            return Parameters.range((atom,))
+        return self._intervals.get(atom) or type_range(atom)
+
+    def _claims(self, affine: Affine, place: Place, span: Span | None, wary: bool) -> list[Range]:
+        """The claims behind what was converted, less those that cannot fail.
+
+        Being `wary`, refuse one that fails for ordinary sizes: that code wraps on purpose.
+        """
+        claims, seen = [], set()
+        for fit in affine.fits:  # converting one may add more
+            if fit in seen:
+                continue
+            seen.add(fit)
+            ranges.indices(affine, fit.value)
+            low, high = fit.value.interval(self._interval)
+            if not fit.type.lowest <= low <= high <= fit.type.highest:
+                claims.append(ranges.of_fit(fit, place.domain, place.counters, span))
+                if wary and self._always_fails(claims[-1]):
+                    raise NotAffine
+        return claims
+
+    def _always_fails(self, claim: Range) -> bool:
+        if claim.value.degree > 1 or all(map(self.parameters.invariant, claim.value.atoms())):
+            return False
+        failing = ranges.violations(claim, self.parameters).params()
+        samples = (self.parameters.sample(64, 1), self.parameters.sample(96, -1))
+        return not any(failing.is_disjoint(self.parameters.fixed(sample)) for sample in samples)
+
+    def attempt(
+        self, place: Place, span: Span | None, convert: Callable[[Affine], T], wary: bool = True
+    ) -> tuple[T, list[Range]] | None:
+        affine = Affine(self.parameters, place.counters, [])
+        try:
+            with self.parameters.trial():
+                return convert(affine), self._claims(affine, place, span, wary)
+        except NotAffine:
+            return None
+
+    def split(self, cond: ir.Expr, place: Place, span: Span | None) -> tuple[Place, Place]:
+        """Where a condition holds, and where it does not."""
+        if found := self.attempt(place, span, lambda affine: affine.where(cond)):
+            holds, claims = found
+            self.nest.control += claims
+            yes, no = place.domain.intersect(holds), place.domain.subtract(holds)
+            return replace(place, domain=yes.coalesce()), replace(place, domain=no.coalesce())
+        unknown = replace(place, certain=False)
+        match cond:
+            case ir.Op("select", (first, second, orelse)) if orelse == FALSE:
+                return self.split(second, self.split(first, place, span)[0], span)[0], unknown
+            case ir.Op("select", (first, then, second)) if then == TRUE:
+                return unknown, self.split(second, self.split(first, place, span)[1], span)[1]
+            case ir.Op("not", (opposite,)):
+                return self.split(opposite, place, span)[::-1]
+        return unknown, unknown
+
+    def enter(self, loop: ir.For, place: Place) -> Place | None:
+        """The place inside a loop, if its bounds are affine."""
+        span = loop.source.span if loop.source else None
+        found = self.attempt(
+            place, span, lambda affine: (affine.of(loop.start), affine.of(loop.stop)), wary=False
+        )
+        if found is None:
+            assert loop.source
+            self.uncounted.add(loop.source)
+            return None
+        (start, stop), claims = found
+        self.nest.control += claims
+        lowest, highest = (
+            exact(loop.start, []).interval(self._interval),
+            exact(loop.stop, []).interval(self._interval),
+        )
+        self._intervals[loop.var] = lowest[0], max(lowest[0], highest[1] - 1)
+        counters = (*place.counters, loop.var)
+        counter = Affine(self.parameters, counters, []).of_poly(Poly.of(loop.var))
+        start, stop = start.add_dims(isl.dim_type.in_, 1), stop.add_dims(isl.dim_type.in_, 1)
+        domain = (
+            place.domain.add_dims(SET, 1).intersect(counter.ge_set(start)).intersect(counter.lt_set(stop))
+        )
+        return Place(domain.coalesce(), counters, place.certain)
+
+    def assume(self, stmt: ir.Assume, place: Place) -> None:
+        def convert(affine: Affine) -> Poly:
+            ranges.indices(affine, value := exact(stmt.value, affine.fits))
+            return value
+
+        if (found := self.attempt(place, stmt.source.span, convert, wary=False)) is None:
+            self.uncounted.add(stmt.source)
+            return
+        value, claims = found
+        self.nest.control += claims
+        low, high = value.interval(self._interval)
+        if not stmt.low <= low <= high <= stmt.high:
+            limits = Poly.of(stmt.low), Poly.of(stmt.high)
+            self.nest.control.append(Range(place.domain, place.counters, value, *limits, stmt.source.span))
+
+    def block(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
+        """Add the accesses in some code to `found`, and return it as it runs under the guard."""
+        result: list[ir.Stmt] = []
+        for stmt in block:
+            span = getattr(stmt, "span", None)
+            unsure = replace(place, certain=False)
+            match stmt:
+                case ir.Assume():
+                    self.assume(stmt, place)
+                    continue
+                case ir.If(cond, then, orelse):
+                    yes, no = self.split(cond, place, span)
+                    stmt = ir.If(
+                        self._expr(cond, place, found),
+                        self.block(then, yes, found),
+                        self.block(orelse, no, found),
+                    )
+                case ir.For():
+                    inside = self.enter(stmt, place) or unsure
+                    stmt = dataclasses.replace(
+                        stmt,
+                        start=self._expr(stmt.start, place, found),
+                        stop=self._expr(stmt.stop, place, found),
+                        body=self.block(stmt.body, inside, found),
+                    )
+                case ir.While() | ir.Scope():
+                    stmt = rebuild(
+                        stmt,
+                        lambda e, p=unsure: self._expr(e, p, found),
+                        lambda b, p=unsure: self.block(b, p, found),
+                    )
+                case ir.Store():
+                    stmt = self._access(
+                        replace(stmt, value=self._expr(stmt.value, place, found)), place, found
+                    )
+                case _:
+                    stmt = rebuild(stmt, lambda e: self._expr(e, place, found))
+            result.append(stmt)
+        return tuple(result)
+
+    def _expr(self, expr: ir.Expr, place: Place, found: list[Access]) -> ir.Expr:
+        match expr:
+            case ir.Load():
+                return self._access(expr, place, found)
+            case ir.Op("select", (cond, then, orelse)) if _loads(then) or _loads(orelse):
+                test = self._expr(cond, place, found)
+                yes, no = self.split(cond, place, None)
+                return select(test, self._expr(then, yes, found), self._expr(orelse, no, found))
+            case ir.Op():
+                return rebuild(expr, lambda e: self._expr(e, place, found))
+        return expr
+
+    def _access(self, node: Memory, place: Place, found: list[Access]) -> Memory:
+        access = Access(
+            node.array, isinstance(node, ir.Store), place.certain, node.span, place.domain, place.counters
+        )
+        proved = True
+        for index, extent in zip(node.index, extents(node.array, node.index), strict=True):
+
+            def convert(
+                affine: Affine, index: ir.Expr = index, extent: ir.Expr = extent
+            ) -> tuple[Poly, Poly]:
+                value, size = exact(index, affine.fits), exact(extent, affine.fits)
+                ranges.indices(affine, value)
+                affine.of_poly(size)
+                return value, size
+
+            if converted := self.attempt(place, node.span, convert):
+                (value, size), fits = converted
+                access.fits += fits
+                access.bounds.append(Range(place.domain, place.counters, value, Poly(), size - 1, node.span))
+                access.subscripts += (value,)
+                access.index += (self.parameters.inside(value),)
+                proved &= self._covered(access, found)
+            else:
+                access.subscripts += (None,)
+                access.index += (self._expr(index, place, found),)
+                proved = False
+        found.append(access)
+        self.nest.guarded.append(access)
+        return replace(node, index=access.index, checked=node.checked and not proved)
+
+    def _covered(self, access: Access, earlier: list[Access]) -> bool:
+        """Whether the access's latest subscript is in bounds whenever the guard lets the nest run."""
+        claim = access.bounds[-1]
+        if not ranges.is_affine(claim, self.parameters):
+            return access.certain or any(
+                other.certain and other.counters == claim.counters and claim.domain.is_subset(other.domain)
+                for other in earlier
+                for twin in other.bounds
+                if (twin.value, twin.high) == (claim.value, claim.high)
+            )
+        failing = ranges.violations(claim, self.parameters).params()
+        if access.certain:
+            self._refused = self._refused.union(failing) if not failing.is_empty() else self._refused
+            return True
+        return bool(failing.intersect(self.parameters.context()).is_subset(self._refused))
+
+
+def _loads(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Load) or (isinstance(expr, ir.Op) and any(map(_loads, expr.args)))

@@ -1,0 +1,79 @@
+"""Exact dependences, from isl's dataflow analysis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polymagic.loops import ir
+from polymagic.model.nest import IN, OUT, Dependence, Loop, Nest, Statement, items, union
+
+
+def source_order(statements: Sequence[Statement], depth: int = 0) -> isl.Schedule:
+    parts = []
+    for item in items(statements, depth):
+        if len(item[0].loops) == depth:
+            parts.append(isl.Schedule.from_domain(isl.UnionSet.from_set(item[0].domain)))
+        else:
+            parts.append(with_band(source_order(item, depth + 1), [s.dimension(depth) for s in item]))
+    return functools.reduce(isl.Schedule.sequence, parts)
+
+
+def with_band(schedule: isl.Schedule, functions: Iterable[isl.PwAff]) -> isl.Schedule:
+    """Put a loop around a schedule, given its counter as a function of each statement."""
+    member = functools.reduce(isl.UnionPwAff.union_add, map(isl.UnionPwAff.from_pw_aff, functions))
+    return schedule.insert_partial_schedule(isl.MultiUnionPwAff.from_union_pw_aff(member))
+
+
+def maps(relations: isl.UnionMap) -> list[isl.Map]:
+    found = relations.get_map_list()
+    return sorted((found.get_at(k) for k in range(len(found))), key=lambda m: str(m.get_space()))
+
+
+def analyse(nest: Nest, storage: ir.Storage) -> None:
+    """Work out, or work out again, the dependences through one variable or array, and the reads
+    that may see its value from before the nest."""
+    nest.dependences = [d for d in nest.dependences if d.storage is not storage]
+    users = {s.name: s for s in nest.statements if s.touches(storage)}
+    accesses = nest.accesses(storage)
+    reads = nest.exposed[storage] = union(a.relation for a in accesses if not a.write)
+    if not any(access.write for access in accesses):
+        return
+    kills = union(a.relation for a in accesses if a.kills)
+    maybe = union(a.relation for a in accesses if a.write and not a.kills)
+    order = source_order(list(users.values()))
+
+    def since_last_write(sinks: isl.UnionMap, sources: isl.UnionMap) -> isl.UnionFlow:
+        info = isl.UnionAccessInfo.from_sink(sinks).set_must_source(kills).set_may_source(sources)
+        return info.set_schedule(order).compute_flow()
+
+    flow = since_last_write(reads, maybe)
+    reuse = since_last_write(kills.union(maybe), reads.union(maybe))
+    nest.exposed[storage] = flow.get_may_no_source()
+    for kind, found in (("flow", flow), ("reuse", reuse)):
+        for relation in maps(found.get_may_dependence()):
+            if not relation.is_empty():
+                source, sink = users[relation.get_tuple_name(IN)], users[relation.get_tuple_name(OUT)]
+                nest.dependences.append(Dependence(storage, kind, source, sink, relation))  # type: ignore[arg-type]
+
+
+def within(dependence: Dependence, depth: int) -> Dependence:
+    """The part that stays in one iteration of the outer `depth` loops, which both ends share."""
+    relation = dependence.relation
+    for d in range(depth):
+        relation = relation.equate(IN, d, OUT, d)
+    return replace(dependence, relation=relation)
+
+
+def carried(nest: Nest, loop: Loop) -> list[Dependence]:
+    """The dependences between different iterations of one run of a loop."""
+    found = []
+    for dependence in nest.dependences:
+        if loop in dependence.source.loops and loop in dependence.sink.loops:
+            relation = within(dependence, loop.depth).relation.order_lt(IN, loop.depth, OUT, loop.depth)
+            if not relation.is_empty():
+                found.append(replace(dependence, relation=relation))
+    return found

@@ -1,0 +1,134 @@
+"""Builds the model of a nest of counted loops: its statements, domains and access relations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import islpy as isl
+
+from polymagic.loops import ir
+from polymagic.loops.liveness import Live, Liveness, exposed, surely_assigned
+from polymagic.loops.operations import ZERO, const
+from polymagic.loops.traverse import assigned, by_age, contains, rename, statements, stored, walk
+from polymagic.loops.types import I64
+from polymagic.model.accesses import Place, Reader
+from polymagic.model.nest import Access, Loop, Nest, Statement
+from polymagic.model.parameters import Parameters
+from polymagic.model.relations import relate
+
+# More statements in a row than this are merged, since dependences grow with the square of their number.
+_LONGEST_RUN = 10
+
+
+class Uncounted(Exception):
+    """These loops count, but not between affine bounds, and must be left as they were written."""
+
+    def __init__(self, loops: set[ir.SourceLoop]) -> None:
+        self.loops = loops
+
+
+def extract(block: ir.Block, live: Live) -> Nest:
+    changed = assigned(block)
+    nest = Nest(Parameters(changed | stored(block)), live)
+    extractor = _Extractor(nest, changed)
+    extractor.liveness.before(block, live)
+    extractor.block(block, (), Place(isl.Set("{ [] }"), ()))
+    if extractor.reader.uncounted:
+        raise Uncounted(extractor.reader.uncounted)
+    relate(nest)
+    return nest
+
+
+class _Extractor:
+    def __init__(self, nest: Nest, changed: set[ir.Var]) -> None:
+        self.nest, self.changed = nest, changed
+        self.reader, self.liveness = Reader(nest), Liveness()
+
+    def block(self, block: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool = False) -> None:
+        for chunk in self._chunks(block):
+            match chunk:
+                case (ir.For() as stmt,):
+                    if inside := self.reader.enter(stmt, place):
+                        loop = Loop(stmt.var, len(loops), stmt.source, stmt.shown)
+                        self.nest.domains[loop] = inside.domain
+                        self.block(stmt.body, (*loops, loop), inside, spare)
+                case (ir.Assume() as stmt,):
+                    self.reader.assume(stmt, place)
+                case (ir.Declare() as stmt,):
+                    self.nest.locals.append(stmt)
+                    self.block(_zero_fill(stmt), loops, place, spare=True)
+                case (ir.If(cond, then, orelse),) if sides := self._affine_sides(cond, place):
+                    self.block(then, loops, sides[0])
+                    self.block(orelse, loops, sides[1])
+                case _:
+                    self._statement(chunk, loops, place, spare)
+
+    def _affine_sides(self, cond: ir.Expr, place: Place) -> tuple[Place, Place] | None:
+        yes, no = self.reader.split(cond, place, None)
+        return (yes, no) if yes.certain and no.certain else None
+
+    def _chunks(self, block: ir.Block) -> Iterator[ir.Block]:
+        """Cut a block into the smallest pieces that keep each short-lived scalar within one."""
+        for apart, group in itertools.groupby(block, _stands_alone):
+            run = tuple(group)
+            if apart:
+                yield from ((stmt,) for stmt in run)
+                continue
+            chunks: list[ir.Block] = [()]
+            needed = Liveness()
+            needed.before(run, frozenset())
+            pending: set[ir.Storage] = set()
+            for stmt in run:
+                chunks[-1] += (stmt,)
+                pending = (pending | assigned((stmt,))) & needed.after[stmt]
+                if not pending:
+                    chunks.append(())
+            size = -(-(len(chunks) - 1) // _LONGEST_RUN)
+            yield from (sum(chunks[k : k + size], ()) for k in range(0, len(chunks) - 1, size))
+
+    def _statement(self, chunk: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool) -> None:
+        if place.domain.is_empty():
+            return
+        accesses: list[Access] = []
+        body = self.reader.block(chunk, place, accesses)
+        declared = {s.array for s in statements(body) if isinstance(s, ir.Declare)}
+        accesses = [access for access in accesses if access.storage not in declared]
+        spans = (getattr(node, "span", None) for node in walk(body))
+        span = next(filter(None, spans), None)
+
+        reads, writes = exposed(body), assigned(body)
+        own = writes - reads - self.liveness.after.get(chunk[-1], frozenset())
+        sure = surely_assigned(body)
+        for var in by_age((reads & self.changed) - set(place.counters)):
+            accesses.append(Access(var, False, True, span, place.domain, place.counters))
+        for var in by_age(writes - own):
+            accesses.append(Access(var, True, var in sure, span, place.domain, place.counters))
+        body = rename(body, {var: ir.Var(var.name, var.type) for var in by_age(own)})
+
+        match body:
+            case (ir.Assign(_, value),):
+                spare = all(
+                    not isinstance(n, ir.Load) and getattr(n, "name", "") not in ("div", "rem")
+                    for n in walk(value)
+                )
+        name = self.nest.statement_name()
+        self.nest.statements.append(
+            Statement(name, loops, place.domain.set_tuple_name(name), body, accesses, span, spare)
+        )
+
+
+def _stands_alone(stmt: ir.Stmt) -> bool:
+    if isinstance(stmt, ir.If):
+        return contains((stmt,), ir.For)
+    return isinstance(stmt, ir.For | ir.Assume | ir.Declare)
+
+
+def _zero_fill(stmt: ir.Declare) -> ir.Block:
+    """What is left of a declaration once its memory has moved out of the nest."""
+    array = stmt.array
+    counters = tuple(ir.Var("e", I64) for _ in array.shape)
+    block: ir.Block = (ir.Store(array, counters, const(0, array.type), stmt.span),)
+    for counter, extent in reversed(list(zip(counters, array.shape, strict=True))):
+        block = (ir.For(counter, ZERO, extent, block),)
+    return block

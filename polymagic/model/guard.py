@@ -1,0 +1,196 @@
+"""The native test that a nest's model holds for these arguments, and the account of why it did not."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polymagic.errors import out_of_bounds
+from polymagic.loops import ir
+from polymagic.loops.operations import (
+    FALSE,
+    TRUE,
+    ZERO,
+    all_of,
+    any_of,
+    can_allocate,
+    cast,
+    const,
+    extents,
+    fold,
+    op,
+    product,
+    select,
+)
+from polymagic.loops.polynomial import Poly, type_range
+from polymagic.loops.text import text
+from polymagic.loops.traverse import by_age, may_divide_by_zero, may_fail, operands, walk
+from polymagic.loops.types import F64, I64
+from polymagic.model import ranges
+from polymagic.model.native import LARGEST_PARAMETER
+from polymagic.model.nest import Access, Nest, Range, first_point
+
+
+@dataclass(frozen=True)
+class _Test:
+    """If it `implicates` the bounds, the parameters are trustworthy when it fails, and an access
+    may be certain to be out of bounds. `then` runs once it has passed."""
+
+    fails: ir.Expr
+    reason: str
+    implicates: bool = False
+    then: ir.Block = ()
+
+
+class Guard:
+    """`code` sets the hoisted parameters, and leaves in `failed` the number of the first test that
+    fails, or 0. `arrays` are all that the nest uses from outside, and `written` those it writes."""
+
+    def __init__(self, nest: Nest, line: int, arrays: set[ir.Array], written: set[ir.Array]) -> None:
+        self._nest, self._parameters, self._line = nest, nest.parameters, line
+        fits = _distinct(claim for access in nest.guarded for claim in access.fits)
+        bounds = _distinct(claim for access in nest.guarded if access.certain for claim in access.bounds)
+        later = [
+            _Test(self._any_fails(_distinct(nest.control)), "a counter or a bound would wrap around", True),
+            _Test(self._any_fails(fits), "a subscript would wrap around", True),
+            _Test(self._any_fails(bounds), "a subscript may be out of bounds", True),
+            *(_Test(self._meets(a.violated), a.reason) for a in nest.assumptions),
+            *(
+                _Test(op("not", can_allocate(d.array)), f"`{d.array.name}` has no valid size")
+                for d in nest.locals
+            ),
+        ]
+        hoisted = {
+            atom: var
+            for atom, var in self._parameters.atoms.items()
+            if isinstance(var, ir.Var) and var != atom
+        }
+        hoists = [
+            _Test(
+                op("not", _succeeds(atom)),
+                f"`{text(atom)}` cannot be evaluated ahead",
+                then=(ir.Assign(var, atom),),
+            )
+            for atom, var in hoisted.items()
+        ]
+        overlaps = list(_overlaps(arrays, written))
+        # A value that is loaded ahead is only to be trusted if nothing can overwrite it.
+        loads = any(isinstance(node, ir.Load) for node in walk(tuple(hoisted)))
+        tests = [*overlaps * loads, *hoists, *self._limits(), *later, *overlaps * (not loads)]
+        self._tests = [test for test in tests if test.then or test.fails != FALSE]
+
+        self.failed, end = ir.Var("failed", I64), ir.Label("tested")
+        steps: list[ir.Stmt] = []
+        for number, test in enumerate(self._tests, 1):
+            if test.fails != FALSE:
+                steps.append(ir.If(test.fails, (ir.Assign(self.failed, const(number)), ir.Leave(end))))
+            steps += test.then
+        self.code: ir.Block = (
+            *(ir.Assign(v, ZERO) for v in (self.failed, *hoisted.values())),
+            ir.Scope(end, tuple(steps)),
+        )
+        self._atoms = list(self._parameters.atoms)
+        self.evidence = (self.failed, *self._parameters.atoms.values())
+        self._explain = functools.lru_cache(maxsize=64)(self._account)
+
+    def _meets(self, violated: isl.Set) -> ir.Expr:
+        context = self._parameters.context()
+        pieces = [p.to_set() for p in violated.get_basic_sets() if not context.is_disjoint(p.to_set())]
+        if not pieces:
+            return FALSE
+        return self._parameters.native().holds(
+            functools.reduce(isl.Set.union, pieces).coalesce().gist(context)
+        )
+
+    def _any_fails(self, claims: Sequence[Range]) -> ir.Expr:
+        violated, tests = isl.Set("{ : false }"), []
+        for claim in claims:
+            if ranges.is_affine(claim, self._parameters):
+                violated = violated.union(ranges.violations(claim, self._parameters).params())
+            else:
+                tests.append(ranges.may_fail(claim, self._parameters))
+        return _balanced([self._meets(violated), *dict.fromkeys(tests)])
+
+    def _limits(self) -> Iterator[_Test]:
+        for monomial in dict.fromkeys(
+            [*((atom,) for atom in self._parameters.atoms), *self._parameters.names]
+        ):
+            if max(map(abs, Poly([(monomial, 1)]).interval(type_range))) > LARGEST_PARAMETER:
+                size = op("abs", fold("mul", [cast(self._parameters.atoms[atom], F64) for atom in monomial]))
+                reason = f"`{text(product(monomial))}` is beyond 2**{LARGEST_PARAMETER.bit_length() - 1}"
+                yield _Test(op("lt", LARGEST_PARAMETER, size), reason, True)
+
+    def explain(self, evidence: Sequence[int]) -> str:
+        """Why the original order must run. Raises IndexError instead if that is sure to."""
+        return self._explain(tuple(evidence))
+
+    def _account(self, evidence: tuple[int, ...]) -> str:
+        test, values = self._tests[evidence[0] - 1], dict(zip(self._atoms, evidence[1:], strict=True))
+        if test.implicates and all(
+            self._violations(claim, values).is_empty() for claim in self._nest.control
+        ):
+            for access in self._nest.guarded:
+                if access.certain:
+                    self._raise_if_outside(access, values)
+        return f"the loops at line {self._line} ran in their original order, because {test.reason}"
+
+    def _violations(self, claim: Range, values: Mapping[ir.Expr, int]) -> isl.Set:
+        return ranges.violations(claim, self._parameters, values)
+
+    def _raise_if_outside(self, access: Access, values: Mapping[ir.Expr, int]) -> None:
+        axes = [axis for axis, subscript in enumerate(access.subscripts) if subscript is not None]
+        for axis, claim in zip(axes, access.bounds, strict=True):
+            outside = self._violations(claim, values)
+            for fit in access.fits:
+                outside = outside.subtract(self._violations(fit, values))
+            if not outside.is_empty():
+                point = dict(zip(claim.counters, first_point(outside), strict=True))
+                index, last = (
+                    ranges.value_at(p, point, self._parameters, values) for p in (claim.value, claim.high)
+                )
+                line = access.span.line if access.span else self._line
+                raise out_of_bounds(access.storage.name, len(access.subscripts), axis, index, last + 1, line)
+
+
+def _distinct(claims: Iterable[Range]) -> list[Range]:
+    return list({(id(c.domain), c.value, c.low, c.high): c for c in claims}.values())
+
+
+def _balanced(tests: Sequence[ir.Expr]) -> ir.Expr:
+    """Whether any holds, as an expression that is not as deep as they are many."""
+    half = len(tests) // 2
+    return any_of(tests) if len(tests) < 4 else any_of([_balanced(tests[:half]), _balanced(tests[half:])])
+
+
+def _succeeds(expr: ir.Expr) -> ir.Expr:
+    """Whether evaluating an expression would raise no error."""
+    if not may_fail(expr):
+        return TRUE
+    if isinstance(expr, ir.Op) and expr.name == "select":
+        cond, then, orelse = expr.args
+        return all_of([_succeeds(cond), select(cond, _succeeds(then), _succeeds(orelse))])
+    tests = [_succeeds(operand) for operand in operands(expr)]
+    if isinstance(expr, ir.Load):
+        for index, extent in zip(expr.index, extents(expr.array, expr.index), strict=True):
+            tests += [op("le", 0, index), op("lt", index, extent)]
+    elif isinstance(expr, ir.Op) and may_divide_by_zero(expr):
+        tests.append(op("ne", expr.args[1], 0))
+    return all_of(tests)
+
+
+def _overlaps(arrays: set[ir.Array], written: set[ir.Array]) -> Iterator[_Test]:
+    for pair in itertools.combinations(by_age(arrays), 2):
+        if not written.isdisjoint(pair):
+            starts = [ir.Address(array, I64) for array in pair]
+            ends = [
+                op("add", s, op("mul", product(a.shape), a.type.size))
+                for s, a in zip(starts, pair, strict=True)
+            ]
+            yield _Test(
+                op("lt", op("max", *starts), op("min", *ends)),
+                f"`{pair[0].name}` and `{pair[1].name}` overlap",
+            )

@@ -1,0 +1,83 @@
+"""The parameters of a region: whatever in its bounds and subscripts does not change while it runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+
+import islpy as isl
+
+from polymagic.loops import ir
+from polymagic.loops.operations import product
+from polymagic.loops.polynomial import Monomial, Poly, type_range
+from polymagic.loops.text import text
+from polymagic.loops.traverse import mentioned, walk
+from polymagic.loops.types import I64
+from polymagic.model.native import LARGEST_PARAMETER, Native
+
+
+class Parameters:
+    """`atoms` gives for each invariant atom the expression that has its value inside the region:
+    itself if it is a plain variable, or else a variable that the guard sets. `names` gives isl's
+    name for each product of atoms."""
+
+    def __init__(self, varying: Set[ir.Storage]) -> None:
+        self._varying = varying
+        self.atoms: dict[ir.Expr, ir.Expr] = {}
+        self.names: dict[Monomial, str] = {}
+
+    def invariant(self, expr: ir.Expr) -> bool:
+        return mentioned(expr).isdisjoint(self._varying)
+
+    def name(self, monomial: Monomial) -> str:
+        for atom in monomial:
+            if atom not in self.atoms:
+                plain = all(isinstance(n, ir.Var) or getattr(n, "name", "") == "cast" for n in walk(atom))
+                self.atoms[atom] = atom if plain else ir.Var(text(atom), I64)
+        return self.names.setdefault(monomial, f"p{len(self.names)}")
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Forget the parameters named in here if an exception passes, so that the guard is spared them."""
+        before = dict(self.atoms), dict(self.names)
+        try:
+            yield
+        except Exception:
+            self.atoms, self.names = before
+            raise
+
+    def inside(self, poly: Poly) -> ir.Expr:
+        """A polynomial as it is computed inside the region."""
+        return poly.replace(
+            {atom: Poly.of(self.atoms[atom]) for atom in poly.atoms() if atom in self.atoms}
+        ).expr()
+
+    def native(self) -> Native:
+        values = {
+            name: product(self.atoms[atom] for atom in monomial) for monomial, name in self.names.items()
+        }
+        return Native({name: (value, LARGEST_PARAMETER) for name, value in values.items()})
+
+    @staticmethod
+    def range(monomial: Monomial) -> tuple[int, int]:
+        low, high = Poly([(monomial, 1)]).interval(type_range)
+        return max(low, -LARGEST_PARAMETER), min(high, LARGEST_PARAMETER)
+
+    def context(self) -> isl.Set:
+        """The values that the guard lets through."""
+        return self._set({name: self.range(monomial) for monomial, name in self.names.items()})
+
+    def fixed(self, values: Mapping[ir.Expr, int]) -> isl.Set:
+        """The one point at which the atoms have these values."""
+        points = {name: math.prod(values[atom] for atom in monomial) for monomial, name in self.names.items()}
+        return self._set({name: (value, value) for name, value in points.items()})
+
+    def sample(self, size: int, spread: int = 0) -> dict[ir.Expr, int]:
+        """Values for the atoms: sizes start at `size` and differ by `spread`, and flags are set."""
+        return {atom: min(size + k * spread, type_range(atom)[1]) for k, atom in enumerate(self.atoms)}
+
+    @staticmethod
+    def _set(ranges: Mapping[str, tuple[int, int]]) -> isl.Set:
+        constraints = " and ".join(f"{low} <= {name} <= {high}" for name, (low, high) in ranges.items())
+        return isl.Set(f"[{', '.join(ranges)}] -> {{ : {constraints} }}")

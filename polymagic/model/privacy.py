@@ -1,0 +1,223 @@
+"""Gives each iteration its own copy of a scalar or scratch array that it writes before it reads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+import islpy as isl
+
+from polymagic.loops import ir
+from polymagic.loops.operations import dense, evaluate, product
+from polymagic.loops.polynomial import Poly
+from polymagic.loops.traverse import rename
+from polymagic.loops.types import I64
+from polymagic.model.dependences import analyse, carried, maps, within
+from polymagic.model.nest import IN, Access, Assumption, Loop, Nest, Statement, Unit, items, iterations
+
+_LARGEST_SCRATCH = 4096
+_NEVER = "{ : false }"
+
+
+def find_dependences(nest: Nest) -> None:
+    for storage in dict.fromkeys(access.storage for access in nest.accesses()):
+        analyse(nest, storage)
+        _drop_overwritten(nest, storage)
+    parallel: set[Loop] = set()
+    for loop in sorted(nest.domains, key=lambda loop: -loop.depth):
+        obstacles = list(dict.fromkeys(d.storage for d in carried(nest, loop)))
+        conditions = {storage: _private_unless(nest, storage, loop) for storage in obstacles}
+        if all(condition is not None for condition in conditions.values()):
+            parallel.add(loop)
+        for storage, condition in conditions.items():
+            if condition is None:
+                continue
+            if loop in parallel or (condition.is_empty() and _hides_nothing(nest, storage, loop, parallel)):
+                _make_private(nest, storage, loop)
+                if not condition.is_empty():
+                    reason = f"a loop that sets `{storage.name}` has no iterations"
+                    nest.assumptions.append(Assumption(condition, reason))
+    for loop in dict.fromkeys(nest.private.values()):
+        nest.units += _units(nest, loop)
+
+
+def _any(sets: Iterable[isl.Set]) -> isl.Set:
+    return functools.reduce(isl.Set.union, (s.params() for s in sets), isl.Set(_NEVER))
+
+
+def _drop_overwritten(nest: Nest, storage: ir.Storage) -> None:
+    """Drop the instances of spare statements whose value nothing sees: of a write-back, all but the last."""
+    changed = False
+    for statement in list(nest.statements):
+        if not (statement.spare and any(a.write and a.storage is storage for a in statement.accesses)):
+            continue
+        onward = [d for d in nest.dependences if d.source is statement and d.storage is storage]
+        needed = statement.domain if storage in nest.live else isl.Set.empty(statement.domain.get_space())
+        for d in onward:
+            if d.kind == "reuse" and all(
+                a.kills for a in d.sink.accesses if a.storage is storage and a.write
+            ):
+                needed = needed.subtract(d.relation.domain())
+        for d in onward:
+            needed = needed.union(d.relation.domain()) if d.kind == "flow" else needed
+        if not statement.domain.is_subset(needed) and not any(
+            not a.write and a.storage is storage for a in statement.accesses
+        ):
+            changed = True
+            statement.domain = needed.coalesce()
+            for access in statement.accesses:
+                access.relation = access.relation.intersect_domain(statement.domain)
+            if needed.is_empty():
+                nest.statements.remove(statement)
+            for other in {access.storage for access in statement.accesses} - {storage}:
+                _reanalyse(nest, other)
+    if changed:
+        _reanalyse(nest, storage)
+
+
+def _reanalyse(nest: Nest, storage: ir.Storage) -> None:
+    analyse(nest, storage)
+    if loop := nest.private.get(storage):
+        _confine(nest, storage, loop)
+
+
+def _confine(nest: Nest, storage: ir.Storage, loop: Loop) -> None:
+    confined = (within(d, loop.depth + 1) if d.storage is storage else d for d in nest.dependences)
+    nest.dependences = [d for d in confined if d.storage is not storage or not d.relation.is_empty()]
+
+
+def _is_scratch(nest: Nest, array: ir.Array, loop: Loop) -> bool:
+    """Whether a copy for each thread is reasonable."""
+    if any(declared.array is array for declared in nest.locals):
+        return True
+    size = evaluate(product(array.shape), {})
+    passed = any(isinstance(extent, ir.Var) and extent.name == f"{array.name}_size" for extent in array.shape)
+    small = (
+        size * array.type.size <= _LARGEST_SCRATCH
+        if size is not None
+        else len(array.shape) == 1 and not passed
+    )
+    return small and any(not a.write for s in nest.inside(loop) for a in s.accesses if a.storage is array)
+
+
+def _leaves_loop(nest: Nest, storage: ir.Storage, loop: Loop) -> bool:
+    """Whether a value that the loop writes may be read after it."""
+    flows = (d for d in nest.dependences if d.storage is storage and d.kind == "flow")
+    return storage in nest.live or any(loop in d.source.loops and loop not in d.sink.loops for d in flows)
+
+
+def _written(nest: Nest, storage: ir.Storage, loop: Loop, surely: bool) -> isl.Map | None:
+    """iteration of the loop -> element"""
+    parts = [
+        access.relation.apply_domain(iterations(s, loop.depth + 1))
+        for s in nest.inside(loop)
+        for access in s.accesses
+        if access.storage is storage and (access.kills if surely else access.write)
+    ]
+    return functools.reduce(isl.Map.union, parts).coalesce() if parts else None
+
+
+def _private_unless(nest: Nest, storage: ir.Storage, loop: Loop) -> isl.Set | None:
+    """The parameters for which the storage is not private to the loop, or None if that is the rule."""
+    if isinstance(storage, ir.Array) and not _is_scratch(nest, storage, loop):
+        return None
+    inside = {s.name for s in nest.inside(loop)}
+    leaks = [m.domain() for m in maps(nest.exposed[storage]) if m.get_tuple_name(IN) in inside]
+    for d in nest.dependences:
+        if d.storage is storage and d.kind == "flow" and loop in d.sink.loops:
+            local = within(d, loop.depth + 1).relation if loop in d.source.loops else None
+            leaks.append((d.relation if local is None else d.relation.subtract(local)).range())
+    if _leaves_loop(nest, storage, loop):
+        surely, maybe = (_written(nest, storage, loop, sure) for sure in (True, False))
+        if (
+            surely is None
+            or maybe is None
+            or (isinstance(storage, ir.Array) and len(nest.strides[storage]) != len(storage.shape))
+        ):
+            return None
+        leaks.append(maybe.subtract(surely).domain())
+    failing = _any(leaks).coalesce()
+    inner = {inner for s in nest.inside(loop) for inner in s.loops[loop.depth + 1 :]}
+    empty = _any(nest.domains[each].params().complement() for each in inner if each in nest.domains)
+    return failing if failing.is_subset(empty) else None
+
+
+def _extent(nest: Nest, storage: ir.Storage, loop: Loop) -> list[Statement]:
+    """The part of the loop's body from the first use of the storage to the last."""
+    body = items(nest.inside(loop), loop.depth + 1)
+    using = [k for k, item in enumerate(body) if any(s.touches(storage) for s in item)]
+    return [s for item in body[using[0] : using[-1] + 1] for s in item] if using else []
+
+
+def _hides_nothing(nest: Nest, storage: ir.Storage, loop: Loop, parallel: set[Loop]) -> bool:
+    """In a sequential loop a private scalar helps to find a wavefront, but it ties up the inner
+    loops that it lives across."""
+    inner = [s.loops[loop.depth + 1 :] for s in _extent(nest, storage, loop)]
+    return isinstance(storage, ir.Var) and all(
+        len(each) <= min(1, loop.depth) and parallel.isdisjoint(each) for each in inner
+    )
+
+
+def _make_private(nest: Nest, storage: ir.Storage, loop: Loop) -> None:
+    inside = nest.inside(loop)
+    copy: ir.Storage
+    if isinstance(storage, ir.Var):
+        copy = ir.Var(storage.name, storage.type)
+    else:
+        copy = dense(storage.name, storage.type, storage.shape)
+        nest.strides[copy] = nest.strides[storage]
+        nest.locals.append(ir.Declare(copy, inside[0].span, zeroed=False))
+    written = _written(nest, storage, loop, surely=True) if _leaves_loop(nest, storage, loop) else None
+    for statement in inside:
+        if statement.touches(storage):
+            statement.body = rename(statement.body, {storage: copy})
+            statement.accesses = [_moved(a, copy) if a.storage is storage else a for a in statement.accesses]
+    if written is not None:
+        position = nest.statements.index(inside[-1]) + 1
+        nest.statements.insert(position, _write_back(nest, inside[-1], loop, storage, copy, written))
+    nest.private[copy] = loop
+    _reanalyse(nest, copy)
+    analyse(nest, storage)
+    _drop_overwritten(nest, storage)
+
+
+def _moved(access: Access, storage: ir.Storage) -> Access:
+    moved = Access(
+        storage, access.write, access.certain, access.span, access.domain, access.counters, access.index
+    )
+    moved.relation, moved.exact, moved.subscripts = access.relation, access.exact, access.subscripts
+    return moved
+
+
+def _write_back(
+    nest: Nest, last: Statement, loop: Loop, storage: ir.Storage, copy: ir.Storage, written: isl.Map
+) -> Statement:
+    """A statement for the end of the loop's body, which copies out what that iteration wrote."""
+    name, depth = nest.statement_name(), loop.depth + 1
+    body: ir.Stmt
+    if isinstance(storage, ir.Var) and isinstance(copy, ir.Var):
+        index: tuple[ir.Var, ...] = ()
+        body = ir.Assign(storage, copy)
+    else:
+        assert isinstance(storage, ir.Array) and isinstance(copy, ir.Array)
+        index = tuple(ir.Var("e", I64) for _ in storage.shape)
+        body = ir.Store(storage, index, ir.Load(copy, index, checked=False), checked=False)
+    loops = (*last.loops[:depth], *(Loop(counter, depth + d) for d, counter in enumerate(index)))
+    points = written.wrap().flatten()
+    statement = Statement(name, loops, points.set_tuple_name(name), (body,), [], last.span, spare=True)
+    for target, write in ((copy, False), (storage, True)):
+        access = Access(
+            target, write, True, last.span, points, statement.counters, index, tuple(map(Poly.of, index))
+        )
+        access.relation = iterations(statement, len(loops)).project_out(isl.dim_type.out, 0, depth)
+        statement.accesses.append(access)
+    return statement
+
+
+def _units(nest: Nest, loop: Loop) -> list[Unit]:
+    merged: list[set[Statement]] = []
+    for storage in (storage for storage, owner in nest.private.items() if owner is loop):
+        members = set(_extent(nest, storage, loop))
+        members = members.union(*(other for other in merged if not other.isdisjoint(members)))
+        merged = [other for other in merged if other.isdisjoint(members)] + [members]
+    return [Unit(loop, tuple(s for s in nest.statements if s in members)) for members in merged if members]

@@ -1,0 +1,156 @@
+"""Finds the loop nests of a function that the model can describe, and models them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from polymagic.loops import ir
+from polymagic.loops.forward import Values
+from polymagic.loops.induction import count_loops
+from polymagic.loops.liveness import Live, Liveness, exposed, without_dead_code
+from polymagic.loops.traverse import (
+    arrays_of,
+    assigned,
+    blocks,
+    by_age,
+    contains,
+    exits,
+    mentioned,
+    statements,
+    stored,
+)
+from polymagic.model.budget import GaveUp, budget
+from polymagic.model.dependences import carried
+from polymagic.model.extract import Uncounted, extract
+from polymagic.model.guard import Guard
+from polymagic.model.nest import Dependence, Loop, Nest
+from polymagic.model.privacy import find_dependences
+
+_BUDGET = 1_500_000
+UNCOUNTED = "its number of iterations is not known when it starts, or is not linear in the loops around it"
+ENDS_EARLY = "it can end early, by `break` or `return` or a test in its body"
+
+
+@dataclass(eq=False)
+class Region:
+    """`before`, the guard, the nest and `after` together do what `loop` does to `results`.
+
+    A region that is `opened` only contributes its guard: the loops inside it have regions of their own.
+    """
+
+    loop: ir.While
+    before: ir.Block
+    guard: Guard
+    nest: Nest
+    after: ir.Block
+    results: tuple[ir.Var, ...]
+    carried: dict[Loop, list[Dependence]]
+    opened: bool = False
+
+    def parallel_loops(self) -> set[ir.SourceLoop]:
+        return {loop.source for loop, found in self.carried.items() if loop.source and not found}
+
+
+@dataclass
+class Model:
+    """The regions of a function, by their outermost loops, and why other loops head none."""
+
+    function: ir.Function
+    regions: dict[ir.Stmt, Region] = field(default_factory=dict)
+    refusals: dict[ir.SourceLoop, str] = field(default_factory=dict)
+
+
+def build_model(function: ir.Function) -> Model:
+    rebinds = [s for s in statements(function.body) if isinstance(s, ir.Rebind)]
+    # What a view may point to can be read under another name at any time.
+    aliased = frozenset(array for rebind in rebinds for array in arrays_of(rebind))
+    outside = [storage for storage in function.inputs if isinstance(storage, ir.Array)]
+    liveness = Liveness()
+    liveness.before(function.body, frozenset([*function.results, *outside]))
+    arrays = {storage for storage in mentioned(function.body) if isinstance(storage, ir.Array)}
+    model = Model(function)
+    _search(
+        function.body, Values(arrays, {}), {s: live | aliased for s, live in liveness.after.items()}, model
+    )
+    return model
+
+
+def _search(block: ir.Block, values: Values, live: Mapping[ir.Stmt, Live], model: Model) -> None:
+    for stmt in block:
+        if isinstance(stmt, ir.While):
+            known = values.known()
+            values.forget(assigned((stmt,)))
+            _search_loop(stmt, known, values.copy(), live, model)
+        elif contains((stmt,), ir.While):
+            for inner in blocks(stmt):
+                _search(inner, values.copy(), live, model)
+            values.forget(assigned((stmt,)))
+        else:
+            values.run((stmt,))
+
+
+def _search_loop(
+    loop: ir.While,
+    known: Mapping[ir.Var, ir.Expr],
+    inside: Values,
+    live: Mapping[ir.Stmt, Live],
+    model: Model,
+) -> None:
+    try:
+        with budget(_BUDGET, "its analysis"):
+            region = model.regions[loop] = _region(loop, known, live[loop])
+    except GaveUp as reason:
+        model.refusals[loop.source] = str(reason)
+        return _search(loop.body, inside, live, model)
+    # What changes from one iteration of a sequential loop to the next is a parameter to the loops inside.
+    nest, found = region.nest, region.parallel_loops()
+    vague = any(
+        contains(s.body, ir.For, ir.While) or not all(a.exact for a in s.accesses) for s in nest.statements
+    )
+    if vague and loop.source not in found:
+        inner = Model(model.function)
+        _search(loop.body, inside, live, inner)
+        if any(each.parallel_loops() - found for each in inner.regions.values()):
+            region.opened = True
+            model.regions |= inner.regions
+            model.refusals |= inner.refusals
+
+
+def _region(loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live) -> Region:
+    whole = (loop,)
+    changed, written = assigned(whole), stored(whole)
+    declared = {s.array for s in statements(whole) if isinstance(s, ir.Declare)}
+    if exits(whole):
+        raise GaveUp(ENDS_EARLY)
+    for stmt in statements(whole):
+        if isinstance(stmt, ir.Rebind):
+            raise GaveUp(f"the pointer `{stmt.array.name}` moves from one array to another in it")
+        if isinstance(stmt, ir.Declare) and not mentioned(stmt.array.shape).isdisjoint(changed):
+            raise GaveUp(f"the size of `{stmt.array.name}` changes from one iteration to the next")
+
+    start = {
+        var: value
+        for var, value in known.items()
+        if var.type.is_integer and mentioned(value).isdisjoint(changed)
+    }
+    entering = [var for var in by_age(changed & exposed(whole)) if var.type.is_integer and var not in start]
+    copies = {var: ir.Var(var.name, var.type) for var in entering}
+    uncounted: set[ir.SourceLoop] = set()
+    while True:
+        block = count_loops(whole, written, uncounted)
+        if isinstance(block[0], ir.While):
+            raise GaveUp(UNCOUNTED)
+        block = without_dead_code(Values(written, start | copies).run(block), live)
+        end = 1 + next(k for k, stmt in enumerate(block) if isinstance(stmt, ir.For))
+        try:
+            nest = extract(block[:end], Liveness().before(block[end:], live) - declared)
+            break
+        except Uncounted as found:
+            uncounted |= found.loops
+    find_dependences(nest)
+    arrays = {storage for storage in mentioned(whole) if isinstance(storage, ir.Array)} - declared
+    guard = Guard(nest, loop.source.span.line, arrays, written)
+    before = tuple(ir.Assign(copy, var) for var, copy in copies.items())
+    verdicts = {each: carried(nest, each) for each in nest.domains}
+    return Region(loop, before, guard, nest, block[end:], tuple(by_age(changed & live)), verdicts)

@@ -1,0 +1,127 @@
+"""For each of the user's loops, whether its iterations are independent, and why, in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polymagic.loops import ir
+from polymagic.loops.operations import evaluate
+from polymagic.loops.traverse import exits, mentioned, statements
+from polymagic.loops.types import Number
+from polymagic.model import ranges
+from polymagic.model.budget import GaveUp, budget
+from polymagic.model.nest import Access, Dependence, Loop, Nest, Statement, first_point
+from polymagic.model.regions import ENDS_EARLY, UNCOUNTED, Model, Region
+
+_BUDGET = 200_000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    parallel: bool
+    reason: str
+
+
+def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
+    """In source order. An inner region knows its loops better than an opened one around it."""
+    loops = [stmt for stmt in statements(model.function.body) if isinstance(stmt, ir.While)]
+    found = {loop.source: Verdict(False, "it has no effect") for loop in loops}
+    early = {loop.source for loop in loops if exits(loop.body)}
+    for region in model.regions.values():
+        found |= _of_region(region, early)
+    return found | {loop: Verdict(False, reason) for loop, reason in model.refusals.items()}
+
+
+def _of_region(region: Region, early: set[ir.SourceLoop]) -> Iterator[tuple[ir.SourceLoop, Verdict]]:
+    nest = region.nest
+    for statement in nest.statements:
+        for stmt in statements(statement.body):
+            if isinstance(stmt, ir.While | ir.For) and stmt.source:
+                sealed = "it is inside a condition or a loop that depends on the data"
+                reason = UNCOUNTED if isinstance(stmt, ir.While) else sealed
+                yield stmt.source, Verdict(False, ENDS_EARLY if stmt.source in early else reason)
+    for loop, carried in region.carried.items():
+        if loop.source and carried:
+            yield loop.source, Verdict(False, _why_sequential(nest, loop, carried))
+        elif loop.source:
+            own = dict.fromkeys(
+                f"`{storage.name}`" for storage, owner in nest.private.items() if owner is loop
+            )
+            copies = f"; each has its own {', '.join(own)}" if own else ""
+            yield loop.source, Verdict(True, f"no iteration touches what another writes{copies}")
+
+
+def counter_value(loop: Loop, point: Mapping[ir.Var, int], values: Mapping[ir.Expr, int]) -> int:
+    """The value of the source's counter at a point of the model."""
+    known: dict[ir.Var, Number] = {}
+    for atom, value in values.items():
+        if len(variables := mentioned(atom)) == 1 and isinstance(var := variables.pop(), ir.Var):
+            known[var] = value
+    shown = evaluate(loop.shown, known | dict(point)) if loop.shown is not None else None
+    return point[loop.counter] if shown is None else int(shown)
+
+
+def _why_sequential(nest: Nest, loop: Loop, carried: list[Dependence]) -> str:
+    dependence = min(carried, key=lambda d: d.kind != "flow")
+    name = f"`{dependence.storage.name}`"
+    try:
+        with budget(_BUDGET, "finding an example"):
+            # Sizes of all kinds, since one too small may leave no pair, and equal ones may hide it.
+            for size, spread in ((8, 0), (8, 1), (2, 0), (64, 3), (1, 0), (0, 0), (1024, -1)):
+                values = nest.parameters.sample(size, spread)
+                pairs = dependence.relation.intersect_params(nest.parameters.fixed(values))
+                if not pairs.is_empty():
+                    return _example(nest, loop, dependence, first_point(pairs.wrap().flatten()), values)
+    except GaveUp:
+        pass
+    return (
+        f"for some values of the parameters, one iteration touches an element of {name} that another writes"
+    )
+
+
+def _at(statement: Statement, point: list[int], access: Access, context: isl.Set) -> isl.Set:
+    """The elements that one instance touches."""
+    instance = isl.Set(f"{{ {statement.name}{point} }}").intersect_params(context)
+    return instance.apply(access.relation)
+
+
+def _example(
+    nest: Nest, loop: Loop, dependence: Dependence, pair: list[int], values: Mapping[ir.Expr, int]
+) -> str:
+    source, sink, storage = dependence.source, dependence.sink, dependence.storage
+    points = pair[: len(source.loops)], pair[len(source.loops) :]
+    context = nest.parameters.fixed(values)
+    first, second = next(
+        (a, b)
+        for a in source.accesses
+        for b in sink.accesses
+        if a.storage is storage and b.storage is storage
+        if (a.write and not b.write if dependence.kind == "flow" else b.write)
+        if not _at(source, points[0], a, context).is_disjoint(_at(sink, points[1], b, context))
+    )
+    places = [
+        dict(zip(s.counters, point, strict=True)) for s, point in zip((source, sink), points, strict=True)
+    ]
+    earlier, later = (f"{loop.counter.name}={counter_value(loop, place, values)}" for place in places)
+    element, hint = f"`{storage.name}`", ""
+    if not (first.exact and second.exact):
+        element, hint = f"an element of {element}", "; a subscript is not linear, so it could be any"
+    elif isinstance(storage, ir.Array) and second.counters == sink.counters:
+        indices = (
+            ranges.value_at(s, places[1], nest.parameters, values) for s in second.subscripts if s is not None
+        )
+        element = storage.name + "".join(f"[{index}]" for index in indices)
+    elif dependence.kind == "flow" and isinstance(storage, ir.Var) and not first.certain:
+        hint = f"; if each iteration set {element} before reading it, each could have its own"
+    verbs = [
+        ("may " if not (a.exact and a.certain) else "")
+        + ("write" if a.write else "read")
+        + "s" * (a.exact and a.certain)
+        for a in (first, second)
+    ]
+    lines = " and ".join(dict.fromkeys(str(a.span.line) for a in (second, first) if a.span))
+    where = f" (line{'s' * ('and' in lines)} {lines})" if lines else ""
+    return f"iteration {later} {verbs[1]} {element}, which iteration {earlier} {verbs[0]}{where}{hint}"
