@@ -1,0 +1,1 @@
+"""Mappings: a scheduled function as the loop IR that one kind of machine runs."""

@@ -1,0 +1,219 @@
+"""The loops that one core runs: their order, their tiles, and which of them are jammed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence as Seq
+from dataclasses import dataclass, replace
+
+from polymagic.loops import ir
+from polymagic.loops.operations import LIBRARY_MATH
+from polymagic.loops.traverse import contains, walk
+from polymagic.mapping.cpu.jam import can_interleave, can_vectorize
+from polymagic.mapping.host import Mapped
+from polymagic.mapping.locality import Walk, walks
+from polymagic.model.nest import Nest, Statement
+from polymagic.schedule.distribution import regroup
+from polymagic.schedule.tree import (
+    Band,
+    OneThread,
+    Row,
+    Sequence,
+    Tree,
+    bands,
+    members,
+    remaining,
+    sequence,
+)
+
+# Iterations times operations that make a task worth handing to another core.
+_TASK_WORK = 1 << 16
+_LONGEST_BLOCK = 1 << 16
+# A tile of a product: rows, bytes in a row, and steps of the sum. Its three parts fit in a 512 KB cache.
+_TILE_ROWS, _TILE_BYTES, _TILE_STEPS = 64, 1024, 128
+_REGISTER_ROWS = 4
+_TRANSPOSE_TILE = 64
+_STREAMS = 8
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of a task along one row: a `multiple`, of at `most` this much. With `shares`, it
+    shrinks to give each thread that many blocks, but not below `least` iterations with inner rows."""
+
+    most: int
+    multiple: int = 1
+    shares: int = 0
+    least: int = 1
+
+
+@dataclass
+class Points:
+    nest: Nest
+    mapped: Mapped
+    vector_bytes: int
+
+    def within_thread(self, tree: Tree, outer: tuple[Row, ...]) -> Tree:
+        match tree:
+            case Sequence(parts):
+                return sequence(self.within_thread(part, outer) for part in parts)
+            case OneThread(child):
+                return OneThread(self.within_thread(child, outer))
+            case Band():
+                rows, child = self._ordered(tree, outer)
+                return Band(tuple(self._finished(row, tree) for row in rows), child)
+        return tree
+
+    def _finished(self, row: Row, band: Band, bounded: bool = False) -> Row:
+        """Iterations that share a thread's private array do touch common memory."""
+        scratch = any(
+            isinstance(a.storage, ir.Array) and a.storage in self.nest.private
+            for s in members(band)
+            for a in s.accesses
+        )
+        declares = any(contains(s.body, ir.Declare) for s in members(band))
+        if row.jam:
+            self.mapped.give(row.source, "vector" if row.jam.vector else "registers")
+        return replace(row, parallel=row.parallel and not scratch and not declares, bounded=bounded)
+
+    def _ordered(self, band: Band, outer: tuple[Row, ...]) -> tuple[list[Row], Tree]:
+        """The band's rows, outermost first, and its child."""
+        statements = members(band)
+        moves = dict(zip(band.rows, walks(statements, outer, band.rows), strict=True))
+        rows = sorted(band.rows, key=lambda row: moves[row].score)
+        free = [row for row in rows if row.parallel]
+        chained = [row for row in band.rows if not row.parallel]
+        if free and (chained or _has_loops(band.child)) and not self._inner_vectors(band, outer):
+            shared = [a for s in statements for a in s.accesses if isinstance(a.storage, ir.Array)]
+            if all(
+                self.nest.private.get(a.storage) is None or self._outside(a.storage, band, outer)
+                for a in shared
+            ):
+                if jammed := self._jammed(free, moves, statements):
+                    return [*jammed, *chained], band.child
+        if not free or _has_loops(band.child):
+            rows = list(band.rows)
+        elif moves[free[-1]].score >= moves[rows[-1]].score:
+            rows = [*(row for row in rows if row is not free[-1]), free[-1]]
+            self.mapped.give(free[-1].source, "vector")
+        return rows, self.within_thread(band.child, (*outer, *band.rows))
+
+    def _outside(self, array: ir.Storage, band: Band, outer: tuple[Row, ...]) -> bool:
+        """Whether a private array belongs to a loop around the band, so that the band's rows share it."""
+        return self.nest.private[array].depth < len(outer)
+
+    def _inner_vectors(self, band: Band, outer: tuple[Row, ...]) -> bool:
+        """Whether the deepest statements have a parallel and contiguous loop further in."""
+        deepest = max(len(s.loops) for s in members(band))
+        return all(
+            any(
+                row.parallel and move.score > 0
+                for inner in bands(band.child)
+                if s in members(inner)
+                for row, move in zip(inner.rows, walks([s], (*outer, *band.rows), inner.rows), strict=True)
+            )
+            for s in members(band)
+            if len(s.loops) == deepest
+        )
+
+    def _jammed(
+        self, free: list[Row], moves: dict[Row, Walk], statements: Seq[Statement]
+    ) -> list[Row] | None:
+        """Run neighbouring iterations of the last parallel rows together through the loops inside."""
+        bodies = tuple(stmt for s in statements for stmt in s.body)
+        if not can_interleave(bodies):
+            return None
+        lanes = self.vector_bytes // _element_size(statements)
+        *others, last = free
+        vector = can_vectorize(bodies)
+        sharing = [row for row in others if moves[row].still]
+        if vector and sharing and moves[last].still:
+            second = max(sharing, key=lambda row: moves[row].still)
+            others.remove(second)
+            tile = [
+                replace(second, jam=ir.Jam(_REGISTER_ROWS, False)),
+                replace(last, jam=ir.Jam(2 * lanes, True)),
+            ]
+            return [*others, *tile]
+        if moves[last].score > 0:
+            wide = 4 if _operations(statements) < 64 else 2
+            return [*others, replace(last, jam=ir.Jam(wide * lanes, True))] if vector else None
+        return [
+            *others,
+            replace(last, jam=ir.Jam(_STREAMS if moves[last].far <= 1 else _STREAMS // 2, False)),
+        ]
+
+    def tiled(self, band: Band, outer: tuple[Row, ...]) -> tuple[Tree, dict[Row, Shape]]:
+        """The loops of one task of a parallel band, and its shape along the parallel rows, outermost first."""
+        statements = members(band)
+        rows, child = self._ordered(band, outer)
+        original = {id(row.of): row for row in band.rows}
+        free, chained = [row for row in rows if row.parallel], [row for row in rows if not row.parallel]
+        size, work = _element_size(statements), _TASK_WORK // _operations(statements) + 1
+        shapes = [Shape(_LONGEST_BLOCK, shares=8, least=work) for _ in free]
+        step, last = 0, free[-1].jam
+        if len(free) > 1 and free[-2].jam and last:
+            shapes = [
+                *(Shape(1) for _ in free[2:]),
+                Shape(_TILE_ROWS, _REGISTER_ROWS, 2, 1),
+                Shape(_TILE_BYTES // size),
+            ]
+            step = _TILE_STEPS
+        elif last and last.vector:
+            shapes[-1], step = Shape(_LONGEST_BLOCK // 16, last.count, 1, 2 * last.count), _STREAMS
+            shapes[:-1] = [Shape(1) for _ in free[1:]]
+        elif chained or _has_loops(child):
+            multiple = last.count if last else 16 if rows[-1].parallel and not _has_loops(child) else 1
+            shapes = [Shape(_LONGEST_BLOCK // 16, shares=16) for _ in free]
+            shapes[-1] = Shape(
+                _LONGEST_BLOCK // 16, multiple, 16 if len(free) == 1 and multiple < 16 else 1, multiple
+            )
+        elif len(free) > 1 and _transposes(walks(statements, outer, free)):
+            shapes[-2:] = [Shape(_TRANSPOSE_TILE), Shape(_TRANSPOSE_TILE)]
+        else:
+            shapes[-1] = Shape(_LONGEST_BLOCK, 64, 8, work) if len(free) == 1 else Shape(_LONGEST_BLOCK)
+        # Only the outermost of several sequential rows is tiled: the others are typically short.
+        tiles = [replace(chained[0].tiles(step), parallel=False)] if step and len(chained) == 1 else []
+        short = [free[-1], *(free[-2:] if free[-2:][0].jam else ()), *chained[: len(tiles)]]
+        loops = [self._finished(row, band, bounded=row in short) for row in rows]
+        return Band((*tiles, *loops), child), {
+            original[id(row.of)]: shape for row, shape in zip(free, shapes, strict=True)
+        }
+
+    def skewed(self, band: Band, outer: tuple[Row, ...]) -> tuple[list[Row], Tree]:
+        """The tile rows of a band with no parallel row, and the loops of one tile."""
+        statements = members(band)
+        moves = dict(zip(band.rows, walks(statements, outer, band.rows), strict=True))
+        last = max(reversed(band.rows), key=lambda row: moves[row].score)
+        rows = [*(row for row in band.rows if row is not last), last]
+        heavy = _has_loops(band.child)
+        sizes = {row: 16 if heavy else 256 if row is last else 32 for row in rows}
+        tiles = [row.tiles(sizes[row]) for row in band.rows]
+
+        def nested(inner: Band, depth: int) -> Tree:
+            (row,) = inner.rows
+            left = remaining(inner.dependences, [row])
+            below = regroup(rows[depth : depth + 1], inner.child, left, lambda b: nested(b, depth + 1))
+            if depth == len(rows):
+                below = self.within_thread(below, (*outer, *rows))
+            return Band((self._finished(row, inner, bounded=True),), below)
+
+        return tiles, regroup(rows[:1], band.child, band.dependences, lambda b: nested(b, 1))
+
+
+def _has_loops(tree: Tree) -> bool:
+    return bool(bands(tree)) or any(contains(s.body, ir.For, ir.While) for s in members(tree))
+
+
+def _transposes(moves: Seq[Walk]) -> bool:
+    return bool(moves[-1].far and moves[-2].near and moves[-1].near)
+
+
+def _element_size(statements: Seq[Statement]) -> int:
+    return max((a.storage.type.size for s in statements for a in s.accesses), default=8)
+
+
+def _operations(statements: Seq[Statement]) -> int:
+    nodes = [
+        node for s in statements for node in walk(s.body) if isinstance(node, ir.Op | ir.Load | ir.Store)
+    ]
+    return 1 + sum(20 if getattr(node, "name", "") in LIBRARY_MATH else 1 for node in nodes)

@@ -1,0 +1,213 @@
+"""Whether a GPU pays: a model of the work, the launches and the copies at the real sizes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from polymagic.loops import ir
+from polymagic.loops.operations import LIBRARY_MATH, ZERO, evaluate, product
+from polymagic.loops.traverse import blocks, contains, operands, rewrite
+from polymagic.loops.types import Number
+from polymagic.mapping.gpu.freshness import Freshness, Side
+from polymagic.mapping.gpu.kernels import strides_by_grid
+
+# Round figures for a data-centre GPU on PCIe beside one core. They are assumptions, not measurements.
+_CORE_RATE, _GPU_RATE, _GPU_THREAD_RATE = 8e9, 2e12, 1e8
+_COPY_RATE, _LAUNCH_TIME, _COPY_TIME, _CALL_TIME = 1e10, 2e-5, 2e-5, 1e-4
+_UNKNOWN_TRIPS, _UNKNOWN_SIZE = 30, 1024
+_SAMPLES = 3
+
+
+@dataclass
+class Estimate:
+    """Operations, launches and bytes for one call. `depth` is the work on the critical path of the
+    kernels, and `grids` has the largest grid seen for each."""
+
+    parallel: float = 0
+    sequential: float = 0
+    depth: float = 0
+    launches: float = 0
+    copies: float = 0
+    grids: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    moved: Counter[tuple[str, Side]] = field(default_factory=Counter)
+
+
+def estimate(
+    function: ir.Function, known: Mapping[ir.Var, Number], on_device: Collection[ir.Array]
+) -> Estimate:
+    """Follow the host program, looking at only a few iterations of each loop."""
+    follower = _Follower(dict(known))
+    for array in function.inputs:
+        if isinstance(array, ir.Array):
+            follower.arrays[array] = Freshness(
+                follower.size(product(array.shape)), "device" if array in on_device else "host"
+            )
+    follower.host(function.body, 1, _SAMPLES**4)
+    for array in function.inputs:
+        if isinstance(array, ir.Array):
+            follower.copy(
+                array, "device" if array in on_device else "host", follower.arrays[array].go_home(), 1
+            )
+    return follower.result
+
+
+def decide(found: Estimate, cores: int, resident_bytes: int) -> tuple[bool, str]:
+    """`resident_bytes` are already on the GPU, and would have to leave it for the CPU."""
+    if found.sequential > found.parallel:
+        share = found.sequential / (found.sequential + found.parallel)
+        return (
+            False,
+            f"it is mostly sequential: about {share:.0%} of its operations have no parallel loop around them",
+        )
+    moved = sum(found.moved.values())
+    cpu = (found.parallel / cores + found.sequential) / _CORE_RATE + 2 * resident_bytes / _COPY_RATE
+    gpu = (
+        max(found.parallel / _GPU_RATE, found.depth / _GPU_THREAD_RATE) + found.sequential / _GPU_THREAD_RATE
+    )
+    gpu += _CALL_TIME + found.launches * _LAUNCH_TIME + found.copies * _COPY_TIME + moved / _COPY_RATE
+    launches = round(found.launches)
+    figures = (
+        f"modelled {gpu * 1e3:.3g} ms on a GPU ({launches:,} launch{'es' * (launches != 1)}, {moved / 1e6:.3g} MB copied), "
+        f"{cpu * 1e3:.3g} ms on {cores} core{'s' * (cores != 1)}"
+    )
+    return (
+        gpu < cpu,
+        f"{'the parallel work pays' if gpu < cpu else 'the parallel work does not pay'} for launches and copies: {figures}",
+    )
+
+
+def _operations(stmt: ir.Stmt) -> int:
+    def count(expr: ir.Expr) -> int:
+        if not isinstance(expr, ir.Op):
+            return isinstance(expr, ir.Load)
+        return (20 if expr.name in LIBRARY_MATH else expr.name != "cast") + sum(map(count, expr.args))
+
+    return (
+        1 + count(stmt.value) if isinstance(stmt, ir.Assign | ir.Store) else sum(map(count, operands(stmt)))
+    )
+
+
+@dataclass
+class _Follower:
+    known: dict[ir.Var, Number]
+    arrays: dict[ir.Array, Freshness] = field(default_factory=dict)
+    result: Estimate = field(default_factory=Estimate)
+    _flattened: dict[ir.Launch, ir.Block] = field(default_factory=dict)
+
+    def size(self, expr: ir.Expr, default: int = _UNKNOWN_SIZE) -> int:
+        value = evaluate(expr, self.known)
+        return default if value is None else int(value)
+
+    def copy(self, array: ir.Array, side: Side, runs: list[tuple[int, int]], weight: float) -> None:
+        if runs:
+            self.result.copies += weight * len(runs)
+            self.result.moved[array.name, side] += round(
+                weight * array.type.size * sum(b - a for a, b in runs)
+            )
+
+    def _assign(self, stmt: ir.Assign) -> None:
+        value = evaluate(stmt.value, self.known)
+        if value is None and stmt.var.type.is_integer:
+            value = _UNKNOWN_SIZE
+        if value is None:
+            self.known.pop(stmt.var, None)
+        else:
+            self.known[stmt.var] = value
+
+    def _samples(self, loop: ir.For | ir.While, room: int) -> tuple[float, list[int | None]]:
+        """The loop's trips, and the values of its counter to look at."""
+        if isinstance(loop, ir.While):
+            return _UNKNOWN_TRIPS, [None]
+        start = self.size(loop.start, 0)
+        length = max(0, self.size(loop.stop, start + _UNKNOWN_TRIPS) - start)
+        count = min(length, _SAMPLES if room > 1 else 1)
+        step = 1 if loop.step is None or strides_by_grid(loop) else self.size(loop.step, 1)
+        return length / step, [start + length * (2 * k + 1) // (2 * count) for k in range(count)]
+
+    def _branches(self, stmt: ir.If) -> list[tuple[ir.Block, float]]:
+        """Guards are taken to pass, and loops to go on."""
+        unlikely = [
+            any(isinstance(s, ir.Leave | ir.Fallback) for s in side) for side in (stmt.then, stmt.orelse)
+        ]
+        holds = evaluate(stmt.cond, self.known) if not any(unlikely) else unlikely[1]
+        return (
+            [(stmt.then, 0.5), (stmt.orelse, 0.5)]
+            if holds is None
+            else [(stmt.then if holds else stmt.orelse, 1)]
+        )
+
+    def host(self, block: ir.Block, weight: float, room: int) -> None:
+        for stmt in block:
+            match stmt:
+                case ir.Launch():
+                    self._launch(stmt, weight)
+                case ir.Track(array):
+                    self.arrays[array] = Freshness(self.size(product(array.shape)), None)
+                case ir.Rebind(array, source) if source in self.arrays:
+                    self.arrays[array] = self.arrays[source]
+                case ir.Need(array, side, start, stop, reads, writes) if array in self.arrays:
+                    span = self.size(start, 0), self.size(stop, self.arrays[array].size)
+                    self.copy(
+                        array,
+                        side,
+                        self.arrays[array].need(side, *span, bool(self.size(reads, 1)), writes),
+                        weight,
+                    )
+                case ir.Assign():
+                    self._assign(stmt)
+                case ir.If():
+                    for side_taken, share in self._branches(stmt):
+                        self.host(side_taken, weight * share, room)
+                case ir.For() | ir.While() if contains(stmt.body, ir.Launch):
+                    trips, values = self._samples(stmt, room)
+                    # The first iteration finds the data where the others do not.
+                    shares = [min(trips, 1)] + [max(trips - 1, 0) / max(len(values), 1)] * len(values)
+                    for value, share in zip(values[:1] + values, shares, strict=False):
+                        if isinstance(stmt, ir.For) and value is not None:
+                            self.known[stmt.var] = value
+                        self.host(stmt.body, weight * share, room // _SAMPLES)
+                case ir.For() | ir.While():
+                    self.result.sequential += weight * self._work((stmt,), room)[0]
+                case ir.Scope(_, body):
+                    self.host(body, weight, room)
+
+    def _launch(self, launch: ir.Launch, weight: float) -> None:
+        grid = tuple(self.size(side, 1) for side in launch.grid)
+        self.result.grids[launch.name] = max(grid, self.result.grids.get(launch.name, grid), key=math.prod)
+        if launch not in self._flattened:
+            place = ("block.", "thread.")
+            self._flattened[launch] = rewrite(
+                launch.body, lambda n: ZERO if isinstance(n, ir.Op) and n.name.startswith(place) else n
+            )
+        work, depth = self._work(self._flattened[launch], _SAMPLES**3)
+        self.result.launches += weight
+        if math.prod(grid) * math.prod(launch.block) > 1:
+            self.result.parallel += weight * work
+            self.result.depth += weight * depth
+        else:
+            self.result.sequential += weight * work
+
+    def _work(self, block: ir.Block, room: int) -> tuple[float, float]:
+        """The operations of all threads, and of one."""
+        work = depth = 0.0
+        for stmt in block:
+            parts = [(inner, 1.0, 1.0, None) for inner in blocks(stmt)]
+            if isinstance(stmt, ir.If):
+                parts = [(side, share, share, None) for side, share in self._branches(stmt)]
+            elif isinstance(stmt, ir.For | ir.While):
+                trips, values = self._samples(stmt, room)
+                own = 1 if isinstance(stmt, ir.For) and strides_by_grid(stmt) else trips
+                parts = [(stmt.body, trips / len(values), own / len(values), value) for value in values]
+            elif isinstance(stmt, ir.Assign):
+                self._assign(stmt)
+            if not parts:
+                work, depth = work + _operations(stmt), depth + _operations(stmt)
+            for inner, times, alone, value in parts:
+                if isinstance(stmt, ir.For) and value is not None:
+                    self.known[stmt.var] = value
+                inner_work, inner_depth = self._work(inner, room // len(parts))
+                work, depth = work + times * inner_work, depth + alone * inner_depth
+        return work, depth

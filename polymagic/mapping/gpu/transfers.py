@@ -1,0 +1,101 @@
+"""Says which elements the host and the device are about to use. The runtime copies what is stale."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+
+import islpy as isl
+
+from polymagic.loops import ir
+from polymagic.loops.liveness import exposed, kernel_arguments
+from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, offset, op, product, select
+from polymagic.loops.traverse import by_age, contains, may_fail, operands, rebuild, statements, stored, walk
+from polymagic.model.nest import SET, Nest
+from polymagic.model.ranges import extremes
+
+
+def device_needs(nest: Nest, cells: Mapping[ir.Var, ir.Array], code: ir.Block) -> ir.Block:
+    """For a whole region at once, so that data stays on the device from one kernel to the next."""
+    launches = [stmt for stmt in statements(code) if isinstance(stmt, ir.Launch)]
+    used = {storage for launch in launches for storage in kernel_arguments(launch)}
+    unproved = {
+        n.array
+        for launch in launches
+        for n in walk(launch.body)
+        if isinstance(n, ir.Load | ir.Store) and n.checked
+    }
+    needs = [ir.Need(cell, "device", ZERO, ONE, TRUE, True) for cell in cells.values() if cell in used]
+    for array in by_age(used & nest.strides.keys()):
+        assert isinstance(array, ir.Array)
+        accesses = nest.accesses(array)
+        written = any(access.write for access in accesses)
+        if array in unproved or not all(access.exact for access in accesses):
+            needs.append(ir.Need(array, "device", ZERO, product(array.shape), TRUE, written))
+            continue
+        touched = functools.reduce(isl.Set.union, (access.relation.range() for access in accesses)).coalesce()
+        hull = touched.remove_divs().coalesce()
+        low, high, _ = extremes(hull, nest.strides[array], nest.parameters)
+        stop = select(nest.parameters.native().holds(hull.params()), op("add", high, 1), low)
+        overwritten = _overwritten(nest, array, hull, op("sub", stop, low)) if written else FALSE
+        needs.append(ir.Need(array, "device", low, stop, op("not", overwritten), written))
+    return tuple(needs)
+
+
+def _overwritten(nest: Nest, array: ir.Array, hull: isl.Set, count: ir.Expr) -> ir.Expr:
+    """Whether all `count` elements from the first that the nest touches are written before any is read."""
+    kills = [access.relation.range() for access in nest.accesses(array) if access.kills]
+    if not kills:
+        return FALSE
+    native, box, sides = nest.parameters.native(), isl.Set.universe(hull.get_space()), []
+    for d in range(hull.dim(SET)):
+        low, high = hull.dim_min(d), hull.dim_max(d)
+        index = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(hull.get_space()), SET, d)
+        ends = [end.insert_domain(hull.get_space()) for end in (low, high)]
+        box = box.intersect(ends[0].le_set(index)).intersect(index.le_set(ends[1]))
+        sides.append(op("add", native.value(high.sub(low))[0], 1))
+    gaps = functools.reduce(isl.Set.subtract, kills, box).params()
+    spoiled = gaps.union(nest.exposed[array].domain().params()).coalesce()
+    if hull.params().is_subset(spoiled):
+        return FALSE
+    return all_of([op("not", native.holds(spoiled.gist(hull.params()))), op("eq", product(sides), count)])
+
+
+def with_host_needs(block: ir.Block) -> ir.Block:
+    """Announce each use of an array in host code: a whole array for a loop, or else one element."""
+    result: list[ir.Stmt] = []
+    for stmt in block:
+        if isinstance(stmt, ir.Declare):
+            result += [stmt, ir.Track(stmt.array, stmt.zeroed)]
+        elif isinstance(stmt, ir.Launch | ir.Need):
+            result.append(stmt)
+        elif isinstance(stmt, ir.While | ir.For | ir.Fallback) and not contains(
+            (stmt,), ir.Launch, ir.Rebind
+        ):
+            result += [*_whole_arrays((stmt,)), stmt]
+        else:
+            needs = list(_elements(stmt))
+            stmt = rebuild(stmt, block=with_host_needs)
+            if isinstance(stmt, ir.While) and needs:  # its test is made again after each iteration
+                stmt = ir.While(stmt.cond, (*stmt.body, *needs), stmt.source)
+            result += [*needs, stmt]
+    return tuple(result)
+
+
+def _whole_arrays(block: ir.Block) -> Iterator[ir.Need]:
+    written = stored(block)
+    for array in by_age(exposed(block)):
+        if isinstance(array, ir.Array):
+            yield ir.Need(array, "host", ZERO, product(array.shape), TRUE, array in written)
+
+
+def _elements(stmt: ir.Stmt) -> Iterator[ir.Need]:
+    nodes = [*walk(tuple(operands(stmt))), stmt]
+    for node in nodes:
+        if isinstance(node, ir.Load | ir.Store):
+            write = isinstance(node, ir.Store)
+            if may_fail(node.index) or any(isinstance(n, ir.Load) for n in walk(node.index)):
+                yield ir.Need(node.array, "host", ZERO, product(node.array.shape), TRUE, write)
+            else:
+                at = offset(node.array, node.index)
+                yield ir.Need(node.array, "host", at, op("add", at, 1), FALSE if write else TRUE, write)
