@@ -1,0 +1,32 @@
+"""polymagic: plain sequential loops, run as GPU kernels or on every core, with the same bits."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from polymagic.errors import DeviceError, FallbackWarning, ScheduleError, SourceError
+
+if TYPE_CHECKING:
+    from polymagic.notebook import load_ipython_extension
+    from polymagic.program import Program, compile
+
+__version__ = "0.1.0"
+__all__ = [
+    "DeviceError",
+    "FallbackWarning",
+    "Program",
+    "ScheduleError",
+    "SourceError",
+    "compile",
+    "load_ipython_extension",
+]
+
+# Imported on first use: `%load_ext` needs no compiler, and the compiler needs no IPython.
+_HOMES = {"compile": "program", "Program": "program", "load_ipython_extension": "notebook"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'polymagic' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"polymagic.{_HOMES[name]}"), name)

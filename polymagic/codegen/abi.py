@@ -1,0 +1,47 @@
+"""How generated code and the runtime talk: arrays of 64-bit slots, and numbered tables."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from polymagic.loops import ir
+
+
+class Slot(enum.IntEnum):
+    """The state of one call. A kernel's state, in device memory, has just the first four."""
+
+    STOP = 0
+    FAILURE = 1
+    FIRST = 2
+    SECOND = 3
+    REQUEST = 4
+    FORK = 5
+    THREADS = 6
+    TEAM = 7
+
+
+KERNEL_SLOTS = 4
+ENTRY = "polymagic_entry"
+# The request that the team of threads makes for its workers. Those of a module count from 1.
+START_WORKERS = 0
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A check in the code. That of a subscript has its `array`, and reports the index and the extent."""
+
+    error: type[Exception]
+    message: str
+    line: int | None
+    array: str = ""
+    rank: int = 0
+    axis: int = 0
+
+
+@dataclass
+class Tables:
+    """What the numbers in some generated code stand for. Both count from 1."""
+
+    failures: list[Failure] = field(default_factory=list)
+    requests: list[ir.Launch | ir.Need | ir.Track | ir.Fallback] = field(default_factory=list)

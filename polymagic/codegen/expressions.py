@@ -1,0 +1,241 @@
+"""Lowers the IR's expressions and memory accesses, with their checks."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from polymagic.codegen.abi import Failure, Slot, Tables
+from polymagic.codegen.arithmetic import Arithmetic
+from polymagic.codegen.builder import FunctionBuilder, ModuleBuilder, Value, memory_name, type_name
+from polymagic.codegen.targets import Target
+from polymagic.loops import ir
+from polymagic.loops.operations import LIBRARY_MATH, extents, offset, op
+from polymagic.loops.polynomial import Poly, congruent
+from polymagic.loops.traverse import may_divide_by_zero, mentioned, substitute, walk
+from polymagic.loops.types import BOOL, I32, I64, Type
+
+
+@dataclass
+class Unit:
+    """What the functions of one module share."""
+
+    target: Target
+    fast_math: bool
+    builder: ModuleBuilder
+    tables: Tables
+
+    def failure(self, failure: Failure) -> int:
+        self.tables.failures.append(failure)
+        return len(self.tables.failures)
+
+
+@dataclass
+class Vector:
+    """The `Lanes` being lowered, and the slots of the variables that differ between its lanes."""
+
+    lanes: ir.Lanes
+    slots: dict[ir.Var, str]
+
+    def varies(self, expr: ir.Expr) -> bool:
+        return any(var is self.lanes.var or var in self.slots for var in mentioned(expr))
+
+
+class Expressions(abc.ABC):
+    """One function. `%state` points to the slots of `abi.Slot`."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.out = unit, FunctionBuilder(unit.builder)
+        self.math = Arithmetic(self.out, unit.target, unit.fast_math)
+        self.state = unit.target.pointer("global")
+        self.vector: Vector | None = None
+        self.access_tags = ""
+        self.pointer_types: dict[ir.Array, str] = {}
+        self._slots: dict[ir.Storage, str] = {}
+
+    @abc.abstractmethod
+    def after_failure(self) -> None:
+        """What the code does once it has recorded a failure, if not simply go on."""
+
+    def slot(self, storage: ir.Storage) -> str:
+        if storage not in self._slots:
+            type = type_name(storage.type) if isinstance(storage, ir.Var) else self.pointer_type(storage)
+            self._slots[storage] = self.out.slot(type, storage.name)
+        return self._slots[storage]
+
+    def pointer_type(self, array: ir.Array) -> str:
+        return self.pointer_types.setdefault(array, self.state)
+
+    def base(self, array: ir.Array) -> str:
+        return self.out.get(f"load {self.pointer_type(array)}, ptr {self.slot(array)}")
+
+    def point(self, array: ir.Array, pointer: str, type: str) -> None:
+        self.pointer_types[array] = type
+        self.out.do(f"store {type} {pointer}, ptr {self.slot(array)}")
+
+    def assign(self, var: ir.Var, value: Value) -> None:
+        if self.vector and var in self.vector.slots:
+            self.out.do(
+                f"store {self.math.widened(value, self.vector.lanes.count)}, ptr {self.vector.slots[var]}"
+            )
+        else:
+            self.out.do(f"store {value}, ptr {self.slot(var)}")
+
+    def value(self, expr: ir.Expr) -> Value:
+        match expr:
+            case ir.Const(number, type):
+                return self.math.constant(number, type)
+            case ir.Var():
+                return self._variable(expr)
+            case ir.Address(array):
+                return Value(self.out.get(f"ptrtoint ptr {self.base(array)} to i64"), I64)
+            case ir.Load():
+                return self._load(expr)
+            case ir.Op("threads"):
+                return Value(self.out.get(f"load i64, ptr {self.out.word('%state', Slot.THREADS)}"), I64)
+            case ir.Op(name, ()):
+                return self.math.cast(Value(self.out.call("i32", self.unit.target.registers[name]), I32), I64)
+            case ir.Op("select", (cond, then, orelse)) if not self.vector and _must_wait((then, orelse)):
+                return self._either(self.value(cond), lambda: self.value(then), lambda: self.value(orelse))
+        args = [self.value(arg) for arg in expr.args]
+        if may_divide_by_zero(expr):
+            nonzero = self.math.compare("ne", args[1], 0)
+            self.require(
+                nonzero, Failure(ZeroDivisionError, "integer division by zero", expr.span and expr.span.line)
+            )
+            args[1] = self.math.choose(nonzero, args[1], self.math.constant(1, expr.type))
+        return self.math.apply(expr.name, args, expr.type)
+
+    def _variable(self, var: ir.Var) -> Value:
+        if self.vector and var is self.vector.lanes.var:
+            count = self.vector.lanes.count
+            steps = Value(f"<{', '.join(f'i64 {k}' for k in range(count))}>", I64, count)
+            return self.math.apply("add", [self.value(self.vector.lanes.first), steps], I64)
+        if self.vector and var in self.vector.slots:
+            count = self.vector.lanes.count
+            return Value(
+                self.out.get(f"load {type_name(var.type, count)}, ptr {self.vector.slots[var]}"),
+                var.type,
+                count,
+            )
+        return Value(self.out.get(f"load {type_name(var.type)}, ptr {self.slot(var)}"), var.type)
+
+    def _either(self, cond: Value, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
+        out = self.out
+        other, after = out.fresh("else"), out.fresh("chosen")
+        out.branch(cond.name, out.fresh("then"), other)
+        a, first = then(), out.label
+        out.jump(after, other)
+        b, second = orelse(), out.label
+        out.jump(after, after)
+        return Value(out.get(f"phi {a.type_name} [{a.name}, %{first}], [{b.name}, %{second}]"), a.type)
+
+    def require(self, holds: Value, failure: Failure, first: str = "0", second: str = "0") -> None:
+        with self.out.when(self.math.apply("not", [holds], BOOL).name, rarely=True):
+            number = self.unit.failure(failure)
+            self.out.do(f"call void @fail({self.state} %state, i64 {number}, i64 {first}, i64 {second})")
+            self.after_failure()
+
+    def _element(self, array: ir.Array, position: Value) -> str:
+        type = self.pointer_type(array)
+        return f"{type} {self.out.get(f'getelementptr inbounds {memory_name(array.type)}, {type} {self.base(array)}, {position}')}"
+
+    def _locate(self, node: ir.Load | ir.Store) -> tuple[Value | None, Value]:
+        """Whether the subscripts are in bounds (None if proved), and the element's offset."""
+        array, indices = node.array, [self.value(index) for index in node.index]
+        valid = None
+        for axis, (index, extent) in enumerate(
+            zip(indices, extents(array, indices), strict=True) if node.checked else ()
+        ):
+            size = self.value(extent)
+            inside = Value(self.out.get(f"icmp ult {index}, {size.name}"), BOOL)
+            line = node.span and node.span.line
+            self.require(
+                inside, Failure(IndexError, "", line, array.name, len(indices), axis), index.name, size.name
+            )
+            valid = inside if valid is None else self.math.apply("and", [valid, inside], BOOL)
+        position = indices[-1]
+        if len(indices) == len(array.shape):
+            terms = [
+                self.math.apply("mul", [i, self.value(s)], I64)
+                for i, s in zip(indices, array.strides, strict=True)
+            ]
+            position = terms[0]
+            for term in terms[1:]:
+                position = self.math.apply("add", [position, term], I64)
+        return valid, position
+
+    def _read(self, array: ir.Array, position: Value, lanes: int = 0) -> Value:
+        type = array.type
+        pointer = self._element(array, position)
+        name = self.out.get(
+            f"load {memory_name(type, lanes)}, {pointer}, align {type.size}{self.access_tags}"
+        )
+        return (
+            self.math.cast(Value(name, Type("u", 8), lanes), BOOL)
+            if type == BOOL
+            else Value(name, type, lanes)
+        )
+
+    def _write(self, array: ir.Array, position: Value, value: Value) -> None:
+        value = self.math.cast(value, Type("u", 8)) if value.type == BOOL else value
+        self.out.do(
+            f"store {value}, {self._element(array, position)}, align {array.type.size}{self.access_tags}"
+        )
+
+    def _lane_offsets(self, node: ir.Load | ir.Store) -> list[Value] | None:
+        """Where the lanes' elements are: one offset if they are adjacent, or None if all share one."""
+        position = offset(node.array, node.index)
+        if not (self.vector and self.vector.varies(position)):
+            return None
+        lanes = self.vector.lanes
+        moving = {m: factor for m, factor in congruent(position, 64).collect(self.vector.varies).items() if m}
+        count = 1 if moving == {(lanes.var,): Poly.of(1)} else lanes.count
+        return [
+            self.value(substitute(position, {lanes.var: op("add", lanes.first, k)})) for k in range(count)
+        ]
+
+    def _load(self, load: ir.Load) -> Value:
+        if self.vector and (offsets := self._lane_offsets(load)):
+            count = self.vector.lanes.count
+            if len(offsets) == 1:
+                return self._read(load.array, offsets[0], count)
+            gathered = Value("poison", load.type, count)
+            for lane, position in enumerate(offsets):
+                inserted = self.out.get(
+                    f"insertelement {gathered}, {self._read(load.array, position)}, i32 {lane}"
+                )
+                gathered = Value(inserted, load.type, count)
+            return gathered
+        valid, position = self._locate(load)
+        if valid is None:
+            return self._read(load.array, position)
+        return self._either(
+            valid, lambda: self._read(load.array, position), lambda: self.math.constant(0, load.type)
+        )
+
+    def store(self, store: ir.Store) -> None:
+        value = self.value(store.value)
+        if self.vector and (offsets := self._lane_offsets(store)):
+            value = self.math.widened(value, self.vector.lanes.count)
+            for lane, position in enumerate(offsets):
+                own = Value(self.out.get(f"extractelement {value}, i32 {lane}"), value.type)
+                self._write(store.array, position, value if len(offsets) == 1 else own)
+            return
+        if value.lanes:  # the lanes of an independent loop cannot share an element, so this never runs
+            value = Value(self.out.get(f"extractelement {value}, i32 {value.lanes - 1}"), value.type)
+        valid, position = self._locate(store)
+        with self.out.when(valid.name) if valid else nullcontext():
+            self._write(store.array, position, value)
+
+
+def _must_wait(sides: tuple[ir.Expr, ...]) -> bool:
+    """Whether the sides of a choice are unsafe or too costly to compute before it is made."""
+    return any(
+        isinstance(node, ir.Load)
+        or may_divide_by_zero(node)
+        or (isinstance(node, ir.Op) and node.name in (*LIBRARY_MATH, "floordiv", "floormod"))
+        for node in walk(sides)
+    )

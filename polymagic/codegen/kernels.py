@@ -1,0 +1,102 @@
+"""Lowers GPU kernels. Each takes the address of its state, and then its free variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from polymagic.codegen.abi import Tables
+from polymagic.codegen.builder import ModuleBuilder, Value, memory_name
+from polymagic.codegen.expressions import Unit
+from polymagic.codegen.statements import Statements, failure_recorder
+from polymagic.codegen.targets import Target
+from polymagic.loops import ir
+from polymagic.loops.liveness import kernel_arguments
+from polymagic.loops.operations import evaluate, product
+from polymagic.loops.traverse import statements, stored
+from polymagic.loops.types import BOOL, Type
+from polymagic.mapping.gpu.kernels import strides_by_grid
+
+# It emits no code and hinders no optimisation, yet stays where it is put.
+STATEMENT_MARKER = "llvm.sideeffect"
+# A look at the stop flag goes to device memory, so a thread lets this many chances pass.
+_POLL_EVERY = 256
+
+
+def lower_kernels(launches: Iterable[ir.Launch], target: Target, fast_math: bool, tables: Tables) -> str:
+    unit = Unit(target, fast_math, ModuleBuilder(target.triple), tables)
+    unit.builder.parts.append(failure_recorder(target.pointer("global")))
+    for launch in launches:
+        _Kernel(unit).define(launch)
+    return unit.builder.text()
+
+
+def shared_bytes(launch: ir.Launch) -> int:
+    return sum(_count(array) * array.type.size for array in launch.shared)
+
+
+def _count(array: ir.Array) -> int:
+    count = evaluate(product(array.shape), {})
+    assert count is not None
+    return int(count)
+
+
+class _Kernel(Statements):
+    def after_failure(self) -> None:
+        """The access is skipped. Returning here would leave the other threads waiting at a barrier."""
+
+    def define(self, launch: ir.Launch) -> None:
+        out, target = self.out, self.unit.target
+        self._chances = out.slot("i32", "chances")
+        sources = {s.source for s in statements(launch.body) if isinstance(s, ir.Rebind)}
+        written = stored(launch.body) | sources
+        parameters = [f"{self.state} %state"]
+        for storage in kernel_arguments(launch):
+            name = "%" + out.fresh(storage.name)
+            if isinstance(storage, ir.Array):
+                parameters.append(f"{self.state} noalias {'readonly ' * (storage not in written)}{name}")
+                self.point(storage, name, self.state)
+            else:
+                value = Value(name, Type("u", 8) if storage.type == BOOL else storage.type)
+                parameters.append(str(value))
+                self.assign(storage, self.math.cast(value, storage.type))
+        for array in launch.shared:
+            name, memory = (
+                f"@{launch.name}_shared{len(self.pointer_types)}",
+                f"[{_count(array)} x {memory_name(array.type)}]",
+            )
+            out.module.parts.append(
+                f"{name} = internal addrspace({target.spaces['shared']}) global {memory} undef, align 16"
+            )
+            self.point(array, name, target.pointer("shared"))
+        # Once a call is stopped, the blocks that have yet to start must not each run their loops.
+        if any(
+            isinstance(s, ir.While) or (isinstance(s, ir.For) and not strides_by_grid(s))
+            for s in statements(launch.body)
+        ):
+            super().poll()
+        self.block(launch.body)
+        out.jump("exit", "exit")
+        out.do("ret void")
+        bounds = f'"nvvm.maxntid"="{",".join(map(str, launch.block))}"'
+        out.finish(
+            f'define {target.kernel_convention} void @{launch.name}({", ".join(parameters)}) nounwind "no-builtins" {bounds}'
+        )
+
+    def poll(self) -> None:
+        out = self.out
+        chance = out.get(f"add i32 {out.get(f'load i32, ptr {self._chances}')}, 1")
+        out.do(f"store i32 {chance}, ptr {self._chances}")
+        with out.when(out.get(f"icmp eq i32 {out.get(f'urem i32 {chance}, {_POLL_EVERY}')}, 0"), rarely=True):
+            super().poll()
+
+    def special(self, stmt: ir.Stmt) -> None:
+        match stmt:
+            case ir.Instance(_, body):
+                self.out.call("void", STATEMENT_MARKER)
+                self.block(body)
+            case ir.Declare(array):
+                self.on_stack(stmt, _count(array))
+            case ir.Barrier():
+                self.out.call("void", self.unit.target.barrier, "i32 0")
+            case _:
+                raise AssertionError(f"a kernel cannot run {type(stmt).__name__}")

@@ -1,0 +1,111 @@
+"""LLVM itself: optimising a module, and turning it into PTX, assembly or code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import functools
+import itertools
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from polymagic.codegen import targets
+from polymagic.codegen.targets import Target
+from polymagic.errors import DeviceError
+
+# Held by every stage of compilation: neither isl's context nor LLVM's is safe to share.
+COMPILING = threading.RLock()
+_libraries = itertools.count()
+
+
+@functools.cache
+def _machine(target: Target, level: int = 3) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    reloc = "default" if target.kernel_convention else "pic"
+    found = llvm.Target.from_triple(target.triple)
+    return found.create_target_machine(target.cpu, target.features, level, reloc, codemodel="small")
+
+
+def parse(text: str, target: Target) -> Any:
+    layout = _machine(target).target_data
+    module = llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}', llvm.create_context())
+    module.triple = target.triple
+    module.verify()
+    return module
+
+
+def optimize(module: Any, target: Target, level: int = 3) -> Any:
+    options = llvm.create_pipeline_tuning_options(level)
+    options.loop_vectorization = not target.kernel_convention
+    options.loop_unrolling = bool(target.kernel_convention)
+    builder = llvm.create_pass_builder(_machine(target), options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def name_values(module: Any, target: Target) -> Any:
+    """Give every block and value a name, so that lines can be put in between."""
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_instruction_namer_pass()
+    manager.run(module, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(0)))
+    return module
+
+
+def assembly(optimized: str, target: Target) -> str:
+    """PTX for a GPU, with the math functions that it needs linked in, or the CPU's assembly."""
+    module = llvm.parse_assembly(optimized, context := llvm.create_context())
+    if target.math and any(f.name.startswith(target.math) for f in module.functions):
+        library = llvm.parse_bitcode(_libdevice(), context)
+        library.triple, library.data_layout = module.triple, module.data_layout
+        for function in library.functions:
+            if not function.is_declaration:
+                function.linkage = "linkonce_odr"
+        module.link_in(library)
+        optimize(module, target)
+    return str(_machine(target).emit_assembly(module))
+
+
+@functools.cache
+def _libdevice() -> bytes:
+    try:
+        from cuda import pathfinder
+
+        return Path(pathfinder.find_bitcode_lib("device")).read_bytes()
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            "math functions such as exp need NVIDIA's libdevice, which was not found. In polymagic's folder, "
+            'run: pip install ".[cuda13]" (or ".[cuda12]")'
+        ) from error
+
+
+@functools.cache
+def _jit() -> Any:
+    _machine(targets.host())
+    ctypes.CDLL(ctypes.util.find_library("m"), ctypes.RTLD_GLOBAL)
+    return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+def load(
+    module: Any, exports: Iterable[str], imports: Mapping[str, int] | None = None, level: int = 3
+) -> Any:
+    """Code for this process. Index the result by name for an address, and keep it while the code may run."""
+    library = llvm.JITLibraryBuilder().add_object_img(_machine(targets.host(), level).emit_object(module))
+    for name in exports:
+        library.export_symbol(name)
+    for name, address in (imports or {}).items():
+        library.import_symbol(name, address)
+    return library.add_current_process().link(_jit(), f"polymagic{next(_libraries)}")
+
+
+def load_text(text: str, exports: Iterable[str]) -> Any:
+    with COMPILING:
+        return load(optimize(parse(text, targets.host()), targets.host(), 2), exports)
+
+
+def size_of(variable: Any, target: Target) -> int:
+    return int(_machine(target).target_data.get_abi_size(variable.global_value_type))

@@ -1,0 +1,166 @@
+"""Lowers the statements that the CPU and the GPU have in common."""
+
+from __future__ import annotations
+
+import abc
+
+from polymagic.codegen.abi import Failure, Slot
+from polymagic.codegen.builder import Value, memory_name, type_name
+from polymagic.codegen.expressions import Expressions, Unit, Vector
+from polymagic.loops import ir
+from polymagic.loops.operations import ONE, evaluate, op
+from polymagic.loops.traverse import by_age, contains, statements
+from polymagic.loops.types import I64
+
+# An innermost loop looks at the stop flag only this often, which leaves it free to be vectorised.
+_STRIP = 1 << 16
+_SHORT = 256
+
+
+def failure_recorder(state: str) -> str:
+    """The function that keeps the first failure of a call, and tells all threads to stop."""
+    return f"""
+define internal void @fail({state} %state, i64 %number, i64 %first, i64 %second) alwaysinline {{
+  %failure = getelementptr i64, {state} %state, i64 {Slot.FAILURE:d}
+  %swap = cmpxchg {state} %failure, i64 0, i64 %number monotonic monotonic
+  %won = extractvalue {{i64, i1}} %swap, 1
+  br i1 %won, label %record, label %done
+record:
+  %a = getelementptr i64, {state} %state, i64 {Slot.FIRST:d}
+  %b = getelementptr i64, {state} %state, i64 {Slot.SECOND:d}
+  store volatile i64 %first, {state} %a
+  store volatile i64 %second, {state} %b
+  br label %done
+done:
+  store volatile i64 1, {state} %state
+  ret void
+}}"""
+
+
+class Statements(Expressions, abc.ABC):
+    """Every way out of the function leads to the block `exit`."""
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        self._labels: dict[ir.Label, str] = {}
+
+    @abc.abstractmethod
+    def special(self, stmt: ir.Stmt) -> None:
+        """Lower a statement that only this side has, or has in its own way."""
+
+    def poll(self) -> None:
+        """Leave the function if the call has failed or was interrupted."""
+        stop = self.out.get(f"load volatile i64, {self.state} %state")
+        with self.out.when(self.out.get(f"icmp ne i64 {stop}, 0"), rarely=True):
+            self.out.jump("exit")
+
+    def block(self, block: ir.Block) -> None:
+        for stmt in block:
+            self._statement(stmt)
+
+    def _statement(self, stmt: ir.Stmt) -> None:
+        out = self.out
+        match stmt:
+            case ir.Assign(var, value):
+                self.assign(var, self.value(value))
+            case ir.Store():
+                self.store(stmt)
+            case ir.If(cond, then, orelse):
+                other, after = out.fresh("else"), out.fresh("endif")
+                out.branch(self.value(cond).name, out.fresh("then"), other)
+                self.block(then)
+                out.jump(after, other)
+                self.block(orelse)
+                out.jump(after, after)
+            case ir.While(cond, body):
+                head, after = out.fresh("while"), out.fresh("endwhile")
+                out.jump(head, head)
+                out.branch(self.value(cond).name, out.fresh("body"), after)
+                self.block(body)
+                self.poll()
+                out.jump(head, after)
+            case ir.For():
+                self._for(stmt)
+            case ir.Scope(label, body):
+                self._labels[label] = after = out.fresh(label.name)
+                self.block(body)
+                out.jump(after, after)
+            case ir.Leave(label):
+                out.jump(self._labels[label])
+            case ir.Check(cond, error, message, span):
+                self.require(self.value(cond), Failure(error, message, span and span.line))
+            case ir.Rebind(array, source, offset):
+                type, position = self.pointer_type(source), self.value(offset)
+                self.point(
+                    array,
+                    out.get(
+                        f"getelementptr {memory_name(array.type)}, {type} {self.base(source)}, {position}"
+                    ),
+                    type,
+                )
+            case ir.Lanes(_, _, count, body):
+                own = by_age({s.var for s in statements(body) if isinstance(s, ir.Assign)})
+                self.vector = Vector(
+                    stmt, {var: out.slot(type_name(var.type, count), var.name) for var in own}
+                )
+                self.block(body)
+                self.vector = None
+            case _:
+                self.special(stmt)
+
+    def on_stack(self, stmt: ir.Declare, count: int) -> None:
+        array = stmt.array
+        memory = self.out.slot(f"[{count} x {memory_name(array.type)}]", array.name, start=None)
+        self.point(array, memory, "ptr")
+        if stmt.zeroed:
+            size = f"i64 {count * array.type.size}"
+            self.out.call("void", "llvm.memset.p0.i64", f"ptr {memory}", "i8 0", size, "i1 false")
+
+    def _for(self, loop: ir.For) -> None:
+        start, stop, step = (self.value(e) for e in (loop.start, loop.stop, loop.step or ONE))
+        trips = evaluate(op("sub", loop.stop, loop.start), {})
+        nested = contains(loop.body, ir.For, ir.While, ir.Tasks, ir.Launch)
+        if loop.bounded or (trips is not None and trips <= _SHORT and not nested):
+            self._count(loop, start, stop, step, polls=False)
+        elif nested or loop.step is not None:
+            self._count(loop, start, stop, step, polls=True)
+        else:
+            self._strips(loop, start, stop)
+
+    def _strips(self, loop: ir.For, start: Value, stop: Value) -> None:
+        out, math = self.out, self.math
+        position, head, after = out.slot("i64", "strip"), out.fresh("strip"), out.fresh("endstrip")
+        out.do(f"store {start}, ptr {position}")
+        out.jump(head, head)
+        first = Value(out.get(f"load i64, ptr {position}"), I64)
+        end = math.apply("min", [Value(out.get(f"add nsw {first}, {_STRIP}"), I64), stop], I64)
+        self._count(loop, first, end, math.constant(1, I64), polls=False)
+        out.branch(math.compare("lt", end, stop).name, out.fresh("more"), after, rarely=True)
+        self.poll()
+        out.do(f"store {end}, ptr {position}")
+        out.jump(head, after)
+
+    def _count(self, loop: ir.For, start: Value, stop: Value, step: Value, polls: bool) -> None:
+        out = self.out
+        head, after = out.fresh(f"for_{loop.var.name}"), out.fresh("endfor")
+        tags, hints = self.access_tags, ""
+        if loop.parallel and not self.vector and not contains(loop.body, ir.For, ir.While):
+            group = out.module.metadata("distinct !{}")
+            independent = out.module.metadata(f'!{{!"llvm.loop.parallel_accesses", {group}}}')
+            self.access_tags, hints = f", !llvm.access.group {group}", f", {independent}"
+        self.assign(loop.var, start)
+        out.branch(self.math.compare("lt", start, stop).name, head, after)
+        self.block(loop.body)
+        self.access_tags = tags
+        # The model has shown that bounds and steps are far from the ends of 64 bits.
+        following = Value(out.get(f"add nsw {self.value(loop.var)}, {step.name}"), I64)
+        self.assign(loop.var, following)
+        more = self.math.compare("lt", following, stop)
+        if polls:
+            out.branch(more.name, out.fresh("more"), after)
+            self.poll()
+            out.jump(head, after)
+        else:
+            properties = out.module.metadata(f"distinct !{{{{0}}{hints}}}")
+            out.do(f"br {more}, label %{head}, label %{after}, !llvm.loop {properties}")
+            out.begin(after)

@@ -1,0 +1,114 @@
+"""What a program would do with some arguments, and why, worked out without running it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from polymagic.codegen.kernels import shared_bytes
+from polymagic.loops import ir
+from polymagic.loops.liveness import kernel_arguments
+from polymagic.loops.traverse import statements
+from polymagic.loops.types import Number
+from polymagic.mapping.gpu.cost import Estimate, decide, estimate
+from polymagic.runtime.arguments import Arguments
+from polymagic.runtime.residency import Transfer
+from polymagic.stages import Stages
+
+ASSUMED_SIZE = 1024
+_ANY_LENGTH = 1 << 24
+
+
+@dataclass(frozen=True)
+class LoopPlan:
+    """One source loop. `gpu` says where the GPU mapping puts it, such as "thread x" or "host"."""
+
+    name: str
+    line: int
+    verdict: Literal["parallel", "wavefront", "sequential"]
+    reason: str
+    gpu: tuple[str, ...]
+
+    def __str__(self) -> str:
+        what = "runs as a wavefront" if self.verdict == "wavefront" else f"is {self.verdict}"
+        return f"loop {self.name} (line {self.line}) {what}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    """`grid` is the largest of those looked at, where it changes from one launch to the next."""
+
+    name: str
+    params: tuple[str, ...]
+    grid: tuple[int, ...]
+    block: tuple[int, int, int]
+    shared_bytes: int
+
+    def __str__(self) -> str:
+        grid, block = (" x ".join(map(str, sides)) for sides in (self.grid, self.block))
+        return f"{self.name}({', '.join(self.params)}): {grid} blocks of {block} threads"
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    offload: bool
+    reason: str
+    loops: tuple[LoopPlan, ...]
+    kernels: tuple[KernelPlan, ...]
+    transfers: tuple[Transfer, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def decision(self) -> str:
+        return (
+            f"with a GPU attached it {'is offloaded' if self.offload else 'stays on the CPU'}: {self.reason}"
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, [*self.loops, *self.notes, *self.kernels, self.decision]))
+
+
+def offload(stages: Stages, arguments: Arguments | None, cores: int) -> tuple[bool, str, Estimate]:
+    function = stages.gpu().function
+    known: dict[ir.Var, Number]
+    if arguments is None:
+        scalars = [s for s in function.inputs if isinstance(s, ir.Var) and not s.type.is_float]
+        known = {
+            var: _ANY_LENGTH if var in function.extents else min(ASSUMED_SIZE, var.type.highest)
+            for var in scalars
+        }
+        resident = {}
+    else:
+        known = arguments.scalars
+        resident = {array: view.array.nbytes for array, view in arguments.arrays.items() if view.on_device}
+    found = estimate(function, known, resident)
+    pays, reason = decide(found, cores, sum(resident.values()))
+    assumed = arguments is None and any(var not in function.extents for var in known)
+    return pays, reason + f" (with every integer argument taken as {ASSUMED_SIZE})" * assumed, found
+
+
+def make_plan(stages: Stages, arguments: Arguments | None, cores: int) -> Plan:
+    mapped = stages.gpu()
+    pays, reason, found = offload(stages, arguments, cores)
+    loops = []
+    for loop, verdict in stages.verdicts().items():
+        roles = tuple(mapped.roles.get(loop, ()))
+        word = "parallel" if verdict.parallel else "wavefront" if "wavefront" in roles else "sequential"
+        loops.append(
+            LoopPlan(
+                loop.name, loop.span.line, word, verdict.reason, tuple(r for r in roles if r != "wavefront")
+            )
+        )
+    kernels = [
+        KernelPlan(
+            launch.name,
+            tuple(dict.fromkeys(storage.name for storage in kernel_arguments(launch))),
+            found.grids.get(launch.name, (0, 0, 0)),
+            launch.block,
+            shared_bytes(launch),
+        )
+        for launch in statements(mapped.function.body)
+        if isinstance(launch, ir.Launch)
+    ]
+    transfers = tuple(Transfer(*key, size) for key, size in found.moved.items())
+    return Plan(pays, reason, tuple(dict.fromkeys(loops)), tuple(kernels), transfers, tuple(mapped.notes))

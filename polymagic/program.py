@@ -1,0 +1,180 @@
+"""`Program`: a function or some bare loops from a cell, with the options to run it under."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from polymagic import frontends
+from polymagic.codegen.machine import COMPILING
+from polymagic.errors import DeviceError, FallbackWarning, ScheduleError
+from polymagic.frontends.entry import Cell, Entry, Kinds
+from polymagic.listings import listing
+from polymagic.plan import Plan, make_plan, offload
+from polymagic.runtime import cuda
+from polymagic.runtime.arguments import Arguments, by_name, kind
+from polymagic.runtime.arrays import View
+from polymagic.runtime.call import Call, Run
+from polymagic.runtime.device import Device
+from polymagic.runtime.sim import Simulator
+from polymagic.runtime.team import MOST_THREADS, usable_cores
+from polymagic.stages import Machine, Stages
+
+MACHINES: dict[str, Machine] = {"auto": "gpu", "cuda": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial"}
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "auto"
+    fast_math: bool = False
+    schedule: str | None = None
+    threads: int | None = None
+    defines: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.target not in MACHINES:
+            raise ValueError(f"target must be one of {', '.join(MACHINES)}, not {self.target!r}")
+        if self.threads is not None and self.threads not in range(1, MOST_THREADS + 1):
+            raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {self.threads!r}")
+        if self.schedule:
+            raise ScheduleError(
+                "schedules of your own are not supported; leave it out, and polymagic chooses one"
+            )
+
+
+def compile(
+    source: str,
+    *,
+    lang: str | None = None,
+    function: str | None = None,
+    target: str = "auto",
+    fast_math: bool = False,
+    schedule: str | None = None,
+    defines: Mapping[str, object] | None = None,
+    threads: int | None = None,
+) -> Program:
+    """A `Program` for one function of the source, or for its bare loops.
+
+    `function` may be left out if only one function, `main` aside, is not called by another.
+    """
+    options = Options(target, bool(fast_math), schedule, threads, dict(defines or {}))
+    cell = frontends.read(source, lang, options.defines)
+    names = (
+        [function]
+        if function
+        else [name for name, e in cell.entries.items() if not e.helper] or list(cell.entries)
+    )
+    if len(names) != 1 or names[0] not in cell.entries:
+        raise ValueError(f"say which with function=, one of: {', '.join(cell.entries)}")
+    return Program(cell, cell.entries[names[0]], options)
+
+
+class Program:
+    """Call it to run it. Arrays change in place. It returns what the function does, or for bare
+    loops a dict of the scalars that they assign."""
+
+    def __init__(
+        self, cell: Cell, entry: Entry, options: Options, stages: dict[Kinds, Stages] | None = None
+    ) -> None:
+        self._cell, self._entry, self.options = cell, entry, options
+        self._stages = {} if stages is None else stages
+        self._warned: set[str] = set()
+        self.name, self.source = entry.name, cell.text
+        self.last_run: Run | None = None
+        if entry.free is None:
+            self._specialised(())
+
+    def __repr__(self) -> str:
+        names = self._specialised(()).signature().names if self._entry.free is None else self._entry.free
+        return f"<Program {self.name}({', '.join(names)}) on {self.options.target}>"
+
+    @property
+    def globals(self) -> dict[str, NDArray[Any]]:
+        """The memory of the cell's global and static variables, to read or to set between calls."""
+        return {array.name: memory for array, memory in self._cell.statics.items()}
+
+    def using(self, **changes: Any) -> Program:
+        """The same program under other options. It shares its globals, unless `defines` change."""
+        options = dataclasses.replace(self.options, **changes)
+        if options.defines == self.options.defines:
+            return Program(self._cell, self._entry, options, self._stages)
+        return compile(self.source, function=self.name, **dataclasses.asdict(options))
+
+    def _specialised(self, kinds: Kinds) -> Stages:
+        if kinds not in self._stages:
+            with COMPILING:
+                self._stages[kinds] = Stages(self._entry.translate(kinds))
+        return self._stages[kinds]
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments]:
+        """The pipeline for these arguments, and their checked values."""
+        kinds: Kinds = ()
+        if (free := self._entry.free) is not None:
+            given = dict.fromkeys(self._entry.optional, 0) | by_name(
+                f"{self.name}({', '.join(free)})", free, args, kwargs
+            )
+            args, kwargs = (), given
+            kinds = tuple(kind(name, given[name]) for name in free if name in given)
+        stages = self._specialised(kinds)
+        arguments = stages.signature().bind(args, kwargs)
+        for array in stages.function.statics:
+            arguments.arrays[array] = View(array.name, self._cell.statics[array])
+        return stages, arguments
+
+    def inspect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments | None]:
+        """As `bind`, but a function that declares its types needs no arguments."""
+        if self._entry.free is None and not args and not kwargs:
+            return self._specialised(()), None
+        return self.bind(args, kwargs)
+
+    @property
+    def threads(self) -> int:
+        return int(self.options.threads or usable_cores())
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
+        return make_plan(*self.inspect(args, kwargs), self.threads)
+
+    def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
+        """The text of "model", "dependences", "schedule", "host", "cuda", "llvm", "ptx" or "asm"."""
+        stages, _ = self.inspect(args, kwargs)
+        return listing(stages, stage, MACHINES[self.options.target], arch, self.options.fast_math)
+
+    def _target(self, stages: Stages, arguments: Arguments) -> str:
+        if self.options.target != "auto":
+            return self.options.target
+        return "cuda" if cuda.is_available() and offload(stages, arguments, self.threads)[0] else "cpu"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        stages, arguments = self.bind(args, kwargs)
+        target, fast_math, signature = (
+            self._target(stages, arguments),
+            self.options.fast_math,
+            stages.signature(),
+        )
+        resident = [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]
+        if resident and target == "sim":
+            raise DeviceError(
+                f"`{resident[0][0]}` is on a GPU, which the simulator cannot reach; pass a NumPy array"
+            )
+        device: Device | None = (
+            cuda.Cuda(resident) if resident or target == "cuda" else Simulator() if target == "sim" else None
+        )
+        kernels = stages.kernel_code(fast_math) if MACHINES[target] == "gpu" else None
+        run = Run(target)
+        call = Call(run, stages.host_code(MACHINES[target], fast_math), self.threads, device, kernels)
+        with signature.dense(arguments) as dense:
+            self.last_run = run
+            results = call(dense, list(signature.written))
+        if run.fallback and target != "serial" and run.fallback not in self._warned:
+            self._warned.add(run.fallback)
+            warnings.warn(run.fallback, FallbackWarning, stacklevel=2)
+        if self._entry.free is not None:
+            return {
+                var.name: value.item() for var, value in zip(stages.function.results, results, strict=True)
+            }
+        return results[0].item() if results else None

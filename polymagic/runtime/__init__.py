@@ -1,0 +1,1 @@
+"""The runtime: arguments, threads, devices, and the running of one call."""

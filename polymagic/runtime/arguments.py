@@ -1,0 +1,193 @@
+"""Matches a call's arguments to a function's parameters, and refuses bad ones before anything runs."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polymagic.loops import ir
+from polymagic.loops.operations import evaluate
+from polymagic.loops.polynomial import Poly, exact
+from polymagic.loops.text import text
+from polymagic.loops.traverse import arrays_of, mentioned, statements
+from polymagic.loops.types import BOOL, F64, I64, Number, Type
+from polymagic.runtime.arrays import View, element_type, is_array, view
+
+
+@dataclass
+class Arguments:
+    """The value of each of a function's inputs."""
+
+    scalars: dict[ir.Var, Number]
+    arrays: dict[ir.Array, View]
+
+
+def kind(name: str, value: Any) -> tuple[str, Type, int]:
+    """The type and rank that bare loops see a value as."""
+    if is_array(value) and (array := view(name, value).array).ndim:
+        return name, element_type(name, array.dtype), array.ndim
+    if isinstance(value, np.generic | np.ndarray):
+        return name, element_type(name, value.dtype), 0
+    if not isinstance(value, int | float):
+        raise TypeError(f"`{name}` must be a number or an array, not {type(value).__name__}")
+    return name, BOOL if isinstance(value, bool) else I64 if isinstance(value, int) else F64, 0
+
+
+def by_name(
+    title: str, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    if len(args) > len(names):
+        raise TypeError(f"{title} takes {len(names)} arguments, but {len(args)} were given")
+    given = dict(zip(names, args, strict=False))
+    for name in kwargs:
+        if name in given or name not in names:
+            raise TypeError(
+                f"{title} {'got two values for' if name in given else 'has no parameter'} `{name}`"
+            )
+    return given | dict(kwargs)
+
+
+class Signature:
+    def __init__(self, function: ir.Function) -> None:
+        self.function = function
+        self.names = [p.storage.name for p in function.parameters]
+        self.title = f"{function.name}({', '.join(self.names)})"
+        self._arrays = [(p.storage, p.flat) for p in function.parameters if isinstance(p.storage, ir.Array)]
+        sizes = mentioned(tuple(extent for array, _ in self._arrays for extent in array.shape))
+        self._not_sizes = [p.storage.name for p in function.parameters if p.storage not in sizes]
+        self.written = {s.array for s in statements(function.body) if isinstance(s, ir.Store)}
+        rebinds = [arrays_of(s) for s in statements(function.body) if isinstance(s, ir.Rebind)]
+        for _ in rebinds:
+            self.written |= {source for target, source in rebinds if target in self.written}
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        """Sizes may be left out, by position as well as by name, where the shapes tell them."""
+        rest = [name for name in self._not_sizes if name not in kwargs]
+        only_arrays = len(args) == len(rest) and all(
+            is_array(value) == any(array.name == name for array, _ in self._arrays)
+            for name, value in zip(rest, args, strict=True)
+        )
+        given = by_name(
+            self.title,
+            rest + [n for n in self.names if n not in rest] if only_arrays else self.names,
+            args,
+            kwargs,
+        )
+        bound = Arguments({}, {})
+        for name, parameter in zip(self.names, self.function.parameters, strict=True):
+            storage = parameter.storage
+            if name in given and isinstance(storage, ir.Var):
+                bound.scalars[storage] = _scalar(storage, given[name])
+            elif name in given and isinstance(storage, ir.Array):
+                bound.arrays[storage] = self._array(storage, given[name])
+            elif name in self._not_sizes:
+                raise TypeError(f"{self.title} is missing `{name}`")
+        self._match_shapes(bound)
+        return bound
+
+    def _array(self, array: ir.Array, value: Any) -> View:
+        name, found = array.name, view(array.name, value)
+        if found.array.dtype != np.dtype(wanted := array.type.dtype):
+            raise TypeError(
+                f"`{name}` has dtype {found.array.dtype}, but must be {wanted}; convert it with {name}.astype(np.{wanted})"
+            )
+        if array in self.written and not found.writable:
+            raise ValueError(f"`{name}` is read-only, and {self.function.name} writes to it")
+        return found
+
+    def _match_shapes(self, bound: Arguments) -> None:
+        pending = []
+        for array, flat in self._arrays:
+            given = bound.arrays[array].array
+            shape = (given.size,) if flat else given.shape
+            if len(shape) != len(array.shape):
+                raise ValueError(
+                    f"`{array.name}` has shape {shape}, but is declared as {self._declared(array)}"
+                )
+            pending += [(array, extent, actual) for extent, actual in zip(array.shape, shape, strict=True)]
+        for _ in range(2):  # `A[n + m]` may come before `B[n]`
+            for _, extent, actual in pending:
+                _solve(extent, actual, bound.scalars)
+        for parameter in self.function.parameters:
+            if isinstance(var := parameter.storage, ir.Var) and var not in bound.scalars:
+                raise TypeError(
+                    f"{self.title} is missing `{var.name}`, which does not follow from the shapes"
+                )
+        for array, extent, actual in pending:
+            if evaluate(extent, bound.scalars) != actual:
+                sizes = [
+                    v for v in bound.scalars if v in mentioned(array.shape) and v not in self.function.extents
+                ]
+                values = ", ".join(f"{var.name} = {bound.scalars[var]}" for var in sizes)
+                raise ValueError(
+                    f"`{array.name}` has shape {bound.arrays[array].array.shape}, but is declared as "
+                    f"{self._declared(array)}{f' with {values}' if values else ''}"
+                )
+
+    def _declared(self, array: ir.Array) -> str:
+        return array.name + "".join(
+            "[]" if e in self.function.extents else f"[{text(e)}]" for e in array.shape
+        )
+
+    @contextmanager
+    def dense(self, bound: Arguments) -> Iterator[Arguments]:
+        """The arguments with a copy in place of each array that is not in C order, copied back afterwards."""
+        copies = {}
+        for array, found in bound.arrays.items():
+            if found.is_dense:
+                continue
+            if array in self.written and found.overlaps_itself():
+                raise ValueError(
+                    f"`{array.name}` is written, and has elements that share memory; pass a copy"
+                )
+            for other, its_view in bound.arrays.items():
+                if other is not array and self.written & {array, other} and found.overlaps(its_view):
+                    raise ValueError(
+                        f"`{array.name}` is not contiguous and overlaps `{other.name}`, so it cannot go through a copy"
+                    )
+            copies[array] = replace(found, array=found.array.copy(order="C"))
+        yield Arguments(bound.scalars, bound.arrays | copies)
+        for array in copies.keys() & self.written:
+            bound.arrays[array].array[...] = copies[array].array
+
+
+def _scalar(var: ir.Var, value: Any) -> Number:
+    if isinstance(value, np.generic) or (is_array(value) and getattr(value, "ndim", None) == 0):
+        value = value.item()
+    if var.type.is_float and isinstance(value, numbers.Real):
+        try:
+            number = var.type.convert(value if isinstance(value, int) else float(value))
+        except OverflowError:
+            number = math.inf
+        if not math.isinf(number) or value in (math.inf, -math.inf):
+            return number
+    elif not var.type.is_float and isinstance(value, numbers.Integral):
+        if var.type.lowest <= (number := operator.index(value)) <= var.type.highest:
+            return int(number)
+    else:
+        wanted = "a real number" if var.type.is_float else "an integer"
+        raise TypeError(f"`{var.name}` must be {wanted}, not {type(value).__name__}")
+    raise OverflowError(f"`{var.name}` does not fit its type, {var.type}")
+
+
+def _solve(extent: ir.Expr, actual: int, scalars: dict[ir.Var, Number]) -> None:
+    """Set the one unknown variable of an extent, if that is linear in it."""
+    unknown = [var for var in mentioned(extent) if isinstance(var, ir.Var) and var not in scalars]
+    if len(unknown) != 1 or not (var := unknown[0]).type.is_integer:
+        return
+    if extent is var:
+        scalars[var] = actual
+        return
+    parts = exact(extent, []).collect(lambda atom: var in mentioned(atom))
+    (monomial,) = Poly.of(var).terms
+    if parts.keys() - {()} == {monomial}:
+        factor, rest = (evaluate(parts.get(m, Poly()).expr(), scalars) for m in (monomial, ()))
+        if factor and rest is not None:
+            scalars[var] = _scalar(var, int((actual - rest) // factor))

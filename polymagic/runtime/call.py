@@ -1,0 +1,194 @@
+"""One call: runs the native code, serves its requests, and turns its failures into exceptions."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from polymagic.codegen.abi import KERNEL_SLOTS, START_WORKERS, Slot, Tables
+from polymagic.codegen.kernels import shared_bytes
+from polymagic.codegen.machine import COMPILING
+from polymagic.errors import out_of_bounds
+from polymagic.loops import ir
+from polymagic.loops.types import Number, Type
+from polymagic.runtime.arguments import Arguments
+from polymagic.runtime.device import Counters, Device, Dim3
+from polymagic.runtime.executable import HostCode, KernelCode
+from polymagic.runtime.residency import Residency, Transfer
+from polymagic.runtime.team import Team
+
+_REQUEST = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
+
+
+@dataclass(frozen=True)
+class Launched:
+    kernel: str
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+
+
+@dataclass
+class Run:
+    """What the last call did. `fallback` says why some loops ran in their original order, if any did."""
+
+    target: str
+    fallback: str | None = None
+    launches: list[Launched] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
+    counters: Counters | None = None
+
+
+def _to_slot(value: Number, type: Type) -> int:
+    if type.is_float:
+        return int.from_bytes(struct.pack("<f" if type.bits == 32 else "<d", value), "little")
+    return int(value)
+
+
+def _from_slot(word: int, type: Type) -> np.generic:
+    return np.frombuffer(word.to_bytes(8, "little", signed=True), type.dtype, 1)[0]  # type: ignore[no-any-return]
+
+
+def _raise_failure(tables: Tables, state: Any) -> None:
+    if number := state[Slot.FAILURE]:
+        failure = tables.failures[number - 1]
+        if failure.array:
+            index, size = state[Slot.FIRST], state[Slot.SECOND]
+            raise out_of_bounds(failure.array, failure.rank, failure.axis, index, size, failure.line)
+        raise failure.error(f"line {failure.line}: {failure.message}" if failure.line else failure.message)
+
+
+class Call:
+    """A `device` is needed for `kernels`, and for any array that lives on a GPU."""
+
+    def __init__(
+        self,
+        run: Run,
+        code: HostCode,
+        threads: int,
+        device: Device | None = None,
+        kernels: KernelCode | None = None,
+    ) -> None:
+        self._run, self._code, self._team = run, code, Team(threads)
+        self._device, self._kernels = device, kernels
+        self._error: BaseException | None = None
+        self._state: int | None = None
+        self._unchecked = False
+        self._records: dict[tuple[str, Dim3], Launched] = {}
+        with COMPILING:
+            self._entry = code.entry
+            self._module = kernels.on(device) if kernels and kernels.launches and device else None
+
+    def __call__(self, arguments: Arguments, written: Sequence[ir.Array]) -> list[np.generic]:
+        code = self._code
+        slots = (ctypes.c_int64 * (len(code.inputs) + len(code.results) + 1))()
+        self._team.lead(lambda: self._lead(arguments, written, slots), self._interrupt)
+        return [_from_slot(slots[k], var.type) for k, var in enumerate(code.results, len(code.inputs))]
+
+    def _interrupt(self) -> None:
+        if self._device and self._state is not None:
+            self._device.interrupt(self._state)
+
+    def _lead(self, arguments: Arguments, written: Sequence[ir.Array], slots: Any) -> None:
+        device, state = self._device, self._team.state
+        with device.current() if device else nullcontext():
+            addresses = (
+                self._place(device, arguments, written)
+                if device
+                else {a: v.address for a, v in arguments.arrays.items()}
+            )
+            for k, storage in enumerate(self._code.inputs):
+                is_array = isinstance(storage, ir.Array)
+                slots[k] = (
+                    addresses[storage] if is_array else _to_slot(arguments.scalars[storage], storage.type)
+                )
+            request = _REQUEST(self._request)
+            state[Slot.REQUEST] = ctypes.cast(request, ctypes.c_void_p).value or 0
+            self._entry(state, slots, 0, 0)
+            # A kernel's failure came first, and may be the cause of any other.
+            self._check_kernels()
+            if self._error:
+                raise self._error
+            _raise_failure(self._code.tables, state)
+            if device and not state[Slot.STOP]:
+                self._residency.finish()
+                self._run.transfers = [Transfer(*key, size) for key, size in self._residency.moved.items()]
+                self._run.counters = device.counters()
+
+    def _place(
+        self, device: Device, arguments: Arguments, written: Sequence[ir.Array]
+    ) -> dict[ir.Array, int]:
+        self._residency = residency = Residency(device, arguments.arrays, self._check_kernels)
+        if self._kernels:
+            self._state = device.allocate("state", 8 * KERNEL_SLOTS, 8, zeroed=True)
+        else:
+            for array, view in arguments.arrays.items():
+                residency.need(
+                    "host", residency.addresses[array], 0, view.array.nbytes, True, array in written
+                )
+        return residency.addresses
+
+    def _check_kernels(self) -> None:
+        if self._unchecked and self._device and self._kernels and self._state is not None:
+            self._unchecked = False
+            state = (ctypes.c_int64 * KERNEL_SLOTS)()
+            self._device.copy_out(ctypes.addressof(state), self._state, ctypes.sizeof(state))
+            _raise_failure(self._kernels.tables, state)
+
+    def _request(self, state: int, number: int, slots: Any) -> int:
+        """Called by the native code, which ends the call on an answer of 0. No exception may leave here."""
+        try:
+            if number == START_WORKERS:
+                self._team.start_workers()
+                return 1
+            return (
+                0
+                if self._team.state[Slot.STOP]
+                else self._serve(self._code.tables.requests[number - 1], slots)
+            )
+        except BaseException as error:
+            self._error = error
+            self._team.state[Slot.STOP] = 1
+            return 0
+
+    def _serve(self, request: ir.Launch | ir.Need | ir.Track | ir.Fallback, slots: Any) -> int:
+        match request:
+            case ir.Fallback(body, _, evidence, explain):
+                with COMPILING:
+                    reason = explain(slots[: len(evidence)])
+                    self._run.fallback = self._run.fallback or (reason if body else None)
+                    return self._code.fallback(request) if body else 1
+            case ir.Track(array, zeroed):
+                self._residency.track(array, slots[0], slots[1], zeroed)
+            case ir.Need(array, side, writes=writes):
+                address, count, start, stop, reads = slots[:5]
+                span = max(start, 0) * array.type.size, min(stop, count) * array.type.size
+                self._residency.need(side, address, *span, bool(reads), writes)
+            case ir.Launch():
+                self._launch(request, slots)
+        return 1
+
+    def _launch(self, launch: ir.Launch, slots: Any) -> None:
+        assert self._device and self._kernels and self._state is not None
+        grid = slots[0], slots[1], slots[2]
+        if min(grid) <= 0:
+            return
+        args: list[np.generic] = [np.uint64(self._state)]
+        for k, storage in enumerate(self._kernels.arguments[launch], 3):
+            is_array = isinstance(storage, ir.Array)
+            args.append(
+                np.uint64(self._residency.device_address(slots[k]))
+                if is_array
+                else _from_slot(slots[k], storage.type)
+            )
+        self._unchecked = bool(self._kernels.tables.failures)
+        self._device.launch(self._module, launch.name, grid, launch.block, args)
+        if (launch.name, grid) not in self._records:
+            self._records[launch.name, grid] = Launched(launch.name, grid, launch.block, shared_bytes(launch))
+        self._run.launches.append(self._records[launch.name, grid])

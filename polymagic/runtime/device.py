@@ -1,0 +1,60 @@
+"""The interface that a real GPU and the simulator share."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Counters:
+    """What the simulator saw. `working_threads` is the most threads that ran a source statement in one launch."""
+
+    working_threads: int = 0
+    loads: int = 0
+    stores: int = 0
+
+
+class Device(abc.ABC):
+    """One call's use of a device. Addresses are integers, and operations take effect in order."""
+
+    arch: str
+    identity: str
+
+    def current(self) -> AbstractContextManager[object]:
+        """To be entered by whichever thread uses the device."""
+        return nullcontext()
+
+    def counters(self) -> Counters | None:
+        return None
+
+    @abc.abstractmethod
+    def load(self, llvm_ir: str) -> Any:
+        """An optimised module of kernels, in a form that serves any device of the same `identity`."""
+
+    @abc.abstractmethod
+    def allocate(self, name: str, size: int, itemsize: int, zeroed: bool) -> int: ...
+
+    @abc.abstractmethod
+    def release(self, address: int) -> None: ...
+
+    @abc.abstractmethod
+    def copy_in(self, address: int, host: int, size: int) -> None: ...
+
+    @abc.abstractmethod
+    def copy_out(self, host: int, address: int, size: int) -> None:
+        """The bytes have arrived by the time that this returns."""
+
+    @abc.abstractmethod
+    def launch(self, module: Any, name: str, grid: Dim3, block: Dim3, args: Sequence[np.generic]) -> None: ...
+
+    @abc.abstractmethod
+    def interrupt(self, flag: int) -> None:
+        """Set the word at this address now, from any thread, even while a kernel runs."""

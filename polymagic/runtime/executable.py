@@ -1,0 +1,69 @@
+"""Compiled code: for the CPU, loaded into this process, and for a GPU, ready for a device to load."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from polymagic.codegen import machine, targets
+from polymagic.codegen.abi import ENTRY, Tables
+from polymagic.codegen.host import lower_host
+from polymagic.codegen.kernels import lower_kernels
+from polymagic.loops import ir
+from polymagic.loops.liveness import captured, kernel_arguments
+from polymagic.loops.traverse import statements
+from polymagic.runtime.device import Device
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class HostCode:
+    """A block as a native function. Its fallbacks join it when they are first needed."""
+
+    def __init__(
+        self, body: ir.Block, inputs: Sequence[ir.Storage], results: Sequence[ir.Var], fast_math: bool
+    ) -> None:
+        self.inputs, self.results, self._fast_math = inputs, results, fast_math
+        self.tables = Tables()
+        self._libraries: dict[ir.Fallback | None, Any] = {}
+        self._text = lower_host(body, inputs, results, targets.host(), fast_math, self.tables)
+
+    def _optimized(self, text: str) -> Any:
+        return machine.optimize(machine.parse(text, targets.host()), targets.host())
+
+    def llvm_ir(self) -> str:
+        return str(self._optimized(self._text))
+
+    @functools.cached_property
+    def entry(self) -> Any:
+        self._libraries[None] = library = machine.load(self._optimized(self._text), [ENTRY])
+        return _SIGNATURE(library[ENTRY])
+
+    def fallback(self, stmt: ir.Fallback) -> int:
+        if stmt not in self._libraries:
+            inputs = captured(stmt.body, stmt.results)
+            text = lower_host(stmt.body, inputs, stmt.results, targets.host(), self._fast_math, self.tables)
+            self._libraries[stmt] = machine.load(self._optimized(text), [ENTRY])
+        return int(self._libraries[stmt][ENTRY])
+
+
+class KernelCode:
+    """The kernels of a GPU mapping."""
+
+    def __init__(self, body: ir.Block, fast_math: bool) -> None:
+        self.launches = [stmt for stmt in statements(body) if isinstance(stmt, ir.Launch)]
+        self.arguments = {launch: kernel_arguments(launch) for launch in self.launches}
+        self.tables = Tables()
+        self._text = lower_kernels(self.launches, targets.cuda(), fast_math, self.tables)
+        self._loaded: dict[str, Any] = {}
+
+    def llvm_ir(self, arch: str) -> str:
+        target = targets.cuda(arch)
+        return str(machine.optimize(machine.parse(self._text, target), target))
+
+    def on(self, device: Device) -> Any:
+        if device.identity not in self._loaded:
+            self._loaded[device.identity] = device.load(self.llvm_ir(device.arch))
+        return self._loaded[device.identity]
