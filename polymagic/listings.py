@@ -9,10 +9,9 @@ from polymagic.loops.operations import product
 from polymagic.loops.text import text
 from polymagic.model.nest import OUT
 from polymagic.model.regions import Region
+from polymagic.options import STAGES
 from polymagic.schedule.tree import describe
 from polymagic.stages import Machine, Stages
-
-STAGES = ("model", "dependences", "schedule", "host", "cuda", "llvm", "ptx", "asm")
 
 
 def listing(stages: Stages, stage: str, kind: Machine, arch: str | None, fast_math: bool) -> str:

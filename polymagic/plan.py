@@ -11,21 +11,26 @@ from polymagic.loops.liveness import kernel_arguments
 from polymagic.loops.traverse import statements
 from polymagic.loops.types import Number
 from polymagic.mapping.gpu.cost import Estimate, decide, estimate
+from polymagic.mapping.gpu.kernels import Placement
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.residency import Transfer
 from polymagic.stages import Stages
 
 ASSUMED_SIZE = 1024
 _ANY_LENGTH = 1 << 24
+Verdict = Literal["parallel", "partly parallel", "wavefront", "sequential"]
 
 
 @dataclass(frozen=True)
 class LoopPlan:
-    """One source loop. `gpu` says where the GPU mapping puts it, such as "thread x" or "host"."""
+    """One source loop. `gpu` says where the GPU mapping puts it, such as "thread x" or "host".
+
+    A loop is "partly parallel" if some of its statements are, once they are run apart from the others.
+    """
 
     name: str
     line: int
-    verdict: Literal["parallel", "wavefront", "sequential"]
+    verdict: Verdict
     reason: str
     gpu: tuple[str, ...]
 
@@ -87,18 +92,30 @@ def offload(stages: Stages, arguments: Arguments | None, cores: int) -> tuple[bo
     return pays, reason + f" (with every integer argument taken as {ASSUMED_SIZE})" * assumed, found
 
 
+def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
+    """What a kernel makes of a loop: its counter is on the host, on a thread axis, or within a thread."""
+    own = [(s, each.depth) for s in placement.statements for each in s.loops if each.source is loop]
+    places = [("wave" if row.source is None else "host", row) for row in placement.outer]
+    places += [
+        (f"thread {name}", row) for name, axis in zip("xyz", placement.axes, strict=False) for row in axis
+    ]
+    roles = [
+        role for role, row in places if any(row.follows(*pair) and row.source in (loop, None) for pair in own)
+    ]
+    return roles or ["in a thread"] * bool(own)
+
+
 def make_plan(stages: Stages, arguments: Arguments | None, cores: int) -> Plan:
     mapped = stages.gpu()
     pays, reason, found = offload(stages, arguments, cores)
     loops = []
     for loop, verdict in stages.verdicts().items():
-        roles = tuple(mapped.roles.get(loop, ()))
-        word = "parallel" if verdict.parallel else "wavefront" if "wavefront" in roles else "sequential"
-        loops.append(
-            LoopPlan(
-                loop.name, loop.span.line, word, verdict.reason, tuple(r for r in roles if r != "wavefront")
-            )
+        roles = tuple(dict.fromkeys(role for each in mapped.placements for role in _roles(loop, each)))
+        word: Verdict = (
+            "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
         )
+        word = "parallel" if verdict.parallel else "wavefront" if "wave" in roles else word
+        loops.append(LoopPlan(loop.name, loop.span.line, word, verdict.reason, roles))
     kernels = [
         KernelPlan(
             launch.name,

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import numbers
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
 
 from polymagic import frontends
 from polymagic.codegen.machine import COMPILING
-from polymagic.errors import DeviceError, FallbackWarning, ScheduleError
+from polymagic.errors import DeviceError, FallbackWarning
 from polymagic.frontends.entry import Cell, Entry, Kinds
 from polymagic.listings import listing
+from polymagic.options import Options
 from polymagic.plan import Plan, make_plan, offload
 from polymagic.runtime import cuda
 from polymagic.runtime.arguments import Arguments, by_name, kind
@@ -22,29 +24,10 @@ from polymagic.runtime.arrays import View
 from polymagic.runtime.call import Call, Run
 from polymagic.runtime.device import Device
 from polymagic.runtime.sim import Simulator
-from polymagic.runtime.team import MOST_THREADS, usable_cores
+from polymagic.runtime.team import usable_cores
 from polymagic.stages import Machine, Stages
 
 MACHINES: dict[str, Machine] = {"auto": "gpu", "cuda": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial"}
-
-
-@dataclass(frozen=True)
-class Options:
-    target: str = "auto"
-    fast_math: bool = False
-    schedule: str | None = None
-    threads: int | None = None
-    defines: Mapping[str, object] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if self.target not in MACHINES:
-            raise ValueError(f"target must be one of {', '.join(MACHINES)}, not {self.target!r}")
-        if self.threads is not None and self.threads not in range(1, MOST_THREADS + 1):
-            raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {self.threads!r}")
-        if self.schedule:
-            raise ScheduleError(
-                "schedules of your own are not supported; leave it out, and polymagic chooses one"
-            )
 
 
 def compile(
@@ -79,19 +62,25 @@ class Program:
     loops a dict of the scalars that they assign."""
 
     def __init__(
-        self, cell: Cell, entry: Entry, options: Options, stages: dict[Kinds, Stages] | None = None
+        self, cell: Cell, entry: Entry, options: Options, variables: Mapping[str, Any] | None = None
     ) -> None:
+        """Bare loops look in `variables` for whatever a call does not give them."""
         self._cell, self._entry, self.options = cell, entry, options
-        self._stages = {} if stages is None else stages
+        self._variables = {} if variables is None else variables
+        self._stages: dict[Kinds, Stages] = {}
         self._warned: set[str] = set()
         self.name, self.source = entry.name, cell.text
         self.last_run: Run | None = None
         if entry.free is None:
             self._specialised(())
 
-    def __repr__(self) -> str:
+    @property
+    def title(self) -> str:
         names = self._specialised(()).signature().names if self._entry.free is None else self._entry.free
-        return f"<Program {self.name}({', '.join(names)}) on {self.options.target}>"
+        return f"{self.name}({', '.join(names)})"
+
+    def __repr__(self) -> str:
+        return f"<Program {self.title} on {self.options.target}>"
 
     @property
     def globals(self) -> dict[str, NDArray[Any]]:
@@ -101,9 +90,12 @@ class Program:
     def using(self, **changes: Any) -> Program:
         """The same program under other options. It shares its globals, unless `defines` change."""
         options = dataclasses.replace(self.options, **changes)
-        if options.defines == self.options.defines:
-            return Program(self._cell, self._entry, options, self._stages)
-        return compile(self.source, function=self.name, **dataclasses.asdict(options))
+        if options.defines != self.options.defines:
+            cell = frontends.read(self.source, None, options.defines)
+            return Program(cell, cell.entries[self.name], options, self._variables)
+        other = copy.copy(self)
+        other.options, other.last_run, other._warned = options, None, set()
+        return other
 
     def _specialised(self, kinds: Kinds) -> Stages:
         if kinds not in self._stages:
@@ -115,9 +107,11 @@ class Program:
         """The pipeline for these arguments, and their checked values."""
         kinds: Kinds = ()
         if (free := self._entry.free) is not None:
-            given = dict.fromkeys(self._entry.optional, 0) | by_name(
-                f"{self.name}({', '.join(free)})", free, args, kwargs
-            )
+            given = {name: self._variables[name] for name in free if name in self._variables}
+            given |= {
+                name: 0 for name in self._entry.optional if not isinstance(given.get(name), numbers.Integral)
+            }
+            given |= by_name(self.title, free, args, kwargs)
             args, kwargs = (), given
             kinds = tuple(kind(name, given[name]) for name in free if name in given)
         stages = self._specialised(kinds)
@@ -144,37 +138,36 @@ class Program:
         stages, _ = self.inspect(args, kwargs)
         return listing(stages, stage, MACHINES[self.options.target], arch, self.options.fast_math)
 
-    def _target(self, stages: Stages, arguments: Arguments) -> str:
-        if self.options.target != "auto":
-            return self.options.target
-        return "cuda" if cuda.is_available() and offload(stages, arguments, self.threads)[0] else "cpu"
+    def _automatic(self, stages: Stages, arguments: Arguments) -> str:
+        if not (cuda.is_available() and offload(stages, arguments, self.threads)[0]):
+            return "cpu"
+        needed = sum(view.array.nbytes for view in arguments.arrays.values() if not view.on_device)
+        kernels = stages.kernel_code(self.options.fast_math)
+        return "cuda" if needed < cuda.free_bytes() and kernels.can_be_assembled() else "cpu"
+
+    def prepare(self, stages: Stages, arguments: Arguments) -> Call:
+        """Choose the target and compile for it, but do not run yet."""
+        target, fast_math = self.options.target, self.options.fast_math
+        target = self._automatic(stages, arguments) if target == "auto" else target
+        resident = [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]
+        device: Device | None = None
+        if target == "sim":
+            if resident:
+                raise DeviceError(f"`{resident[0][0]}` is on a GPU, out of the simulator's reach")
+            device = Simulator()
+        elif resident or target == "cuda":
+            device = cuda.Cuda(resident)
+        kernels = stages.kernel_code(fast_math) if MACHINES[target] == "gpu" else None
+        return Call(Run(target), stages.host_code(MACHINES[target], fast_math), self.threads, device, kernels)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         stages, arguments = self.bind(args, kwargs)
-        target, fast_math, signature = (
-            self._target(stages, arguments),
-            self.options.fast_math,
-            stages.signature(),
-        )
-        resident = [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]
-        if resident and target == "sim":
-            raise DeviceError(
-                f"`{resident[0][0]}` is on a GPU, which the simulator cannot reach; pass a NumPy array"
-            )
-        device: Device | None = (
-            cuda.Cuda(resident) if resident or target == "cuda" else Simulator() if target == "sim" else None
-        )
-        kernels = stages.kernel_code(fast_math) if MACHINES[target] == "gpu" else None
-        run = Run(target)
-        call = Call(run, stages.host_code(MACHINES[target], fast_math), self.threads, device, kernels)
-        with signature.dense(arguments) as dense:
-            self.last_run = run
-            results = call(dense, list(signature.written))
-        if run.fallback and target != "serial" and run.fallback not in self._warned:
+        call = self.prepare(stages, arguments)
+        self.last_run = run = call.run
+        results = [value.item() for value in call(arguments)]
+        if run.fallback and run.target != "serial" and run.fallback not in self._warned:
             self._warned.add(run.fallback)
             warnings.warn(run.fallback, FallbackWarning, stacklevel=2)
         if self._entry.free is not None:
-            return {
-                var.name: value.item() for var, value in zip(stages.function.results, results, strict=True)
-            }
-        return results[0].item() if results else None
+            return {var.name: value for var, value in zip(stages.function.results, results, strict=True)}
+        return results[0] if results else None

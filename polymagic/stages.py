@@ -10,8 +10,7 @@ from polymagic.codegen import machine, targets
 from polymagic.errors import SourceError, Span
 from polymagic.loops import ir
 from polymagic.mapping.cpu import map_cpu
-from polymagic.mapping.gpu import map_gpu
-from polymagic.mapping.gpu.kernels import GpuMapped
+from polymagic.mapping.gpu import GpuMapped, map_gpu
 from polymagic.mapping.host import Mapped, map_serial
 from polymagic.model.regions import Model, build_model
 from polymagic.model.verdicts import Verdict, verdicts

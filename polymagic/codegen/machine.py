@@ -84,6 +84,14 @@ def _libdevice() -> bytes:
 
 
 @functools.cache
+def has_libdevice() -> bool:
+    try:
+        return bool(_libdevice())
+    except DeviceError:
+        return False
+
+
+@functools.cache
 def _jit() -> Any:
     _machine(targets.host())
     ctypes.CDLL(ctypes.util.find_library("m"), ctypes.RTLD_GLOBAL)

@@ -23,7 +23,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from polymagic.errors import Span
-from polymagic.loops.ir import Array, Const, Expr, Op, Var
+from polymagic.loops.ir import Array, Assign, Const, Expr, Op, Stmt, Var
 from polymagic.loops.types import BOOL, F64, I64, Number, Type
 
 COMPARISONS = ("lt", "le", "eq", "ne")
@@ -125,6 +125,8 @@ def _simplified(made: Op) -> Expr:
         match made:
             case Op("add" | "sub", (a, Const(0))) | Op("add", (Const(0), a)):
                 return a
+            case Op("mul", (Const(0) as zero, Var() | Op("cast", (Var(),)))):
+                return zero
             case Op("mul" | "div" | "floordiv", (a, Const(1))) | Op("mul", (Const(1), a)):
                 return a
             case Op("add" | "sub" as last, (Op("add" | "sub" as first, (a, Const() as b)), Const() as c)):
@@ -173,6 +175,14 @@ def product(factors: Iterable[Expr]) -> Expr:
 
 def ceil_div(value: Expr, divisor: Expr | int) -> Expr:
     return op("floordiv", op("add", value, op("sub", divisor, 1)), divisor)
+
+
+def named(name: str, value: Expr, code: list[Stmt]) -> Expr:
+    """A variable that the code sets to a value, or the value itself if it is as short."""
+    if isinstance(value, Const | Var):
+        return value
+    code.append(Assign(var := Var(name, value.type), value))
+    return var
 
 
 def dense(name: str, type: Type, shape: Sequence[Expr]) -> Array:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from polymagic.loops import ir
+from polymagic.loops.liveness import exposed
 from polymagic.loops.operations import ONE, ZERO, dense, op
 from polymagic.loops.traverse import by_age, mentioned, rebuild, rewrite
 from polymagic.model.budget import GaveUp, budget
@@ -17,33 +17,40 @@ from polymagic.schedule.generate import generate
 from polymagic.schedule.source import as_written
 from polymagic.schedule.tree import Tree
 
-GENERATION_BUDGET = 3_000_000
+_BUDGET = 1_000_000
 
 
 @dataclass
 class Mapped:
-    """A function for one kind of machine, with what was decided on the way.
-
-    `roles` says where each source loop went, and `schedules` has each region's tree before mapping.
-    """
+    """A function for one kind of machine. `schedules` has each region's tree before it was mapped."""
 
     function: ir.Function
-    roles: dict[ir.SourceLoop, list[str]] = field(default_factory=dict)
     schedules: dict[Region, Tree] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def give(self, loop: ir.SourceLoop | None, role: str) -> None:
-        if loop and role not in self.roles.setdefault(loop, []):
-            self.roles[loop].append(role)
 
-    def note(self, region: Region, text: str) -> None:
-        self.notes.append(f"loops at line {region.loop.source.span.line}: {text}")
+Scheduler = Callable[[Nest, Callable[[str], None]], Iterable[Tree]]
 
 
-M = TypeVar("M", bound=Mapped)
+def map_regions(model: Model, scheduler: Scheduler, mapper: Callable[[Region, Tree], ir.Block]) -> Mapped:
+    """Map each region by the first of its schedules whose loops can be generated."""
+    mapped = Mapped(model.function)
 
+    def fast(region: Region) -> ir.Block | None:
+        def note(text: str) -> None:
+            mapped.notes.append(f"loops at line {region.loop.source.span.line}: {text}")
 
-def map_regions(model: Model, mapper: Callable[[Region, M], ir.Block], mapped: M) -> M:
+        for tree in scheduler(region.nest, note):
+            try:
+                with budget(_BUDGET, "generating its loops"):
+                    code = mapper(region, tree)
+            except GaveUp as reason:
+                note(f"a better schedule was passed over, because {reason}")
+            else:
+                mapped.schedules[region] = tree
+                return code
+        return None
+
     def host(block: ir.Block) -> ir.Block:
         return tuple(new for stmt in block for new in statement(stmt))
 
@@ -52,16 +59,12 @@ def map_regions(model: Model, mapper: Callable[[Region, M], ir.Block], mapped: M
             return (rebuild(stmt, block=host),)
         guard = region.guard
         passed = op("eq", guard.failed, 0)
-        if region.opened:
+        code = None if region.opened else fast(region) if region.nest.statements else ()
+        if code is None:
             early = ir.Fallback((), (), guard.evidence, guard.explain)
             return (*region.before, *guard.code, ir.If(passed, (), (early,)), rebuild(stmt, block=host))
-        try:
-            fast = mapper(region, mapped) if region.nest.statements else ()
-        except GaveUp as reason:
-            mapped.note(region, f"they run in their own order, because {reason}")
-            return (stmt,)
         slow = ir.Fallback((stmt,), region.results, guard.evidence, guard.explain)
-        return (*region.before, *guard.code, ir.If(passed, (*fast, *region.after), (slow,)))
+        return (*region.before, *guard.code, ir.If(passed, (*code, *region.after), (slow,)))
 
     mapped.function = dataclasses.replace(model.function, body=host(model.function.body))
     return mapped
@@ -93,7 +96,7 @@ class Storage:
 
     def private(self, code: ir.Block) -> ir.Block:
         """The declarations that one thread needs to run this code."""
-        used = mentioned(code)
+        used = exposed(code)
         return tuple(d for d in self._nest.locals if d.array in self._nest.private and d.array in used)
 
     def around(self, code: ir.Block) -> ir.Block:
@@ -115,6 +118,10 @@ class Storage:
             ),
         )
 
+    def on_cpu(self, code: ir.Block) -> ir.Block:
+        results = (v for v in self._nest.written() if isinstance(v, ir.Var) and v in self._nest.live)
+        return (ir.Disjoint(self.around((*self.private(code), *code)), tuple(results)),)
+
 
 def _accumulators(statement: Statement) -> tuple[ir.Array, ...]:
     writes = [a for a in statement.accesses if a.write and isinstance(a.storage, ir.Array)]
@@ -129,17 +136,8 @@ def _accumulators(statement: Statement) -> tuple[ir.Array, ...]:
 def map_serial(model: Model) -> Mapped:
     """The source's own order on one core, spared only the checks that the guard has made."""
 
-    def mapper(region: Region, mapped: Mapped) -> ir.Block:
-        nest = region.nest
-        with budget(GENERATION_BUDGET, "generating their loops"):
-            storage = Storage(nest, shared=False)
-            mapped.schedules[region] = tree = as_written(nest.statements)
-            code = generate(tree, storage.bodies, nest.parameters.native())
-        return (disjoint(storage.around((*storage.private(code), *code)), region),)
+    def mapper(region: Region, tree: Tree) -> ir.Block:
+        storage = Storage(region.nest, shared=False)
+        return storage.on_cpu(generate(tree, storage.bodies, region.nest.parameters.native()))
 
-    return map_regions(model, mapper, Mapped(model.function))
-
-
-def disjoint(code: ir.Block, region: Region) -> ir.Disjoint:
-    nest = region.nest
-    return ir.Disjoint(code, tuple(v for v in nest.written() if isinstance(v, ir.Var) and v in nest.live))
+    return map_regions(model, lambda nest, note: [as_written(nest.statements)], mapper)

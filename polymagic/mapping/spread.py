@@ -1,137 +1,164 @@
-"""Spreading parallel rows over threads: the box of their iterations, and the code for a part of it."""
+"""Spreading rows over threads: the box of their iterations, and the code for one part of it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from collections.abc import Sequence as Seq
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import islpy as isl
 
 from polymagic.loops import ir
-from polymagic.loops.operations import TRUE, op
+from polymagic.loops.operations import TRUE, all_of, named, op
+from polymagic.loops.traverse import walk
+from polymagic.model import boxes
 from polymagic.model.native import Native
-from polymagic.model.nest import IN, OUT, PARAM, SET, Statement, tuple_of
+from polymagic.model.nest import PARAM, SET, Statement, tuple_of
 from polymagic.schedule.generate import generate
 from polymagic.schedule.tree import Handoff, Row, Tree
 
+# The first iteration of a row, and the one after the last or None for just one.
+Part = tuple[ir.Expr, ir.Expr | None]
+_SHORT = 6
+
 
 def _parameter(name: str, domain: isl.Set) -> isl.PwAff:
-    local = isl.LocalSpace.from_space(
-        domain.get_space().add_dims(PARAM, 1).set_dim_name(PARAM, domain.dim(PARAM), name)
-    )
-    return isl.PwAff.var_on_domain(local, PARAM, domain.dim(PARAM))
+    count = domain.dim(PARAM)
+    if (position := domain.find_dim_by_name(PARAM, name)) < 0:
+        domain, position = domain.add_dims(PARAM, 1).set_dim_name(PARAM, count, name), count
+    return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(domain.get_space()), PARAM, position)
 
 
 def _image(domains: Mapping[Statement, isl.Set], rows: Seq[Row]) -> isl.Set:
     """The iterations of some rows that have instances, and perhaps a few more."""
-    images = (
-        tuple_of(domain, [row.of[s] for row in rows]).range().remove_divs() for s, domain in domains.items()
-    )
-    return functools.reduce(isl.Set.union, images).coalesce()
+    images = []
+    for s, domain in domains.items():
+        pairs = tuple_of(domain, [row.of[s] for row in rows]).wrap().flatten()
+        images.append(pairs.remove_divs().remove_dims(SET, 0, len(s.loops)))
+    return boxes.relaxed(functools.reduce(isl.Set.union, images))
 
 
-def _as_parameters(points: isl.Set, prefix: str) -> isl.Set:
-    for d in range(points.dim(SET)):
+def _holds_for(points: isl.Set, names: Iterable[str]) -> isl.Set:
+    """That the parameters of these names are one of the points."""
+    for d, name in enumerate(names):
         counter = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(points.get_space()), SET, d)
-        points = points.intersect(counter.eq_set(_parameter(f"{prefix}{d}", points)))
+        points = points.intersect(counter.eq_set(_parameter(name, points)))
     return points.params()
 
 
-@dataclass(frozen=True)
-class Axis:
-    """One side of the box. `most` is the greatest extent that it can have, if there is one."""
-
-    row: Row
-    first: ir.Expr
-    stop: ir.Expr
-    most: int | None
-    reach: int
-
-    @property
-    def extent(self) -> ir.Expr:
-        return op("sub", self.stop, self.first)
+def _within(statements: Iterable[Statement], outer: Seq[Row]) -> dict[Statement, isl.Set]:
+    """The instances in the iteration `h0`, `h1`, ... of the outer rows."""
+    domains = {s: s.domain for s in statements}
+    for s in domains:
+        for level, row in enumerate(outer):
+            domains[s] = domains[s].intersect(row.of[s].eq_set(_parameter(f"h{level}", s.domain)))
+    return domains
 
 
 class Spread:
-    """Some rows, within one iteration of the `outer` rows. The axes are valid only if `nonempty`."""
+    """Some rows, within the iteration of the `outer` rows whose `counters` these are.
+
+    `sides` has the box around them, once `setup` has run and if `nonempty` then holds.
+    """
 
     def __init__(
-        self, statements: Iterable[Statement], outer: Seq[Row], rows: Seq[Row], known: isl.Set, native: Native
+        self,
+        statements: Seq[Statement],
+        outer: Seq[Row],
+        rows: Seq[Row],
+        known: isl.Set,
+        native: Native,
+        shear: bool,
     ) -> None:
         self.outer, self._native = tuple(outer), native
-        self.domains = {s: s.domain for s in statements}
-        for s, domain in self.domains.items():
-            for level, row in enumerate(outer):
-                domain = domain.intersect(row.of[s].eq_set(_parameter(f"h{level}", domain)))
-            self.domains[s] = domain
-        straight: list[Row] = []
+        self.counters = [native[f"h{level}"] for level in range(len(outer))]
+        self._domains = _within(statements, outer)
+        self.rows: list[Row] = []
         for row in rows:
-            straight.append(self._straightened(row, straight))
-        self._points = points = _image(self.domains, straight)
-        self.nonempty = native.holds(points.params().gist(known))
-        self._context = points.params().intersect(known)
-        self._ends = [(points.dim_min(d), points.dim_max(d)) for d in range(len(rows))]
-        self.axes = []
-        for row, (low, high) in zip(straight, self._ends, strict=True):
-            (first, reach), (last, other_reach) = (
-                native.value(low, self._context),
-                native.value(high, self._context),
-            )
-            widest = high.sub(low).max_val()
-            most = int(widest.to_python()) + 1 if widest.is_int() else None
-            self.axes.append(Axis(row, first, op("add", last, 1), most, max(reach, other_reach) + 1))
+            self.rows.append(self._straightened(row) if shear else row)
+        points = _image(self._domains, self.rows)
+        present = boxes.nonempty(points)
+        self._context = present.intersect(known)
+        self.setup: list[ir.Stmt] = []
+        self.sides = {row: self._short(row, boxes.side(points, d, native)) for d, row in enumerate(self.rows)}
+        tests = (op("lt", side.first, side.stop) for side in self.sides.values())
+        self.nonempty = all_of([native.holds(present.gist(known)), *tests])
 
-    def _straightened(self, row: Row, earlier: Seq[Row]) -> Row:
-        """Shear a row whose both ends move with the earlier ones, or a narrow strip would get a huge box."""
-        if not earlier:
+    def _short(self, row: Row, side: boxes.Side) -> boxes.Side:
+        """Ends that take some computing are computed once, and not by every thread."""
+        first, stop = (
+            named(f"{row.name}_{name}", end, self.setup) if len(list(walk(end))) > _SHORT else end
+            for name, end in (("first", side.first), ("end", side.stop))
+        )
+        return replace(side, first=first, stop=stop)
+
+    def _straightened(self, row: Row) -> Row:
+        """Shear a row whose both ends move with the earlier ones, or a narrow strip gets a huge box."""
+        count = len(self.rows)
+        pieces = _image(self._domains, [*self.rows, row]).get_basic_sets() if count else []
+        moving = [c for piece in pieces for c in piece.get_constraints() if c.involves_dims(SET, 0, count)]
+        lower = [c for c in moving if c.is_lower_bound(SET, count) or c.is_equality()]
+        lower = [c for c in lower if c.get_coefficient_val(SET, count).abs().is_one()]
+        if not (lower and any(c.is_upper_bound(SET, count) or c.is_equality() for c in moving)):
             return row
-        count = len(earlier)
-        along = isl.Map.from_range(_image(self.domains, [*earlier, row])).move_dims(IN, 0, OUT, 0, count)
-        ends = [
-            [aff for _, aff in end.get_pieces() if aff.involves_dims(IN, 0, count)]
-            for end in (along.dim_min(0), along.dim_max(0))
-        ]
-        if not all(ends):
-            return row
-        low = isl.PwAff.from_aff(ends[0][0].floor())
         of = {}
-        for s in self.domains:
-            before = tuple_of(isl.Set.universe(s.domain.get_space()), [other.of[s] for other in earlier])
-            of[s] = row.of[s].sub(low.pullback_pw_multi_aff(isl.PwMultiAff.from_map(before)))
+        for s in self._domains:
+            of[s], sign = row.of[s], lower[0].get_coefficient_val(SET, count)
+            for d, earlier in enumerate(self.rows):
+                of[s] = of[s].add(earlier.of[s].scale_val(lower[0].get_coefficient_val(SET, d).mul(sign)))
         return replace(row, of=of)
 
     def code(
-        self, tree: Tree, bodies: Mapping[Statement, ir.Instance], parts: Seq[tuple[ir.Expr, ir.Expr | None]]
+        self, tree: Tree, bodies: Mapping[Statement, ir.Instance], parts: Mapping[Row, Part]
     ) -> ir.Block:
-        """Run a tree for one part of each axis: a single iteration, or those from a start to a stop."""
-        native, context, domains = self._native, self._context, dict(self.domains)
-        for d, (axis, (low, high), (start, stop)) in enumerate(
-            zip(self.axes, self._ends, parts, strict=True)
-        ):
-            first, last = f"first{d}", f"first{d}" if stop is None else f"last{d}"
-            native = native.knowing(first, start, axis.reach)
-            if stop is not None:
-                native = native.knowing(last, op("sub", stop, 1), axis.reach)
-            a, b = (isl.PwAff(f"[{name}] -> {{ [({name})] }}") for name in (first, last))
-            context = context.intersect(low.le_set(a)).intersect(a.le_set(b)).intersect(b.le_set(high))
+        """Run a tree for a part of each side."""
+        return self._code(tree, bodies, parts, self._domains, self._context)
+
+    def tile(
+        self, tree: Tree, bodies: Mapping[Statement, ir.Instance], parts: Mapping[Row, Part]
+    ) -> ir.Block:
+        """Run a tree for parts of other rows, which by themselves decide the last of the outer ones."""
+        return self._code(tree, bodies, parts, _within(self._domains, self.outer[:-1]), isl.Set("{ : }"))
+
+    def _code(
+        self,
+        tree: Tree,
+        bodies: Mapping[Statement, ir.Instance],
+        parts: Mapping[Row, Part],
+        domains: Mapping[Statement, isl.Set],
+        context: isl.Set,
+    ) -> ir.Block:
+        native, domains = self._native, dict(domains)
+        for d, (row, (start, stop)) in enumerate(parts.items()):
+            ends = {f"first{d}": start} | ({} if stop is None else {f"last{d}": op("sub", stop, 1)})
+            side = self.sides.get(row) or boxes.side(_image(_within(domains, ()), [row]), 0, native)
+            for name, value in ends.items():
+                native = native.knowing(name, value, 2 * side.reach + (1 << 20))
+                context = context.intersect(_holds_for(side.shadow, [name])) if row in self.sides else context
+            first, last = min(ends), max(ends)
+            context = context.intersect(isl.Set(f"[{', '.join(ends)}] -> {{ : {first} <= {last} }}"))
             for s, domain in domains.items():
-                counter = axis.row.of[s]
                 a, b = _parameter(first, s.domain), _parameter(last, s.domain)
-                domains[s] = domain.intersect(a.le_set(counter)).intersect(counter.le_set(b))
+                domains[s] = domain.intersect(a.le_set(row.of[s])).intersect(row.of[s].le_set(b))
         return generate(tree, bodies, native, domains, context.coalesce())
 
 
 def hand_off(
-    statements: Seq[Statement], outer: Seq[Row], rows: Seq[Row], write: Callable[[Spread], ir.Block]
+    statements: Seq[Statement],
+    outer: Seq[Row],
+    rows: Seq[Row],
+    write: Callable[[Spread], ir.Block],
+    shear: bool = True,
 ) -> Handoff:
     """A leaf that stands for these statements below the `outer` rows, whose code `write` gives."""
-    domain = _image({s: s.domain for s in statements}, outer)
+    domain = _image(_within(statements, ()), outer)
 
     def guarded(native: Native) -> ir.Block:
-        spread = Spread(statements, outer, rows, _as_parameters(domain, "h"), native)
-        return (ir.If(spread.nonempty, write(spread)),) if spread.nonempty != TRUE else write(spread)
+        known = _holds_for(domain, (f"h{level}" for level in range(len(outer))))
+        spread = Spread(statements, outer, rows, known, native, shear)
+        code = write(spread)
+        return (*spread.setup, *(code if spread.nonempty == TRUE else (ir.If(spread.nonempty, code),)))
 
     return Handoff(domain, guarded)
 

@@ -29,6 +29,9 @@ class Native:
     def __init__(self, names: Mapping[str, tuple[ir.Expr, int]]) -> None:
         self._names = names
 
+    def __getitem__(self, name: str) -> ir.Expr:
+        return self._names[name][0]
+
     def knowing(self, name: str, value: ir.Expr, magnitude: int) -> Native:
         return Native({**self._names, name: (value, magnitude)})
 
@@ -70,11 +73,7 @@ class Native:
         pieces = params.compute_divs().coalesce().get_basic_sets()
         return any_of(self.truth(build.expr_from_set(piece.to_set())) for piece in pieces)
 
-    def value(self, function: isl.PwAff, where: isl.Set | None = None) -> tuple[ir.Expr, int]:
-        """A function of the parameters, simplified for use `where` it is asked, or else defined."""
-        if function.domain().is_empty():
-            return const(0), 0
-        context = function.domain() if where is None else where
-        context = context.align_params(function.get_space()).coalesce()
-        function = function.align_params(context.get_space()).coalesce()
-        return self.bounded(isl.AstBuild.from_context(context).expr_from_pw_aff(function))
+    def value(self, function: isl.Aff) -> tuple[ir.Expr, int]:
+        """A function of the parameters, and a bound on its magnitude."""
+        build = isl.AstBuild.from_context(isl.Set.universe(function.get_domain_space()))
+        return self.bounded(build.expr_from_pw_aff(isl.PwAff.from_aff(function)))

@@ -11,7 +11,7 @@ from polymagic.loops import ir
 from polymagic.loops.operations import cast, fold, op, select, total
 from polymagic.loops.polynomial import Fit, Poly
 from polymagic.loops.types import F64
-from polymagic.model import dimensions
+from polymagic.model import boxes, dimensions
 from polymagic.model.affine import Affine, NotAffine
 from polymagic.model.nest import Range, first_point, tuple_of
 from polymagic.model.parameters import Parameters
@@ -63,14 +63,15 @@ def is_affine(claim: Range, parameters: Parameters) -> bool:
 def extremes(
     points: isl.Set, strides: Sequence[Poly], parameters: Parameters
 ) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
-    """The least and greatest offset in the box around some points, and whether 64 bits held them.
+    """The least and greatest offset in the box around relaxed points, and whether 64 bits held them.
 
     They mean nothing where there are no points.
     """
     native, lows, highs, sizes = parameters.native(), [], [], []
     for d, stride in enumerate(strides):
         step = parameters.inside(stride)
-        ends = [native.value(end)[0] for end in (points.dim_min(d), points.dim_max(d))]
+        side = boxes.side(points, d, native)
+        ends = [side.first, op("sub", side.stop, 1)]
         low, high = (op("mul", end, step) for end in ends)
         lows.append(low if (stride.constant or 0) > 0 else op("min", low, high))
         highs.append(high if (stride.constant or 0) > 0 else op("max", low, high))
@@ -81,9 +82,9 @@ def extremes(
 def may_fail(claim: Range, parameters: Parameters) -> ir.Expr:
     """A test for a claim that is not affine. It errs only towards failure."""
     strides, functions = zip(*indices(Affine(parameters, claim.counters, []), claim.value), strict=True)
-    points = tuple_of(claim.domain, functions).range().remove_divs().coalesce()
+    points = boxes.relaxed(tuple_of(claim.domain, functions).range())
     low, high, fitted = extremes(points, strides, parameters)
     inside = op(
         "and", op("le", parameters.inside(claim.low), low), op("le", high, parameters.inside(claim.high))
     )
-    return select(parameters.native().holds(points.params()), op("not", op("and", fitted, inside)), 0)
+    return select(parameters.native().holds(boxes.nonempty(points)), op("not", op("and", fitted, inside)), 0)

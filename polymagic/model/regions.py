@@ -27,7 +27,7 @@ from polymagic.model.guard import Guard
 from polymagic.model.nest import Dependence, Loop, Nest
 from polymagic.model.privacy import find_dependences
 
-_BUDGET = 1_500_000
+_BUDGET = 1_000_000
 UNCOUNTED = "its number of iterations is not known when it starts, or is not linear in the loops around it"
 ENDS_EARLY = "it can end early, by `break` or `return` or a test in its body"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,10 +23,32 @@ from polymagic.runtime.arrays import View, element_type, is_array, view
 
 @dataclass
 class Arguments:
-    """The value of each of a function's inputs."""
+    """The value of each of a function's inputs, and the arrays that it may write."""
 
     scalars: dict[ir.Var, Number]
     arrays: dict[ir.Array, View]
+    written: Set[ir.Array]
+
+    @contextmanager
+    def dense(self) -> Iterator[Arguments]:
+        """The arguments with a copy in place of each array that is not in C order, copied back afterwards."""
+        copies = {}
+        for array, found in self.arrays.items():
+            if found.is_dense:
+                continue
+            if array in self.written and found.overlaps_itself():
+                raise ValueError(
+                    f"`{array.name}` is written, and has elements that share memory; pass a copy"
+                )
+            for other, its_view in self.arrays.items():
+                if other is not array and self.written & {array, other} and found.overlaps(its_view):
+                    raise ValueError(
+                        f"`{array.name}` is not contiguous and overlaps `{other.name}`, so it cannot go through a copy"
+                    )
+            copies[array] = replace(found, array=found.array.copy(order="C"))
+        yield replace(self, arrays=self.arrays | copies)
+        for array in copies.keys() & self.written:
+            self.arrays[array].array[...] = copies[array].array
 
 
 def kind(name: str, value: Any) -> tuple[str, Type, int]:
@@ -80,7 +102,7 @@ class Signature:
             args,
             kwargs,
         )
-        bound = Arguments({}, {})
+        bound = Arguments({}, {}, self.written)
         for name, parameter in zip(self.names, self.function.parameters, strict=True):
             storage = parameter.storage
             if name in given and isinstance(storage, ir.Var):
@@ -135,27 +157,6 @@ class Signature:
         return array.name + "".join(
             "[]" if e in self.function.extents else f"[{text(e)}]" for e in array.shape
         )
-
-    @contextmanager
-    def dense(self, bound: Arguments) -> Iterator[Arguments]:
-        """The arguments with a copy in place of each array that is not in C order, copied back afterwards."""
-        copies = {}
-        for array, found in bound.arrays.items():
-            if found.is_dense:
-                continue
-            if array in self.written and found.overlaps_itself():
-                raise ValueError(
-                    f"`{array.name}` is written, and has elements that share memory; pass a copy"
-                )
-            for other, its_view in bound.arrays.items():
-                if other is not array and self.written & {array, other} and found.overlaps(its_view):
-                    raise ValueError(
-                        f"`{array.name}` is not contiguous and overlaps `{other.name}`, so it cannot go through a copy"
-                    )
-            copies[array] = replace(found, array=found.array.copy(order="C"))
-        yield Arguments(bound.scalars, bound.arrays | copies)
-        for array in copies.keys() & self.written:
-            bound.arrays[array].array[...] = copies[array].array
 
 
 def _scalar(var: ir.Var, value: Any) -> Number:

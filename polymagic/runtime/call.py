@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,7 +75,7 @@ class Call:
         device: Device | None = None,
         kernels: KernelCode | None = None,
     ) -> None:
-        self._run, self._code, self._team = run, code, Team(threads)
+        self.run, self._code, self._team = run, code, Team(threads)
         self._device, self._kernels = device, kernels
         self._error: BaseException | None = None
         self._state: int | None = None
@@ -85,24 +85,22 @@ class Call:
             self._entry = code.entry
             self._module = kernels.on(device) if kernels and kernels.launches and device else None
 
-    def __call__(self, arguments: Arguments, written: Sequence[ir.Array]) -> list[np.generic]:
+    def __call__(self, arguments: Arguments, limit: float = math.inf) -> list[np.generic]:
+        """Run it, once. Its code is compiled already, so this is all that there is to time."""
         code = self._code
         slots = (ctypes.c_int64 * (len(code.inputs) + len(code.results) + 1))()
-        self._team.lead(lambda: self._lead(arguments, written, slots), self._interrupt)
+        with arguments.dense() as dense:
+            self._team.lead(lambda: self._lead(dense, slots), self._interrupt, limit)
         return [_from_slot(slots[k], var.type) for k, var in enumerate(code.results, len(code.inputs))]
 
     def _interrupt(self) -> None:
         if self._device and self._state is not None:
             self._device.interrupt(self._state)
 
-    def _lead(self, arguments: Arguments, written: Sequence[ir.Array], slots: Any) -> None:
+    def _lead(self, arguments: Arguments, slots: Any) -> None:
         device, state = self._device, self._team.state
         with device.current() if device else nullcontext():
-            addresses = (
-                self._place(device, arguments, written)
-                if device
-                else {a: v.address for a, v in arguments.arrays.items()}
-            )
+            addresses = self._place(arguments)
             for k, storage in enumerate(self._code.inputs):
                 is_array = isinstance(storage, ir.Array)
                 slots[k] = (
@@ -118,19 +116,19 @@ class Call:
             _raise_failure(self._code.tables, state)
             if device and not state[Slot.STOP]:
                 self._residency.finish()
-                self._run.transfers = [Transfer(*key, size) for key, size in self._residency.moved.items()]
-                self._run.counters = device.counters()
+                self.run.transfers = [Transfer(*key, size) for key, size in self._residency.moved.items()]
+                self.run.counters = device.counters()
 
-    def _place(
-        self, device: Device, arguments: Arguments, written: Sequence[ir.Array]
-    ) -> dict[ir.Array, int]:
+    def _place(self, arguments: Arguments) -> dict[ir.Array, int]:
+        if (device := self._device) is None:
+            return {array: view.address for array, view in arguments.arrays.items()}
         self._residency = residency = Residency(device, arguments.arrays, self._check_kernels)
         if self._kernels:
             self._state = device.allocate("state", 8 * KERNEL_SLOTS, 8, zeroed=True)
         else:
             for array, view in arguments.arrays.items():
                 residency.need(
-                    "host", residency.addresses[array], 0, view.array.nbytes, True, array in written
+                    "host", residency.addresses[array], 0, view.array.nbytes, True, array in arguments.written
                 )
         return residency.addresses
 
@@ -162,7 +160,7 @@ class Call:
             case ir.Fallback(body, _, evidence, explain):
                 with COMPILING:
                     reason = explain(slots[: len(evidence)])
-                    self._run.fallback = self._run.fallback or (reason if body else None)
+                    self.run.fallback = self.run.fallback or (reason if body else None)
                     return self._code.fallback(request) if body else 1
             case ir.Track(array, zeroed):
                 self._residency.track(array, slots[0], slots[1], zeroed)
@@ -191,4 +189,4 @@ class Call:
         self._device.launch(self._module, launch.name, grid, launch.block, args)
         if (launch.name, grid) not in self._records:
             self._records[launch.name, grid] = Launched(launch.name, grid, launch.block, shared_bytes(launch))
-        self._run.launches.append(self._records[launch.name, grid])
+        self.run.launches.append(self._records[launch.name, grid])

@@ -51,6 +51,15 @@ def is_available() -> bool:
     return True
 
 
+def name() -> str:
+    cuda = cupy().cuda
+    return str(cuda.runtime.getDeviceProperties(cuda.Device().id)["name"].decode())
+
+
+def free_bytes() -> int:
+    return int(cupy().cuda.runtime.memGetInfo()[0] + cupy().get_default_memory_pool().free_bytes())
+
+
 class Cuda(Device):
     """The calling thread's current GPU and stream, to which arrays on a GPU must belong."""
 

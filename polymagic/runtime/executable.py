@@ -63,6 +63,9 @@ class KernelCode:
         target = targets.cuda(arch)
         return str(machine.optimize(machine.parse(self._text, target), target))
 
+    def can_be_assembled(self) -> bool:
+        return f"@{targets.cuda().math}" not in self._text or machine.has_libdevice()
+
     def on(self, device: Device) -> Any:
         if device.identity not in self._loaded:
             self._loaded[device.identity] = device.load(self.llvm_ir(device.arch))

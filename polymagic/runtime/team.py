@@ -8,6 +8,7 @@ import functools
 import os
 import string
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
@@ -16,7 +17,6 @@ from typing import Any
 from polymagic.codegen import machine
 from polymagic.codegen.abi import START_WORKERS, Slot
 
-MOST_THREADS = 1024
 _RECORD, _OVER = 16, 3
 _WORK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
@@ -61,8 +61,9 @@ class Team:
     def _work(self, worker: int) -> None:
         _WORK(_library()["polymagic_work"])(self.state, worker)
 
-    def lead(self, job: Callable[[], None], interrupt: Callable[[], None]) -> None:
-        """Run a job on a thread of its own. It has ended by the time that this returns or raises."""
+    def lead(self, job: Callable[[], None], interrupt: Callable[[], None], limit: float) -> None:
+        """Run a job on a thread of its own. It has ended by the time that this returns or raises,
+        which is with TimeoutError after `limit` seconds."""
         claim, finished = threading.Lock(), threading.Event()
 
         def run() -> None:
@@ -74,10 +75,11 @@ class Team:
                     finished.set()
 
         try:
-            future = _pool().submit(run)
+            future, deadline = _pool().submit(run), time.monotonic() + limit
             # With a timeout, since an interrupt that is not a real signal does not end a wait.
             while not finished.wait(0.1):
-                pass
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"stopped after {limit:.3g} s")
         except BaseException:
             self.state[Slot.STOP] = 1
             if not claim.acquire(blocking=False):

@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 from polymagic.model.budget import GaveUp, budget
 from polymagic.model.nest import Nest
 from polymagic.schedule.parallelism import critical_path, is_parallel
 from polymagic.schedule.solver import solve
-from polymagic.schedule.source import arrange
-from polymagic.schedule.tree import Band, Sequence, Tree, members, sequence
+from polymagic.schedule.source import arrange, as_written
+from polymagic.schedule.tree import Band, OneThread, Sequence, Tree, members, sequence
 
 _SOLVER_BUDGET = 250_000
-_BUDGET = 2_000_000
+_BUDGET = 600_000
 
 
-def schedule(nest: Nest, deep: bool) -> tuple[Tree, list[str]]:
-    """A schedule with as much parallelism as can be found, and notes on how it was found.
+def schedules(nest: Nest, deep: bool, note: Callable[[str], None]) -> Iterator[Tree]:
+    """Schedules of a nest, the one with the most parallelism first.
 
-    The source's own loops come first, since the user recognises them and they cost no search.
+    The source's own loops are tried first, since the user recognises them and they cost no search.
     isl's scheduler gets the parts that they leave with a long critical path. With `deep`, loops
     are also distributed to lengthen bands, which pays where bands are tiled.
     """
-    with budget(_BUDGET, "its scheduling"):
-        tree = arrange(nest.statements, 0, nest.dependences, nest.units, deep)
-    parts, notes = [], []
-    for part in tree.parts if isinstance(tree, Sequence) else (tree,):
-        if isinstance(part, Band) and not is_parallel(part):
-            try:
-                with budget(_SOLVER_BUDGET, "isl's scheduler"):
-                    if (length := critical_path(part))[0] > 1:
-                        statements = [s for s in nest.statements if s in members(part)]
-                        solved = solve(statements, part.dependences, nest.units, deep)
-                        part = solved if critical_path(solved) < length else part
-            except GaveUp as reason:
-                notes.append(f"the source's loop order was kept, because {reason}")
-        parts.append(part)
-    return sequence(parts), notes
+    try:
+        with budget(_BUDGET, "looking for parallel bands"):
+            plain = arrange(nest.statements, 0, nest.dependences, nest.units, deep)
+    except GaveUp as reason:
+        note(f"they run one after another, because {reason}")
+    else:
+        parts = plain.parts if isinstance(plain, Sequence) else (plain,)
+        solved = [_improved(nest, part, deep, note) for part in parts]
+        if solved != list(parts):
+            yield sequence(solved)
+        yield plain
+    yield OneThread(as_written(nest.statements))
+
+
+def _improved(nest: Nest, part: Tree, deep: bool, note: Callable[[str], None]) -> Tree:
+    if not isinstance(part, Band) or is_parallel(part) or (length := critical_path(part))[0] <= 1:
+        return part
+    try:
+        with budget(_SOLVER_BUDGET, "isl's scheduler"):
+            solved = solve(
+                [s for s in nest.statements if s in members(part)], part.dependences, nest.units, deep
+            )
+    except GaveUp as reason:
+        note(f"the source's loop order was kept, because {reason}")
+        return part
+    return solved if critical_path(solved) < length else part

@@ -90,7 +90,6 @@ def _row(member: isl.UnionPwAff, statements: Seq[Statement], contract: Mapping[S
         )
         of[s] = function.pullback_pw_multi_aff(outer.set_tuple_id(OUT, function.get_tuple_id(IN)))
     deepest = max(statements, key=lambda s: len(s.loops))
-    used = [
-        loop for loop in deepest.loops if of[deepest].gist(deepest.domain).involves_dims(IN, loop.depth, 1)
-    ]
-    return Row(used[-1].counter.name if used else "step", of, used[-1].source if used else None)
+    row = Row("step", of)
+    used = [loop for loop in deepest.loops if row.follows(deepest, loop.depth)]
+    return Row(used[-1].counter.name, of, used[-1].source) if used else row

@@ -11,7 +11,7 @@ import islpy as isl
 from polymagic.loops import ir
 from polymagic.model.affine import number
 from polymagic.model.native import Native
-from polymagic.model.nest import Dependence, Statement
+from polymagic.model.nest import IN, Dependence, Statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,10 @@ class Row:
     bounded: bool = False
     jam: ir.Jam | None = None
     atomic: bool = False
+
+    def follows(self, statement: Statement, depth: int) -> bool:
+        """Whether it changes with one of a statement's own counters."""
+        return any(aff.involves_dims(IN, depth, 1) for _, aff in self.of[statement].get_pieces())
 
     def tiles(self, size: int) -> Row:
         of = {s: f.scale_down_val(number(size)).floor() for s, f in self.of.items()}

@@ -5,25 +5,19 @@ from __future__ import annotations
 from polymagic.loops import ir
 from polymagic.mapping.accumulators import promote
 from polymagic.mapping.cpu.jam import jam
+from polymagic.mapping.cpu.points import Points
 from polymagic.mapping.cpu.tasks import Tasks
-from polymagic.mapping.host import GENERATION_BUDGET, Mapped, Storage, disjoint, map_regions
-from polymagic.model.budget import budget
+from polymagic.mapping.host import Mapped, Storage, map_regions
 from polymagic.model.regions import Model, Region
-from polymagic.schedule import schedule
+from polymagic.schedule import schedules
 from polymagic.schedule.generate import generate
+from polymagic.schedule.tree import Tree
 
 
 def map_cpu(model: Model, vector_bytes: int) -> Mapped:
-    def mapper(region: Region, mapped: Mapped) -> ir.Block:
-        nest = region.nest
-        tree, notes = schedule(nest, deep=True)
-        with budget(GENERATION_BUDGET, "generating their loops"):
-            storage = Storage(nest)
-            tasks = Tasks(nest, storage, mapped, vector_bytes)
-            code = generate(tasks.spread(tree, ()), storage.bodies, nest.parameters.native())
-        mapped.schedules[region] = tree
-        for note in notes:
-            mapped.note(region, note)
-        return (disjoint(storage.around((*storage.private(code), *jam(promote(code)))), region),)
+    def mapper(region: Region, tree: Tree) -> ir.Block:
+        storage = Storage(region.nest)
+        leader = Tasks(storage, Points(region.nest, vector_bytes)).spread(tree, ())
+        return storage.on_cpu(jam(promote(generate(leader, storage.bodies, region.nest.parameters.native()))))
 
-    return map_regions(model, mapper, Mapped(model.function))
+    return map_regions(model, lambda nest, note: schedules(nest, True, note), mapper)

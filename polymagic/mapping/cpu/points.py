@@ -9,7 +9,6 @@ from polymagic.loops import ir
 from polymagic.loops.operations import LIBRARY_MATH
 from polymagic.loops.traverse import contains, walk
 from polymagic.mapping.cpu.jam import can_interleave, can_vectorize
-from polymagic.mapping.host import Mapped
 from polymagic.mapping.locality import Walk, walks
 from polymagic.model.nest import Nest, Statement
 from polymagic.schedule.distribution import regroup
@@ -49,7 +48,6 @@ class Shape:
 @dataclass
 class Points:
     nest: Nest
-    mapped: Mapped
     vector_bytes: int
 
     def within_thread(self, tree: Tree, outer: tuple[Row, ...]) -> Tree:
@@ -71,8 +69,6 @@ class Points:
             for a in s.accesses
         )
         declares = any(contains(s.body, ir.Declare) for s in members(band))
-        if row.jam:
-            self.mapped.give(row.source, "vector" if row.jam.vector else "registers")
         return replace(row, parallel=row.parallel and not scratch and not declares, bounded=bounded)
 
     def _ordered(self, band: Band, outer: tuple[Row, ...]) -> tuple[list[Row], Tree]:
@@ -94,7 +90,6 @@ class Points:
             rows = list(band.rows)
         elif moves[free[-1]].score >= moves[rows[-1]].score:
             rows = [*(row for row in rows if row is not free[-1]), free[-1]]
-            self.mapped.give(free[-1].source, "vector")
         return rows, self.within_thread(band.child, (*outer, *band.rows))
 
     def _outside(self, array: ir.Storage, band: Band, outer: tuple[Row, ...]) -> bool:
@@ -179,15 +174,14 @@ class Points:
             original[id(row.of)]: shape for row, shape in zip(free, shapes, strict=True)
         }
 
-    def skewed(self, band: Band, outer: tuple[Row, ...]) -> tuple[list[Row], Tree]:
-        """The tile rows of a band with no parallel row, and the loops of one tile."""
+    def skewed(self, band: Band, outer: tuple[Row, ...]) -> tuple[dict[Row, int], Tree]:
+        """The tile sizes for a band with no parallel row, and the loops of one tile."""
         statements = members(band)
         moves = dict(zip(band.rows, walks(statements, outer, band.rows), strict=True))
         last = max(reversed(band.rows), key=lambda row: moves[row].score)
         rows = [*(row for row in band.rows if row is not last), last]
         heavy = _has_loops(band.child)
-        sizes = {row: 16 if heavy else 256 if row is last else 32 for row in rows}
-        tiles = [row.tiles(sizes[row]) for row in band.rows]
+        sizes = {row: 16 if heavy else 256 if row is last else 32 for row in band.rows}
 
         def nested(inner: Band, depth: int) -> Tree:
             (row,) = inner.rows
@@ -197,7 +191,7 @@ class Points:
                 below = self.within_thread(below, (*outer, *rows))
             return Band((self._finished(row, inner, bounded=True),), below)
 
-        return tiles, regroup(rows[:1], band.child, band.dependences, lambda b: nested(b, 1))
+        return sizes, regroup(rows[:1], band.child, band.dependences, lambda b: nested(b, 1))
 
 
 def _has_loops(tree: Tree) -> bool:

@@ -11,6 +11,7 @@ from polymagic.loops import ir
 from polymagic.loops.liveness import exposed, kernel_arguments
 from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, offset, op, product, select
 from polymagic.loops.traverse import by_age, contains, may_fail, operands, rebuild, statements, stored, walk
+from polymagic.model import boxes
 from polymagic.model.nest import SET, Nest
 from polymagic.model.ranges import extremes
 
@@ -34,9 +35,9 @@ def device_needs(nest: Nest, cells: Mapping[ir.Var, ir.Array], code: ir.Block) -
             needs.append(ir.Need(array, "device", ZERO, product(array.shape), TRUE, written))
             continue
         touched = functools.reduce(isl.Set.union, (access.relation.range() for access in accesses)).coalesce()
-        hull = touched.remove_divs().coalesce()
+        hull = boxes.relaxed(touched)
         low, high, _ = extremes(hull, nest.strides[array], nest.parameters)
-        stop = select(nest.parameters.native().holds(hull.params()), op("add", high, 1), low)
+        stop = select(nest.parameters.native().holds(boxes.nonempty(hull)), op("add", high, 1), low)
         overwritten = _overwritten(nest, array, hull, op("sub", stop, low)) if written else FALSE
         needs.append(ir.Need(array, "device", low, stop, op("not", overwritten), written))
     return tuple(needs)
@@ -45,20 +46,18 @@ def device_needs(nest: Nest, cells: Mapping[ir.Var, ir.Array], code: ir.Block) -
 def _overwritten(nest: Nest, array: ir.Array, hull: isl.Set, count: ir.Expr) -> ir.Expr:
     """Whether all `count` elements from the first that the nest touches are written before any is read."""
     kills = [access.relation.range() for access in nest.accesses(array) if access.kills]
-    if not kills:
+    if not kills or hull.n_basic_set() != 1:
         return FALSE
-    native, box, sides = nest.parameters.native(), isl.Set.universe(hull.get_space()), []
-    for d in range(hull.dim(SET)):
-        low, high = hull.dim_min(d), hull.dim_max(d)
-        index = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(hull.get_space()), SET, d)
-        ends = [end.insert_domain(hull.get_space()) for end in (low, high)]
-        box = box.intersect(ends[0].le_set(index)).intersect(index.le_set(ends[1]))
-        sides.append(op("add", native.value(high.sub(low))[0], 1))
+    native = nest.parameters.native()
+    sides = [boxes.side(hull, d, native) for d in range(hull.dim(SET))]
+    box = functools.reduce(isl.Set.flat_product, (side.shadow for side in sides))
+    present = boxes.nonempty(hull)
     gaps = functools.reduce(isl.Set.subtract, kills, box).params()
     spoiled = gaps.union(nest.exposed[array].domain().params()).coalesce()
-    if hull.params().is_subset(spoiled):
+    if present.is_subset(spoiled):
         return FALSE
-    return all_of([op("not", native.holds(spoiled.gist(hull.params()))), op("eq", product(sides), count)])
+    filled = op("eq", product(side.extent for side in sides), count)
+    return all_of([op("not", native.holds(spoiled.gist(present))), filled])
 
 
 def with_host_needs(block: ir.Block) -> ir.Block:

@@ -1,0 +1,20 @@
+"""The IPython extension. Loading it imports none of the compiler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from polymagic.notebook.magic import PolyaccMagics
+
+
+def _without_byte_order_mark(lines: list[str]) -> list[str]:
+    """IPython would not see the magic behind one."""
+    if lines and lines[0].startswith("\ufeff") and "".join(lines)[1:].lstrip().startswith("%%polyacc"):
+        return "".join(lines)[1:].lstrip().splitlines(keepends=True)
+    return lines
+
+
+def load_ipython_extension(shell: Any) -> None:
+    shell.register_magics(PolyaccMagics)
+    if _without_byte_order_mark not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.insert(0, _without_byte_order_mark)

@@ -1,0 +1,93 @@
+"""The `%%polyacc` magic: its line of options, and its defaults under `%config`."""
+
+from __future__ import annotations
+
+import argparse
+import keyword
+import shlex
+from typing import Any, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
+from traitlets import Bool, Enum, Int
+
+from polymagic.errors import DeviceError, ScheduleError, SourceError
+from polymagic.options import STAGES, TARGETS
+
+# What a user's source or variables can cause. Anything else is a fault of ours, and keeps its traceback.
+_USERS_ERRORS = (
+    SourceError, ScheduleError, DeviceError, TypeError, ValueError, IndexError, ArithmeticError, MemoryError,
+    AssertionError,
+)  # fmt: skip
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\n{self.format_usage()}")
+
+
+def _identifier(name: str) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise argparse.ArgumentTypeError(f"{name!r} is not a Python name")
+    return name
+
+
+def _parser() -> _Parser:
+    parser = _Parser("%%polyacc", add_help=False)
+    add = parser.add_argument
+    add("lang", nargs="?", help="the language, if it is not to be guessed")
+    add("--target", choices=TARGETS, help="where to run")
+    add("--fast-math", action=argparse.BooleanOptionalAction, help="allow fused and reordered arithmetic")
+    add("--schedule", help=argparse.SUPPRESS)
+    add("-D", dest="defines", action="append", default=[], metavar="NAME=VALUE", help="define a macro")
+    add("--threads", type=int, metavar="N", help="threads for the cpu target")
+    add(
+        "--show",
+        action="append",
+        default=[],
+        choices=STAGES,
+        metavar="STAGE",
+        help=f"print one of {', '.join(STAGES)}",
+    )
+    add("--time", action="store_true", help="time each target on copies of the arrays, and plot that")
+    add("--quiet", action=argparse.BooleanOptionalAction, help="leave out the summary and the picture")
+    add("--name", type=_identifier, help="keep the Program under this name")
+    add("--no-run", action="store_true", help="do not run bare loops")
+    return parser
+
+
+@magics_class
+class PolyaccMagics(Magics):
+    target = Enum(TARGETS, "auto", help="Where cells run.").tag(config=True)
+    fast_math = Bool(False, help="Allow fused and reordered floating-point arithmetic.").tag(config=True)
+    threads = Int(None, allow_none=True, help="Threads for the cpu target; None for all cores.").tag(
+        config=True
+    )
+    quiet = Bool(False, help="Leave out the summary and the picture.").tag(config=True)
+
+    @no_var_expand
+    @cell_magic
+    def polyacc(self, line: str, cell: str) -> None:
+        """Compile a cell of C. Its functions become callable; its bare loops run on the notebook's variables."""
+        parser = _parser()
+        parser.set_defaults(
+            target=self.target, fast_math=self.fast_math, threads=self.threads, quiet=self.quiet
+        )
+        try:
+            words = shlex.split(line, comments=True)
+        except ValueError as error:
+            parser.error(str(error))
+        settings = parser.parse_args(words)
+
+        from polymagic.notebook.cell import run_cell
+
+        shell: Any = self.shell
+        try:
+            run_cell(cell, settings, shell.user_ns)
+        except _USERS_ERRORS as error:
+            lines = f"{type(error).__name__}: {error}".split("\n")
+            error._render_traceback_ = lambda: lines  # type: ignore[union-attr]
+            raise
+
+
+PolyaccMagics.polyacc.__doc__ = f"{PolyaccMagics.polyacc.__doc__}\n\n{_parser().format_help()}"

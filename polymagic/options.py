@@ -1,0 +1,31 @@
+"""The options that a program runs under."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from polymagic.errors import ScheduleError
+
+TARGETS = ("auto", "cuda", "sim", "cpu", "serial")
+STAGES = ("model", "dependences", "schedule", "host", "cuda", "llvm", "ptx", "asm")
+MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "auto"
+    fast_math: bool = False
+    schedule: str | None = None
+    threads: int | None = None
+    defines: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.target not in TARGETS:
+            raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {self.target!r}")
+        if self.threads is not None and self.threads not in range(1, MOST_THREADS + 1):
+            raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {self.threads!r}")
+        if self.schedule:
+            raise ScheduleError(
+                "schedules of your own are not supported; leave it out, and polymagic chooses one"
+            )
