@@ -78,7 +78,7 @@ def compare(kernels: Sequence[Kernel], wanted: Sequence[Peer], rounds: int) -> b
     for kernel in kernels:
         try:
             result = results[kernel.name] = measure(kernel, peers, rounds, have_gcc)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             # One kernel's failure must not hide the others' figures.
             notes.append(f"FAILED {kernel.name}: {type(error).__name__}: {error}")
             table.row([kernel.name, "FAILED"])

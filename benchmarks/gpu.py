@@ -70,7 +70,7 @@ def compare(
     start = time.monotonic()
     try:
         polymagic.compile(WARM_UP, target=target)(8, np.zeros(8))
-    except Exception as error:  # noqa: BLE001
+    except Exception as error:
         # polymagic's message says what is missing, and how to install it.
         print(error, file=sys.stderr)
         return False
@@ -87,7 +87,7 @@ def compare(
     for count, kernel in enumerate(kernels, 1):
         try:
             result = measure(kernel, target, size, rounds, start + budget * count / len(kernels))
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             # One kernel's failure must not leave the others unchecked.
             failures.append(f"FAILED {kernel.name}: {type(error).__name__}: {error}")
             table.row([kernel.name, "FAILED"])

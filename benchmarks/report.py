@@ -1,10 +1,9 @@
 """Markdown output, a row at a time, so that a run that is cut short still leaves its figures."""
 
-import os
-import platform
-import re
 from collections.abc import Sequence
-from pathlib import Path
+
+from polymagic import timing
+from polymagic.runtime.team import usable_cores
 
 
 class Table:
@@ -32,8 +31,4 @@ def speed_up(ratio: float) -> str:
 
 def processor() -> str:
     """The CPU's name and the number of cores that this process may use."""
-    cpuinfo = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    name = names[0] if names else platform.processor() or platform.machine()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{name}, {cores} cores"
+    return f"{timing.processor()}, {usable_cores()} cores"

@@ -54,7 +54,8 @@ def _model(region: Region) -> Iterator[str]:
     nest = region.nest
     for statement in nest.statements:
         line = f"line {statement.span.line}, " if statement.span else ""
-        yield f"{statement.name} ({line}in {', '.join(c.name for c in statement.counters)}): {_body(statement.domain)}"
+        counters = ", ".join(counter.name for counter in statement.counters)
+        yield f"{statement.name} ({line}in {counters}): {_body(statement.domain)}"
         for access in statement.accesses:
             verb = f"{'' if access.certain and access.exact else 'may '}{'write' if access.write else 'read'}"
             relation = access.relation.gist_domain(statement.domain).set_tuple_name(OUT, access.storage.name)

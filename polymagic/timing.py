@@ -45,13 +45,14 @@ def compare(program: Program, /, *args: Any, **kwargs: Any) -> Comparison:
     result = Comparison(program.name, hardware + (f"; {cuda.name()}" if on_gpu else ""))
     if (size := sum(_span(group)[1] for group in _groups(arguments))) > MOST_BYTES:
         result.notes.append(
-            f"not timed: a copy of the arrays that it writes takes {size >> 20:,} MB, past the {MOST_BYTES >> 20} MB allowed"
+            f"not timed: its outputs take {size >> 20:,} MB, and copies may take {MOST_BYTES >> 20} MB"
         )
         return result
     if program.options.target == "sim":
         result.notes.append("the simulator is not timed, since its time says nothing of a GPU's")
     for target in ("serial", "cpu", *["cuda"] * on_gpu):
-        variant, samples, spent = program.using(target=target), [], 0.0
+        variant, spent = program.using(target=target), 0.0
+        samples: list[float] = []
         try:
             while len(samples) < _MOST_REPEATS and spent + max(samples, default=0) < SECONDS_EACH:
                 call, begun = variant.prepare(stages, arguments), time.perf_counter()

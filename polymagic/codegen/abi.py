@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 
+from polymagic.errors import Span
 from polymagic.loops import ir
 
 
@@ -33,7 +34,7 @@ class Failure:
 
     error: type[Exception]
     message: str
-    line: int | None
+    span: Span | None
     array: str = ""
     rank: int = 0
     axis: int = 0

@@ -69,7 +69,8 @@ class Arithmetic:
         if type == BOOL:
             return self.compare("ne", value, 0)
         if source.is_float and not type.is_float:
-            name = f"llvm.fpto{'s' if type.kind == 'i' else 'u'}i.sat.{suffix(type, lanes)}.{suffix(source, lanes)}"
+            sign = "s" if type.kind == "i" else "u"
+            name = f"llvm.fpto{sign}i.sat.{suffix(type, lanes)}.{suffix(source, lanes)}"
             return Value(self.out.call(type_name(type, lanes), name, value), type, lanes)
         if type.is_float and not source.is_float:
             opcode = "sitofp" if source.kind == "i" else "uitofp"

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import resources
 
 from polymagic.loops import ir
 from polymagic.loops.liveness import kernel_arguments
@@ -22,39 +23,20 @@ _TYPES = {
     "int16": "short", "uint16": "unsigned short", "int32": "int", "uint32": "unsigned", "int64": "long",
     "uint64": "unsigned long",
 }  # fmt: skip
-_TEMPLATE = "template <class T> __device__ inline T"
+# Each paragraph of that file is one function, which is written out only if it is used.
 _HELPERS = {
-    "mul": "// nvcc fuses a plain product into a sum, which changes the bits. It never fuses these.\n"
-    "__device__ inline float mul(float a, float b) { return __fmul_rn(a, b); }\n"
-    "__device__ inline double mul(double a, double b) { return __dmul_rn(a, b); }",
-    "wrap_add": f"{_TEMPLATE} wrap_add(T a, T b) {{ return (unsigned long)a + b; }}",
-    "wrap_sub": f"{_TEMPLATE} wrap_sub(T a, T b) {{ return (unsigned long)a - b; }}",
-    "wrap_mul": f"{_TEMPLATE} wrap_mul(T a, T b) {{ return (unsigned long)a * b; }}",
-    "wrap_neg": f"{_TEMPLATE} wrap_neg(T a) {{ return -(unsigned long)a; }}",
-    "wrap_abs": f"{_TEMPLATE} wrap_abs(T a) {{ return a < 0 ? -(unsigned long)a : a; }}",
-    "shl": f"{_TEMPLATE} shl(T a, T b) {{ return (unsigned long)a << (b & (8 * sizeof(T) - 1)); }}",
-    "shr": f"{_TEMPLATE} shr(T a, T b) {{ return a >> (b & (8 * sizeof(T) - 1)); }}",
-    "least": f"{_TEMPLATE} least(T a, T b) {{ return a < b || b != b ? a : b; }}",
-    "most": f"{_TEMPLATE} most(T a, T b) {{ return a > b || b != b ? a : b; }}",
-    "floordiv": "__device__ inline long floordiv(long a, long b) { return a / b - (a % b < 0); }",
-    "floormod": "__device__ inline long floormod(long a, long b) { return a % b + (a % b < 0) * b; }",
-    "saturate": f"{_TEMPLATE} saturate(double a, T low, T high) {{\n"
-    "  return a != a ? 0 : a <= low ? low : a >= high ? high : (T)a;\n}",
-    "check": "__device__ inline bool check(volatile int *failed, bool ok) { if (!ok) *failed = 1; return ok; }",
-    "quotient": f"{_TEMPLATE} quotient(volatile int *failed, T a, T b) {{\n"
-    "  if (b == 0) *failed = 1;\n  return b == 0 ? 0 : b < 0 && b == (T)-1 ? (T)-(unsigned long)a : a / b;\n}",
-    "modulo": f"{_TEMPLATE} modulo(volatile int *failed, T a, T b) {{\n"
-    "  if (b == 0) *failed = 1;\n  return b == 0 || (b < 0 && b == (T)-1) ? 0 : a % b;\n}",
+    re.findall(r"inline \w+ (\w+)\(", text)[0]: text.strip()
+    for text in resources.files(__package__).joinpath("helpers.cuh").read_text(encoding="utf-8").split("\n\n")
 }
 _PLACES = {"thread": "threadIdx", "block": "blockIdx", "grid": "gridDim"}
-_RESERVED = {
-    *_HELPERS, *_PLACES.values(), *(f"{name}{f}" for name in (*EXACT_MATH, *LIBRARY_MATH, "fabs") for f in ("", "f")),
-    *"""alignas alignof and and_eq asm bitand bitor bool catch char16_t char32_t char8_t class co_await co_return
-    co_yield compl concept const_cast consteval constexpr constinit decltype delete dynamic_cast explicit export
-    false friend mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public
-    reinterpret_cast requires static_assert static_cast template this thread_local throw true try typeid typename
-    using virtual wchar_t xor xor_eq for while do return default failed linux unix errno stdin stdout stderr""".split(),
-}  # fmt: skip
+_KEYWORDS = """alignas alignof and and_eq asm bitand bitor bool catch char16_t char32_t char8_t class co_await
+    co_return co_yield compl concept const_cast consteval constexpr constinit decltype default delete do
+    dynamic_cast errno explicit export failed false for friend linux memset mutable namespace new noexcept not
+    not_eq nullptr operator or or_eq private protected public reinterpret_cast requires return static_assert
+    static_cast stderr stdin stdout template this thread_local throw true try typeid typename unix using
+    virtual wchar_t while xor xor_eq""".split()
+_FUNCTIONS = [name + f for name in (*EXACT_MATH, *LIBRARY_MATH, "fabs") for f in ("", "f")]
+_RESERVED = {*_HELPERS, *_PLACES.values(), *_KEYWORDS, *_FUNCTIONS}
 
 
 class _Writer(Printer):
@@ -196,13 +178,15 @@ class _Writer(Printer):
         ]
         body = list(self.block(launch.body, 1))
         parameters += ["volatile int *failed"] * any(re.search(r"\bfailed\b", line) for line in body)
-        yield f"// Launch with blocks of {' x '.join(map(str, launch.block))} threads. Any grid gives the same result."
+        shape = " x ".join(map(str, launch.block))
+        yield f"// Launch with blocks of {shape} threads. Any grid gives the same result."
         yield f'extern "C" __global__ void {launch.name}({", ".join(parameters)}) {{'
         for var in by_age({s.var for s in inside if isinstance(s, ir.Assign)} - set(arguments)):
             yield f"  {_TYPES[var.type.dtype]} {self.name(var)};"
         for array in by_age({s.array for s in inside if isinstance(s, ir.Declare)} | set(launch.shared)):
             size = evaluate(product(array.shape), {})
-            yield f"  {'__shared__ ' * (array in launch.shared)}{_TYPES[array.type.dtype]} {self.name(array)}[{size or 1}];"
+            space = "__shared__ " * (array in launch.shared)
+            yield f"  {space}{_TYPES[array.type.dtype]} {self.name(array)}[{size or 1}];"
         for array in by_age({s.array for s in inside if isinstance(s, ir.Rebind)}):
             yield f"  {_TYPES[array.type.dtype]} *{self.name(array)};"
         yield from (*body, "}", "")

@@ -102,9 +102,7 @@ class Expressions(abc.ABC):
         args = [self.value(arg) for arg in expr.args]
         if may_divide_by_zero(expr):
             nonzero = self.math.compare("ne", args[1], 0)
-            self.require(
-                nonzero, Failure(ZeroDivisionError, "integer division by zero", expr.span and expr.span.line)
-            )
+            self.require(nonzero, Failure(ZeroDivisionError, "integer division by zero", expr.span))
             args[1] = self.math.choose(nonzero, args[1], self.math.constant(1, expr.type))
         return self.math.apply(expr.name, args, expr.type)
 
@@ -139,8 +137,9 @@ class Expressions(abc.ABC):
             self.after_failure()
 
     def _element(self, array: ir.Array, position: Value) -> str:
-        type = self.pointer_type(array)
-        return f"{type} {self.out.get(f'getelementptr inbounds {memory_name(array.type)}, {type} {self.base(array)}, {position}')}"
+        type, base = self.pointer_type(array), self.base(array)
+        element = self.out.get(f"getelementptr inbounds {memory_name(array.type)}, {type} {base}, {position}")
+        return f"{type} {element}"
 
     def _locate(self, node: ir.Load | ir.Store) -> tuple[Value | None, Value]:
         """Whether the subscripts are in bounds (None if proved), and the element's offset."""
@@ -151,9 +150,11 @@ class Expressions(abc.ABC):
         ):
             size = self.value(extent)
             inside = Value(self.out.get(f"icmp ult {index}, {size.name}"), BOOL)
-            line = node.span and node.span.line
             self.require(
-                inside, Failure(IndexError, "", line, array.name, len(indices), axis), index.name, size.name
+                inside,
+                Failure(IndexError, "", node.span, array.name, len(indices), axis),
+                index.name,
+                size.name,
             )
             valid = inside if valid is None else self.math.apply("and", [valid, inside], BOOL)
         position = indices[-1]

@@ -56,7 +56,7 @@ class _Host(Statements):
         results: Sequence[ir.Var],
         disjoint: bool,
     ) -> None:
-        """Only a parameter can be `noalias`, so the body goes in a function of its own that takes the arrays."""
+        """Only a parameter can be `noalias`, so the body is a second function, which takes the arrays."""
         out = self.out
         arrays = {k: storage for k, storage in enumerate(inputs) if isinstance(storage, ir.Array)}
         for k, storage in enumerate(inputs):
@@ -75,7 +75,8 @@ class _Host(Statements):
         out.do("ret void")
         common = "ptr %state, ptr %slots, i64 %first, i64 %stop"
         own = "".join(f", ptr {'noalias ' * disjoint}%array{k}" for k in arrays)
-        width = f'"prefer-vector-width"="{8 * self.unit.target.vector_bytes}" "min-legal-vector-width"="{8 * self.unit.target.vector_bytes}"'
+        bits = 8 * self.unit.target.vector_bytes
+        width = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         out.finish(f"define internal void @{name}.body({common}{own}) nounwind noinline {width}")
         loads = [
             f"  %at{k} = getelementptr i64, ptr %slots, i64 {k}\n  %array{k} = load ptr, ptr %at{k}"
@@ -170,12 +171,11 @@ class _Host(Statements):
         ):
             self._stack_bytes += size
             return self.on_stack(stmt, int(count or 0))
-        line = stmt.span and stmt.span.line
-        no_memory = Failure(MemoryError, f"there is not enough memory for `{array.name}`", line)
+        no_memory = Failure(MemoryError, f"there is not enough memory for `{array.name}`", stmt.span)
         for extent in array.shape:
             self.require(
                 self.value(op("le", 0, extent)),
-                Failure(ValueError, f"`{array.name}` has a negative size", line),
+                Failure(ValueError, f"`{array.name}` has a negative size", stmt.span),
             )
         self.require(self.value(can_allocate(array)), no_memory)
         if array not in self._heap:

@@ -77,9 +77,9 @@ class _Kernel(Statements):
         self.block(launch.body)
         out.jump("exit", "exit")
         out.do("ret void")
-        bounds = f'"nvvm.maxntid"="{",".join(map(str, launch.block))}"'
+        attributes = f'nounwind "no-builtins" "nvvm.maxntid"="{",".join(map(str, launch.block))}"'
         out.finish(
-            f'define {target.kernel_convention} void @{launch.name}({", ".join(parameters)}) nounwind "no-builtins" {bounds}'
+            f"define {target.kernel_convention} void @{launch.name}({', '.join(parameters)}) {attributes}"
         )
 
     def poll(self) -> None:

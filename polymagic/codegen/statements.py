@@ -88,7 +88,7 @@ class Statements(Expressions, abc.ABC):
             case ir.Leave(label):
                 out.jump(self._labels[label])
             case ir.Check(cond, error, message, span):
-                self.require(self.value(cond), Failure(error, message, span and span.line))
+                self.require(self.value(cond), Failure(error, message, span))
             case ir.Rebind(array, source, offset):
                 type, position = self.pointer_type(source), self.value(offset)
                 self.point(

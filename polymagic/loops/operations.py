@@ -34,8 +34,10 @@ LIBRARY_MATH = (
     "erf", "erfc", "tgamma", "lgamma", "round", "fmod", "remainder", "fdim", "nextafter", "ldexp",
 )  # fmt: skip
 
-TRUE, FALSE = Const(1, BOOL), Const(0, BOOL)
-ZERO, ONE = Const(0, I64), Const(1, I64)
+TRUE: Expr = Const(1, BOOL)
+FALSE: Expr = Const(0, BOOL)
+ZERO: Expr = Const(0, I64)
+ONE: Expr = Const(1, I64)
 
 
 def _quotient(a: int, b: int) -> int:
@@ -46,11 +48,11 @@ _ON_ANY: dict[str, Callable[..., Number]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs,
     "lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne, "cast": lambda a: a,
 }  # fmt: skip
-_ON_FLOATS = _ON_ANY | {
+_ON_FLOATS: dict[str, Callable[..., Number]] = _ON_ANY | {
     "div": lambda a, b: a / b if b else a * math.copysign(math.inf, b),
     "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan,
 }
-_ON_INTEGERS = _ON_ANY | {
+_ON_INTEGERS: dict[str, Callable[..., Number]] = _ON_ANY | {
     "div": _quotient, "rem": lambda a, b: a - b * _quotient(a, b),
     "floordiv": operator.floordiv, "floormod": operator.mod, "min": min, "max": max,
     "and": operator.and_, "or": operator.or_, "xor": operator.xor,
@@ -140,8 +142,7 @@ def _passes_through(source: Type, middle: Type, result: Type) -> bool:
     """Whether a cast by way of `middle` is the same as a direct one."""
     if source.is_float or not middle.is_integer:
         return False
-    holds_all = middle.lowest <= source.lowest and source.highest <= middle.highest
-    return holds_all or (result.is_integer and result.bits <= middle.bits)
+    return middle.holds(source) or (result.is_integer and result.bits <= middle.bits)
 
 
 def cast(value: Expr, type: Type) -> Expr:

@@ -151,9 +151,8 @@ def exact(expr: Expr, fits: list[Fit] | None) -> Poly:
     """
     if isinstance(expr, Const):
         return Poly.of(expr)
-    if isinstance(expr, Op) and expr.name == "cast" and not (source := expr.args[0].type).is_float:
-        if expr.type.is_integer and expr.type.lowest <= source.lowest and source.highest <= expr.type.highest:
-            return exact(expr.args[0], fits)
+    if isinstance(expr, Op) and expr.name == "cast" and expr.type.holds(expr.args[0].type):
+        return exact(expr.args[0], fits)
     needed: list[Fit] = []
     poly = congruent(expr, expr.type.bits, None if fits is None else needed)
     low, high = poly.interval(type_range)

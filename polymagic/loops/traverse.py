@@ -15,12 +15,17 @@ E = TypeVar("E", bound=ir.Expr | ir.Block | tuple[ir.Expr, ...])
 
 
 @functools.cache
-def _fields(kind: type, *annotations: str) -> tuple[str, ...]:
+def _annotated(kind: Any, annotations: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(kind) if f.type in annotations)
 
 
+def _fields(node: Any, *annotations: str) -> tuple[str, ...]:
+    """The names of a node's fields that are declared with one of these annotations."""
+    return _annotated(node.__class__, annotations)
+
+
 def _expression_fields(node: ir.Node) -> tuple[str, ...]:
-    return _fields(node.__class__, "Expr", "Expr | None", "tuple[Expr, ...]")
+    return _fields(node, "Expr", "Expr | None", "tuple[Expr, ...]")
 
 
 def operands(node: ir.Node) -> list[ir.Expr]:
@@ -34,7 +39,7 @@ def operands(node: ir.Node) -> list[ir.Expr]:
 
 def blocks(node: ir.Node) -> list[ir.Block]:
     """The blocks directly in a node."""
-    return [getattr(node, name) for name in _fields(node.__class__, "Block")]
+    return [getattr(node, name) for name in _fields(node, "Block")]
 
 
 def walk(code: Code) -> Iterator[ir.Node]:
@@ -73,7 +78,7 @@ def rebuild(
             if (old := getattr(node, name)) is not None:
                 changes[name] = tuple(map(expression, old)) if isinstance(old, tuple) else expression(old)
     if block:
-        changes |= {name: block(getattr(node, name)) for name in _fields(node.__class__, "Block")}
+        changes |= {name: block(getattr(node, name)) for name in _fields(node, "Block")}
     if isinstance(node, ir.Op) and changes.get("args"):
         return cast(N, op(node.name, *changes["args"], type=node.type, span=node.span))
     return dataclasses.replace(node, **changes) if changes else node
@@ -104,7 +109,7 @@ def rename(block: ir.Block, names: Mapping[Any, Any]) -> ir.Block:
     def rule(node: Any) -> Any:
         if isinstance(node, ir.Var):
             return names.get(node, node)
-        for name in _fields(node.__class__, "Var", "Array"):
+        for name in _fields(node, "Var", "Array"):
             if (old := getattr(node, name)) in names:
                 node = dataclasses.replace(node, **{name: names[old]})
         return node
@@ -114,7 +119,7 @@ def rename(block: ir.Block, names: Mapping[Any, Any]) -> ir.Block:
 
 def arrays_of(node: ir.Node) -> list[ir.Array]:
     """The arrays that a node itself names."""
-    return [getattr(node, name) for name in _fields(node.__class__, "Array")]
+    return [getattr(node, name) for name in _fields(node, "Array")]
 
 
 def mentioned(code: Code) -> set[ir.Storage]:

@@ -41,7 +41,20 @@ class Type:
     @property
     def dtype(self) -> str:
         """NumPy's name for it."""
-        return "bool" if self.kind == "b" else f"{dict(i='int', u='uint', f='float')[self.kind]}{self.bits}"
+        return (
+            "bool"
+            if self.kind == "b"
+            else {"i": "int", "u": "uint", "f": "float"}[self.kind] + str(self.bits)
+        )
+
+    def holds(self, other: Type) -> bool:
+        """Whether this is an integer type that has every value of another."""
+        return (
+            self.is_integer
+            and not other.is_float
+            and self.lowest <= other.lowest
+            and other.highest <= self.highest
+        )
 
     def convert(self, value: Number) -> Number:
         """What a cast to this type gives: floats round, integers wrap, float to integer saturates."""

@@ -18,7 +18,9 @@ def _promoted(loop: ir.Stmt) -> ir.Stmt:
         return loop
     body, loads, stores = list(loop.body), [], []
     for position, instance in enumerate(body):
-        for store in instance.body if isinstance(instance, ir.Instance) else ():
+        if not isinstance(instance, ir.Instance):
+            continue
+        for store in instance.body:
             if not (
                 isinstance(store, ir.Store) and store.array in instance.accumulators and not store.checked
             ):

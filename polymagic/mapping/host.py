@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from polymagic.loops import ir
 from polymagic.loops.liveness import exposed
-from polymagic.loops.operations import ONE, ZERO, dense, op
+from polymagic.loops.operations import ONE, ZERO, const, dense, op
 from polymagic.loops.traverse import by_age, mentioned, rebuild, rewrite
 from polymagic.model.budget import GaveUp, budget
 from polymagic.model.nest import Nest, Statement
@@ -95,9 +95,13 @@ class Storage:
         return rewrite(body, rule) if self.cells else body
 
     def private(self, code: ir.Block) -> ir.Block:
-        """The declarations that one thread needs to run this code."""
-        used = exposed(code)
-        return tuple(d for d in self._nest.locals if d.array in self._nest.private and d.array in used)
+        """What one thread declares for itself, to run this code.
+
+        A private scalar is always set before it is read, but only isl can tell, so it is set here too.
+        """
+        used = exposed(code) & self._nest.private.keys()
+        scalars = (ir.Assign(var, const(0, var.type)) for var in by_age(used) if isinstance(var, ir.Var))
+        return (*scalars, *(declared for declared in self._nest.locals if declared.array in used))
 
     def around(self, code: ir.Block) -> ir.Block:
         """The nest's code, between the setting up of its memory and the reading back of its cells."""

@@ -57,7 +57,7 @@ def _stride(access: Access, statement: Statement, direction: Seq[float]) -> floa
 def walks(statements: Iterable[Statement], outer: Seq[Row], rows: Seq[Row]) -> list[Walk]:
     """For each row, a step along it while the others stand still. Only the deepest statements count."""
     statements = list(statements)
-    deepest = max(len(access.counters) for s in statements for access in s.accesses or [s])
+    deepest = max((len(a.counters) for s in statements for a in s.accesses), default=0)
     counts = np.zeros((len(rows), 3), int)
     for s in statements:
         arrays = {
@@ -68,6 +68,6 @@ def walks(statements: Iterable[Statement], outer: Seq[Row], rows: Seq[Row]) -> l
         )
         for k in range(len(rows)):
             for access in arrays.values():
-                stride = _stride(access, s, directions[:, len(outer) + k])
+                stride = _stride(access, s, list(directions[:, len(outer) + k]))
                 counts[k, (stride > 0) + (stride > _NEAR)] += 1
     return [Walk(*map(int, row)) for row in counts]

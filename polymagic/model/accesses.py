@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -143,43 +143,25 @@ class Reader:
 
     def block(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
         """Add the accesses in some code to `found`, and return it as it runs under the guard."""
-        result: list[ir.Stmt] = []
-        for stmt in block:
-            span = getattr(stmt, "span", None)
-            unsure = replace(place, certain=False)
-            match stmt:
-                case ir.Assume():
-                    self.assume(stmt, place)
-                    continue
-                case ir.If(cond, then, orelse):
-                    yes, no = self.split(cond, place, span)
-                    stmt = ir.If(
-                        self._expr(cond, place, found),
-                        self.block(then, yes, found),
-                        self.block(orelse, no, found),
-                    )
-                case ir.For():
-                    inside = self.enter(stmt, place) or unsure
-                    stmt = dataclasses.replace(
-                        stmt,
-                        start=self._expr(stmt.start, place, found),
-                        stop=self._expr(stmt.stop, place, found),
-                        body=self.block(stmt.body, inside, found),
-                    )
-                case ir.While() | ir.Scope():
-                    stmt = rebuild(
-                        stmt,
-                        lambda e, p=unsure: self._expr(e, p, found),
-                        lambda b, p=unsure: self.block(b, p, found),
-                    )
-                case ir.Store():
-                    stmt = self._access(
-                        replace(stmt, value=self._expr(stmt.value, place, found)), place, found
-                    )
-                case _:
-                    stmt = rebuild(stmt, lambda e: self._expr(e, place, found))
-            result.append(stmt)
-        return tuple(result)
+        return tuple(new for stmt in block for new in self._statement(stmt, place, found))
+
+    def _statement(self, stmt: ir.Stmt, place: Place, found: list[Access]) -> ir.Block:
+        inside = unsure = replace(place, certain=False)
+        match stmt:
+            case ir.Assume():
+                self.assume(stmt, place)
+                return ()
+            case ir.If(cond, then, orelse):
+                yes, no = self.split(cond, place, None)
+                test = self._expr(cond, place, found)
+                return (ir.If(test, self.block(then, yes, found), self.block(orelse, no, found)),)
+            case ir.Store():
+                return (
+                    self._access(replace(stmt, value=self._expr(stmt.value, place, found)), place, found),
+                )
+            case ir.For():
+                inside = self.enter(stmt, place) or unsure
+        return (rebuild(stmt, lambda e: self._expr(e, place, found), lambda b: self.block(b, inside, found)),)
 
     def _expr(self, expr: ir.Expr, place: Place, found: list[Access]) -> ir.Expr:
         match expr:
@@ -199,16 +181,7 @@ class Reader:
         )
         proved = True
         for index, extent in zip(node.index, extents(node.array, node.index), strict=True):
-
-            def convert(
-                affine: Affine, index: ir.Expr = index, extent: ir.Expr = extent
-            ) -> tuple[Poly, Poly]:
-                value, size = exact(index, affine.fits), exact(extent, affine.fits)
-                ranges.indices(affine, value)
-                affine.of_poly(size)
-                return value, size
-
-            if converted := self.attempt(place, node.span, convert):
+            if converted := self.attempt(place, node.span, functools.partial(_subscript, index, extent)):
                 (value, size), fits = converted
                 access.fits += fits
                 access.bounds.append(Range(place.domain, place.counters, value, Poly(), size - 1, node.span))
@@ -238,6 +211,13 @@ class Reader:
             self._refused = self._refused.union(failing) if not failing.is_empty() else self._refused
             return True
         return bool(failing.intersect(self.parameters.context()).is_subset(self._refused))
+
+
+def _subscript(index: ir.Expr, extent: ir.Expr, affine: Affine) -> tuple[Poly, Poly]:
+    value, size = exact(index, affine.fits), exact(extent, affine.fits)
+    ranges.indices(affine, value)
+    affine.of_poly(size)
+    return value, size
 
 
 def _loads(expr: ir.Expr) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import islpy as isl
 
 from polymagic.loops import ir
-from polymagic.model.nest import IN, OUT, Dependence, Loop, Nest, Statement, items, union
+from polymagic.model.nest import IN, OUT, Dependence, Kind, Loop, Nest, Statement, items, union
 
 
 def source_order(statements: Sequence[Statement], depth: int = 0) -> isl.Schedule:
@@ -53,11 +53,12 @@ def analyse(nest: Nest, storage: ir.Storage) -> None:
     flow = since_last_write(reads, maybe)
     reuse = since_last_write(kills.union(maybe), reads.union(maybe))
     nest.exposed[storage] = flow.get_may_no_source()
-    for kind, found in (("flow", flow), ("reuse", reuse)):
+    kinds: dict[Kind, isl.UnionFlow] = {"flow": flow, "reuse": reuse}
+    for kind, found in kinds.items():
         for relation in maps(found.get_may_dependence()):
             if not relation.is_empty():
                 source, sink = users[relation.get_tuple_name(IN)], users[relation.get_tuple_name(OUT)]
-                nest.dependences.append(Dependence(storage, kind, source, sink, relation))  # type: ignore[arg-type]
+                nest.dependences.append(Dependence(storage, kind, source, sink, relation))
 
 
 def within(dependence: Dependence, depth: int) -> Dependence:

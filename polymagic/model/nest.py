@@ -16,6 +16,7 @@ from polymagic.loops.polynomial import Poly
 from polymagic.model.parameters import Parameters
 
 IN, OUT, SET, PARAM = isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set, isl.dim_type.param
+Kind = Literal["flow", "reuse"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ class Dependence:
     """Pairs of instances that must keep their order: a value flows, or its memory is used again."""
 
     storage: ir.Storage
-    kind: Literal["flow", "reuse"]
+    kind: Kind
     source: Statement
     sink: Statement
     relation: isl.Map

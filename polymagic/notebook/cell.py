@@ -1,4 +1,4 @@
-"""What a `%%polyacc` cell does: binds its programs in the notebook, runs its bare loops, and shows the plan."""
+"""What a `%%polyacc` cell does: binds its programs, runs its bare loops, and shows the plan."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ def _identifier(name: str) -> str:
 
 
 def _parser() -> _Parser:
-    parser = _Parser("%%polyacc", add_help=False)
+    parser = _Parser("%%polyacc", add_help=False, allow_abbrev=False)
     add = parser.add_argument
     add("lang", nargs="?", help="the language, if it is not to be guessed")
     add("--target", choices=TARGETS, help="where to run")
@@ -68,7 +68,7 @@ class PolyaccMagics(Magics):
     @no_var_expand
     @cell_magic
     def polyacc(self, line: str, cell: str) -> None:
-        """Compile a cell of C. Its functions become callable; its bare loops run on the notebook's variables."""
+        """Compile a cell of C. Functions become callable, and bare loops run on the notebook's variables."""
         parser = _parser()
         parser.set_defaults(
             target=self.target, fast_math=self.fast_math, threads=self.threads, quiet=self.quiet

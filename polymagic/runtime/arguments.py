@@ -43,7 +43,7 @@ class Arguments:
             for other, its_view in self.arrays.items():
                 if other is not array and self.written & {array, other} and found.overlaps(its_view):
                     raise ValueError(
-                        f"`{array.name}` is not contiguous and overlaps `{other.name}`, so it cannot go through a copy"
+                        f"`{array.name}` is not contiguous and overlaps `{other.name}`; pass a copy of one"
                     )
             copies[array] = replace(found, array=found.array.copy(order="C"))
         yield replace(self, arrays=self.arrays | copies)
@@ -118,7 +118,7 @@ class Signature:
         name, found = array.name, view(array.name, value)
         if found.array.dtype != np.dtype(wanted := array.type.dtype):
             raise TypeError(
-                f"`{name}` has dtype {found.array.dtype}, but must be {wanted}; convert it with {name}.astype(np.{wanted})"
+                f"`{name}` has dtype {found.array.dtype}, not {wanted}; convert it with {name}.astype(np.{wanted})"
             )
         if array in self.written and not found.writable:
             raise ValueError(f"`{name}` is read-only, and {self.function.name} writes to it")

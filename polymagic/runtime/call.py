@@ -58,10 +58,12 @@ def _from_slot(word: int, type: Type) -> np.generic:
 def _raise_failure(tables: Tables, state: Any) -> None:
     if number := state[Slot.FAILURE]:
         failure = tables.failures[number - 1]
+        line = failure.span.line if failure.span else None
         if failure.array:
-            index, size = state[Slot.FIRST], state[Slot.SECOND]
-            raise out_of_bounds(failure.array, failure.rank, failure.axis, index, size, failure.line)
-        raise failure.error(f"line {failure.line}: {failure.message}" if failure.line else failure.message)
+            raise out_of_bounds(
+                failure.array, failure.rank, failure.axis, state[Slot.FIRST], state[Slot.SECOND], line
+            )
+        raise failure.error(f"line {line}: {failure.message}" if line else failure.message)
 
 
 class Call:
@@ -102,10 +104,10 @@ class Call:
         with device.current() if device else nullcontext():
             addresses = self._place(arguments)
             for k, storage in enumerate(self._code.inputs):
-                is_array = isinstance(storage, ir.Array)
-                slots[k] = (
-                    addresses[storage] if is_array else _to_slot(arguments.scalars[storage], storage.type)
-                )
+                if isinstance(storage, ir.Array):
+                    slots[k] = addresses[storage]
+                else:
+                    slots[k] = _to_slot(arguments.scalars[storage], storage.type)
             request = _REQUEST(self._request)
             state[Slot.REQUEST] = ctypes.cast(request, ctypes.c_void_p).value or 0
             self._entry(state, slots, 0, 0)

@@ -15,7 +15,7 @@ Dim3 = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Counters:
-    """What the simulator saw. `working_threads` is the most threads that ran a source statement in one launch."""
+    """What the simulator saw. `working_threads` is the most that ran a statement in one launch."""
 
     working_threads: int = 0
     loads: int = 0

@@ -59,7 +59,7 @@ def _overlapping(views: Mapping[ir.Array, View]) -> Iterator[dict[ir.Array, View
 
 
 class Residency:
-    """`addresses` has the host address of each argument. `before_reading` runs before results are copied out."""
+    """`addresses` has each argument's host address. `before_reading` runs before a copy out."""
 
     def __init__(
         self, device: Device, views: Mapping[ir.Array, View], before_reading: Callable[[], None]

@@ -103,7 +103,8 @@ def members(tree: Tree) -> list[Statement]:
 
 
 def bands(tree: Tree) -> list[Band]:
-    return [tree] * isinstance(tree, Band) + [band for child in children(tree) for band in bands(child)]  # type: ignore[return-value]
+    below = [band for child in children(tree) for band in bands(child)]
+    return [tree, *below] if isinstance(tree, Band) else below
 
 
 def among(dependences: Iterable[Dependence], statements: Collection[Statement]) -> tuple[Dependence, ...]:

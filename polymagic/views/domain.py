@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import islpy as isl
 
 from polymagic.mapping.gpu.kernels import Placement
-from polymagic.model.nest import PARAM, SET, Statement
+from polymagic.model.nest import SET, Statement
 from polymagic.model.verdicts import counter_value
 from polymagic.views.samples import Point, listed, sample, window
 
@@ -68,18 +68,14 @@ def domain_view(placement: Placement) -> DomainView:
             boxes[statement] = box
     order = [s for s in nest.statements if s in boxes]
     arrows = []
-    for d in nest.dependences:
-        if d.source in boxes and d.sink in boxes:
-            relation = d.relation.intersect_params(chosen.context)
-            relation = relation.project_out(PARAM, 0, relation.dim(PARAM))
-            for pair in listed(
-                relation.intersect_domain(boxes[d.source]).intersect_range(boxes[d.sink]).wrap()
-            ):
-                ends = (
-                    (order.index(s), shown(s, p)[hidden:])
-                    for s, p in ((d.source, pair[:depth]), (d.sink, pair[depth:]))
-                )
-                arrows.append(Arrow(*ends, flow=d.kind == "flow"))
+    for each in (d for d in nest.dependences if d.source in boxes and d.sink in boxes):
+        pairs = chosen.fix(
+            each.relation.intersect_domain(boxes[each.source]).intersect_range(boxes[each.sink]).wrap()
+        )
+        for pair in listed(pairs):
+            source = order.index(each.source), shown(each.source, pair[:depth])[hidden:]
+            sink = order.index(each.sink), shown(each.sink, pair[depth:])[hidden:]
+            arrows.append(Arrow(source, sink, each.kind == "flow"))
     points = [
         (f"line {s.span.line}" if s.span else s.name, [shown(s, p)[hidden:] for p in listed(boxes[s])])
         for s in order

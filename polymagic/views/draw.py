@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,6 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from polymagic.mapping.gpu.cost import duration
 from polymagic.timing import SECONDS_EACH, Comparison
 from polymagic.views.domain import DomainView
 from polymagic.views.grid import GridView
@@ -27,14 +30,19 @@ _STATEMENTS = [(_BLUE, "o"), (_GREEN, "s"), (_PINK, "D")]
 _IDLE = "#E8E8E8"
 _MOST_ARROWS = 200
 _WARP = 32
+_STYLE: Any = {
+    "text.parse_math": False, "text.usetex": False, "font.size": 9, "axes.titlesize": 9.5,
+    "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False,
+}  # fmt: skip
+_ARROWS: list[tuple[bool, Any, str]] = [
+    (True, {"color": _ORANGE, "linestyle": "-"}, "a value flows"),
+    (False, {"color": _GREY, "linestyle": ":"}, "memory is reused"),
+]
 
 
 @contextmanager
 def _figure(width: float, height: float) -> Iterator[Figure]:
-    style = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "axes.titlesize": 9.5}
-    with matplotlib.rc_context(
-        style | {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
-    ):
+    with matplotlib.rc_context(_STYLE):
         yield Figure(figsize=(width, height), dpi=100, layout="constrained")
 
 
@@ -44,9 +52,9 @@ def _title(axes: Axes, head: str, caption: str) -> None:
 
 def draw_mapping(domain: DomainView, grid: GridView) -> Figure:
     with _figure(9.5, 4) as figure:
-        left, right = figure.subfigures(1, 2)
-        _draw_domain(left.subplots(), domain)
-        _draw_grid(right.subplots(), grid)
+        halves = figure.add_gridspec(1, 2)
+        _draw_domain(figure.add_subfigure(halves[0]).subplots(), domain)
+        _draw_grid(figure.add_subfigure(halves[1]).subplots(), grid)
     return figure
 
 
@@ -60,7 +68,7 @@ def _draw_domain(axes: Axes, view: DomainView) -> None:
     step = np.array([max(1, np.gcd.reduce(column - column.min())) for column in everything.T])
 
     def place(statement: int, point: Point) -> tuple[float, float]:
-        *_, plane, y, x = 0, 0, 0, *((np.array(point) - low) / step)
+        plane, y, x = np.pad((np.array(point) - low) / step, (3 - rank, 0))
         shift = 0.22 * (statement - (len(view.points) - 1) / 2)
         if rank == 3:
             return x + 0.27 * y + shift, 1.25 * plane + 0.24 * y + shift / 5
@@ -76,26 +84,13 @@ def _draw_domain(axes: Axes, view: DomainView) -> None:
     if crowded:
         busiest = statistics.mode(a.sink for a in arrows)
         arrows = [a for a in arrows if a.sink == busiest]
-    for flow, colour, line, name in (
-        (True, _ORANGE, "-", "a value flows"),
-        (False, _GREY, ":", "memory is reused"),
-    ):
+    for flow, style, name in _ARROWS:
         for arrow in (own := [a for a in arrows if a.flow == flow]):
             start, end = place(*arrow.source), place(*arrow.sink)
-            bend = 0.25 if np.hypot(end[0] - start[0], end[1] - start[1]) > 1.6 else 0
-            style = {
-                "arrowstyle": "-|>",
-                "mutation_scale": 7,
-                "shrinkA": 3,
-                "shrinkB": 3,
-                "connectionstyle": f"arc3,rad={bend}",
-            }
-            axes.add_patch(
-                FancyArrowPatch(start, end, color=colour, linestyle=line, linewidth=0.9, zorder=2, **style)
-            )
-        handles += [
-            Line2D([], [], color=colour, linestyle=line, label=name)
-        ] * bool(own)
+            bend = f"arc3,rad={0.25 if math.dist(start, end) > 1.6 else 0}"
+            shape = {"arrowstyle": "-|>", "mutation_scale": 7, "shrinkA": 3, "shrinkB": 3, "linewidth": 0.9}
+            axes.add_patch(FancyArrowPatch(start, end, connectionstyle=bend, zorder=2, **style | shape))
+        handles += [Line2D([], [], label=name, **style)] * bool(own)
 
     values = [range(a, b + 1, c) for a, b, c in zip(low, high, step, strict=True)]
     axes.set_xticks(range(len(values[-1])) if rank else [], [str(v) for v in values[-1]] if rank else [])
@@ -107,14 +102,23 @@ def _draw_domain(axes: Axes, view: DomainView) -> None:
             corners = [(a, b) for a in (low[1], high[1]) for b in (low[2], high[2])]
             outline = [place(0, (first, *corners[k])) for k in (0, 1, 3, 2)]
             axes.fill(*zip(*outline, strict=True), color=_SKY, alpha=0.15, linewidth=0, zorder=1)
-        tail, head = (np.array(place(0, (low[0], b, high[2]))) + (0.45, 0) for b in (low[1], high[1]))
-        axes.annotate("", tuple(head), tuple(tail), arrowprops={"arrowstyle": "->"}, annotation_clip=False)
-        axes.text(*((tail + head) / 2 + (0.15, -0.05)), view.loops[1])
+        (x0, y0), (x1, y1) = (place(0, (low[0], b, high[2])) for b in (low[1], high[1]))
+        axes.annotate(
+            "", (x1 + 0.45, y1), (x0 + 0.45, y0), arrowprops={"arrowstyle": "->"}, annotation_clip=False
+        )
+        axes.text((x0 + x1) / 2 + 0.6, (y0 + y1) / 2 - 0.05, view.loops[1])
     axes.margins(0.1)
     axes.invert_yaxis()
     axes.spines["left"].set_visible(rank > 1)
-    _title(axes, "Iterations" + (" and one point's dependences" if crowded else " and their dependences" * bool(arrows)), view.caption)
-    axes.figure.legend(handles=handles, loc="outside lower center", ncols=4, columnspacing=0.8, handletextpad=0.4)
+    _title(
+        axes,
+        "Iterations"
+        + (" and one point's dependences" if crowded else " and their dependences" * bool(arrows)),
+        view.caption,
+    )
+    axes.figure.legend(
+        handles=handles, loc="outside lower center", ncols=4, columnspacing=0.8, handletextpad=0.4
+    )
 
 
 def _draw_grid(axes: Axes, view: GridView) -> None:
@@ -127,8 +131,9 @@ def _draw_grid(axes: Axes, view: GridView) -> None:
     across, down = x.max() // width + 1, y.max() // height + 1
     cells = np.zeros((down * height, across * width))
     cells[y, x] = 1 + (x // width + y // height) % 2
-    edges = {"edgecolors": "white", "linewidth": 0.25}
-    axes.pcolormesh(cells, cmap=ListedColormap([_IDLE, _BLUE, _SKY]), vmin=0, vmax=2, **edges)
+    axes.pcolormesh(
+        cells, cmap=ListedColormap([_IDLE, _BLUE, _SKY]), vmin=0, vmax=2, edgecolors="white", linewidth=0.25
+    )
     for row in range(down):
         for column in range(across):
             axes.add_patch(
@@ -158,11 +163,6 @@ def _draw_grid(axes: Axes, view: GridView) -> None:
     axes.figure.legend(handles=keys, loc="outside lower center", ncols=2)
 
 
-def _duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{seconds * scale:.3g} {unit}"
-
-
 def draw_timing(comparison: Comparison) -> Figure:
     """A bar for the median of each target, and a dot for each call."""
     medians = {
@@ -174,7 +174,7 @@ def draw_timing(comparison: Comparison) -> Figure:
             colour = {"serial": _GREY, "cpu": _BLUE}.get(target, _GREEN)
             axes.barh(row, medians[target] * 1e3, 0.6, color=colour, alpha=1 if samples else 0.4)
             axes.plot([s * 1e3 for s in samples], [row] * len(samples), ".", color="black", markersize=3)
-            label = f"{'' if samples else 'over '}{_duration(medians[target])}"
+            label = f"{'' if samples else 'over '}{duration(medians[target])}"
             if samples and target != "serial":
                 over = "" if comparison.samples["serial"] else "over "
                 label += (

@@ -22,7 +22,8 @@ def summary(title: str, plan: Plan, remarks: Sequence[str] = ()) -> dict[str, st
     )
     paragraph = "<br>".join(map(escape, lines))
     # The classes keep MathJax away from any dollar signs in users' names.
-    html = f'<div class="mathjax_ignore tex2jax_ignore"><b>{escape(title)}</b>{f"<table>{table}</table>" * bool(rows)}<p>{paragraph}</p></div>'
+    body = f"<b>{escape(title)}</b>{f'<table>{table}</table>' * bool(rows)}<p>{paragraph}</p>"
+    html = f'<div class="mathjax_ignore tex2jax_ignore">{body}</div>'
     return {"text/plain": "\n".join([title, *map(str, loops), *lines]), "text/html": html}
 
 

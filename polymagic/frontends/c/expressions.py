@@ -20,7 +20,8 @@ _MIRRORED = {">": "<", ">=": "<="}
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL")
 _REFUSED = {
     "STRING_LITERAL": "strings are", "MEMBER_REF_EXPR": "structs and unions are", "GOTO_STMT": "`goto` is",
-    "INDIRECT_GOTO_STMT": "`goto` is", "ASM_STMT": "inline assembly is", "IMAGINARY_LITERAL": "complex numbers are",
+    "INDIRECT_GOTO_STMT": "`goto` is", "ASM_STMT": "inline assembly is",
+    "IMAGINARY_LITERAL": "complex numbers are",
     "COMPOUND_LITERAL_EXPR": "compound literals are", "CASE_STMT": "a `case` inside another statement is",
     "DEFAULT_STMT": "a `default` inside another statement is", "GENERIC_SELECTION_EXPR": "`_Generic` is",
 }  # fmt: skip
@@ -128,8 +129,8 @@ class Expressions(Variables, abc.ABC):
         if not types.is_pointer(node.type):
             return types.convert(self.number(value, node), self.scalar_type(node))
         pointer = self.pointer(value, node)
-        if self.scalar_type(node) != pointer.array.type:
-            cause = f"`{pointer.array.name}` holds {pointer.array.type}, and cannot be read as {self.scalar_type(node)}"
+        if (wanted := self.scalar_type(node)) != pointer.array.type:
+            cause = f"`{pointer.array.name}` holds {pointer.array.type}, and cannot be read as {wanted}"
             raise self.unit.error(node, cause)
         if node.kind == "CSTYLE_CAST_EXPR":
             return Pointer(pointer.array, pointer.offset, self.pointee_shape(node, 1))
@@ -303,9 +304,10 @@ class Expressions(Variables, abc.ABC):
         if name in library.REFUSED:
             raise self.unit.error(callee, f"`{name}` is not supported in a kernel", library.REFUSED[name])
         declared = callee.bare.referenced
-        if (compute := library.function(name)) and types.kind(declared.type) == "FUNCTIONPROTO":
-            if result := compute([self.arithmetic(operand) for operand in operands]):
-                return cast(result, self.scalar_type(node))
+        typed = types.kind(declared.type) == "FUNCTIONPROTO" or name.startswith("__builtin_")
+        compute = library.function(name) if typed else None
+        if compute and (result := compute([self.arithmetic(operand) for operand in operands])):
+            return cast(result, self.scalar_type(node))
         ours = declared.cursor.location.is_in_system_header
         cause = f"`{name}` {'is not supported in a kernel' if ours else 'has no body in this cell'}"
         raise self.unit.error(callee, cause, "Define it in the cell, or use a function from <math.h>.")

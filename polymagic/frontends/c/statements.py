@@ -63,6 +63,7 @@ class Statements(Declarations):
     def _loop(self, node: Node) -> None:
         if sum(len(frame.continues) for frame in self.frames) >= DEEPEST_LOOPS:
             raise self.unit.error(node, f"past the limit of {DEEPEST_LOOPS} nested loops")
+        test: Node | None
         start, test, step, inside = None, node.children[0], None, node.children[-1]
         if node.kind == "FOR_STMT":
             start, test, step = self.unit.clauses(self.frame.function, node)

@@ -18,8 +18,8 @@ from polymagic.frontends.entry import MOST_STATEMENTS
 HEADERS = Path(__file__).with_name("include")
 _FILE = "cell.c"
 _FLAGS = (
-    "-xc", "-std=gnu17", "-nostdinc", "-isystem", str(HEADERS), "-I.", "-ferror-limit=0", "-fno-spell-checking",
-    "-Wno-implicit-function-declaration", "-Xclang", "-disable-pragma-debug-crash",
+    "-xc", "-std=gnu17", "-nostdinc", "-isystem", str(HEADERS), "-I.", "-ferror-limit=0",
+    "-fno-spell-checking", "-Wno-implicit-function-declaration", "-Xclang", "-disable-pragma-debug-crash",
 )  # fmt: skip
 _HINTS = {
     "file not found": "The usual C headers are built in; others are looked for in the current directory.",

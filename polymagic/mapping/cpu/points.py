@@ -79,22 +79,16 @@ class Points:
         free = [row for row in rows if row.parallel]
         chained = [row for row in band.rows if not row.parallel]
         if free and (chained or _has_loops(band.child)) and not self._inner_vectors(band, outer):
-            shared = [a for s in statements for a in s.accesses if isinstance(a.storage, ir.Array)]
-            if all(
-                self.nest.private.get(a.storage) is None or self._outside(a.storage, band, outer)
-                for a in shared
-            ):
-                if jammed := self._jammed(free, moves, statements):
-                    return [*jammed, *chained], band.child
+            arrays = {a.storage for s in statements for a in s.accesses if isinstance(a.storage, ir.Array)}
+            # Jammed iterations cannot each have a private array, though they can share an outer loop's.
+            own = any(self.nest.private[a].depth >= len(outer) for a in arrays & self.nest.private.keys())
+            if not own and (jammed := self._jammed(free, moves, statements)):
+                return [*jammed, *chained], band.child
         if not free or _has_loops(band.child):
             rows = list(band.rows)
         elif moves[free[-1]].score >= moves[rows[-1]].score:
             rows = [*(row for row in rows if row is not free[-1]), free[-1]]
         return rows, self.within_thread(band.child, (*outer, *band.rows))
-
-    def _outside(self, array: ir.Storage, band: Band, outer: tuple[Row, ...]) -> bool:
-        """Whether a private array belongs to a loop around the band, so that the band's rows share it."""
-        return self.nest.private[array].depth < len(outer)
 
     def _inner_vectors(self, band: Band, outer: tuple[Row, ...]) -> bool:
         """Whether the deepest statements have a parallel and contiguous loop further in."""
@@ -138,7 +132,7 @@ class Points:
         ]
 
     def tiled(self, band: Band, outer: tuple[Row, ...]) -> tuple[Tree, dict[Row, Shape]]:
-        """The loops of one task of a parallel band, and its shape along the parallel rows, outermost first."""
+        """The loops of one task of a band, and its shape along the parallel rows, outermost first."""
         statements = members(band)
         rows, child = self._ordered(band, outer)
         original = {id(row.of): row for row in band.rows}

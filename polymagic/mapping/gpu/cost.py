@@ -69,14 +69,15 @@ def decide(found: Estimate, cores: int, resident_bytes: int) -> tuple[bool, str]
     )
     gpu += _CALL_TIME + found.launches * _LAUNCH_TIME + found.copies * _COPY_TIME + moved / _COPY_RATE
     launches = round(found.launches)
-    figures = (
-        f"modelled {gpu * 1e3:.3g} ms on a GPU ({launches:,} launch{'es' * (launches != 1)}, {moved / 1e6:.3g} MB copied), "
-        f"{cpu * 1e3:.3g} ms on {cores} core{'s' * (cores != 1)}"
-    )
-    return (
-        gpu < cpu,
-        f"{'the parallel work pays' if gpu < cpu else 'the parallel work does not pay'} for launches and copies: {figures}",
-    )
+    verdict = f"the parallel work {'pays' if gpu < cpu else 'does not pay'} for launches and copies"
+    costs = f"{launches:,} launch{'es' * (launches != 1)}, {moved / 1e6:.3g} MB copied"
+    times = f"{duration(gpu)} on a GPU ({costs}), {duration(cpu)} on {cores} core{'s' * (cores != 1)}"
+    return gpu < cpu, f"{verdict}: modelled {times}"
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def _operations(stmt: ir.Stmt) -> int:
@@ -194,6 +195,7 @@ class _Follower:
         """The operations of all threads, and of one."""
         work = depth = 0.0
         for stmt in block:
+            parts: list[tuple[ir.Block, float, float, int | None]]
             parts = [(inner, 1.0, 1.0, None) for inner in blocks(stmt)]
             if isinstance(stmt, ir.If):
                 parts = [(side, share, share, None) for side, share in self._branches(stmt)]

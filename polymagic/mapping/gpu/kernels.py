@@ -70,7 +70,8 @@ class Kernels:
         if isinstance(tree, Sequence):
             parts: list[Tree] = []
             for spread, group in itertools.groupby(tree.parts, has_parallelism):
-                parts += group if spread else [sequence(group)]
+                run = list(group)
+                parts += run if spread else [sequence(run)]
             return sequence(self.host(part, outer) for part in parts)
         assert isinstance(tree, Band)
         if is_parallel(tree):

@@ -149,12 +149,12 @@ class Simulator(Device):
         found, byte = self._allocations.get(number), state[Word.FAULT_ADDRESS] - (number << OFFSET_BITS)
         place = f"byte {byte} of `{found.name}`" if found else "memory that is not allocated"
         match Fault(state[Word.FAULT]):
-            case Fault.RACE if state[Word.FAULT_OTHER] < state[Word.BLOCK_STAMP]:
-                return (
-                    f"race on {place}, between {who} and {thread(state[Word.FAULT_OTHER])} of another block"
-                )
             case Fault.RACE:
-                return f"race on {place}, between {who} and its {thread(state[Word.FAULT_OTHER])}, with no barrier between them"
+                apart = state[Word.FAULT_OTHER] < state[Word.BLOCK_STAMP]
+                other = thread(state[Word.FAULT_OTHER]) + (
+                    " of another block" if apart else ", with no barrier"
+                )
+                return f"race on {place}, between {who} and {other}"
             case Fault.UNWRITTEN:
                 return f"{who} reads {place}, which was never written or copied in"
             case Fault.STRAY:

@@ -15,8 +15,9 @@ from polymagic.runtime.sim.layout import OFFSET_BITS, Word
 _TARGET = targets.cuda()
 _SPACE = r" addrspace\(\d+\)"
 _ACCESS = re.compile(
-    rf"^  (?:%\S+ = )?(?P<verb>load|store|cmpxchg|atomicrmw)(?P<flags>(?: weak| atomic| volatile)*) (?P<before>.*?)"
-    rf"ptr{_SPACE} (?P<pointer>%[^\s,]+|null|poison|undef|\w+[^(,]*(?P<nested>\(.*\))), (?P<after>.*)"
+    rf"^  (?:%\S+ = )?(?P<verb>load|store|cmpxchg|atomicrmw)(?P<flags>(?: weak| atomic| volatile)*) "
+    r"(?P<before>.*?)"
+    rf"ptr{_SPACE} (?P<pointer>%[^\s,]+|null|poison|undef|\w+[^(,]*\(.*\)), (?P<after>.*)"
 )
 _CALL = re.compile(r"^  (?:(?P<result>%\S+) = )?(?:tail )?call [^@]*@(?P<name>[\w.]+)\(")
 _REGISTERS = {
@@ -96,10 +97,8 @@ def _kernel(name: str, arguments: list[tuple[str, str]], body: str) -> Iterator[
             plain = access["verb"] in ("load", "store") and not access["flags"]
             kind = int(access["verb"] == "store") if plain else 2
             size = _size(access["before" if access["verb"] in ("load", "store") else "after"])
-            real = f"%sim.real{next(numbers)}"
-            lines.append(
-                f"  {real} = call ptr @polymagic_access(ptr %sim, ptr {access['pointer']}, i64 {size}, i64 {kind})"
-            )
+            real, what = f"%sim.real{next(numbers)}", f"ptr {access['pointer']}, i64 {size}, i64 {kind}"
+            lines.append(f"  {real} = call ptr @polymagic_access(ptr %sim, {what})")
             line = line[: access.start("pointer")] + real + line[access.end("pointer") :]
             line = re.sub(r", !.*", "", re.sub(r", align \d+", ", align 1" if plain else r"\g<0>", line))
         elif call and call["name"] in _REGISTERS:

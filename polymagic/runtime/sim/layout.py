@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 
 # SINK comes last, since it is eight words long.
-Word = enum.IntEnum(  # type: ignore[misc]
+Word = enum.IntEnum(
     "Word",
     """THREAD_X THREAD_Y THREAD_Z BLOCK_X BLOCK_Y BLOCK_Z GRID_X GRID_Y GRID_Z SIZE_X SIZE_Y SIZE_Z
     STAMP BLOCK_STAMP LAUNCH_STAMP TABLE ALLOCATIONS BARRIER WORKED WORKING LOADS STORES

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: lab test demo lint benchmark
+
+lab: .venv/lab
+	$(BIN)/jupyter lab notebooks
+
+test: .venv/development
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+demo: .venv/development
+	$(BIN)/jupyter nbconvert --execute --to html --output-dir build notebooks/01-tour.ipynb
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/development
+	$(BIN)/python -m benchmarks
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "polymagic needs Python 3.11 or newer; try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/lab: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[lab]'
+	touch $@
+
+.venv/development: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable . --requirement requirements-dev.txt
+	touch $@

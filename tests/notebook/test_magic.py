@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
+
+import polymagic
+
+SCALE = "void scale(int n, double A[n]) { for (int i = 0; i < n; i++) A[i] *= FACTOR; }"
+
+
+@pytest.fixture
+def shell():
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.display_formatter.active_types = shell.display_formatter.format_types
+    shell.run_cell("%load_ext polymagic\nimport numpy as np").raise_error()
+    yield shell
+    shell.restore_sys_module_state()
+    InteractiveShell.clear_instance()
+
+
+def run(shell, cell):
+    with capture_output() as captured:
+        shell.run_cell(cell).raise_error()
+    return [output.data for output in captured.outputs]
+
+
+def pictures(outputs):
+    return sum("image/png" in output for output in outputs)
+
+
+def test_a_function_cell_defines_summarises_and_draws(shell):
+    outputs = run(shell, f"%%polyacc c -D FACTOR='1 + 2' --show cuda --name triple  # a remark\n{SCALE}")
+    assert "loop i (line 1) is parallel" in outputs[0]["text/plain"]
+    assert pictures(outputs) == 1 and "__global__" in outputs[-1]["text/plain"]
+    run(shell, "A = np.ones(3); scale(A); triple(A=A)")
+    assert shell.user_ns["A"].tolist() == [9, 9, 9]
+
+
+def test_bare_loops_run_once_and_their_scalars_come_back_in_kind(shell):
+    run(shell, "A = np.ones(50); n = 50; total = np.float32(1); i = 'left over'")
+    loop = "int seen = 0;\nfor (i = 0; i < n; i++) { A[i] += 1; total += A[i]; seen++; }"
+    assert pictures(run(shell, f"%%polyacc --time --name again\n{loop}")) == 2
+    ns = shell.user_ns
+    assert (
+        (ns["A"] == 2).all()
+        and (ns["i"], ns["seen"], ns["total"]) == (50, 50, 101)
+        and type(ns["total"]) is np.float32
+    )
+    assert ns["again"].using(target="serial")(n=1)["total"] == 104
+
+
+def test_no_run_needs_no_variables(shell):
+    run(shell, "%%polyacc --no-run --name clear\nfor (int i = 0; i < n; i++) A[i] = 0;")
+    run(shell, "n, A = 2, np.ones(3); clear()")
+    assert shell.user_ns["A"].tolist() == [0, 0, 1]
+
+
+def test_a_timed_function_plots_each_new_size(shell):
+    assert run(shell, f"%%polyacc --time --quiet -DFACTOR=2\n{SCALE}") == []
+    assert [
+        pictures(run(shell, f"A = np.ones({n}); scale(A); assert (A == 2).all()")) for n in (5, 5, 6)
+    ] == [1, 0, 1]
+
+
+def test_config_sets_defaults(shell):
+    run(shell, "%config PolyaccMagics.target = 'sim'\n%config PolyaccMagics.quiet = True")
+    assert run(shell, f"%%polyacc -D FACTOR=2\n{SCALE}") == []
+    assert shell.user_ns["scale"].options.target == "sim"
+
+
+def test_a_whole_file_keeps_pythons_names(shell):
+    source = """#include <stdio.h>
+    static int max(int a, int b) { return a > b ? a : b; }
+    int larger(int a) { return max(a, 3); }
+    void report(int a) { printf("%d", a); }
+    int main() { report(larger(1)); }"""
+    run(shell, f"%%polyacc\n{source}")
+    assert shell.user_ns["larger"](1) == 3 and "max" not in shell.user_ns
+    with pytest.raises(polymagic.SourceError, match="printf"):
+        shell.user_ns["report"](1)
+
+
+@pytest.mark.parametrize("start", ["\ufeff", "\n\n", "\ufeff\r\n"])
+def test_a_cell_as_windows_saves_it(shell, start):
+    run(shell, f"{start}%%polyacc --quiet -D FACTOR=2\r\n\r\n{SCALE}\r\n")
+    assert "scale" in shell.user_ns
+
+
+def test_an_error_has_the_line_and_a_caret_and_none_of_our_traceback(shell):
+    with capture_output() as captured:
+        result = shell.run_cell("%%polyacc\nvoid f(double *A) {\n  A[0] = oops;\n}")
+    assert isinstance(result.error_in_exec, polymagic.SourceError)
+    assert (
+        captured.stdout.startswith("SourceError: line 2")
+        and "^^^^" in captured.stdout
+        and ".py" not in captured.stdout
+    )
+
+
+@pytest.mark.parametrize(
+    "line", ["--target gpu", "--threads many", "--show all", "--name 1st", "-D 'X", "--fast"]
+)
+def test_a_bad_option_fails_the_cell(shell, line):
+    with pytest.raises(UsageError):
+        run(shell, f"%%polyacc -D FACTOR=2 {line}\n{SCALE}")
+
+
+def test_source_text_stays_text(shell):
+    source = "void $a$(int $n$, int *K, double *A) { for (int $i$ = 0; $i$ < $n$; $i$++) A[$i$ + (K[0] < K[1])] = 1; } // <img src=x>"
+    outputs = run(shell, f"%%polyacc --show host\n{source}")
+    assert pictures(outputs) == 1 and "K[0] &lt; K[1]" in outputs[0]["text/html"]
+    assert not any("<img" in output.get("text/html", "") for output in outputs)
