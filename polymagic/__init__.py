@@ -9,7 +9,7 @@ from polymagic.errors import DeviceError, FallbackWarning, ScheduleError, Source
 
 if TYPE_CHECKING:
     from polymagic.notebook import load_ipython_extension
-    from polymagic.program import Program, compile
+    from polymagic.program import Program, compile, polyacc
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,10 +20,16 @@ __all__ = [
     "SourceError",
     "compile",
     "load_ipython_extension",
+    "polyacc",
 ]
 
 # Imported on first use: `%load_ext` needs no compiler, and the compiler needs no IPython.
-_HOMES = {"compile": "program", "Program": "program", "load_ipython_extension": "notebook"}
+_HOMES = {
+    "compile": "program",
+    "polyacc": "program",
+    "Program": "program",
+    "load_ipython_extension": "notebook",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -52,8 +52,3 @@ class DeviceError(RuntimeError):
 
 class FallbackWarning(UserWarning):
     """An assumption failed for these arguments, so a loop nest ran in its original order."""
-
-
-def out_of_bounds(array: str, rank: int, axis: int, index: int, size: int, line: int | None) -> IndexError:
-    place = f"axis {axis} of `{array}`, whose length is" if rank > 1 else f"`{array}`, whose size is"
-    return IndexError(f"{f'line {line}: ' if line else ''}index {index} is out of bounds for {place} {size}")

@@ -128,4 +128,11 @@ def make_plan(stages: Stages, arguments: Arguments | None, cores: int) -> Plan:
         if isinstance(launch, ir.Launch)
     ]
     transfers = tuple(Transfer(*key, size) for key, size in found.moved.items())
-    return Plan(pays, reason, tuple(dict.fromkeys(loops)), tuple(kernels), transfers, tuple(mapped.notes))
+    return Plan(
+        pays,
+        reason,
+        tuple(dict.fromkeys(loops)),
+        tuple(kernels),
+        transfers,
+        (*stages.function.remarks, *mapped.notes),
+    )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import numbers
+import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,15 +14,17 @@ from numpy.typing import NDArray
 from polymagic import frontends
 from polymagic.codegen.machine import COMPILING
 from polymagic.errors import DeviceError, FallbackWarning
+from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Kinds
 from polymagic.listings import listing
 from polymagic.options import Options
 from polymagic.plan import Plan, make_plan, offload
 from polymagic.runtime import cuda
-from polymagic.runtime.arguments import Arguments, by_name, kind
+from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.arrays import View
 from polymagic.runtime.call import Call, Run
 from polymagic.runtime.device import Device
+from polymagic.runtime.kinds import sort
 from polymagic.runtime.sim import Simulator
 from polymagic.runtime.team import usable_cores
 from polymagic.stages import Machine, Stages
@@ -54,30 +56,37 @@ def compile(
     )
     if len(names) != 1 or names[0] not in cell.entries:
         raise ValueError(f"say which with function=, one of: {', '.join(cell.entries)}")
-    return Program(cell, cell.entries[names[0]], options)
+    return Program(cell, cell.entries[names[0]], options=options)
+
+
+def polyacc(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """A decorator that makes a `Program` of a Python function. It takes the options of `compile`."""
+    if function is None:
+        return functools.partial(polyacc, **options)
+    cell = python.read_function(function)
+    return Program(cell, *cell.entries.values(), options=Options(**options))
 
 
 class Program:
     """Call it to run it. Arrays change in place. It returns what the function does, or for bare
-    loops a dict of the scalars that they assign."""
+    loops a dict of the variables that they assign."""
 
     def __init__(
-        self, cell: Cell, entry: Entry, options: Options, variables: Mapping[str, Any] | None = None
+        self, cell: Cell, entry: Entry, *, options: Options, variables: dict[str, Any] | None = None
     ) -> None:
         """Bare loops look in `variables` for whatever a call does not give them."""
-        self._cell, self._entry, self.options = cell, entry, options
-        self._variables = {} if variables is None else variables
+        self._cell, self._entry, self.options, self._variables = cell, entry, options, variables
         self._stages: dict[Kinds, Stages] = {}
         self._warned: set[str] = set()
         self.name, self.source = entry.name, cell.text
+        self.title = f"{entry.name}({', '.join(entry.parameters)})"
         self.last_run: Run | None = None
-        if entry.free is None:
-            self._specialised(())
-
-    @property
-    def title(self) -> str:
-        names = self._specialised(()).signature().names if self._entry.free is None else self._entry.free
-        return f"{self.name}({', '.join(names)})"
+        if entry.function:  # which also lets other kernels call it as a helper
+            functools.update_wrapper(self, entry.function, updated=())
+        with COMPILING:
+            entry.check()
+            if entry.declared:
+                self._stages[()] = Stages(entry.declared())
 
     def __repr__(self) -> str:
         return f"<Program {self.title} on {self.options.target}>"
@@ -91,30 +100,22 @@ class Program:
         """The same program under other options. It shares its globals, unless `defines` change."""
         options = dataclasses.replace(self.options, **changes)
         if options.defines != self.options.defines:
-            cell = frontends.read(self.source, None, options.defines)
-            return Program(cell, cell.entries[self.name], options, self._variables)
+            cell = frontends.read(self.source, None, options.defines, copy.copy(self._variables))
+            return Program(cell, cell.entries[self.name], options=options, variables=self._variables)
         other = copy.copy(self)
         other.options, other.last_run, other._warned = options, None, set()
         return other
 
-    def _specialised(self, kinds: Kinds) -> Stages:
-        if kinds not in self._stages:
-            with COMPILING:
-                self._stages[kinds] = Stages(self._entry.translate(kinds))
-        return self._stages[kinds]
-
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments]:
         """The pipeline for these arguments, and their checked values."""
         kinds: Kinds = ()
-        if (free := self._entry.free) is not None:
-            given = {name: self._variables[name] for name in free if name in self._variables}
-            given |= {
-                name: 0 for name in self._entry.optional if not isinstance(given.get(name), numbers.Integral)
-            }
-            given |= by_name(self.title, free, args, kwargs)
-            args, kwargs = (), given
-            kinds = tuple(kind(name, given[name]) for name in free if name in given)
-        stages = self._specialised(kinds)
+        if self._entry.gather:
+            inputs = self._entry.gather(args, kwargs, self._variables or {})
+            args, (kinds, kwargs) = (), sort(inputs)
+            if kinds not in self._stages:
+                with COMPILING:
+                    self._stages[kinds] = Stages(inputs.translate(kinds))
+        stages = self._stages[kinds]
         arguments = stages.signature().bind(args, kwargs)
         for array in stages.function.statics:
             arguments.arrays[array] = View(array.name, self._cell.statics[array])
@@ -122,8 +123,8 @@ class Program:
 
     def inspect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments | None]:
         """As `bind`, but a function that declares its types needs no arguments."""
-        if self._entry.free is None and not args and not kwargs:
-            return self._specialised(()), None
+        if self._entry.declared and not args and not kwargs:
+            return self._stages[()], None
         return self.bind(args, kwargs)
 
     @property
@@ -164,10 +165,8 @@ class Program:
         stages, arguments = self.bind(args, kwargs)
         call = self.prepare(stages, arguments)
         self.last_run = run = call.run
-        results = [value.item() for value in call(arguments)]
+        result = call(arguments)
         if run.fallback and run.target != "serial" and run.fallback not in self._warned:
             self._warned.add(run.fallback)
             warnings.warn(run.fallback, FallbackWarning, stacklevel=2)
-        if self._entry.free is not None:
-            return {var.name: value for var, value in zip(stages.function.results, results, strict=True)}
-        return results[0] if results else None
+        return result

@@ -70,8 +70,7 @@ class Stages:
 
     @_stage
     def host_code(self, kind: Machine, fast_math: bool) -> HostCode:
-        function = self.mapped(kind).function
-        return HostCode(function.body, function.inputs, function.results, fast_math)
+        return HostCode(self.mapped(kind).function, fast_math)
 
     @_stage
     def kernel_code(self, fast_math: bool) -> KernelCode:

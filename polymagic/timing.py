@@ -79,14 +79,6 @@ def processor() -> str:
     return found[1] if found else platform.machine()
 
 
-def _ends(view: View) -> tuple[int, int]:
-    steps = [
-        stride * (length - 1) for stride, length in zip(view.array.strides, view.array.shape, strict=True)
-    ]
-    first = view.address + sum(step for step in steps if step < 0)
-    return first, first + sum(map(abs, steps)) + view.array.itemsize
-
-
 def _groups(arguments: Arguments) -> list[dict[ir.Array, View]]:
     """Arrays that overlap are copied together, so that the copies overlap too. Inputs need no copy."""
     groups: list[dict[ir.Array, View]] = []
@@ -99,10 +91,8 @@ def _groups(arguments: Arguments) -> list[dict[ir.Array, View]]:
 
 def _span(group: Mapping[ir.Array, View]) -> tuple[int, int]:
     """The address and the size of what a group's copy takes."""
-    if len(group) == 1:
-        return next((view.address, view.array.nbytes) for view in group.values())
-    firsts, lasts = zip(*map(_ends, group.values()), strict=True)
-    return min(firsts), max(lasts) - min(firsts)
+    first = min(view.first for view in group.values())
+    return first, max(view.last for view in group.values()) - first
 
 
 def _copied(arguments: Arguments) -> Arguments:
@@ -111,12 +101,10 @@ def _copied(arguments: Arguments) -> Arguments:
         first, size = _span(group)
         on_device = next(iter(group.values())).on_device
         library = cuda.cupy() if on_device else np
-        memory = library.empty(size + 16, np.uint8) if len(group) > 1 else None
+        memory = library.empty(size + 16, np.uint8)
         for array, view in group.items():
             old, shift = view.array, view.address - first + first % 16
-            if memory is None:
-                new = library.empty_like(old)
-            elif on_device:
+            if on_device:
                 new = library.ndarray(old.shape, old.dtype, memory.data + shift, old.strides)
             else:
                 new = np.ndarray(old.shape, old.dtype, memory, shift, old.strides)

@@ -35,9 +35,12 @@ class Failure:
     error: type[Exception]
     message: str
     span: Span | None
-    array: str = ""
+    array: ir.Array | None = None
     rank: int = 0
     axis: int = 0
+
+
+Request = ir.Launch | ir.Need | ir.Track | ir.Allocate | ir.Fallback
 
 
 @dataclass
@@ -45,4 +48,4 @@ class Tables:
     """What the numbers in some generated code stand for. Both count from 1."""
 
     failures: list[Failure] = field(default_factory=list)
-    requests: list[ir.Launch | ir.Need | ir.Track | ir.Fallback] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)

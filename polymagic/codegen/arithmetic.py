@@ -64,6 +64,14 @@ class Arithmetic:
             return self.compare(name, *args)
         return self._on_floats(name, args) if type.is_float else self._on_integers(name, args)
 
+    def with_overflow(self, name: str, a: Value, b: Value) -> tuple[Value, Value]:
+        lanes = max(a.lanes, b.lanes)
+        a, b = self.widened(a, lanes), self.widened(b, lanes)
+        pair = f"{{{a.type_name}, {type_name(BOOL, lanes)}}}"
+        both = self.out.call(pair, f"llvm.s{name}.with.overflow.{suffix(a.type, lanes)}", a, b)
+        result, flag = (self.out.get(f"extractvalue {pair} {both}, {k}") for k in range(2))
+        return Value(result, a.type, lanes), Value(flag, BOOL, lanes)
+
     def cast(self, value: Value, type: Type) -> Value:
         source, lanes = value.type, value.lanes
         if type == BOOL:

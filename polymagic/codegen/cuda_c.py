@@ -13,7 +13,7 @@ from importlib import resources
 
 from polymagic.loops import ir
 from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.operations import EXACT_MATH, LIBRARY_MATH, evaluate, extents, offset, product
+from polymagic.loops.operations import CHECKED, EXACT_MATH, LIBRARY_MATH, evaluate, extents, offset, product
 from polymagic.loops.text import PREFIX, Printer
 from polymagic.loops.traverse import by_age, may_divide_by_zero, may_fail, statements, stored
 from polymagic.loops.types import BOOL, I64, Number, Type
@@ -90,6 +90,13 @@ class _Writer(Printer):
             case ir.Load():
                 text, test = self.element(expr)
                 return (f"{test} ? {text} : ({_TYPES[type.dtype]})0", 2) if test else (text, PREFIX + 1)
+            case ir.Op("require", (cond, value)):
+                return f"{self.helper('check', 'failed', cond)[0]}, {self.text(value, 2)}", -1
+            case ir.Op("within", (index, extent)):
+                test = f"(unsigned long){self.text(index, PREFIX)} < {self.text(extent, 10)}"
+                return f"{self.helper('check', 'failed', test)[0]}, {self.text(index, 2)}", -1
+            case ir.Op(name, args) if name in CHECKED:
+                return self.helper(name, "failed", *args)
             case ir.Op(name, ()):
                 what, _, side = name.partition(".")
                 return f"(long){_PLACES[what]}.{side}", PREFIX
@@ -226,7 +233,7 @@ class _HostWriter(_Writer):
 
     def special(self, stmt: ir.Stmt) -> Sequence[str]:
         match stmt:
-            case ir.Declare(array):
+            case ir.Declare(array) | ir.Allocate(array):
                 return [f"{_TYPES[array.type.dtype]} {self.text(ir.Load(array, array.shape))};"]
             case ir.Launch(name, grid, block):
                 arguments = ", ".join(

@@ -12,9 +12,9 @@ from polymagic.codegen.arithmetic import Arithmetic
 from polymagic.codegen.builder import FunctionBuilder, ModuleBuilder, Value, memory_name, type_name
 from polymagic.codegen.targets import Target
 from polymagic.loops import ir
-from polymagic.loops.operations import LIBRARY_MATH, extents, offset, op
+from polymagic.loops.operations import CHECKED, LIBRARY_MATH, dense, extents, offset, op
 from polymagic.loops.polynomial import Poly, congruent
-from polymagic.loops.traverse import may_divide_by_zero, mentioned, substitute, walk
+from polymagic.loops.traverse import may_divide_by_zero, may_fail, mentioned, substitute, walk
 from polymagic.loops.types import BOOL, I32, I64, Type
 
 
@@ -100,6 +100,22 @@ class Expressions(abc.ABC):
             case ir.Op("select", (cond, then, orelse)) if not self.vector and _must_wait((then, orelse)):
                 return self._either(self.value(cond), lambda: self.value(then), lambda: self.value(orelse))
         args = [self.value(arg) for arg in expr.args]
+        if expr.name in ("usually", "apart"):
+            return args[0]
+        if expr.name == "require" and expr.failure:
+            self.require(args[0], Failure(*expr.failure, expr.span))
+            return args[1]
+        if expr.name == "within" and expr.failure:
+            view = dense(expr.failure[1], I64, expr.args[1:], wraps=True)
+            self._check_index(*args, Failure(IndexError, "", expr.span, view, 1))
+            return args[0]
+        if expr.name in CHECKED:
+            result, overflowed = self.math.with_overflow(CHECKED[expr.name], *args)
+            self.require(
+                self.math.apply("not", [overflowed], BOOL),
+                Failure(OverflowError, "an integer left 64 bits", expr.span),
+            )
+            return result
         if may_divide_by_zero(expr):
             nonzero = self.math.compare("ne", args[1], 0)
             self.require(nonzero, Failure(ZeroDivisionError, "integer division by zero", expr.span))
@@ -131,10 +147,17 @@ class Expressions(abc.ABC):
         return Value(out.get(f"phi {a.type_name} [{a.name}, %{first}], [{b.name}, %{second}]"), a.type)
 
     def require(self, holds: Value, failure: Failure, first: str = "0", second: str = "0") -> None:
+        if holds.lanes:
+            holds = Value(self.out.call("i1", f"llvm.vector.reduce.and.v{holds.lanes}i1", holds), BOOL)
         with self.out.when(self.math.apply("not", [holds], BOOL).name, rarely=True):
             number = self.unit.failure(failure)
             self.out.do(f"call void @fail({self.state} %state, i64 {number}, i64 {first}, i64 {second})")
             self.after_failure()
+
+    def _check_index(self, index: Value, size: Value, failure: Failure) -> Value:
+        inside = Value(self.out.get(f"icmp ult {index}, {size.name}"), BOOL)
+        self.require(inside, failure, index.name, size.name)
+        return inside
 
     def _element(self, array: ir.Array, position: Value) -> str:
         type, base = self.pointer_type(array), self.base(array)
@@ -148,14 +171,8 @@ class Expressions(abc.ABC):
         for axis, (index, extent) in enumerate(
             zip(indices, extents(array, indices), strict=True) if node.checked else ()
         ):
-            size = self.value(extent)
-            inside = Value(self.out.get(f"icmp ult {index}, {size.name}"), BOOL)
-            self.require(
-                inside,
-                Failure(IndexError, "", node.span, array.name, len(indices), axis),
-                index.name,
-                size.name,
-            )
+            failure = Failure(IndexError, "", node.span, array, len(indices), axis)
+            inside = self._check_index(index, self.value(extent), failure)
             valid = inside if valid is None else self.math.apply("and", [valid, inside], BOOL)
         position = indices[-1]
         if len(indices) == len(array.shape):
@@ -234,9 +251,8 @@ class Expressions(abc.ABC):
 
 def _must_wait(sides: tuple[ir.Expr, ...]) -> bool:
     """Whether the sides of a choice are unsafe or too costly to compute before it is made."""
-    return any(
+    return may_fail(sides) or any(
         isinstance(node, ir.Load)
-        or may_divide_by_zero(node)
         or (isinstance(node, ir.Op) and node.name in (*LIBRARY_MATH, "floordiv", "floormod"))
         for node in walk(sides)
     )

@@ -43,3 +43,21 @@ template <class T> __device__ inline T modulo(volatile int *failed, T a, T b) {
   if (b == 0) *failed = 1;
   return b == 0 || (b < 0 && b == (T)-1) ? 0 : a % b;
 }
+
+__device__ inline long checked_add(volatile int *failed, long a, long b) {
+  __int128 whole = (__int128)a + b;
+  if (whole != (long)whole) *failed = 1;
+  return whole;
+}
+
+__device__ inline long checked_sub(volatile int *failed, long a, long b) {
+  __int128 whole = (__int128)a - b;
+  if (whole != (long)whole) *failed = 1;
+  return whole;
+}
+
+__device__ inline long checked_mul(volatile int *failed, long a, long b) {
+  __int128 whole = (__int128)a * b;
+  if (whole != (long)whole) *failed = 1;
+  return whole;
+}

@@ -9,14 +9,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from polymagic.codegen.abi import ENTRY, Failure, Slot, Tables
+from polymagic.codegen.abi import ENTRY, Failure, Request, Slot, Tables
 from polymagic.codegen.builder import ModuleBuilder, Value, type_name
 from polymagic.codegen.expressions import Unit
 from polymagic.codegen.statements import Statements, failure_recorder
 from polymagic.codegen.targets import Target
+from polymagic.errors import Span
 from polymagic.loops import ir
 from polymagic.loops.liveness import captured, kernel_arguments
-from polymagic.loops.operations import can_allocate, cast, evaluate, op, product
+from polymagic.loops.operations import can_allocate, cast, const, evaluate, op, product, reach
+from polymagic.loops.traverse import by_age, statements
 from polymagic.loops.types import BOOL, I64
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 4096, 1 << 16
@@ -58,6 +60,8 @@ class _Host(Statements):
     ) -> None:
         """Only a parameter can be `noalias`, so the body is a second function, which takes the arrays."""
         out = self.out
+        # The arrays through which allocated memory can still be reached.
+        self._holders = by_age({s.array for s in statements(body) if isinstance(s, ir.Allocate | ir.Rebind)})
         arrays = {k: storage for k, storage in enumerate(inputs) if isinstance(storage, ir.Array)}
         for k, storage in enumerate(inputs):
             if isinstance(storage, ir.Array):
@@ -112,9 +116,7 @@ class _Host(Statements):
     def _service(self, slot: Slot) -> str:
         return self.out.get(f"load ptr, ptr {self.out.word('%state', slot)}")
 
-    def _request(
-        self, stmt: ir.Launch | ir.Need | ir.Track | ir.Fallback, items: Sequence[ir.Expr | ir.Array]
-    ) -> str:
+    def _request(self, stmt: Request, items: Sequence[ir.Expr | ir.Array]) -> str:
         """Ask the runtime for something. An answer of zero means that the call is over."""
         self.unit.tables.requests.append(stmt)
         number, slots = len(self.unit.tables.requests), self._packed(items)
@@ -138,6 +140,12 @@ class _Host(Statements):
                 self.block(body)
             case ir.Declare():
                 self._declare(stmt)
+            case ir.Allocate(array):
+                self._check_size(array, stmt.span)
+                answer = self._request(
+                    stmt, [product(array.shape), const(len(self._holders)), *self._holders]
+                )
+                self.point(array, answer, "ptr")
             case ir.Disjoint(body, results):
                 name, inputs = f"region{next(self._numbers)}", captured(body, results)
                 _Host(self.unit, self._numbers).define(name, body, inputs, results, disjoint=True)
@@ -156,11 +164,19 @@ class _Host(Statements):
             case ir.Launch():
                 self._request(stmt, [*stmt.grid, *kernel_arguments(stmt)])
             case ir.Need(array, _, start, stop, reads):
-                self._request(stmt, [array, product(array.shape), start, stop, reads])
+                self._request(stmt, [array, *reach(array), start, stop, reads])
             case ir.Track(array):
                 self._request(stmt, [array, product(array.shape)])
             case _:
                 raise AssertionError(f"the CPU cannot run {type(stmt).__name__}")
+
+    def _check_size(self, array: ir.Array, span: Span | None) -> Failure:
+        negative = Failure(ValueError, f"`{array.name}` has a negative size", span)
+        no_memory = Failure(MemoryError, f"there is not enough memory for `{array.name}`", span)
+        for extent in array.shape:
+            self.require(self.value(op("le", 0, extent)), negative)
+        self.require(self.value(can_allocate(array)), no_memory)
+        return no_memory
 
     def _declare(self, stmt: ir.Declare) -> None:
         array, out = stmt.array, self.out
@@ -171,13 +187,7 @@ class _Host(Statements):
         ):
             self._stack_bytes += size
             return self.on_stack(stmt, int(count or 0))
-        no_memory = Failure(MemoryError, f"there is not enough memory for `{array.name}`", stmt.span)
-        for extent in array.shape:
-            self.require(
-                self.value(op("le", 0, extent)),
-                Failure(ValueError, f"`{array.name}` has a negative size", stmt.span),
-            )
-        self.require(self.value(can_allocate(array)), no_memory)
+        no_memory = self._check_size(array, stmt.span)
         if array not in self._heap:
             self._heap[array] = out.slot("ptr", "heap")
         out.call("void", "free", f"ptr {out.get(f'load ptr, ptr {self._heap[array]}')}")

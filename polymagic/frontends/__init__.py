@@ -2,36 +2,51 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends import c
+from polymagic.frontends import c, python
 from polymagic.frontends.entry import LARGEST_SOURCE, Cell
 
-_READERS = {"c": c.read}
-# Openings that no line of C has, to name the language in a refusal.
-_OTHERS = {
-    "python": r"^[ \t]*(def \w+\(.*\).*:|for [\w, ]+ in .*:)\s*(#.*)?$",
-    "llvm": r"^define .*@",
-    "mlir": r"^[ \t]*func\.func ",
-}
+LANGUAGES = ("c", "python")
+# Openings that no line of C has.
+_PYTHON = r"^[ \t]*(def \w+ ?\(|for [\w, ()]+ in |(import|from) \w|while [^;{]*:[ \t]*(#.*)?$)"
+_OTHERS = {"LLVM IR": r"^define .*@", "MLIR": r"^[ \t]*func\.func "}
 
 
-def read(source: str, lang: str | None, defines: Mapping[str, object]) -> Cell:
-    """Parse a cell, in the language that it looks like if none is given."""
+def read(
+    source: str, lang: str | None, defines: Mapping[str, object], variables: dict[str, Any] | None = None
+) -> Cell:
+    """Parse a cell, in the language that it looks like if none is given.
+
+    A Python cell has the `variables` as its globals, and the `defines` are added to them.
+    """
     if not isinstance(source, str):
         raise TypeError(f"source must be text, not {type(source).__name__}")
     if len(source) > LARGEST_SOURCE:
         raise SourceError("the source is past the limit of 1 MB", Span(1))
+    if lang is not None and lang not in LANGUAGES:
+        raise ValueError(f"the language must be one of {', '.join(LANGUAGES)}, not {lang!r}")
     text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
-    if lang is not None:
-        if lang not in _READERS:
-            raise ValueError(f"lang must be one of {', '.join(_READERS)}, not {lang!r}")
-        return _READERS[lang](text, defines)
+    if (lang or _language(text)) == "c":
+        return c.read(text, defines)
+    return python.read(text, defines, {} if variables is None else variables)
+
+
+def _language(text: str) -> str:
     code = c.without_comments(text)
-    for other, pattern in _OTHERS.items():
+    if re.search(_PYTHON, code, re.MULTILINE):
+        return "python"
+    for name, pattern in _OTHERS.items():
         if found := re.search(pattern, code, re.MULTILINE):
             line = code.count("\n", 0, found.start()) + 1
-            raise SourceError(f"this looks like {other}, and only C is supported", Span(line), text)
-    return c.read(text, defines)
+            raise SourceError(
+                f"this looks like {name}, and only C and Python are supported", Span(line), text
+            )
+    try:  # statements on slices, for one
+        return "python" if ast.parse(text.strip()).body else "c"
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "c"

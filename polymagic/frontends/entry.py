@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from polymagic.loops import ir
@@ -14,30 +15,104 @@ from polymagic.loops.types import Type
 LARGEST_SOURCE = 1 << 20
 DEEPEST_LOOPS = 24
 MOST_STATEMENTS = 2000
+BARE = "loops"
 
-# The element type and rank of each argument, by name. A scalar has rank 0.
-Kinds = tuple[tuple[str, Type, int], ...]
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or (hasattr(value, "__dlpack__") and not isinstance(value, type))
+
+
+def is_data(value: object) -> bool:
+    return isinstance(value, int | float | complex | np.generic | tuple | list) or is_array(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Same:
+    """Equal only for the very same object, or for the same text."""
+
+    value: Any
+
+    def _key(self) -> object:
+        return self.value if isinstance(self.value, str) else id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What code is specialised on: a number (of rank 0), an array, a tuple of `items`, or a `fixed` object.
+
+    A `native` number is Python's own. `single` has the dimensions of length 1, and `adjacent` those
+    along which the elements are next to each other.
+    """
+
+    name: str
+    type: Type | None = None
+    rank: int = 0
+    is_complex: bool = False
+    native: bool = False
+    layout: ir.Layout = "dense"
+    single: tuple[int, ...] = ()
+    adjacent: tuple[int, ...] = ()
+    items: tuple[Kind, ...] = ()
+    fixed: Same | None = None
+
+
+Kinds = tuple[Kind, ...]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The values of one call by name, and the translation for values of their kinds.
+
+    Those named in `strict` must be data that we can use. Without `strided`, arrays are seen in C order.
+    """
+
+    values: Mapping[str, Any]
+    translate: Callable[[Kinds], ir.Function]
+    strict: Set[str]
+    strided: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
     """Something in a cell that can be called.
 
-    A function declares its types, and has no `free` names. Bare loops take the variables in `free`,
-    of which those in `optional` may be missing, and are translated for the kinds that they get.
+    One that declares its types has `declared`. Any other must `gather` its inputs from the arguments
+    and the notebook's variables, and can only `check` its syntax before that.
     """
 
     name: str
-    translate: Callable[[Kinds], ir.Function]
-    free: tuple[str, ...] | None = None
-    optional: frozenset[str] = frozenset()
+    parameters: tuple[str, ...]
+    declared: Callable[[], ir.Function] | None = None
+    gather: Callable[[Sequence[Any], Mapping[str, Any], Mapping[str, Any]], Inputs] | None = None
+    check: Callable[[], None] = lambda: None
     helper: bool = False
+    function: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """`statics` holds the memory of global variables. It grows as entries that use them are translated."""
+    """`statics` has the memory of global variables, and grows as entries that use them are translated."""
 
     text: str
     entries: Mapping[str, Entry]
     statics: dict[ir.Array, NDArray[Any]] = field(default_factory=dict)
+
+
+def by_name(
+    title: str, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    if len(args) > len(names):
+        raise TypeError(f"{title} takes {len(names)} arguments, but {len(args)} were given")
+    given = dict(zip(names, args, strict=False))
+    for name in kwargs:
+        if name in given or name not in names:
+            raise TypeError(
+                f"{title} {'got two values for' if name in given else 'has no parameter'} `{name}`"
+            )
+    return given | dict(kwargs)

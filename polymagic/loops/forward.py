@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from polymagic.loops import ir
 from polymagic.loops.operations import LIBRARY_MATH, select
-from polymagic.loops.traverse import assigned, may_divide_by_zero, mentioned, rebuild, substitute, walk
+from polymagic.loops.traverse import assigned, mentioned, must_be_evaluated, rebuild, substitute, walk
 
-_LARGEST = 96
+_LARGEST = 160
 
 
 @dataclass(frozen=True)
@@ -104,5 +104,5 @@ class Values:
         nodes, reads = list(walk(expr)), mentioned(expr)
         if len(nodes) > _LARGEST or var in reads or not reads.isdisjoint(self._changing):
             return
-        if not any(may_divide_by_zero(n) or (isinstance(n, ir.Op) and n.name in LIBRARY_MATH) for n in nodes):
+        if not any(must_be_evaluated(n) or (isinstance(n, ir.Op) and n.name in LIBRARY_MATH) for n in nodes):
             self._known[var] = _Value(expr, reads, self._depth)

@@ -10,9 +10,17 @@ from collections.abc import Iterator, Set
 
 from polymagic.loops import ir
 from polymagic.loops.forward import Values
-from polymagic.loops.operations import FALSE, ZERO, cast, ceil_div, fold, op
+from polymagic.loops.operations import CHECKED, FALSE, ZERO, cast, ceil_div, fold, op
 from polymagic.loops.polynomial import Fit, Poly, congruent, exact
-from polymagic.loops.traverse import assigned, by_age, may_fail, mentioned, rebuild, substitute
+from polymagic.loops.traverse import (
+    assigned,
+    by_age,
+    may_fail,
+    mentioned,
+    rebuild,
+    substitute,
+    walk,
+)
 from polymagic.loops.types import I64
 
 
@@ -28,20 +36,23 @@ def count_loops(block: ir.Block, changing: Set[ir.Array], leave: Set[ir.SourceLo
     return tuple(result)
 
 
-def _steps(loop: ir.While, changing: Set[ir.Array]) -> dict[ir.Var, Poly]:
-    """The variables that each iteration advances by the same amount, with that amount."""
+def _steps(loop: ir.While, changing: Set[ir.Array]) -> tuple[dict[ir.Var, Poly], set[ir.Var]]:
+    """The variables that each iteration advances by the same amount, with that amount, and those of
+    them that must not overflow."""
     changed = assigned(loop.body)
     starts = {var: ir.Var(var.name, var.type) for var in by_age(changed) if var.type.is_integer}
     values = Values(changing, starts)
     values.run(loop.body)
     varying = changed | set(starts.values())
-    steps = {}
+    steps, checked = {}, set()
     for var, end in values.known().items():
         if var in starts:
             step = congruent(end, var.type.bits) - Poly.of(starts[var])
             if mentioned(step.expr()).isdisjoint(varying) and not may_fail(step.expr()):
                 steps[var] = step
-    return steps
+            if any(isinstance(node, ir.Op) and node.name in CHECKED for node in walk(end)):
+                checked.add(var)
+    return steps, checked
 
 
 def _conjuncts(cond: ir.Expr) -> Iterator[ir.Expr]:
@@ -56,11 +67,13 @@ def _conjuncts(cond: ir.Expr) -> Iterator[ir.Expr]:
 
 
 def _counted(loop: ir.While, changing: Set[ir.Array]) -> ir.Block | None:
-    steps = _steps(loop, changing)
+    steps, checked = _steps(loop, changing)
     firsts = {var: ir.Var(var.name, var.type) for var in by_age(steps)}
     trip = ir.Var("trip", I64)
 
     def value(var: ir.Var, trips: Poly) -> ir.Expr:
+        if var in checked and var.type == I64 and var not in mentioned(loop.cond):
+            return op("checked_add", firsts[var], op("checked_mul", steps[var].expr(), trips.expr()))
         return cast((Poly.of(firsts[var]) + steps[var] * trips).expr(), var.type)
 
     fits: list[Fit] = []
@@ -95,7 +108,14 @@ def _counted(loop: ir.While, changing: Set[ir.Array]) -> ir.Block | None:
     return (
         *(ir.Assign(first, var) for var, first in firsts.items()),
         *assumptions,
-        ir.For(counter, start.expr(), stop, body, source=loop.source, shown=current[lead]),
+        ir.For(
+            counter,
+            start.expr(),
+            stop,
+            body,
+            source=loop.source,
+            shown=next((now for var, now in current.items() if var.name == loop.source.name), current[lead]),
+        ),
         *(ir.Assign(var, value(var, done), loop.source.span) for var in firsts),
     )
 

@@ -16,6 +16,7 @@ from polymagic.errors import Span
 from polymagic.loops.types import Number, Type
 
 _serials = itertools.count()
+Layout = Literal["dense", "strided", "tangled"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,13 +42,16 @@ class Var(Named):
 class Array(Named):
     """A view of memory: an address, which `Declare` and `Rebind` set, with extents and strides.
 
-    Both are I64 and count elements. A single subscript on an array of higher rank counts its
-    elements in memory order, as a C pointer into it does.
+    Both are I64 and count elements. A "dense" array is in C order, and a single subscript on one of
+    higher rank counts its elements, as a C pointer into it does. In a "tangled" one, two subscripts
+    may lead to one element. If it `wraps`, a negative subscript has had the extent added.
     """
 
     type: Type
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
+    layout: Layout = "dense"
+    wraps: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,9 +61,10 @@ class Label(Named):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SourceLoop(Named):
-    """A loop as the user wrote it, named after its counter."""
+    """A loop as the user wrote it, named after its counter. A `hidden` one is the front end's own."""
 
     span: Span
+    hidden: bool = False
 
 
 # Expressions
@@ -84,6 +89,7 @@ class Op:
     args: tuple[Expr, ...]
     type: Type
     span: Span | None = field(default=None, compare=False, repr=False)
+    failure: tuple[type[Exception], str] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -189,6 +195,14 @@ class Declare:
 
 
 @dataclass(frozen=True, eq=False)
+class Allocate:
+    """Gives an array zeroed memory that lasts while any view points into it, or beyond the call."""
+
+    array: Array
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Rebind:
     """Points `array` at element `offset` of `source`. Whoever emits it also sets the extents."""
 
@@ -225,10 +239,51 @@ class Parameter:
     flat: bool = False
 
 
+@dataclass(frozen=True)
+class NumberResult:
+    """One part, or the two of a complex number. A `native` number is Python's, and another NumPy's."""
+
+    parts: tuple[Var, ...]
+    native: bool = True
+
+
+@dataclass(frozen=True)
+class ArrayResult:
+    """The address of the first element, and extents and strides in elements of `type`."""
+
+    type: Type
+    is_complex: bool
+    address: Var
+    shape: tuple[Var, ...]
+    strides: tuple[Var, ...]
+
+
+@dataclass(frozen=True)
+class NamedResults:
+    entries: tuple[tuple[str, Outcome], ...]
+
+
+@dataclass(frozen=True)
+class MaybeResult:
+    """Unless the flag is set it is None, or is left out of `NamedResults`."""
+
+    outcome: Outcome
+    flag: Var
+
+
+@dataclass(frozen=True)
+class FixedResult:
+    value: object = None
+
+
+Outcome = NumberResult | ArrayResult | NamedResults | MaybeResult | FixedResult | tuple["Outcome", ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
-    """`extents` are variables that the caller sets from the shapes of the arrays, and `statics`
-    are arrays that outlive the call. `results` are read when the body ends."""
+    """`extents` are variables that the caller sets from the arrays' shapes and strides, and `statics`
+    are arrays that outlive the call. `results` are read when the body ends, and `outcome` says what
+    the caller gets of them. `remarks` are for the summary."""
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -236,6 +291,8 @@ class Function:
     statics: tuple[Array, ...]
     body: Block
     results: tuple[Var, ...]
+    outcome: Outcome = FixedResult()
+    remarks: tuple[str, ...] = ()
 
     @property
     def inputs(self) -> tuple[Storage, ...]:
@@ -334,7 +391,7 @@ class Track:
 
 @dataclass(frozen=True, eq=False)
 class Need:
-    """`side` is about to use the elements from `start` up to `stop`, in memory order.
+    """`side` is about to use the elements from `start` up to `stop` places past the address.
 
     If it `reads`, stale elements are copied over first. If it `writes`, the other side goes stale.
     """
@@ -348,7 +405,7 @@ class Need:
 
 
 Stmt = (
-    Assign | Store | If | While | For | Scope | Leave | Declare | Rebind | Check | Assume
+    Assign | Store | If | While | For | Scope | Leave | Declare | Allocate | Rebind | Check | Assume
     | Instance | Disjoint | Fallback | Tasks | Lanes | Launch | Barrier | Track | Need
 )  # fmt: skip
 Block = tuple[Stmt, ...]

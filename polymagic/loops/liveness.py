@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Set
 
 from polymagic.loops import ir
+from polymagic.loops.operations import ZERO
 from polymagic.loops.traverse import (
+    assigned,
     blocks,
     by_age,
     exits,
     layout_reads,
-    may_divide_by_zero,
     mentioned,
+    must_be_evaluated,
     operands,
     rebuild,
     walk,
@@ -26,7 +28,7 @@ class Liveness:
 
     def __init__(self) -> None:
         self.after: dict[ir.Stmt, Live] = {}
-        self._exposed: dict[ir.Stmt, Live] = {}
+        self._reach: dict[tuple[ir.Stmt, ir.Label | None], Live] = {}
 
     def before(self, block: ir.Block, live: Live, labels: Mapping[ir.Label, Live] | None = None) -> Live:
         for stmt in reversed(block):
@@ -39,7 +41,9 @@ class Liveness:
         match stmt:
             case ir.Assign(var):
                 return live - {var} | own
-            case ir.Declare(array) | ir.Rebind(array) if getattr(stmt, "source", None) is not array:
+            case ir.Declare(array) | ir.Allocate(array) | ir.Rebind(array) if (
+                getattr(stmt, "source", None) is not array
+            ):
                 return (live | own) - {array}
             case ir.Leave(label):
                 return labels.get(label, NOTHING)
@@ -49,10 +53,9 @@ class Liveness:
                 return self.before(then, live, labels) | self.before(orelse, live, labels) | own
             case ir.While() | ir.For() | ir.Tasks() | ir.Lanes():
                 # What one pass over the body exposes is all that further passes could.
-                if stmt not in self._exposed:
-                    self._exposed[stmt] = self._exposed_by(stmt.body)
-                left = NOTHING.union(*(labels.get(label, NOTHING) for label in exits(stmt.body)))
-                head = live | own | self._exposed[stmt] | left
+                head = live | own | self._reaching(stmt, None)
+                for label in exits(stmt.body):
+                    head |= labels.get(label, NOTHING) - (assigned(stmt.body) - self._reaching(stmt, label))
                 self.before(stmt.body, head, labels)
                 return head if isinstance(stmt, ir.While) else head - {stmt.var}
             case ir.Launch():
@@ -61,10 +64,15 @@ class Liveness:
             live = self.before(body, live, labels)
         return live | own
 
-    def _exposed_by(self, body: ir.Block) -> Live:
-        inner = Liveness()
-        inner._exposed = self._exposed
-        return inner.before(body, NOTHING)
+    def _reaching(self, loop: ir.While | ir.For | ir.Tasks | ir.Lanes, label: ir.Label | None) -> Live:
+        """What may keep its value from the start of an iteration up to a read, or up to a way out."""
+        if (loop, label) not in self._reach:
+            inner = Liveness()
+            inner._reach = self._reach
+            self._reach[loop, label] = inner.before(
+                loop.body, NOTHING, {label: frozenset(assigned(loop.body))} if label else {}
+            )
+        return self._reach[loop, label]
 
 
 def exposed(block: ir.Block) -> Live:
@@ -83,18 +91,12 @@ def kernel_arguments(launch: ir.Launch) -> list[ir.Storage]:
 
 def surely_assigned(block: ir.Block) -> set[ir.Var]:
     """The variables that every path through the block assigns."""
-    found: set[ir.Var] = set()
-    for stmt in block:
-        if exits((stmt,)):
-            break
-        match stmt:
-            case ir.Assign(var):
-                found.add(var)
-            case ir.If(_, then, orelse):
-                found |= surely_assigned(then) & surely_assigned(orelse)
-            case ir.Scope(_, body):
-                found |= surely_assigned(body)
-    return found
+
+    def only_writes(stmt: ir.Stmt) -> ir.Stmt:
+        return rebuild(stmt, lambda _: ZERO, lambda inner: tuple(map(only_writes, inner)))
+
+    changed = assigned(block)
+    return changed - Liveness().before(tuple(map(only_writes, block)), frozenset(changed))
 
 
 def without_dead_code(block: ir.Block, live: Set[ir.Storage]) -> ir.Block:
@@ -111,7 +113,7 @@ def without_dead_code(block: ir.Block, live: Set[ir.Storage]) -> ir.Block:
 def _is_dead(stmt: ir.Stmt, after: Live) -> bool:
     unused = isinstance(stmt, ir.Assign) and stmt.var not in after
     empty = isinstance(stmt, ir.If | ir.Scope) and not any(blocks(stmt))
-    return (unused or empty) and not any(map(may_divide_by_zero, walk(stmt)))
+    return (unused or empty) and not any(map(must_be_evaluated, walk(stmt)))
 
 
 def _without(block: ir.Block, dead: Callable[[ir.Stmt], bool]) -> ir.Block:

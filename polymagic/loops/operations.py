@@ -11,6 +11,11 @@
 | min, max | a NaN loses to a number, and of two equal values the second wins |
 | cast | see `Type.convert` |
 | select | evaluates its condition and then only the side that is chosen |
+| `CHECKED` | add, sub and mul on I64, for which an overflow is an error |
+| require | its second operand, but its `failure` is raised unless the first holds |
+| within | its first operand, a subscript of a slice, which must lie below the second |
+| usually | its operand, which the model may assume to hold |
+| apart | its operand, a test that two arrays do not overlap |
 | `EXACT_MATH`, `LIBRARY_MATH` | as in C |
 | thread.x, block.x, grid.x (also y, z), threads | where the code is running |
 """
@@ -22,11 +27,12 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from polymagic.errors import Span
-from polymagic.loops.ir import Array, Assign, Const, Expr, Op, Stmt, Var
+from polymagic.errors import FallbackWarning, Span
+from polymagic.loops.ir import Address, Array, Assign, Const, Expr, Op, Stmt, Var
 from polymagic.loops.types import BOOL, F64, I64, Number, Type
 
 COMPARISONS = ("lt", "le", "eq", "ne")
+CHECKED = {"checked_add": "add", "checked_sub": "sub", "checked_mul": "mul"}
 EXACT_MATH = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")
 LIBRARY_MATH = (
     "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logb", "cbrt", "pow", "hypot",
@@ -46,7 +52,8 @@ def _quotient(a: int, b: int) -> int:
 
 _ON_ANY: dict[str, Callable[..., Number]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs,
-    "lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne, "cast": lambda a: a,
+    "lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne,
+    **dict.fromkeys(("cast", "usually", "apart"), lambda a: a),
 }  # fmt: skip
 _ON_FLOATS: dict[str, Callable[..., Number]] = _ON_ANY | {
     "div": lambda a, b: a / b if b else a * math.copysign(math.inf, b),
@@ -62,6 +69,12 @@ _ON_INTEGERS: dict[str, Callable[..., Number]] = _ON_ANY | {
 
 def _compute(name: str, result: Type, operand: Type, values: Sequence[Number]) -> Number | None:
     """The value of an operation, or None if it is an error or only the target knows it."""
+    if name in CHECKED:
+        whole = _ON_ANY[CHECKED[name]](*values)
+        return whole if result.convert(whole) == whole else None
+    if name in ("require", "within"):
+        holds = values[0] if name == "require" else 0 <= values[0] < values[1]
+        return values[name == "require"] if holds else None
     if name == "not":
         return result.convert(not values[0] if result == BOOL else ~int(values[0]))
     if name in ("shl", "shr"):
@@ -97,14 +110,28 @@ def op(name: str, *operands: Expr | int, type: Type | None = None, span: Span | 
     """An operation, simplified. A plain number takes the type of the other operands."""
     common = next((a.type for a in operands[name == "select" :] if not isinstance(a, int)), I64)
     args = tuple(const(a, common) if isinstance(a, int) else a for a in operands)
-    made = Op(name, args, type or (BOOL if name in COMPARISONS else common), span)
-    if all(isinstance(a, Const) for a in args) and (value := evaluate(made, {})) is not None:
+    return simplified(Op(name, args, type or (BOOL if name in COMPARISONS else common), span))
+
+
+def usually(cond: Expr, otherwise: str) -> Expr:
+    """`otherwise` says what is amiss if the model assumes the condition and it fails."""
+    return simplified(Op("usually", (cond,), BOOL, None, (FallbackWarning, otherwise)))
+
+
+def require(cond: Expr, value: Expr, error: type[Exception], message: str, span: Span | None) -> Expr:
+    return simplified(Op("require", (cond, value), value.type, span, (error, message)))
+
+
+def simplified(made: Op) -> Expr:
+    if all(isinstance(a, Const) for a in made.args) and (value := evaluate(made, {})) is not None:
         return Const(value, made.type)
-    return _simplified(made)
-
-
-def _simplified(made: Op) -> Expr:
     match made:
+        case Op("require", (Const(1), result)):
+            return result
+        case Op("select", (cond, Const(0, Type("b")), Const(1))):
+            return op("not", cond)
+        case Op("lt" | "le" | "eq" | "ne" as name, (Var() as a, b)) if a is b and not a.type.is_float:
+            return const(name in ("le", "eq"), BOOL)
         case Op("select", (Const(chosen), then, orelse)):
             return then if chosen else orelse
         case Op("select", (cond, then, orelse)) if (then, orelse) == (TRUE, FALSE):
@@ -125,7 +152,7 @@ def _simplified(made: Op) -> Expr:
             return op(name, a, math.ceil(limit) if name == "lt" else math.floor(limit))  # as in `i < 1e6`
     if made.type.is_integer:
         match made:
-            case Op("add" | "sub", (a, Const(0))) | Op("add", (Const(0), a)):
+            case Op("add" | "sub" | "checked_add" | "checked_sub", (a, Const(0))) | Op("add", (Const(0), a)):
                 return a
             case Op("mul", (Const(0) as zero, Var() | Op("cast", (Var(),)))):
                 return zero
@@ -186,9 +213,29 @@ def named(name: str, value: Expr, code: list[Stmt]) -> Expr:
     return var
 
 
-def dense(name: str, type: Type, shape: Sequence[Expr]) -> Array:
+def dense(name: str, type: Type, shape: Sequence[Expr], wraps: bool = False) -> Array:
     """An array laid out in C order."""
-    return Array(name, type, tuple(shape), tuple(product(shape[d + 1 :]) for d in range(len(shape))))
+    return Array(
+        name, type, tuple(shape), tuple(product(shape[d + 1 :]) for d in range(len(shape))), wraps=wraps
+    )
+
+
+def reach(array: Array) -> tuple[Expr, Expr]:
+    """The offset of the element that is first in memory, and the one past that of the last."""
+    size = product(array.shape)
+    if array.layout == "dense":
+        return ZERO, size
+    steps = [op("mul", op("sub", n, 1), stride) for n, stride in zip(array.shape, array.strides, strict=True)]
+    low, high = (total(op(end, step, 0) for step in steps) for end in ("min", "max"))
+    return low, select(op("eq", size, 0), low, op("add", high, 1))
+
+
+def overlap(first: Array, second: Array) -> Expr:
+    """Whether the stretches of memory that two arrays lie in have any byte in common."""
+    ends = [
+        [op("add", Address(a, I64), op("mul", end, a.type.size)) for end in reach(a)] for a in (first, second)
+    ]
+    return op("lt", op("max", ends[0][0], ends[1][0]), op("min", ends[0][1], ends[1][1]))
 
 
 def extents(array: Array, index: Sequence[object]) -> tuple[Expr, ...]:
@@ -207,3 +254,12 @@ def can_allocate(array: Array) -> Expr:
     """Whether no extent is negative, and the size in bytes is far from overflowing."""
     size = fold("mul", [cast(extent, F64) for extent in array.shape])
     return all_of([*(op("le", 0, extent) for extent in array.shape), op("lt", size, 1 << 44)])
+
+
+def out_of_bounds(array: Array, rank: int, axis: int, index: int, size: int, line: int | None) -> IndexError:
+    """The error for one of the `rank` subscripts of an access."""
+    index -= size * (array.wraps and index < 0)
+    place = f"axis {axis} of `{array.name}`, whose length" if rank > 1 else f"`{array.name}`, whose size"
+    return IndexError(
+        f"{f'line {line}: ' if line else ''}index {index} is out of bounds for {place} is {size}"
+    )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from polymagic.loops.ir import Const, Expr, Op
-from polymagic.loops.operations import ZERO, cast, const, op, product
+from polymagic.loops.operations import CHECKED, ZERO, cast, const, op, product
 from polymagic.loops.types import I64, Type
 
 Monomial = tuple[Expr, ...]
@@ -137,10 +137,12 @@ class Fit:
 
 
 def type_range(atom: Expr) -> tuple[int, int]:
-    """The values that an atom can have, going by types alone."""
+    """The values that an atom can have, going by its form alone."""
     match atom:
         case Op("cast", (narrow,)) if not narrow.type.is_float and narrow.type.bits < 64:
             return narrow.type.lowest, narrow.type.highest
+        case Op("floormod" | "and" as name, (_, Const(int(limit)))) if limit > 0:
+            return 0, limit - (name == "floormod")
     return I64.lowest, I64.highest
 
 
@@ -176,7 +178,7 @@ def congruent(expr: Expr, bits: int, fits: list[Fit] | None = None) -> Poly:
     match expr:
         case Const(value):
             return Poly.of(int(Type("i", bits).convert(value)))
-        case Op("add" | "sub" | "mul" as name, (left, right)):
+        case Op(operation, (left, right)) if (name := CHECKED.get(operation, operation)) in CHECKED.values():
             a, b = congruent(left, bits, fits), congruent(right, bits, fits)
             if name != "mul":
                 return a + b if name == "add" else a - b

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE
+from polymagic.loops.operations import CHECKED, FALSE, TRUE
 
 # Each operator's symbol in C, and how tightly it binds.
 INFIX = {
@@ -34,8 +34,10 @@ class Printer:
                 return f"&{array.name}", PREFIX
             case ir.Load(array, index):
                 return array.name + "".join(f"[{self.text(i)}]" for i in index), PREFIX + 1
-            case ir.Op("cast", (value,)):
+            case ir.Op("cast" | "usually" | "apart" | "within", (value, *_)) | ir.Op("require", (_, value)):
                 return self.spell(value)
+            case ir.Op(name, args) if name in CHECKED:
+                return self.spell(ir.Op(CHECKED[name], args, expr.type))
             case ir.Op("select", (a, b, c)) if c == FALSE:
                 return f"{self.text(a, 4)} && {self.text(b, 4)}", 4
             case ir.Op("select", (a, b, c)) if b == TRUE:

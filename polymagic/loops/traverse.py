@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 from polymagic.loops import ir
-from polymagic.loops.operations import op
+from polymagic.loops.operations import CHECKED, simplified
 
 Code = ir.Node | tuple[ir.Node, ...]
 E = TypeVar("E", bound=ir.Expr | ir.Block | tuple[ir.Expr, ...])
@@ -80,7 +80,7 @@ def rebuild(
     if block:
         changes |= {name: block(getattr(node, name)) for name in _fields(node, "Block")}
     if isinstance(node, ir.Op) and changes.get("args"):
-        return cast(N, op(node.name, *changes["args"], type=node.type, span=node.span))
+        return cast(N, simplified(ir.Op(node.name, changes["args"], node.type, node.span, node.failure)))
     return dataclasses.replace(node, **changes) if changes else node
 
 
@@ -149,7 +149,9 @@ def assigned(block: ir.Block) -> set[ir.Var]:
 
 def stored(block: ir.Block) -> set[ir.Array]:
     """The arrays whose elements or address may change."""
-    return {s.array for s in statements(block) if isinstance(s, ir.Store | ir.Declare | ir.Rebind)}
+    return {
+        s.array for s in statements(block) if isinstance(s, ir.Store | ir.Declare | ir.Allocate | ir.Rebind)
+    }
 
 
 def exits(block: ir.Block) -> set[ir.Label]:
@@ -159,15 +161,30 @@ def exits(block: ir.Block) -> set[ir.Label]:
     return left - {s.label for s in inside if isinstance(s, ir.Scope)}
 
 
+def always_loaded(expr: ir.Expr) -> Iterator[ir.Load]:
+    """The loads that evaluating an expression is sure to make."""
+    if isinstance(expr, ir.Load):
+        yield expr
+    elif isinstance(expr, ir.Op):
+        for arg in expr.args[: 1 if expr.name == "select" else None]:
+            yield from always_loaded(arg)
+
+
 def may_divide_by_zero(node: ir.Node) -> bool:
     if not (isinstance(node, ir.Op) and node.name in ("div", "rem") and node.type.is_integer):
         return False
     return not (isinstance(node.args[1], ir.Const) and node.args[1].value)
 
 
+def must_be_evaluated(node: ir.Node) -> bool:
+    """Whether it could raise an error that matters even if its value does not."""
+    return may_divide_by_zero(node) or (isinstance(node, ir.Op) and node.name == "require")
+
+
 def may_fail(code: Code) -> bool:
     return any(
-        may_divide_by_zero(node)
+        must_be_evaluated(node)
+        or (isinstance(node, ir.Op) and node.name in ("within", *CHECKED))
         or isinstance(node, ir.Check)
         or (isinstance(node, ir.Load | ir.Store) and node.checked)
         for node in walk(code)

@@ -6,7 +6,7 @@ import dataclasses
 
 from polymagic.loops import ir
 from polymagic.loops.operations import op
-from polymagic.loops.traverse import assigned, contains, mentioned, rebuild, rewrite, walk
+from polymagic.loops.traverse import always_loaded, assigned, contains, mentioned, rebuild, rewrite
 
 
 def promote(block: ir.Block) -> ir.Block:
@@ -29,7 +29,7 @@ def _promoted(loop: ir.Stmt) -> ir.Stmt:
             if store.array in mentioned(others) or not mentioned(store.index).isdisjoint(assigned((loop,))):
                 continue
             element, var = ir.Load(store.array, store.index, checked=False), ir.Var("sum", store.array.type)
-            if element not in list(walk(instance)):
+            if element not in list(always_loaded(store.value)):
                 continue
             (body[position],) = _in_register((instance,), element, var)
             loads.append(ir.Assign(var, element))

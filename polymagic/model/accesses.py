@@ -18,6 +18,7 @@ from polymagic.model import ranges
 from polymagic.model.affine import Affine, NotAffine
 from polymagic.model.nest import SET, Access, Nest, Range
 from polymagic.model.parameters import Parameters
+from polymagic.model.settle import settle
 
 T = TypeVar("T")
 Memory = TypeVar("Memory", ir.Load, ir.Store)
@@ -44,7 +45,7 @@ class Reader:
         self._intervals: dict[ir.Expr, tuple[int, int]] = {}
         self._refused = isl.Set("{ : false }")
 
-    def _interval(self, atom: ir.Expr) -> tuple[int, int]:
+    def interval(self, atom: ir.Expr) -> tuple[int, int]:
         if atom in self.parameters.atoms:
             return Parameters.range((atom,))
         return self._intervals.get(atom) or type_range(atom)
@@ -60,7 +61,7 @@ class Reader:
                 continue
             seen.add(fit)
             ranges.indices(affine, fit.value)
-            low, high = fit.value.interval(self._interval)
+            low, high = fit.value.interval(self.interval)
             if not fit.type.lowest <= low <= high <= fit.type.highest:
                 claims.append(ranges.of_fit(fit, place.domain, place.counters, span))
                 if wary and self._always_fails(claims[-1]):
@@ -77,12 +78,27 @@ class Reader:
     def attempt(
         self, place: Place, span: Span | None, convert: Callable[[Affine], T], wary: bool = True
     ) -> tuple[T, list[Range]] | None:
-        affine = Affine(self.parameters, place.counters, [])
+        affine, before = Affine(self.parameters, place.counters, []), self.parameters.checkpoint()
         try:
-            with self.parameters.trial():
-                return convert(affine), self._claims(affine, place, span, wary)
+            return convert(affine), self._claims(affine, place, span, wary)
         except NotAffine:
+            self.parameters.restore(before)
             return None
+
+    def settled(self, stmt: ir.Stmt, place: Place) -> ir.Block:
+        """A statement without what the model can decide in its own expressions."""
+        match stmt := rebuild(stmt, lambda expr: settle(expr, place, self)):
+            case ir.If(ir.Const(holds), then, orelse):
+                return tuple(
+                    new for inner in (then if holds else orelse) for new in self.settled(inner, place)
+                )
+            case ir.Check(ir.Const(1)):
+                return ()
+        return (stmt,)
+
+    def access(self, load: ir.Load, place: Place) -> ir.Load:
+        """Guard a subscript that belongs to no statement's accesses."""
+        return self._access(load, place, [])
 
     def split(self, cond: ir.Expr, place: Place, span: Span | None) -> tuple[Place, Place]:
         """Where a condition holds, and where it does not."""
@@ -114,8 +130,8 @@ class Reader:
         (start, stop), claims = found
         self.nest.control += claims
         lowest, highest = (
-            exact(loop.start, []).interval(self._interval),
-            exact(loop.stop, []).interval(self._interval),
+            exact(loop.start, []).interval(self.interval),
+            exact(loop.stop, []).interval(self.interval),
         )
         self._intervals[loop.var] = lowest[0], max(lowest[0], highest[1] - 1)
         counters = (*place.counters, loop.var)
@@ -126,24 +142,30 @@ class Reader:
         )
         return Place(domain.coalesce(), counters, place.certain)
 
-    def assume(self, stmt: ir.Assume, place: Place) -> None:
+    def polynomial(self, expr: ir.Expr, place: Place, span: Span | None) -> tuple[Poly, list[Range]] | None:
+        """An expression whose range the guard can test, and the claims behind it."""
+
         def convert(affine: Affine) -> Poly:
-            ranges.indices(affine, value := exact(stmt.value, affine.fits))
+            ranges.indices(affine, value := exact(expr, affine.fits))
             return value
 
-        if (found := self.attempt(place, stmt.source.span, convert, wary=False)) is None:
+        return self.attempt(place, span, convert, wary=False)
+
+    def assume(self, stmt: ir.Assume, place: Place) -> None:
+        if (found := self.polynomial(stmt.value, place, stmt.source.span)) is None:
             self.uncounted.add(stmt.source)
             return
         value, claims = found
         self.nest.control += claims
-        low, high = value.interval(self._interval)
+        low, high = value.interval(self.interval)
         if not stmt.low <= low <= high <= stmt.high:
             limits = Poly.of(stmt.low), Poly.of(stmt.high)
             self.nest.control.append(Range(place.domain, place.counters, value, *limits, stmt.source.span))
 
     def block(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
         """Add the accesses in some code to `found`, and return it as it runs under the guard."""
-        return tuple(new for stmt in block for new in self._statement(stmt, place, found))
+        settled = (each for stmt in block for each in self.settled(stmt, place))
+        return tuple(new for stmt in settled for new in self._statement(stmt, place, found))
 
     def _statement(self, stmt: ir.Stmt, place: Place, found: list[Access]) -> ir.Block:
         inside = unsure = replace(place, certain=False)

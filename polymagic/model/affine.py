@@ -80,12 +80,12 @@ class Affine:
             return None
         if self.parameters.invariant(atom) and not _is_plain(atom):
             return None
-        claims = len(self.fits)
+        claims, before = len(self.fits), self.parameters.checkpoint()
         try:
-            with self.parameters.trial():
-                return self._operation(atom)
+            return self._operation(atom)
         except NotAffine:
             del self.fits[claims:]
+            self.parameters.restore(before)
             return None
 
     def _operation(self, expr: ir.Op) -> isl.PwAff:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import islpy as isl
 
 from polymagic.loops import ir
-from polymagic.loops.liveness import Live, Liveness, exposed, surely_assigned
+from polymagic.loops.liveness import Live, Liveness, exposed, surely_assigned, without_dead_code
 from polymagic.loops.operations import ZERO, const
-from polymagic.loops.traverse import assigned, by_age, contains, rename, statements, stored, walk
+from polymagic.loops.traverse import assigned, by_age, contains, may_fail, rename, statements, stored, walk
 from polymagic.loops.types import I64
 from polymagic.model.accesses import Place, Reader
 from polymagic.model.nest import Access, Loop, Nest, Statement
@@ -28,9 +28,9 @@ class Uncounted(Exception):
         self.loops = loops
 
 
-def extract(block: ir.Block, live: Live) -> Nest:
+def extract(block: ir.Block, live: Live, unsized: Set[ir.Array]) -> Nest:
     changed = assigned(block)
-    nest = Nest(Parameters(changed | stored(block)), live)
+    nest = Nest(Parameters(changed | stored(block)), live, unsized)
     extractor = _Extractor(nest, changed)
     extractor.liveness.before(block, live)
     extractor.block(block, (), Place(isl.Set("{ [] }"), ()))
@@ -46,7 +46,7 @@ class _Extractor:
         self.reader, self.liveness = Reader(nest), Liveness()
 
     def block(self, block: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool = False) -> None:
-        for chunk in self._chunks(block):
+        for chunk in self._chunks(self._settled(block, place)):
             match chunk:
                 case (ir.For() as stmt,):
                     if inside := self.reader.enter(stmt, place):
@@ -63,6 +63,15 @@ class _Extractor:
                     self.block(orelse, loops, sides[1])
                 case _:
                     self._statement(chunk, loops, place, spare)
+
+    def _settled(self, block: ir.Block, place: Place) -> ir.Block:
+        """Settling only removes reads, so what was live after a statement still covers it."""
+        result: ir.Block = ()
+        for stmt in block:
+            new = self.reader.settled(stmt, place)
+            self.liveness.before(new, self.liveness.after.get(stmt, frozenset()))
+            result += new
+        return result
 
     def _affine_sides(self, cond: ir.Expr, place: Place) -> tuple[Place, Place] | None:
         yes, no = self.reader.split(cond, place, None)
@@ -91,14 +100,18 @@ class _Extractor:
         if place.domain.is_empty():
             return
         accesses: list[Access] = []
-        body = self.reader.block(chunk, place, accesses)
+        body = without_dead_code(
+            self.reader.block(chunk, place, accesses), after := self.liveness.after[chunk[-1]]
+        )
+        if not body:
+            return
         declared = {s.array for s in statements(body) if isinstance(s, ir.Declare)}
         accesses = [access for access in accesses if access.storage not in declared]
         spans = (getattr(node, "span", None) for node in walk(body))
         span = next(filter(None, spans), None)
 
         reads, writes = exposed(body), assigned(body)
-        own = writes - reads - self.liveness.after.get(chunk[-1], frozenset())
+        own = writes - reads - after
         sure = surely_assigned(body)
         for var in by_age((reads & self.changed) - set(place.counters)):
             accesses.append(Access(var, False, True, span, place.domain, place.counters))
@@ -108,10 +121,7 @@ class _Extractor:
 
         match body:
             case (ir.Assign(_, value),):
-                spare = all(
-                    not isinstance(n, ir.Load) and getattr(n, "name", "") not in ("div", "rem")
-                    for n in walk(value)
-                )
+                spare = not may_fail(value) and not any(isinstance(node, ir.Load) for node in walk(value))
         name = self.nest.statement_name()
         self.nest.statements.append(
             Statement(name, loops, place.domain.set_tuple_name(name), body, accesses, span, spare)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polymagic.errors import out_of_bounds
 from polymagic.loops import ir
 from polymagic.loops.operations import (
+    CHECKED,
     FALSE,
     TRUE,
     ZERO,
@@ -23,6 +23,8 @@ from polymagic.loops.operations import (
     extents,
     fold,
     op,
+    out_of_bounds,
+    overlap,
     product,
     select,
 )
@@ -54,7 +56,11 @@ class Guard:
         self._nest, self._parameters, self._line = nest, nest.parameters, line
         fits = _distinct(claim for access in nest.guarded for claim in access.fits)
         bounds = _distinct(claim for access in nest.guarded if access.certain for claim in access.bounds)
+        reasons = {premise.reason: premise.violated for premise in nest.premises}
+        for premise in nest.premises:
+            reasons[premise.reason] = reasons[premise.reason].union(premise.violated).coalesce()
         later = [
+            *(_Test(self._meets(violated), reason) for reason, violated in reasons.items()),
             _Test(self._any_fails(_distinct(nest.control)), "a counter or a bound would wrap around", True),
             _Test(self._any_fails(fits), "a subscript would wrap around", True),
             _Test(self._any_fails(bounds), "a subscript may be out of bounds", True),
@@ -130,8 +136,11 @@ class Guard:
 
     def _account(self, evidence: tuple[int, ...]) -> str:
         test, values = self._tests[evidence[0] - 1], dict(zip(self._atoms, evidence[1:], strict=True))
-        if test.implicates and all(
-            self._violations(claim, values).is_empty() for claim in self._nest.control
+        point = self._parameters.fixed(values)
+        if (
+            test.implicates
+            and all(p.violated.is_disjoint(point) for p in self._nest.premises)
+            and all(self._violations(claim, values).is_empty() for claim in self._nest.control)
         ):
             for access in self._nest.guarded:
                 if access.certain:
@@ -152,8 +161,9 @@ class Guard:
                 index, last = (
                     ranges.value_at(p, point, self._parameters, values) for p in (claim.value, claim.high)
                 )
+                assert isinstance(access.storage, ir.Array)
                 line = access.span.line if access.span else self._line
-                raise out_of_bounds(access.storage.name, len(access.subscripts), axis, index, last + 1, line)
+                raise out_of_bounds(access.storage, len(access.subscripts), axis, index, last + 1, line)
 
 
 def _distinct(claims: Iterable[Range]) -> list[Range]:
@@ -179,18 +189,20 @@ def _succeeds(expr: ir.Expr) -> ir.Expr:
             tests += [op("le", 0, index), op("lt", index, extent)]
     elif isinstance(expr, ir.Op) and may_divide_by_zero(expr):
         tests.append(op("ne", expr.args[1], 0))
+    elif isinstance(expr, ir.Op) and expr.name == "require":
+        tests.append(expr.args[0])
+    elif isinstance(expr, ir.Op) and expr.name == "within":
+        tests += [op("le", 0, expr.args[0]), op("lt", *expr.args)]
+    elif isinstance(expr, ir.Op) and expr.name in CHECKED:
+        size = op(CHECKED[expr.name], *(cast(arg, F64) for arg in expr.args))
+        tests.append(op("lt", op("abs", size), 1 << 62))
     return all_of(tests)
 
 
 def _overlaps(arrays: set[ir.Array], written: set[ir.Array]) -> Iterator[_Test]:
-    for pair in itertools.combinations(by_age(arrays), 2):
-        if not written.isdisjoint(pair):
-            starts = [ir.Address(array, I64) for array in pair]
-            ends = [
-                op("add", s, op("mul", product(a.shape), a.type.size))
-                for s, a in zip(starts, pair, strict=True)
-            ]
-            yield _Test(
-                op("lt", op("max", *starts), op("min", *ends)),
-                f"`{pair[0].name}` and `{pair[1].name}` overlap",
-            )
+    for array in by_age(written & arrays):
+        if array.layout == "tangled":
+            yield _Test(TRUE, f"elements of `{array.name}` share memory")
+    for first, second in itertools.combinations(by_age(arrays), 2):
+        if first in written or second in written:
+            yield _Test(overlap(first, second), f"`{first.name}` and `{second.name}` overlap")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -114,7 +114,7 @@ class Unit:
 
 @dataclass(frozen=True, eq=False)
 class Assumption:
-    """Values of the parameters for which the dependences are wrong, and what is amiss then."""
+    """Values of the parameters for which the model is wrong, and what is amiss then."""
 
     violated: isl.Set
     reason: str
@@ -124,14 +124,20 @@ class Assumption:
 class Nest:
     """`statements` are in source order. `strides` has the memory stride of each dimension that an
     array has in the relations. `locals` are the arrays that the nest declares, and `live` is what
-    may be read after it."""
+    may be read after it. `unsized` arrays may have any size that the caller likes.
+
+    The statements themselves rest on the `control` claims and the `premises`, and only the
+    dependences on the `assumptions`.
+    """
 
     parameters: Parameters
     live: frozenset[ir.Storage]
+    unsized: Set[ir.Array]
     statements: list[Statement] = field(default_factory=list)
     domains: dict[Loop, isl.Set] = field(default_factory=dict)
     control: list[Range] = field(default_factory=list)
     guarded: list[Access] = field(default_factory=list)
+    premises: list[Assumption] = field(default_factory=list)
     assumptions: list[Assumption] = field(default_factory=list)
     strides: dict[ir.Array, list[Poly]] = field(default_factory=dict)
     locals: list[ir.Declare] = field(default_factory=list)

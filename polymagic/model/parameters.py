@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Mapping, Set
 
 import islpy as isl
 
@@ -37,15 +37,13 @@ class Parameters:
                 self.atoms[atom] = atom if plain else ir.Var(text(atom), I64)
         return self.names.setdefault(monomial, f"p{len(self.names)}")
 
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Forget the parameters named in here if an exception passes, so that the guard is spared them."""
-        before = dict(self.atoms), dict(self.names)
-        try:
-            yield
-        except Exception:
-            self.atoms, self.names = before
-            raise
+    def checkpoint(self) -> tuple[int, int]:
+        return len(self.atoms), len(self.names)
+
+    def restore(self, checkpoint: tuple[int, int]) -> None:
+        """Forget the parameters named since, so that the guard is spared them."""
+        self.atoms = dict(itertools.islice(self.atoms.items(), checkpoint[0]))
+        self.names = dict(itertools.islice(self.names.items(), checkpoint[1]))
 
     def inside(self, poly: Poly) -> ir.Expr:
         """A polynomial as it is computed inside the region."""

@@ -91,12 +91,10 @@ def _is_scratch(nest: Nest, array: ir.Array, loop: Loop) -> bool:
     if any(declared.array is array for declared in nest.locals):
         return True
     size = evaluate(product(array.shape), {})
-    passed = any(isinstance(extent, ir.Var) and extent.name == f"{array.name}_size" for extent in array.shape)
-    small = (
-        size * array.type.size <= _LARGEST_SCRATCH
-        if size is not None
-        else len(array.shape) == 1 and not passed
-    )
+    if size is not None:
+        small = size * array.type.size <= _LARGEST_SCRATCH
+    else:
+        small = len(array.shape) == 1 and array not in nest.unsized
     return small and any(not a.write for s in nest.inside(loop) for a in s.accesses if a.storage is array)
 
 
@@ -164,7 +162,7 @@ def _make_private(nest: Nest, storage: ir.Storage, loop: Loop) -> None:
     if isinstance(storage, ir.Var):
         copy = ir.Var(storage.name, storage.type)
     else:
-        copy = dense(storage.name, storage.type, storage.shape)
+        copy = dense(storage.name, storage.type, storage.shape, storage.wraps)
         nest.strides[copy] = nest.strides[storage]
         nest.locals.append(ir.Declare(copy, inside[0].span, zeroed=False))
     written = _written(nest, storage, loop, surely=True) if _leaves_loop(nest, storage, loop) else None

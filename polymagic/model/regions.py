@@ -19,6 +19,7 @@ from polymagic.loops.traverse import (
     mentioned,
     statements,
     stored,
+    walk,
 )
 from polymagic.model.budget import GaveUp, budget
 from polymagic.model.dependences import carried
@@ -83,7 +84,9 @@ def _search(block: ir.Block, values: Values, live: Mapping[ir.Stmt, Live], model
             values.forget(assigned((stmt,)))
             _search_loop(stmt, known, values.copy(), live, model)
         elif contains((stmt,), ir.While):
-            for inner in blocks(stmt):
+            # What is only there for arrays that overlap runs as a fallback would.
+            rare = isinstance(stmt, ir.If) and any(getattr(n, "name", "") == "apart" for n in walk(stmt.cond))
+            for inner in blocks(stmt)[: 1 if rare else None]:
                 _search(inner, values.copy(), live, model)
             values.forget(assigned((stmt,)))
         else:
@@ -99,7 +102,7 @@ def _search_loop(
 ) -> None:
     try:
         with budget(_BUDGET, "its analysis"):
-            region = model.regions[loop] = _region(loop, known, live[loop])
+            region = model.regions[loop] = _region(loop, known, live[loop], model.function)
     except GaveUp as reason:
         model.refusals[loop.source] = str(reason)
         return _search(loop.body, inside, live, model)
@@ -117,15 +120,15 @@ def _search_loop(
             model.refusals |= inner.refusals
 
 
-def _region(loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live) -> Region:
+def _region(loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live, function: ir.Function) -> Region:
     whole = (loop,)
     changed, written = assigned(whole), stored(whole)
     declared = {s.array for s in statements(whole) if isinstance(s, ir.Declare)}
     if exits(whole):
         raise GaveUp(ENDS_EARLY)
     for stmt in statements(whole):
-        if isinstance(stmt, ir.Rebind):
-            raise GaveUp(f"the pointer `{stmt.array.name}` moves from one array to another in it")
+        if isinstance(stmt, ir.Rebind | ir.Allocate):
+            raise GaveUp(f"`{stmt.array.name}` moves from one array to another in it")
         if isinstance(stmt, ir.Declare) and not mentioned(stmt.array.shape).isdisjoint(changed):
             raise GaveUp(f"the size of `{stmt.array.name}` changes from one iteration to the next")
 
@@ -136,6 +139,8 @@ def _region(loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live) -> Regi
     }
     entering = [var for var in by_age(changed & exposed(whole)) if var.type.is_integer and var not in start]
     copies = {var: ir.Var(var.name, var.type) for var in entering}
+    outside = (storage for storage in function.inputs if isinstance(storage, ir.Array))
+    unsized = {array for array in outside if not mentioned(array.shape).isdisjoint(function.extents)}
     uncounted: set[ir.SourceLoop] = set()
     while True:
         block = count_loops(whole, written, uncounted)
@@ -144,7 +149,7 @@ def _region(loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live) -> Regi
         block = without_dead_code(Values(written, start | copies).run(block), live)
         end = 1 + next(k for k, stmt in enumerate(block) if isinstance(stmt, ir.For))
         try:
-            nest = extract(block[:end], Liveness().before(block[end:], live) - declared)
+            nest = extract(block[:end], Liveness().before(block[end:], live) - declared, unsized)
             break
         except Uncounted as found:
             uncounted |= found.loops

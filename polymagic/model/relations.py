@@ -42,7 +42,9 @@ def _relate_flat(nest: Nest, array: ir.Array, pairs: list[tuple[Statement, Acces
         rest = iter(found)
         indices = [[None] * (len(lengths) + 1) if subscript is None else next(rest) for subscript in flat]
         _set_relations(nest, array, pairs, indices, declared=len(array.shape) == 1 and not lengths)
-        nest.strides[array] = dimensions.strides(lengths)
+        nest.strides[array] = [
+            stride * exact(array.strides[-1], []) for stride in dimensions.strides(lengths)
+        ]
         if not written or not lengths:
             return
         violated = _rows_overlap(nest, [access for _, access in pairs if access.exact], lengths)

@@ -32,7 +32,8 @@ def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
     early = {loop.source for loop in loops if exits(loop.body)}
     for region in model.regions.values():
         found |= _of_region(region, early)
-    return found | {loop: Verdict(False, reason) for loop, reason in model.refusals.items()}
+    found |= {loop: Verdict(False, reason) for loop, reason in model.refusals.items()}
+    return {loop: verdict for loop, verdict in found.items() if not loop.hidden}
 
 
 def _of_region(region: Region, early: set[ir.SourceLoop]) -> Iterator[tuple[ir.SourceLoop, Verdict]]:

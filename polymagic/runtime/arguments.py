@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from polymagic.frontends.entry import by_name, is_array
 from polymagic.loops import ir
 from polymagic.loops.operations import evaluate
 from polymagic.loops.polynomial import Poly, exact
 from polymagic.loops.text import text
 from polymagic.loops.traverse import arrays_of, mentioned, statements
-from polymagic.loops.types import BOOL, F64, I64, Number, Type
-from polymagic.runtime.arrays import View, element_type, is_array, view
+from polymagic.loops.types import Number
+from polymagic.runtime.arrays import View, view
 
 
 @dataclass
@@ -31,10 +32,10 @@ class Arguments:
 
     @contextmanager
     def dense(self) -> Iterator[Arguments]:
-        """The arguments with a copy in place of each array that is not in C order, copied back afterwards."""
+        """The arguments with a copy in place of each array that must be in C order and is not, copied back afterwards."""
         copies = {}
         for array, found in self.arrays.items():
-            if found.is_dense:
+            if found.is_dense or array.layout != "dense":
                 continue
             if array in self.written and found.overlaps_itself():
                 raise ValueError(
@@ -45,35 +46,10 @@ class Arguments:
                     raise ValueError(
                         f"`{array.name}` is not contiguous and overlaps `{other.name}`; pass a copy of one"
                     )
-            copies[array] = replace(found, array=found.array.copy(order="C"))
+            copies[array] = replace(found, array=found.array.copy(order="C"), is_copy=True)
         yield replace(self, arrays=self.arrays | copies)
         for array in copies.keys() & self.written:
             self.arrays[array].array[...] = copies[array].array
-
-
-def kind(name: str, value: Any) -> tuple[str, Type, int]:
-    """The type and rank that bare loops see a value as."""
-    if is_array(value) and (array := view(name, value).array).ndim:
-        return name, element_type(name, array.dtype), array.ndim
-    if isinstance(value, np.generic | np.ndarray):
-        return name, element_type(name, value.dtype), 0
-    if not isinstance(value, int | float):
-        raise TypeError(f"`{name}` must be a number or an array, not {type(value).__name__}")
-    return name, BOOL if isinstance(value, bool) else I64 if isinstance(value, int) else F64, 0
-
-
-def by_name(
-    title: str, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
-    if len(args) > len(names):
-        raise TypeError(f"{title} takes {len(names)} arguments, but {len(args)} were given")
-    given = dict(zip(names, args, strict=False))
-    for name in kwargs:
-        if name in given or name not in names:
-            raise TypeError(
-                f"{title} {'got two values for' if name in given else 'has no parameter'} `{name}`"
-            )
-    return given | dict(kwargs)
 
 
 class Signature:
@@ -134,6 +110,9 @@ class Signature:
                     f"`{array.name}` has shape {shape}, but is declared as {self._declared(array)}"
                 )
             pending += [(array, extent, actual) for extent, actual in zip(array.shape, shape, strict=True)]
+            if array.layout != "dense":
+                steps = zip(array.strides, given.strides, strict=True)
+                bound.scalars |= {v: step // given.itemsize for v, step in steps if isinstance(v, ir.Var)}
         for _ in range(2):  # `A[n + m]` may come before `B[n]`
             for _, extent, actual in pending:
                 _solve(extent, actual, bound.scalars)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from polymagic.loops.types import Type
+from polymagic.frontends.entry import is_array
 from polymagic.runtime import cuda
 
 # DLPack's numbers for CUDA memory and for managed memory.
@@ -17,21 +18,47 @@ _OVERLAP_EFFORT = 100_000
 
 @dataclass(frozen=True)
 class View:
-    """`array` is NumPy's, or CuPy's if it is `on_device`. It shares memory with what the caller passed."""
+    """`array` is NumPy's, or CuPy's if it is `on_device`. Unless it `is_copy`, it shares memory with the
+    `original` that the caller passed. If that `is_complex`, its last dimension has the two parts."""
 
     name: str
     array: Any
     on_device: bool = False
     writable: bool = True
+    original: Any = None
+    is_complex: bool = False
+    is_copy: bool = False
 
-    @property
+    @functools.cached_property
     def address(self) -> int:
         return int(self.array.data.ptr if self.on_device else self.array.__array_interface__["data"][0])
 
     @property
+    def first(self) -> int:
+        """The address of the first byte that it covers."""
+        return self.address + sum(min(0, stride * (n - 1)) for stride, n in self._steps())
+
+    @property
+    def last(self) -> int:
+        """The address after the last."""
+        reach = sum(max(0, stride * (n - 1)) for stride, n in self._steps()) + self.array.itemsize
+        return int(self.address + reach * bool(self.array.size))
+
+    def _steps(self) -> list[tuple[int, int]]:
+        return list(zip(self.array.strides, self.array.shape, strict=True)) if self.array.size else []
+
+    @property
+    def is_aligned(self) -> bool:
+        size = self.array.itemsize // (1 + (self.array.dtype.kind == "c"))
+        return all(value % size == 0 for value in (self.address, *self.array.strides))
+
+    @property
     def is_dense(self) -> bool:
-        """Whether native code can use it in place."""
-        return bool(self.array.flags.c_contiguous and self.address % self.array.itemsize == 0)
+        return bool(self.array.flags.c_contiguous) and self.is_aligned
+
+    def as_reals(self) -> View:
+        pairs = self.array[..., None].view(self.array.real.dtype)
+        return replace(self, array=pairs, is_complex=True)
 
     def overlaps(self, other: View) -> bool:
         if self.on_device != other.on_device:
@@ -53,17 +80,17 @@ class View:
         return False
 
 
-def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
-
-
 def view(name: str, value: Any) -> View:
+    if isinstance(value, View):
+        return value
+    if isinstance(value, np.matrix):
+        raise TypeError(f"`{name}` is an np.matrix, whose rows are not an array's; pass np.asarray({name})")
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(
             f"`{name}` is a masked array, whose mask would be ignored; pass {name}.filled() or {name}.data"
         )
     if isinstance(value, np.ndarray):
-        return View(name, value.view(np.ndarray), writable=value.flags.writeable)
+        return View(name, value.view(np.ndarray), writable=value.flags.writeable, original=value)
     if not is_array(value):
         raise TypeError(
             f"`{name}` must be an array, not {type(value).__name__}; make one with np.array({name})"
@@ -72,16 +99,12 @@ def view(name: str, value: Any) -> View:
         if value.__dlpack_device__()[0] in _ON_GPU:
             # CuPy has no read-only arrays, and those of JAX must never change.
             return View(
-                name, cuda.cupy().from_dlpack(value), True, not type(value).__module__.startswith("jax")
+                name,
+                cuda.cupy().from_dlpack(value),
+                True,
+                not type(value).__module__.startswith("jax"),
+                value,
             )
-        return view(name, np.from_dlpack(value))
+        return replace(view(name, np.from_dlpack(value)), original=value)
     except BufferError as error:
         raise TypeError(f"`{name}` cannot be shared through DLPack: {error}") from error
-
-
-def element_type(name: str, dtype: np.dtype[Any]) -> Type:
-    if not dtype.isnative or dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize not in (4, 8)):
-        raise TypeError(
-            f"`{name}` has dtype {dtype}, which is not supported; convert it with {name}.astype(...)"
-        )
-    return Type(dtype.kind, 1 if dtype.kind == "b" else 8 * dtype.itemsize)  # type: ignore[arg-type]

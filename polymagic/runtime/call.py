@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from polymagic.codegen.abi import KERNEL_SLOTS, START_WORKERS, Slot, Tables
+from polymagic.codegen.abi import KERNEL_SLOTS, START_WORKERS, Request, Slot, Tables
 from polymagic.codegen.kernels import shared_bytes
 from polymagic.codegen.machine import COMPILING
-from polymagic.errors import out_of_bounds
 from polymagic.loops import ir
+from polymagic.loops.operations import out_of_bounds
 from polymagic.loops.types import Number, Type
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.device import Counters, Device, Dim3
 from polymagic.runtime.executable import HostCode, KernelCode
 from polymagic.runtime.residency import Residency, Transfer
+from polymagic.runtime.results import Heap, Results
 from polymagic.runtime.team import Team
 
 _REQUEST = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
@@ -81,26 +82,24 @@ class Call:
         self._device, self._kernels = device, kernels
         self._error: BaseException | None = None
         self._state: int | None = None
-        self._unchecked = False
+        self._unchecked, self._heap = False, Heap()
         self._records: dict[tuple[str, Dim3], Launched] = {}
         with COMPILING:
             self._entry = code.entry
             self._module = kernels.on(device) if kernels and kernels.launches and device else None
 
-    def __call__(self, arguments: Arguments, limit: float = math.inf) -> list[np.generic]:
+    def __call__(self, arguments: Arguments, limit: float = math.inf) -> Any:
         """Run it, once. Its code is compiled already, so this is all that there is to time."""
-        code = self._code
-        slots = (ctypes.c_int64 * (len(code.inputs) + len(code.results) + 1))()
         with arguments.dense() as dense:
-            self._team.lead(lambda: self._lead(dense, slots), self._interrupt, limit)
-        return [_from_slot(slots[k], var.type) for k, var in enumerate(code.results, len(code.inputs))]
+            return self._team.lead(lambda: self._lead(dense), self._interrupt, limit)
 
     def _interrupt(self) -> None:
         if self._device and self._state is not None:
             self._device.interrupt(self._state)
 
-    def _lead(self, arguments: Arguments, slots: Any) -> None:
-        device, state = self._device, self._team.state
+    def _lead(self, arguments: Arguments) -> Any:
+        device, state, code = self._device, self._team.state, self._code
+        slots = (ctypes.c_int64 * (len(code.inputs) + len(code.results) + 1))()
         with device.current() if device else nullcontext():
             addresses = self._place(arguments)
             for k, storage in enumerate(self._code.inputs):
@@ -116,10 +115,22 @@ class Call:
             if self._error:
                 raise self._error
             _raise_failure(self._code.tables, state)
-            if device and not state[Slot.STOP]:
+            if state[Slot.STOP]:
+                return None
+            values = {
+                var: _from_slot(slots[k], var.type) for k, var in enumerate(code.results, len(code.inputs))
+            }
+            views = [(addresses[array], view) for array, view in arguments.arrays.items()]
+            result = Results(values, self._heap, views, self._fetch).build(code.outcome)
+            if device:
                 self._residency.finish()
                 self.run.transfers = [Transfer(*key, size) for key, size in self._residency.moved.items()]
                 self.run.counters = device.counters()
+            return result
+
+    def _fetch(self, address: int, size: int) -> None:
+        if self._device:
+            self._residency.need("host", address, 0, size, reads=True, writes=False)
 
     def _place(self, arguments: Arguments) -> dict[ir.Array, int]:
         if (device := self._device) is None:
@@ -129,9 +140,8 @@ class Call:
             self._state = device.allocate("state", 8 * KERNEL_SLOTS, 8, zeroed=True)
         else:
             for array, view in arguments.arrays.items():
-                residency.need(
-                    "host", residency.addresses[array], 0, view.array.nbytes, True, array in arguments.written
-                )
+                span = view.first - view.address, view.last - view.address
+                residency.need("host", residency.addresses[array], *span, True, array in arguments.written)
         return residency.addresses
 
     def _check_kernels(self) -> None:
@@ -157,7 +167,7 @@ class Call:
             self._team.state[Slot.STOP] = 1
             return 0
 
-    def _serve(self, request: ir.Launch | ir.Need | ir.Track | ir.Fallback, slots: Any) -> int:
+    def _serve(self, request: Request, slots: Any) -> int:
         match request:
             case ir.Fallback(body, _, evidence, explain):
                 with COMPILING:
@@ -167,9 +177,17 @@ class Call:
             case ir.Track(array, zeroed):
                 self._residency.track(array, slots[0], slots[1], zeroed)
             case ir.Need(array, side, writes=writes):
-                address, count, start, stop, reads = slots[:5]
-                span = max(start, 0) * array.type.size, min(stop, count) * array.type.size
+                address, low, high, start, stop, reads = slots[:6]
+                span = max(start, low) * array.type.size, min(stop, high) * array.type.size
                 self._residency.need(side, address, *span, bool(reads), writes)
+            case ir.Allocate(array):
+                freed = self._heap.keep_only(slots[2 : 2 + slots[1]])
+                address = self._heap.allocate(array, slots[0])
+                if self._device:
+                    for block in freed:
+                        self._residency.forget(*block)
+                    self._residency.track(array, address, slots[0], zeroed=True)
+                return address
             case ir.Launch():
                 self._launch(request, slots)
         return 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from polymagic.codegen import machine, targets
@@ -20,15 +19,15 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_i
 
 
 class HostCode:
-    """A block as a native function. Its fallbacks join it when they are first needed."""
+    """A function as native code. Its fallbacks join it when they are first needed."""
 
-    def __init__(
-        self, body: ir.Block, inputs: Sequence[ir.Storage], results: Sequence[ir.Var], fast_math: bool
-    ) -> None:
-        self.inputs, self.results, self._fast_math = inputs, results, fast_math
-        self.tables = Tables()
+    def __init__(self, function: ir.Function, fast_math: bool) -> None:
+        self.inputs, self.results, self.outcome = function.inputs, function.results, function.outcome
+        self._fast_math, self.tables = fast_math, Tables()
         self._libraries: dict[ir.Fallback | None, Any] = {}
-        self._text = lower_host(body, inputs, results, targets.host(), fast_math, self.tables)
+        self._text = lower_host(
+            function.body, self.inputs, self.results, targets.host(), fast_math, self.tables
+        )
 
     def _optimized(self, text: str) -> Any:
         return machine.optimize(machine.parse(text, targets.host()), targets.host())

@@ -49,12 +49,12 @@ class _Buffer:
 def _overlapping(views: Mapping[ir.Array, View]) -> Iterator[dict[ir.Array, View]]:
     group: dict[ir.Array, View] = {}
     reach = (False, 0)
-    for array, view in sorted(views.items(), key=lambda item: (item[1].on_device, item[1].address)):
-        if group and (view.on_device, view.address) >= reach:
+    for array, view in sorted(views.items(), key=lambda item: (item[1].on_device, item[1].first)):
+        if group and (view.on_device, view.first) >= reach:
             yield group
             group = {}
         group[array] = view
-        reach = max(reach, (view.on_device, view.address + view.array.nbytes))
+        reach = max(reach, (view.on_device, view.last))
     yield from [group] * bool(group)
 
 
@@ -69,18 +69,16 @@ class Residency:
         self.addresses = dict.fromkeys(views, 0)
         self.moved: dict[tuple[str, Side], int] = {}
         for group in _overlapping({array: view for array, view in views.items() if view.array.size}):
-            first = next(iter(group.values()))
-            size = max(view.address + view.array.nbytes for view in group.values()) - first.address
+            lead = next(iter(group.values()))
+            start, size = lead.first, max(view.last for view in group.values()) - lead.first
             itemsize = math.gcd(*(view.array.itemsize for view in group.values()))
             buffer = _Buffer(
-                first.name, first.address, itemsize, Freshness(size, "device" if first.on_device else "host")
+                lead.name, start, itemsize, Freshness(size, "device" if lead.on_device else "host")
             )
-            if first.on_device:
-                buffer.device, buffer.twin = first.address, np.empty(size + _ALIGNMENT, np.uint8)
-                buffer.host = buffer.twin.ctypes.data + (first.address - buffer.twin.ctypes.data) % _ALIGNMENT
-            self.addresses |= {
-                array: buffer.host + view.address - first.address for array, view in group.items()
-            }
+            if lead.on_device:
+                buffer.device, buffer.twin = start, np.empty(size + _ALIGNMENT, np.uint8)
+                buffer.host = buffer.twin.ctypes.data + (start - buffer.twin.ctypes.data) % _ALIGNMENT
+            self.addresses |= {array: buffer.host + view.address - start for array, view in group.items()}
             self._insert(buffer)
 
     def _insert(self, buffer: _Buffer) -> None:
@@ -92,13 +90,15 @@ class Residency:
 
     def track(self, array: ir.Array, address: int, count: int, zeroed: bool) -> None:
         """A local array has been given memory, so those that had any of it before are gone."""
-        size = count * array.type.size
+        self.forget(address, size := count * array.type.size)
+        if size:
+            self._insert(_Buffer(array.name, address, array.type.size, Freshness(size, None), zeroed=zeroed))
+
+    def forget(self, address: int, size: int) -> None:
         for old in [b for b in self._buffers if b.host < address + size and address < b.stop]:
             self._buffers.remove(old)
             if old.device is not None:
                 self._device.release(old.device - old.host % _ALIGNMENT)
-        if size:
-            self._insert(_Buffer(array.name, address, array.type.size, Freshness(size, None), zeroed=zeroed))
 
     def _on_device(self, buffer: _Buffer) -> int:
         if buffer.device is None:

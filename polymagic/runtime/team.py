@@ -61,15 +61,15 @@ class Team:
     def _work(self, worker: int) -> None:
         _WORK(_library()["polymagic_work"])(self.state, worker)
 
-    def lead(self, job: Callable[[], None], interrupt: Callable[[], None], limit: float) -> None:
+    def lead(self, job: Callable[[], Any], interrupt: Callable[[], None], limit: float) -> Any:
         """Run a job on a thread of its own. It has ended by the time that this returns or raises,
         which is with TimeoutError after `limit` seconds."""
         claim, finished = threading.Lock(), threading.Event()
 
-        def run() -> None:
+        def run() -> Any:
             if claim.acquire(blocking=False):
                 try:
-                    job()
+                    return job()
                 finally:
                     self._records[_OVER] = 1
                     finished.set()
@@ -88,4 +88,4 @@ class Team:
                         interrupt()
                         finished.wait(0.1)
             raise
-        future.result()
+        return future.result()

@@ -11,11 +11,11 @@ _MOST_LOOPS = 40
 _CELL = 'style="text-align: left; vertical-align: top"'
 
 
-def summary(title: str, plan: Plan, remarks: Sequence[str] = ()) -> dict[str, str]:
-    """A display bundle. `remarks` follow what the plan says."""
+def summary(title: str, plan: Plan) -> dict[str, str]:
+    """A display bundle."""
     loops, more = plan.loops[:_MOST_LOOPS], len(plan.loops) - _MOST_LOOPS
     lines = [f"and {more} more loops"] * (more > 0)
-    lines += [*plan.notes, *map(str, plan.kernels[:_MOST_LOOPS]), *[plan.decision] * bool(loops), *remarks]
+    lines += [*plan.notes, *map(str, plan.kernels[:_MOST_LOOPS]), *[plan.decision] * bool(loops)]
     rows = [(loop.name, str(loop.line), loop.verdict, ", ".join(loop.gpu), loop.reason) for loop in loops]
     table = _row("th", ("loop", "line", "verdict", "on a GPU", "reason")) + "".join(
         _row("td", row) for row in rows

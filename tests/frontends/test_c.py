@@ -43,7 +43,7 @@ def test_gives_the_bits_of_gcc(name):
         ("void f() { int x = 1;\n x\0 = 2; }", 2, "no place in C"),
         ("void f(int n) {\n", 1, "expected '}'"),
         ("// nothing", 1, "no function"),
-        ("def f(A):\n    pass", 1, "python"),
+        ("define void @f() {\n  ret void\n}", 1, "LLVM IR"),
         ("void f(int n) {" + "for (int i = 0; i < n; i++)\n" * 25 + ";}", 25, "24 nested"),
         ("void f(int n) {" + "n++;" * 2001 + "}", 1, "2,000 statements"),
         ("int f(int n) { return " + "- " * 50_000 + "n; }", 1, "limit"),

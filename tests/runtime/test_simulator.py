@@ -36,7 +36,13 @@ def launch(*body, block=(32, 1, 1)):
         ir.Launch("planted", (const(2), const(1), const(1)), block, body, (TILE,)),
     )
     data = np.arange(64.0)
-    call = Call(Run("sim"), HostCode(host, [A], [], False), 1, Simulator(), KernelCode(host, False))
+    call = Call(
+        Run("sim"),
+        HostCode(ir.Function("f", (ir.Parameter(A),), (), (), host, ()), False),
+        1,
+        Simulator(),
+        KernelCode(host, False),
+    )
     call(Arguments({}, {A: View("A", data)}, {A}))
     return data
 

@@ -26,9 +26,6 @@ def read(text: str, defines: Mapping[str, object]) -> Cell:
     if not unit.functions:
         raise SourceError("there is no function and no loop here", Span(1), text)
 
-    def function(name: str, kinds: Kinds) -> ir.Function:
-        return translate(unit, unit.functions[name], statics)
-
     called = {
         callee
         for name, node in unit.functions.items()
@@ -36,7 +33,12 @@ def read(text: str, defines: Mapping[str, object]) -> Cell:
         for callee in unit.uses(node).calls - {name}
     }
     entries = {
-        name: Entry(name, functools.partial(function, name), helper=name in called or name == "main")
-        for name in unit.functions
+        name: Entry(
+            name,
+            tuple(child.name for child in node.children if child.kind == "PARM_DECL"),
+            functools.partial(translate, unit, node, statics),
+            helper=name in called or name == "main",
+        )
+        for name, node in unit.functions.items()
     }
     return Cell(text, entries, statics.memory)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from polymagic.errors import SourceError
 from polymagic.frontends.c import types
-from polymagic.frontends.c.functions import translate
+from polymagic.frontends.c.functions import Bare, translate
 from polymagic.frontends.c.lexical import only_code
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.unit import Unit
-from polymagic.frontends.entry import Cell, Entry, Kinds
+from polymagic.frontends.entry import BARE, Cell, Entry, Inputs, Kinds, by_name
 from polymagic.loops import ir
 
-NAME = "loops"
 _WRAPPER = "__polymagic_loops"
 _PRELUDE = "".join(
     f"\n#include <{name}.h>" for name in ("float", "limits", "math", "stdbool", "stddef", "stdint")
@@ -44,15 +45,24 @@ def read(text: str, start: int, defines: Mapping[str, object]) -> Cell:
         return Unit(text, defines, start, header, "\n}\n")
 
     def function(kinds: Kinds) -> ir.Function:
-        sizes = {name: [f"{name}_shape{d}" for d in range(rank)] for name, _, rank in kinds}
+        sizes = {kind.name: [f"{kind.name}_shape{d}" for d in range(kind.rank)] for kind in kinds}
         extents = [size for shape in sizes.values() for size in shape]
-        declared = [
-            f"{types.spelling(t)} {name}" + "".join(f"[{s}]" for s in sizes[name]) for name, t, _ in kinds
-        ]
+        declared = []
+        for kind in kinds:
+            if kind.type is None or kind.is_complex:
+                raise TypeError(f"`{kind.name}` must be a real number or an array of them")
+            declared.append(
+                f"{types.spelling(kind.type)} {kind.name}" + "".join(f"[{s}]" for s in sizes[kind.name])
+            )
         unit = parse([*(f"__INT64_TYPE__ {size}" for size in extents), *declared])
         try:
             unit.raise_errors_outside_bodies()
-            return translate(unit, unit.functions[_WRAPPER], statics, set(extents))
+            return translate(
+                unit,
+                unit.functions[_WRAPPER],
+                statics,
+                Bare(set(extents), {k.name for k in kinds if not k.native}),
+            )
         except SourceError as error:
             if missing := re.fullmatch(r"use of undeclared identifier '(.*)'", error.cause):
                 hint = "Give it a value in an earlier cell or with -D, or declare it here."
@@ -70,4 +80,13 @@ def read(text: str, start: int, defines: Mapping[str, object]) -> Cell:
             break
         free |= dict.fromkeys(new)
     counters = frozenset(re.findall(r"\bfor\s*\(\s*(\w+)\s*=", only_code(text)))
-    return Cell(text, {NAME: Entry(NAME, function, tuple(free), counters.intersection(free))}, statics.memory)
+
+    def gather(args: Sequence[Any], kwargs: Mapping[str, Any], variables: Mapping[str, Any]) -> Inputs:
+        given = {name: variables[name] for name in free if name in variables}
+        given |= {
+            name: 0 for name in free if name in counters and not isinstance(given.get(name), numbers.Integral)
+        }
+        given |= by_name(f"{BARE}({', '.join(free)})", list(free), args, kwargs)
+        return Inputs({name: given[name] for name in free if name in given}, function, given.keys())
+
+    return Cell(text, {BARE: Entry(BARE, tuple(free), gather=gather)}, statics.memory)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from dataclasses import dataclass
 
 from polymagic.frontends.c import types
 from polymagic.frontends.c.statements import Statements
@@ -17,12 +18,19 @@ from polymagic.loops.traverse import assigned, by_age, mentioned
 from polymagic.loops.types import I64
 
 
-def translate(unit: Unit, function: Node, statics: Statics, sizes: Set[str] | None = None) -> ir.Function:
-    """With `sizes`, the function wraps bare loops, and these of its parameters are the arrays' extents."""
+@dataclass(frozen=True)
+class Bare:
+    """For a function that wraps bare loops: the parameters that are arrays' extents, and those that are NumPy's."""
+
+    sizes: Set[str]
+    from_numpy: Set[str]
+
+
+def translate(unit: Unit, function: Node, statics: Statics, bare: Bare | None = None) -> ir.Function:
     general: set[object] = set()
     while True:
         try:
-            return _Function(unit, general, statics).translate(function, sizes)
+            return _Function(unit, general, statics).translate(function, bare)
         except Revised as revision:
             assert revision.key not in general
             general.add(revision.key)
@@ -33,7 +41,7 @@ def translate(unit: Unit, function: Node, statics: Statics, sizes: Set[str] | No
 
 
 class _Function(Statements):
-    def translate(self, function: Node, sizes: Set[str] | None) -> ir.Function:
+    def translate(self, function: Node, bare: Bare | None) -> ir.Function:
         self.enter(function, ())
         if types.is_pointer(returned := function.cursor.result_type.get_canonical()):
             raise self.unit.error(
@@ -44,18 +52,24 @@ class _Function(Statements):
         self._scalars: set[ir.Storage] = set()
         nodes = [child for child in function.children if child.kind == "PARM_DECL"]
         parameters = [self._parameter(node) for node in nodes]
-        if sizes is not None:
+        if bare:
             places = (self.frame.places[node.key] for node in nodes)
             self.guessed = {place for place in places if isinstance(place, ir.Var) and place.type == I64}
             self._extents += [
-                p.storage for p in parameters if isinstance(p.storage, ir.Var) and p.storage.name in sizes
+                p.storage
+                for p in parameters
+                if isinstance(p.storage, ir.Var) and p.storage.name in bare.sizes
             ]
             parameters = [p for p in parameters if p.storage not in self._extents]
         self.body()
         self.check_lifetimes()
         results = [result] if isinstance(result, ir.Var) else []
-        if sizes is not None:
+        outcome: ir.Outcome = ir.NumberResult(tuple(results)) if results else ir.FixedResult()
+        if bare:
             results = self._outcomes(function, nodes)
+            outcome = ir.NamedResults(
+                tuple((v.name, ir.NumberResult((v,), v.name not in bare.from_numpy)) for v in results)
+            )
         changed = assigned(tuple(self.code))
         body = (
             *(ir.Assign(var, ir.Load(array, (ZERO,), checked=False)) for array, var in self.cached.items()),
@@ -68,7 +82,13 @@ class _Function(Statements):
         )
         statics = by_age(self.statics.memory.keys() & mentioned(body))
         return ir.Function(
-            function.name, tuple(parameters), tuple(self._extents), tuple(statics), body, tuple(results)
+            function.name,
+            tuple(parameters),
+            tuple(self._extents),
+            tuple(statics),
+            body,
+            tuple(results),
+            outcome,
         )
 
     def _parameter(self, node: Node) -> ir.Parameter:

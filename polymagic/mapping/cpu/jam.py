@@ -11,12 +11,13 @@ import itertools
 from collections.abc import Iterator, Mapping, Set
 
 from polymagic.loops import ir
-from polymagic.loops.operations import LIBRARY_MATH, all_of, const, fold, op, select
+from polymagic.loops.operations import CHECKED, LIBRARY_MATH, all_of, const, fold, op, select
 from polymagic.loops.traverse import (
+    always_loaded,
     assigned,
     by_age,
     contains,
-    may_fail,
+    may_divide_by_zero,
     mentioned,
     rebuild,
     rename,
@@ -43,20 +44,21 @@ def can_vectorize(block: ir.Block) -> bool:
         if isinstance(node, ir.If) or (isinstance(node, ir.Op) and node.name == "select"):
             cond = node.cond if isinstance(node, ir.If) else node.args[0]
             sides = (*node.then, *node.orelse) if isinstance(node, ir.If) else node.args[1:]
-            safe = set(_always_loaded(cond))
-            if any(
-                isinstance(n, ir.Store) or (isinstance(n, ir.Load) and n not in safe) for n in walk(sides)
-            ):
-                return False
-    return not may_fail(block)
+            safe = set(always_loaded(cond))
+            for part in walk(sides):
+                if isinstance(part, ir.Store) or (
+                    part not in safe if isinstance(part, ir.Load) else _raises(part)
+                ):
+                    return False
+    # Any lane may report an error, but not one that would have to name its subscript.
+    return not any(
+        getattr(n, "checked", False) or getattr(n, "name", "") == "within" or may_divide_by_zero(n)
+        for n in walk(block)
+    )
 
 
-def _always_loaded(expr: ir.Expr) -> Iterator[ir.Load]:
-    if isinstance(expr, ir.Load):
-        yield expr
-    elif isinstance(expr, ir.Op):
-        for arg in expr.args[: 1 if expr.name == "select" else None]:
-            yield from _always_loaded(arg)
+def _raises(node: ir.Node) -> bool:
+    return isinstance(node, ir.Check) or (isinstance(node, ir.Op) and node.name in ("require", *CHECKED))
 
 
 def jam(block: ir.Block) -> ir.Block:

@@ -145,7 +145,7 @@ class _Follower:
             match stmt:
                 case ir.Launch():
                     self._launch(stmt, weight)
-                case ir.Track(array):
+                case ir.Track(array) | ir.Allocate(array):
                     self.arrays[array] = Freshness(self.size(product(array.shape)), None)
                 case ir.Rebind(array, source) if source in self.arrays:
                     self.arrays[array] = self.arrays[source]

@@ -89,7 +89,6 @@ class Kernels:
         serial = any(band.rows for band in bands(tree)) or any(
             contains(s.body, ir.For, ir.While) for s in own
         )
-        block = self._block_shape(axes, _BLOCK // 2 if serial and len(axes) == 1 else _BLOCK)
         counters = {row: ir.Var(row.name, I64) for row in spread.rows}
         body = promote(
             spread.code(tree, self.storage.bodies, {row: (var, None) for row, var in counters.items()})
@@ -98,6 +97,8 @@ class Kernels:
 
         declared = dict.fromkeys(s.array for s in statements(body) if isinstance(s, ir.Declare))
         large = [array for array in declared if not _fits_a_thread(array)]
+        size = self.limits.warp if large else _BLOCK // 2 if serial and len(axes) == 1 else _BLOCK
+        block = self._block_shape(axes, size)
         allowed: ir.Expr = const(_MOST_BLOCKS)
         for array in large:
             each = op("mul", op("max", product(array.shape), 1), array.type.size * math.prod(block))

@@ -9,7 +9,7 @@ import islpy as isl
 
 from polymagic.loops import ir
 from polymagic.loops.liveness import exposed, kernel_arguments
-from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, offset, op, product, select
+from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, offset, op, product, reach, select
 from polymagic.loops.traverse import by_age, contains, may_fail, operands, rebuild, statements, stored, walk
 from polymagic.model import boxes
 from polymagic.model.nest import SET, Nest
@@ -32,7 +32,7 @@ def device_needs(nest: Nest, cells: Mapping[ir.Var, ir.Array], code: ir.Block) -
         accesses = nest.accesses(array)
         written = any(access.write for access in accesses)
         if array in unproved or not all(access.exact for access in accesses):
-            needs.append(ir.Need(array, "device", ZERO, product(array.shape), TRUE, written))
+            needs.append(ir.Need(array, "device", *reach(array), TRUE, written))
             continue
         touched = functools.reduce(isl.Set.union, (access.relation.range() for access in accesses)).coalesce()
         hull = boxes.relaxed(touched)
@@ -46,7 +46,7 @@ def device_needs(nest: Nest, cells: Mapping[ir.Var, ir.Array], code: ir.Block) -
 def _overwritten(nest: Nest, array: ir.Array, hull: isl.Set, count: ir.Expr) -> ir.Expr:
     """Whether all `count` elements from the first that the nest touches are written before any is read."""
     kills = [access.relation.range() for access in nest.accesses(array) if access.kills]
-    if not kills or hull.n_basic_set() != 1:
+    if not kills or array.layout != "dense" or hull.n_basic_set() != 1:
         return FALSE
     native = nest.parameters.native()
     sides = [boxes.side(hull, d, native) for d in range(hull.dim(SET))]
@@ -69,7 +69,7 @@ def with_host_needs(block: ir.Block) -> ir.Block:
         elif isinstance(stmt, ir.Launch | ir.Need):
             result.append(stmt)
         elif isinstance(stmt, ir.While | ir.For | ir.Fallback) and not contains(
-            (stmt,), ir.Launch, ir.Rebind
+            (stmt,), ir.Launch, ir.Rebind, ir.Allocate
         ):
             result += [*_whole_arrays((stmt,)), stmt]
         else:
@@ -85,7 +85,7 @@ def _whole_arrays(block: ir.Block) -> Iterator[ir.Need]:
     written = stored(block)
     for array in by_age(exposed(block)):
         if isinstance(array, ir.Array):
-            yield ir.Need(array, "host", ZERO, product(array.shape), TRUE, array in written)
+            yield ir.Need(array, "host", *reach(array), TRUE, array in written)
 
 
 def _elements(stmt: ir.Stmt) -> Iterator[ir.Need]:
@@ -94,7 +94,7 @@ def _elements(stmt: ir.Stmt) -> Iterator[ir.Need]:
         if isinstance(node, ir.Load | ir.Store):
             write = isinstance(node, ir.Store)
             if may_fail(node.index) or any(isinstance(n, ir.Load) for n in walk(node.index)):
-                yield ir.Need(node.array, "host", ZERO, product(node.array.shape), TRUE, write)
+                yield ir.Need(node.array, "host", *reach(node.array), TRUE, write)
             else:
                 at = offset(node.array, node.index)
                 yield ir.Need(node.array, "host", at, op("add", at, 1), FALSE if write else TRUE, write)

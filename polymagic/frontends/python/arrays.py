@@ -1,0 +1,310 @@
+"""Subscripts, slices and element-wise statements, with NumPy's rules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.conversions import as_index, forced, stored
+from polymagic.frontends.python.values import (
+    NONE,
+    Axis,
+    Dtype,
+    Fixed,
+    Lazy,
+    Refusal,
+    Scalar,
+    Value,
+    View,
+    describe,
+)
+from polymagic.loops import ir
+from polymagic.loops.operations import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    any_of,
+    ceil_div,
+    const,
+    dense,
+    op,
+    overlap,
+    select,
+    usually,
+)
+from polymagic.loops.traverse import mentioned
+from polymagic.loops.types import I64
+
+Arrayish = View | Lazy
+_CLIPPED = "a slice is empty, is cut short or counts from the end"
+_BROADCAST = "an array of length 1 is broadcast"
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Value
+    stop: Value
+    step: Value
+
+
+def _usually(cond: ir.Expr, usual: ir.Expr, otherwise: ir.Expr | int, amiss: str = _CLIPPED) -> ir.Expr:
+    return select(usually(cond, amiss), usual, otherwise)
+
+
+def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
+    """The first subscript, the step and the length."""
+    step = ONE if part.step == NONE else as_index(part.step, "a slice's step")
+    backwards = isinstance(step, ir.Const) and step.value < 0
+    if not backwards:
+        step = b.saved(
+            b.require(op("lt", 0, step), step, ValueError, "a slice's step must be positive, or a constant")
+        )
+    low, high = (const(-1), op("sub", size, 1)) if backwards else (ZERO, size)
+
+    def end(given: Value, default: ir.Expr) -> ir.Expr:
+        if given == NONE:
+            return default
+        at = b.saved(as_index(given, "a slice's end"))
+        from_back = _usually(op("le", low, op("add", size, at)), op("add", size, at), low)
+        return b.saved(_usually(op("le", 0, at), _usually(op("le", at, high), at, high), from_back))
+
+    first, last = (
+        (end(part.start, high), end(part.stop, low))
+        if backwards
+        else (end(part.start, low), end(part.stop, high))
+    )
+    if (first, last, step) == (ZERO, size, ONE):
+        return ZERO, ONE, size
+    distance = op("sub", first, last) if backwards else op("sub", last, first)
+    return (
+        first,
+        step,
+        b.saved(
+            _usually(op("le", 0, distance), ceil_div(distance, op("abs", step) if backwards else step), 0)
+        ),
+    )
+
+
+def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
+    """A view, which has no dimensions left if it is one element."""
+    used = sum(key not in (NONE, Fixed(...)) for key in keys)
+    if used > len(view.shape):
+        raise Refusal(f"too many subscripts for {describe(view)}")
+    rest: list[Value | Slice] = [Slice(NONE, NONE, NONE)] * (len(view.shape) - used)
+    split = keys.index(Fixed(...)) if Fixed(...) in keys else len(keys)
+    shape: list[ir.Expr] = []
+    taken: list[Axis] = []
+    for key in (*keys[:split], *rest, *keys[split + 1 :]):
+        if key == NONE:
+            shape.append(ONE)
+            continue
+        size = view.shape[len(taken)]
+        if isinstance(key, Slice):
+            first, step, length = _slice(b, key, size)
+            taken.append(Axis(first, len(shape), step))
+            shape.append(length)
+            continue
+        at = b.saved(as_index(key), "index")
+        at = (
+            at
+            if isinstance(key, Scalar) and (key.nonnegative or key.dtype.type.kind == "u")
+            else _usually(op("le", 0, at), at, op("add", at, size), "a subscript is negative")
+        )
+        if not view.spans(len(taken)):
+            at = ir.Op("within", (at, size), I64, b.span, (IndexError, f"{view.array.name}[...]"))
+        taken.append(Axis(at))
+    axes = []
+    for axis in view.axes:
+        if axis.along is not None:
+            own = taken[axis.along]
+            axis = Axis(
+                op("add", axis.start, op("mul", axis.step, own.start)),
+                own.along,
+                op("mul", axis.step, own.step),
+            )
+        axes.append(axis if axis.along is not None else Axis(axis.start))
+    return View(view.array, tuple(axes), tuple(shape), view.dtype)
+
+
+def transposed(view: View) -> View:
+    last = len(view.shape) - 1
+    axes = (axis if axis.along is None else replace(axis, along=last - axis.along) for axis in view.axes)
+    return replace(view, axes=tuple(axes), shape=view.shape[::-1])
+
+
+def _places(view: View, index: Sequence[ir.Expr]) -> list[tuple[ir.Expr, ...]]:
+    """The subscripts of each part of an element."""
+    place = tuple(
+        a.start if a.along is None else op("add", a.start, op("mul", a.step, index[a.along]))
+        for a in view.axes
+    )
+    return [(*place, ZERO), (*place, ONE)] if view.dtype.is_complex else [place]
+
+
+def load(b: Builder, view: Arrayish, index: Sequence[ir.Expr] = ()) -> Scalar:
+    if isinstance(view, Lazy):
+        return view.element(index)
+    return Scalar(tuple(ir.Load(view.array, place, b.span) for place in _places(view, index)), view.dtype)
+
+
+def _store(b: Builder, view: View, index: Sequence[ir.Expr], value: Scalar) -> None:
+    value = b.kept(value) if view.dtype.is_complex else value
+    b.code += [
+        ir.Store(view.array, place, part, b.span)
+        for place, part in zip(_places(view, index), value.parts, strict=True)
+    ]
+
+
+def _stretched(
+    b: Builder, source: Arrayish, shape: Sequence[ir.Expr]
+) -> Callable[[Sequence[ir.Expr]], Scalar]:
+    """Check that an array broadcasts to a shape, and give its element at each index of that."""
+    extra = len(source.shape) - len(shape)
+    matches = []
+    for own, wanted in zip(source.shape, [ONE] * extra + list(shape[max(0, -extra) :]), strict=True):
+        matches.append(
+            TRUE if own == wanted else FALSE if own == ONE else usually(op("eq", own, wanted), _BROADCAST)
+        )
+        b.check(any_of([matches[-1], op("eq", own, 1)]), ValueError, "the shapes do not broadcast together")
+
+    def element(index: Sequence[ir.Expr]) -> Scalar:
+        aligned = [ZERO] * extra + list(index[max(0, -extra) :])
+        return load(b, source, [select(match, i, 0) for match, i in zip(matches, aligned, strict=True)])
+
+    return element
+
+
+def _sources(value: Value) -> tuple[View, ...]:
+    return (value,) if isinstance(value, View) else value.sources if isinstance(value, Lazy) else ()
+
+
+def elementwise(b: Builder, function: Callable[..., Scalar], *operands: Value) -> Scalar | Lazy:
+    """Apply a function of scalars, to scalars at once and to arrays lazily."""
+    for operand in operands:
+        if not isinstance(operand, Scalar | View | Lazy):
+            raise Refusal(f"a number or an array is needed here, not {describe(operand)}")
+    shapes = [operand.shape[::-1] for operand in operands if isinstance(operand, View | Lazy)]
+    if not shapes:
+        return function(*operands)
+
+    def wider(x: ir.Expr, y: ir.Expr) -> ir.Expr:
+        return (
+            y
+            if x in (y, ONE)
+            else x
+            if y == ONE
+            else b.saved(_usually(op("eq", x, y), x, select(op("eq", x, 1), y, x), _BROADCAST))
+        )
+
+    rank = max(map(len, shapes))
+    shape = tuple(functools.reduce(wider, [s[d] for s in shapes if d < len(s)]) for d in range(rank))[::-1]
+    parts = [
+        b.kept(x) if isinstance(x, Scalar) else _stretched(b, x, shape)
+        for x in operands
+        if isinstance(x, Scalar | View | Lazy)
+    ]
+
+    def element(index: Sequence[ir.Expr]) -> Scalar:
+        return function(*(part if isinstance(part, Scalar) else part(index) for part in parts))
+
+    with b.apart():
+        dtype = element([ZERO] * rank).dtype.strong
+    return Lazy(shape, dtype, element, tuple(view for operand in operands for view in _sources(operand)))
+
+
+def new_array(b: Builder, name: str, shape: Sequence[ir.Expr], dtype: Dtype) -> View:
+    """Full of zeros."""
+    extents = [b.saved(extent, f"{name}_size") for extent in shape]
+    array = dense(name, dtype.type, [*extents, *[const(2)] * dtype.is_complex], wraps=True)
+    b.fresh.add(array)
+    b.code.append(ir.Declare(array, b.span))
+    return View.whole(array, dtype.strong)
+
+
+def evaluated(b: Builder, value: Arrayish, name: str) -> View:
+    result = new_array(b, name, value.shape, value.dtype)
+    assign(b, result, value)
+    return result
+
+
+def _fill(
+    b: Builder,
+    target: View,
+    element: Callable[[Sequence[ir.Expr]], Scalar],
+    hidden: bool = False,
+    index: tuple[ir.Expr, ...] = (),
+) -> None:
+    if len(index) == len(target.shape):
+        return _store(b, target, index, element(index))
+    with b.loop(f"axis{len(index)}", target.shape[len(index)], hidden) as counter:
+        _fill(b, target, element, hidden, (*index, counter))
+
+
+def assign(b: Builder, target: View, value: Value) -> None:
+    """NumPy reads all of the right side before it writes, so that goes through a copy if they may overlap."""
+    if isinstance(value, tuple) and target.shape:
+        b.check(op("eq", target.shape[0], len(value)), ValueError, "the shapes do not broadcast together")
+        for k, item in enumerate(value):
+            assign(b, subscript(b, target, [Scalar((const(k),), Dtype(I64), nonnegative=True)]), item)
+        return None
+    if isinstance(value, Scalar):
+        converted = stored(b, value, target.dtype)
+        converted = b.kept(converted) if target.shape else converted
+        return _fill(b, target, lambda index: converted)
+    if not (isinstance(value, View | Lazy) and target.shape):
+        raise Refusal(
+            f"{describe(value)} cannot be stored in {'an array' if target.shape else 'one element'}"
+        )
+    source = _stretched(b, value, target.shape)
+
+    def element(index: Sequence[ir.Expr]) -> Scalar:
+        return forced(b, source(index), target.dtype)
+
+    safe = all_of(dict.fromkeys(_apart(b, target, other) for other in _sources(value)))
+    with b.apart() as direct:
+        _fill(b, target, element)
+    with b.apart() as buffered:
+        # As large as the whole array if need be, so that its size is the same in each iteration of a loop.
+        bounds = {a.along: n for a, n in zip(target.axes, target.array.shape, strict=False)}
+        own = [
+            n if mentioned(n) <= mentioned(target.array.shape) else bounds.get(d, ONE)
+            for d, n in enumerate(target.shape)
+        ]
+        copy = replace(new_array(b, "copy", own, target.dtype), shape=target.shape)
+        _fill(b, copy, element, hidden=safe != FALSE)
+        _fill(b, target, lambda index: load(b, copy, index), hidden=True)
+    b.code += (
+        direct
+        if safe == TRUE
+        else buffered
+        if safe == FALSE
+        else [ir.If(safe, tuple(direct), tuple(buffered))]
+    )
+    return None
+
+
+def _apart(b: Builder, target: View, source: View) -> ir.Expr:
+    """Whether writing one element of the target leaves alone what the others will read."""
+    if source.array is not target.array:
+        pair = {source.array, target.array}
+        if pair & b.fresh and not pair & b.roaming:
+            return TRUE
+        return op("apart", op("not", overlap(target.array, source.array)))
+    if target.array.layout == "tangled":
+        return FALSE
+    if source == target:
+        return TRUE
+    tests = []
+    for axes in zip(target.axes, source.axes, strict=False):
+        lengths = [
+            ONE if a.along is None else view.shape[a.along]
+            for a, view in zip(axes, (target, source), strict=True)
+        ]
+        if any(axis.along is None for axis in axes) and all(axis.step == ONE for axis in axes):
+            (p, q), (m, n) = (axis.start for axis in axes), lengths
+            tests += [op("le", op("add", p, m), q), op("le", op("add", q, n), p)]
+    return usually(any_of(tests), "a slice overlaps the one that it is assigned to")

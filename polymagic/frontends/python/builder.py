@@ -1,0 +1,76 @@
+"""The code that one translation has emitted so far."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from polymagic.errors import Span
+from polymagic.frontends.python.values import Scalar
+from polymagic.loops import ir
+from polymagic.loops.operations import TRUE, ZERO, op, require
+from polymagic.loops.traverse import may_fail, walk
+from polymagic.loops.types import I64
+
+_LARGEST_STEADY = 40
+
+
+class Builder:
+    """`span` is that of the node being translated. `steady` variables keep their value while in use."""
+
+    def __init__(self) -> None:
+        self.code: list[ir.Stmt] = []
+        self.span = Span(1)
+        self.steady: set[ir.Var] = set()
+        # Arrays that this function made, which only those that are `roaming` views can overlap.
+        self.fresh: set[ir.Array] = set()
+        self.roaming: set[ir.Array] = set()
+        # What the statement being translated assigns, to name a new array after.
+        self.wanted_name = "t"
+
+    @contextmanager
+    def apart(self) -> Iterator[list[ir.Stmt]]:
+        """Gather what is emitted in a block of its own."""
+        outer, self.code = self.code, []
+        try:
+            yield self.code
+        finally:
+            self.code = outer
+
+    def is_steady(self, expr: ir.Expr) -> bool:
+        nodes = list(walk(expr))
+        small = len(nodes) <= (1 if expr.type.is_float else _LARGEST_STEADY)
+        return (
+            small
+            and all(isinstance(n, ir.Const | ir.Op) or n in self.steady for n in nodes)
+            and not may_fail(expr)
+        )
+
+    def saved(self, expr: ir.Expr, name: str = "t") -> ir.Expr:
+        """The present value of an expression, to be used later or more than once."""
+        if self.is_steady(expr):
+            return expr
+        self.steady.add(var := ir.Var(name, expr.type))
+        self.code.append(ir.Assign(var, expr, self.span))
+        return var
+
+    def kept(self, scalar: Scalar, name: str = "t") -> Scalar:
+        return replace(scalar, parts=tuple(self.saved(part, name) for part in scalar.parts))
+
+    def require(self, cond: ir.Expr, value: ir.Expr, error: type[Exception], message: str) -> ir.Expr:
+        return require(cond, value, error, message, self.span)
+
+    def check(self, cond: ir.Expr, error: type[Exception], message: str) -> None:
+        if cond != TRUE:
+            self.code.append(ir.Check(cond, error, message, self.span))
+
+    @contextmanager
+    def loop(self, name: str, count: ir.Expr, hidden: bool = False) -> Iterator[ir.Var]:
+        """Emit a loop from 0 to a steady count."""
+        counter = ir.Var(name, I64)
+        with self.apart() as body:
+            yield counter
+        step = ir.Assign(counter, op("add", counter, 1))
+        source = ir.SourceLoop(name, self.span, hidden)
+        self.code += [ir.Assign(counter, ZERO), ir.While(op("lt", counter, count), (*body, step), source)]

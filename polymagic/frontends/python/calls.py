@@ -1,0 +1,268 @@
+"""Calls of anything but the user's own functions: iterators, new arrays, methods, and the library."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from polymagic.frontends.python import arrays, library
+from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.conversions import as_index, forced
+from polymagic.frontends.python.operators import binary
+from polymagic.frontends.python.values import (
+    NONE,
+    PY_INT,
+    Dtype,
+    Fixed,
+    Iteration,
+    Lazy,
+    Method,
+    Refusal,
+    Scalar,
+    Value,
+    View,
+    describe,
+    integer,
+    literal,
+)  # fmt: skip
+from polymagic.loops import ir
+from polymagic.loops.operations import ONE, ZERO, const, fold, op, select, usually
+from polymagic.loops.types import F64
+
+_LOOP_INSTEAD = "Write it as a loop, or compute it before the call and pass it in."
+_HINTS = {
+    "print": "Store the values in an array, and print that afterwards.",
+    "sum": "Write the sum as a loop: `for v in x: total += v`.",
+    "dot": "Write the product as loops, which can then run in parallel.",
+    "round": "Scale the number, and use round() with one argument.",
+}
+
+
+def pick(b: Builder, items: Sequence[Value], index: ir.Expr) -> Value:
+    """One item of a tuple, by a steady index that is in bounds."""
+    if isinstance(index, ir.Const):
+        return items[int(index.value)]
+    if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):  # type: ignore[arg-type]
+        return tuple(pick(b, column, index) for column in zip(*items, strict=True))
+    scalars = [item for item in items if isinstance(item, Scalar)]
+    if len(scalars) < len(items) or not items:
+        raise Refusal("only a tuple of numbers can be looped over, or indexed by a variable")
+    result = scalars[-1]
+    for k in reversed(range(len(scalars) - 1)):
+        result = b.kept(library.choose(b, op("eq", index, k), scalars[k], result))
+    return result
+
+
+def iteration(b: Builder, value: Value) -> Iteration:
+    if isinstance(value, Iteration):
+        return value
+    if isinstance(value, tuple):
+        return Iteration(const(len(value)), functools.partial(pick, b, value))
+    if not isinstance(value, View | Lazy):
+        raise Refusal(f"{describe(value)} cannot be looped over", "Loop over a range or an array.")
+    view = value if isinstance(value, View) else arrays.evaluated(b, value, "items")
+
+    def item(k: ir.Expr) -> Value:
+        row = arrays.subscript(b, view, [Scalar((k,), PY_INT, nonnegative=True)])
+        return row if row.shape else arrays.load(b, row)
+
+    return Iteration(view.shape[0], item)
+
+
+def _progression(
+    b: Builder, start: ir.Expr, step: ir.Expr, count: ir.Expr, nonnegative: bool = False
+) -> Iteration:
+    return Iteration(
+        count,
+        lambda k: Scalar((op("add", start, op("mul", step, k)),), PY_INT, nonnegative=nonnegative),
+        (start, step),
+    )
+
+
+def _range(b: Builder, first: Value, second: Value | None = None, third: Value | None = None) -> Value:
+    given = [value for value in (first, second, third) if value is not None]
+    numbers = [b.saved(as_index(value, "an argument of range")) for value in given]
+    start, stop, step = (*[ZERO] * (len(numbers) == 1), *numbers, ONE)[:3]
+    step = b.saved(b.require(op("ne", step, 0), step, ValueError, "the step of a range must not be zero"))
+    up, down = (op("checked_sub", x, y, span=b.span) for x, y in ((stop, start), (start, stop)))
+    counts = [
+        op("add", op("floordiv", op("sub", op("max", d, 0), 1), s), 1) if s != ONE else d
+        for d, s in ((up, step), (down, op("neg", step)))
+    ]
+    count = select(usually(op("lt", 0, step), "a step is negative"), *counts)
+    rising = (
+        isinstance(step, ir.Const)
+        and step.value > 0
+        and (len(given) == 1 or (isinstance(first, Scalar) and first.nonnegative))
+    )
+    return _progression(b, start, step, b.saved(count, "count"), rising)
+
+
+def _reversed(b: Builder, items: Value) -> Value:
+    inner = iteration(b, items)
+    last = op("sub", inner.count, 1)
+    if inner.progression is None:
+        return Iteration(inner.count, lambda k: inner.item(op("sub", last, k)))
+    start, step = inner.progression
+    return _progression(b, b.saved(op("add", start, op("mul", step, last))), op("neg", step), inner.count)
+
+
+def _enumerate(b: Builder, iterable: Value, start: Value | None = None) -> Value:
+    inner, first = iteration(b, iterable), ZERO if start is None else b.saved(as_index(start, "a start"))
+    return Iteration(
+        inner.count,
+        lambda k: (
+            Scalar((op("checked_add", k, first, span=b.span),), PY_INT, nonnegative=first == ZERO),
+            inner.item(k),
+        ),
+    )
+
+
+def _zip(b: Builder, first: Value, *others: Value, strict: Value | None = None) -> Value:
+    parts = [iteration(b, each) for each in (first, *others)]
+    for part in parts[1:] if isinstance(strict, Scalar) and strict.constant else ():
+        b.check(
+            op("eq", op("max", part.count, 0), op("max", parts[0].count, 0)),
+            ValueError,
+            "zip's lengths differ",
+        )
+    return Iteration(
+        b.saved(fold("min", dict.fromkeys(p.count for p in parts))), lambda k: tuple(p.item(k) for p in parts)
+    )
+
+
+def _len(b: Builder, value: Value) -> Value:
+    if isinstance(value, View | Lazy):
+        return Scalar((value.shape[0],), PY_INT, nonnegative=True)
+    return integer(op("max", iteration(b, value).count, 0))
+
+
+def _extreme(name: str, b: Builder, first: Value, *others: Value) -> Value:
+    values = first if isinstance(first, tuple) and not others else (first, *others)
+    if (
+        not (others or isinstance(first, tuple))
+        or not values
+        or not all(isinstance(v, Scalar) for v in values)
+    ):
+        raise Refusal(f"`{name}` only takes numbers here", _LOOP_INSTEAD)
+    return library.extreme(name, b, *values)  # type: ignore[arg-type]
+
+
+def _divmod(b: Builder, x: Value, y: Value) -> Value:
+    x, y = (b.kept(v) if isinstance(v, Scalar) else v for v in (x, y))
+    return tuple(
+        arrays.elementwise(b, functools.partial(binary, b, name), x, y) for name in ("floordiv", "mod")
+    )
+
+
+def dtype_of(value: Value, default: Dtype) -> Dtype:
+    if value == NONE:
+        return default.strong
+    try:
+        return Dtype.of(value.value if isinstance(value, Fixed) else "no dtype")
+    except TypeError:
+        raise Refusal(f"{describe(value)} is not a dtype") from None
+
+
+def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
+    sizes = [as_index(size, "a size") for size in (shape if isinstance(shape, tuple) else (shape,))]
+    if not sizes or not isinstance(fill_value, Scalar):
+        raise Refusal("a new array needs at least one dimension, and a number to fill it with")
+    view = arrays.new_array(b, b.wanted_name, sizes, dtype_of(dtype, fill_value.dtype))
+    value = forced(b, fill_value, view.dtype)
+    if any(part != const(0, part.type) for part in value.parts):
+        arrays.assign(b, view, value)
+    return view
+
+
+def _filled(number: float) -> Callable[..., Value]:
+    return lambda b, shape, dtype=NONE: _full(b, shape, literal(number), dtype)
+
+
+def _array(value: Value) -> View | Lazy:
+    if not isinstance(value, View | Lazy):
+        raise Refusal(f"an array is needed here, not {describe(value)}")
+    return value
+
+
+def _full_like(b: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> Value:
+    return _full(
+        b, tuple(map(integer, _array(a).shape)), fill_value, Fixed(dtype_of(dtype, _array(a).dtype).numpy)
+    )
+
+
+def _filled_like(number: float) -> Callable[..., Value]:
+    return lambda b, a, dtype=NONE: _full_like(b, a, literal(number), dtype)
+
+
+def _copy(b: Builder, a: Value) -> Value:
+    return arrays.evaluated(b, _array(a), b.wanted_name)
+
+
+def _astype(b: Builder, a: Value, dtype: Value) -> Value:
+    return arrays.elementwise(b, functools.partial(library.converter(dtype_of(dtype, Dtype(F64))), b), a)
+
+
+def _fill(b: Builder, a: Value, value: Value) -> Value:
+    if not isinstance(a, View):
+        raise Refusal(f"{describe(a)} cannot be filled")
+    arrays.assign(b, a, value)
+    return NONE
+
+
+_FUNCTIONS: dict[Any, Callable[..., Value]] = {
+    range: _range, reversed: _reversed, enumerate: _enumerate, zip: _zip, len: _len, divmod: _divmod,
+    min: functools.partial(_extreme, "min"), max: functools.partial(_extreme, "max"),
+    np.zeros: _filled(0.0), np.empty: _filled(0.0), np.ones: _filled(1.0), np.full: _full, np.copy: _copy,
+    np.zeros_like: _filled_like(0), np.empty_like: _filled_like(0), np.ones_like: _filled_like(1),
+    np.full_like: _full_like,
+}  # fmt: skip
+METHODS: dict[str, Callable[..., Value]] = {
+    "copy": _copy,
+    "astype": _astype,
+    "fill": _fill,
+    "conjugate": lambda b, z: arrays.elementwise(b, functools.partial(library.conjugate, b), z),
+}
+METHODS["conj"] = METHODS["conjugate"]
+
+
+def unsupported(name: str) -> Refusal:
+    last = name.rpartition(".")[2]
+    hint = (
+        "Fill an array with random numbers before the call, and pass it in."
+        if "random" in name
+        else _LOOP_INSTEAD
+    )
+    return Refusal(f"`{name}` is not supported", _HINTS.get(last, hint))
+
+
+def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    """`name` is the callee as the source spells it."""
+    thing = (
+        callee.value
+        if isinstance(callee, Fixed) and callable(callee.value) and callee.value.__hash__
+        else None
+    )
+    if getattr(thing, "__name__", "") == "prange":
+        thing = range
+    if isinstance(thing, type) and issubclass(thing, np.generic):
+        on_numbers = library.converter(Dtype.of(thing))
+    else:
+        on_numbers = library.ON_SCALARS.get(thing) or library.ELEMENTWISE.get(thing)
+    if isinstance(callee, Method):
+        function, args = METHODS[callee.name], [callee.owner, *args]
+    elif (function := on_numbers or _FUNCTIONS.get(thing)) is None:  # type: ignore[assignment]
+        raise unsupported(name)
+    try:
+        inspect.signature(function).bind(b, *args, **kwargs)
+    except TypeError:
+        raise Refusal(f"`{name}` does not take these arguments here", _HINTS.get(name, "")) from None
+    if on_numbers is None:
+        return function(b, *args, **kwargs)
+    if kwargs or (thing in library.ON_SCALARS and not all(isinstance(arg, Scalar) for arg in args)):
+        raise Refusal(f"`{name}` only takes numbers here, by position", "NumPy's functions also take arrays.")
+    return arrays.elementwise(b, functools.partial(on_numbers, b), *args)

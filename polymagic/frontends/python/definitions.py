@@ -1,0 +1,191 @@
+"""Python functions as syntax trees, and the values that they take from outside."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.python.names import bound
+
+LIBRARIES = ("builtins", "math", "cmath", "numpy", "numba")
+MISSING = object()
+_ATTRIBUTE = "__polymagic_definition__"
+
+
+def parse(text: str) -> ast.Module:
+    """The text may be indented as a whole, as a method or a pasted loop is."""
+    first = next(
+        (line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")), ""
+    )
+    indented = first[:1].isspace()
+    try:
+        tree = ast.parse("if 1:\n" * indented + text)
+    except SyntaxError as error:
+        span = Span(max(1, (error.lineno or 1) - indented), error.offset or 1)
+        raise SourceError(error.msg, span, text) from None
+    except (RecursionError, MemoryError, ValueError) as error:
+        raise SourceError(
+            f"Python cannot parse this: {error or 'it is nested too deeply'}", Span(1), text
+        ) from None
+    if indented:
+        assert isinstance(wrapper := tree.body[0], ast.If)
+        tree.body = wrapper.body + tree.body[1:]
+        ast.increment_lineno(tree, -1)
+    return tree
+
+
+def span_of(node: ast.AST, lines: list[str]) -> Span:
+    """Python counts columns in bytes."""
+    line, start = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
+    encoded = lines[line - 1].encode()
+    end = (
+        getattr(node, "end_col_offset", start) if getattr(node, "end_lineno", line) == line else len(encoded)
+    )
+    return Span(line, len(encoded[:start].decode()) + 1, max(1, len(encoded[start:end].decode())))
+
+
+def dotted(node: ast.AST) -> tuple[str, ...] | None:
+    """The names in `a.b.c`."""
+    if isinstance(node, ast.Attribute):
+        return (*base, node.attr) if (base := dotted(node.value)) else None
+    return (node.id,) if isinstance(node, ast.Name) else None
+
+
+def is_library(value: Any) -> bool:
+    module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    return isinstance(module, str) and module.partition(".")[0] in LIBRARIES
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A function, or with no `function` the bare loops of a cell, whose `globals` are also its locals."""
+
+    name: str
+    body: list[ast.stmt]
+    text: str
+    globals: Mapping[str, Any]
+    function: types.FunctionType | None = None
+    parameters: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @functools.cached_property
+    def locals(self) -> frozenset[str]:
+        return bound(*self.body) | set(self.parameters)
+
+    @functools.cached_property
+    def paths(self) -> list[tuple[str, ...]]:
+        """The dotted names in it that start outside it."""
+        found = (dotted(node) for stmt in self.body for node in ast.walk(stmt))
+        return list(dict.fromkeys(path for path in found if path and path[0] not in self.locals))
+
+    def lookup(self, name: str) -> Any:
+        if self.function and name in self.function.__code__.co_freevars:
+            cell = (self.function.__closure__ or ())[self.function.__code__.co_freevars.index(name)]
+            try:
+                return cell.cell_contents
+            except ValueError:
+                return MISSING
+        return self.globals.get(name, getattr(builtins, name, range if name == "prange" else MISSING))
+
+    def bind(self, args: Any, kwargs: Any) -> tuple[dict[str, Any], set[str]]:
+        """Each parameter's value, and the names of those that took their defaults."""
+        assert self.function
+        bound_arguments = self.signature.bind(*args, **kwargs)
+        given = set(bound_arguments.arguments)
+        bound_arguments.apply_defaults()
+        return dict(bound_arguments.arguments), set(self.parameters) - given
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        assert self.function
+        return inspect.signature(self.function)
+
+
+def attach(function: types.FunctionType, node: ast.FunctionDef, text: str) -> Definition:
+    arguments = node.args
+    if starred := arguments.vararg or arguments.kwarg:
+        raise SourceError(
+            "`*args` and `**kwargs` are not supported", span_of(starred, text.split("\n")), text
+        )
+    names = tuple(a.arg for a in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs))
+    definition = Definition(node.name, node.body, text, function.__globals__, function, names)
+    setattr(function, _ATTRIBUTE, definition)
+    return definition
+
+
+def definition_of(value: Any) -> Definition | None:
+    """The source of one of the user's functions, from under any decorators such as Numba's or ours."""
+    function = inspect.unwrap(value) if callable(value) else None
+    if not isinstance(function, types.FunctionType) or is_library(function):
+        return None
+    if (known := function.__dict__.get(_ATTRIBUTE)) and known.function is function:
+        return known  # type: ignore[no-any-return]
+    try:
+        lines, first = inspect.getsourcelines(function)
+    except OSError:
+        return None
+    if function.__name__ == "<lambda>":
+        return None
+    text = "\n" * (first - 1) + "".join(lines)
+    node = parse(text).body[0]
+    return attach(function, node, text) if isinstance(node, ast.FunctionDef) else None
+
+
+@dataclass
+class Outside:
+    """The values that a definition and its helpers take from outside, as they are now.
+
+    `keys` has the name that each goes by, for a definition and a dotted name in it.
+    """
+
+    values: dict[str, Any] = field(default_factory=dict)
+    keys: dict[tuple[Definition, tuple[str, ...]], str] = field(default_factory=dict)
+
+    def add(self, definition: Definition, path: tuple[str, ...], value: Any) -> None:
+        key = ".".join(path)
+        while key in self.values and self.values[key] is not value:
+            key += "'"
+        self.values[key], self.keys[definition, path] = value, key
+
+
+def outside(start: Definition, given: Mapping[str, Any], is_data: Callable[[Any], bool]) -> Outside:
+    """A dotted name is followed through modules and objects of the user's, up to the data or function in it."""
+    result = Outside(dict(given))
+    queue = [start, *filter(None, map(definition_of, given.values()))]
+    for definition in queue:
+        defaults = (
+            definition.signature.parameters.values()
+            if definition.function and definition is not start
+            else ()
+        )
+        found = [((f"{definition.name}({p.name})",), p.default) for p in defaults if p.default is not p.empty]
+        for path, value in (*found, *_resolved(definition, given if definition is start else {}, is_data)):
+            result.add(definition, path, value)
+            if (helper := definition_of(value)) and helper not in queue:
+                queue.append(helper)
+    return result
+
+
+def _resolved(
+    definition: Definition, given: Mapping[str, Any], is_data: Callable[[Any], bool]
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for path in definition.paths:
+        value = given[path[0]] if path[0] in given else definition.lookup(path[0])
+        for name in path[1:]:
+            value = (
+                MISSING
+                if value is MISSING or is_data(value) or is_library(value)
+                else getattr(value, name, MISSING)
+            )
+        if value is not MISSING:
+            yield path, value

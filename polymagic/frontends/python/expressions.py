@@ -1,0 +1,426 @@
+"""Python expressions. What they must do first is emitted as statements, and what is left is pure."""
+
+from __future__ import annotations
+
+import abc
+import ast
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from polymagic.errors import SourceError
+from polymagic.frontends.python import arrays, calls, library, operators
+from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.conversions import as_index, truth
+from polymagic.frontends.python.definitions import Definition, definition_of, dotted, is_library, span_of
+from polymagic.frontends.python.joins import Edge, Joins, Scope
+from polymagic.frontends.python.names import Liveness
+from polymagic.frontends.python.values import (
+    NONE,
+    PY_BOOL,
+    PY_INT,
+    Axis,
+    Fixed,
+    Lazy,
+    Maybe,
+    Method,
+    Refusal,
+    Scalar,
+    Value,
+    View,
+    describe,
+    literal,
+)  # fmt: skip
+from polymagic.loops import ir
+from polymagic.loops.operations import FALSE, TRUE, all_of, const, op, product, select
+from polymagic.loops.traverse import contains
+from polymagic.loops.types import BOOL
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "shl", ast.RShift: "shr", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "not",
+    ast.Lt: "lt", ast.LtE: "le", ast.Eq: "eq", ast.NotEq: "ne", ast.Gt: "lt", ast.GtE: "le",
+}  # fmt: skip
+_USE_ARRAYS = "Use an array from np.zeros, and a loop."
+_REFUSED: dict[type, tuple[str, str]] = {
+    ast.Dict: ("a dict", _USE_ARRAYS), ast.Set: ("a set", _USE_ARRAYS),
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), ("a comprehension", _USE_ARRAYS)),
+    ast.Lambda: ("`lambda`", "Define a function with `def`, outside this one."),
+    ast.FunctionDef: ("a nested function", "Define it outside this one, and pass it what it needs."),
+    ast.MatMult: ("`@`", "Write the product as loops, which can then run in parallel."),
+    ast.Try: ("`try`", "Test for the case with `if`."), ast.With: ("`with`", "Put it around the call."),
+    **dict.fromkeys((ast.Global, ast.Nonlocal), ("assigning to a global", "Return the value, or store it in an array.")),
+    **dict.fromkeys((ast.Yield, ast.YieldFrom), ("`yield`", _USE_ARRAYS)),
+    **dict.fromkeys((ast.Import, ast.ImportFrom), ("an import inside a function", "Move it to the top.")),
+    ast.NamedExpr: ("`:=`", "Assign in a statement of its own."), ast.Starred: ("`*`", "Name each item."),
+    ast.Delete: ("`del`", ""), ast.ClassDef: ("a class", ""), ast.Match: ("`match`", "Use `if` and `elif`."),
+}  # fmt: skip
+_LONGEST_CHAIN = 16
+
+
+def refusal(node: ast.AST) -> Refusal | None:
+    """Why a kind of node is never supported, if it is not."""
+    what, hint = _REFUSED.get(type(getattr(node, "op", node)), ("", ""))
+    return Refusal(f"{what} is not supported", hint) if what else None
+
+
+class Unassigned(Exception):
+    """A local has no value yet. An earlier iteration may give it one, so this is not yet an error."""
+
+    def __init__(self, error: SourceError) -> None:
+        self.error = error
+
+
+@dataclass
+class Frame:
+    """One function, as inlined at the end of one `path` of calls. `scope` is None where no path leads.
+
+    `changing` has the names that the loops being translated carry from one iteration to the next.
+    """
+
+    definition: Definition
+    path: tuple[ast.AST, ...]
+    scope: Scope | None
+    joins: Joins
+    changing: set[str] = field(default_factory=set)
+    liveness: Liveness = field(default_factory=Liveness)
+    end: ir.Label = field(default_factory=lambda: ir.Label("return"))
+    returns: list[Edge] = field(default_factory=list)
+    loops: list[dict[type, tuple[ir.Label, list[Edge]]]] = field(default_factory=list)
+
+
+class Expressions(Builder, abc.ABC):
+    """`outside` has the value of each dotted name that a definition takes from outside."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frames: list[Frame] = []
+        self.outside: dict[tuple[Definition, tuple[str, ...]], Value] = {}
+
+    @abc.abstractmethod
+    def inline(
+        self, definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value], call: ast.AST
+    ) -> Value: ...
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def scope(self) -> Scope:
+        assert self.frame.scope is not None
+        return self.frame.scope
+
+    @contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        outer, self.span = self.span, span_of(node, self.frame.definition.lines)
+        try:
+            yield
+        except Refusal as refused:
+            raise self.error(*refused.args) from None
+        finally:
+            self.span = outer
+
+    def error(self, cause: str, hint: str = "") -> SourceError:
+        return SourceError(cause, self.span, self.frame.definition.text, hint)
+
+    def frozen(self, value: Value, name: str = "t") -> Value:
+        """A value that stays as it is now, whatever is assigned or stored later."""
+        match value:
+            case Scalar():
+                return self.kept(value, name)
+            case Lazy():
+                return arrays.evaluated(self, value, name)
+            case View(axes=axes):
+                return replace(
+                    value, axes=tuple(replace(axis, start=self.saved(axis.start, name)) for axis in axes)
+                )
+            case tuple():
+                return tuple(self.frozen(item, name) for item in value)
+        return value
+
+    def values(self, nodes: Sequence[ast.expr], earlier: Sequence[Value] = ()) -> list[Value]:
+        """From left to right: what a helper stores must not change a value that came before it."""
+        found = list(earlier)
+        for node in nodes:
+            with self.apart() as code:
+                value = self.value(node)
+            if contains(tuple(code), ir.Store):
+                found = [self.frozen(each) for each in found]
+            self.code += code
+            found.append(value)
+        return found
+
+    def condition(self, node: ast.expr) -> ir.Expr:
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return op("not", self.condition(node.operand))
+        if isinstance(node, ast.BoolOp):
+            result = self.condition(node.values[0])
+            for other in node.values[1:]:
+                result = self._short_circuit(
+                    result, isinstance(node.op, ast.And), functools.partial(self.condition, other)
+                )
+            return result
+        with self.at(node):
+            return self.truth(self.value(node))
+
+    def truth(self, value: Value) -> ir.Expr:
+        if isinstance(value, Scalar):
+            return truth(value)
+        if isinstance(value, tuple) or (isinstance(value, Fixed) and isinstance(value.value, str | None)):
+            return TRUE if getattr(value, "value", value) else FALSE
+        raise Refusal(f"{describe(value)} is neither true nor false", "Test its elements in a loop.")
+
+    def _short_circuit(self, left: ir.Expr, both: bool, right: Any) -> ir.Expr:
+        if isinstance(left, ir.Const) and bool(left.value) != both:
+            return left
+        with self.apart() as code:
+            second = right()
+        if not code:
+            return select(left, second, FALSE) if both else select(left, TRUE, second)
+        result = ir.Var("holds", BOOL)
+        self.code += [
+            ir.Assign(result, left),
+            ir.If(result if both else op("not", result), (*code, ir.Assign(result, second))),
+        ]
+        return result
+
+    def value(self, node: ast.expr) -> Value:
+        with self.at(node):
+            if refused := refusal(node):
+                raise refused
+            if (self.frame.definition, dotted(node)) in self.outside:
+                return self.outside[self.frame.definition, dotted(node) or ()]
+            return self._value(node)
+
+    def _value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant(constant):
+                return literal(constant) if isinstance(constant, int | float | complex) else Fixed(constant)
+            case ast.Name(name):
+                return self._variable(name)
+            case ast.Attribute(owner, name):
+                return self._attribute(self.value(owner), name, node)
+            case ast.Tuple(items) | ast.List(items):
+                return tuple(self.values(items))
+            case ast.Subscript():
+                found = self.subscript(node)
+                return arrays.load(self, found) if isinstance(found, View) and not found.shape else found
+            case ast.UnaryOp(ast.Not(), operand):
+                return Scalar((op("not", self.condition(operand)),), PY_BOOL)
+            case ast.UnaryOp(operator, operand):
+                return arrays.elementwise(
+                    self,
+                    functools.partial(operators.unary, self, OPERATORS[type(operator)]),
+                    self.value(operand),
+                )
+            case ast.BinOp():
+                return self._chain(node)
+            case ast.Compare(left, comparisons, others):
+                return self._comparisons(self.value(left), comparisons, others)
+            case ast.BoolOp(operator, (first, *others)):
+                left = self.frozen(self.value(first))
+                rest = (
+                    others[0] if len(others) == 1 else ast.copy_location(ast.BoolOp(operator, others), node)
+                )
+                sides = (lambda: self.value(rest), lambda: left)
+                return self._either(
+                    self.truth(left), *(sides if isinstance(operator, ast.And) else sides[::-1])
+                )
+            case ast.IfExp(test, then, orelse):
+                return self._either(
+                    self.condition(test), lambda: self.value(then), lambda: self.value(orelse)
+                )
+            case ast.Call(callee, operands, keywords):
+                function = self.value(callee)
+                args = self.values([*operands, *(keyword.value for keyword in keywords)])
+                kwargs = {
+                    str(keyword.arg): value
+                    for keyword, value in zip(keywords, args[len(operands) :], strict=True)
+                }
+                if isinstance(function, Fixed) and (helper := definition_of(function.value)):
+                    return self.inline(helper, args[: len(operands)], kwargs, node)
+                return calls.call(self, function, ast.unparse(callee), args[: len(operands)], kwargs)
+        raise Refusal("this expression is not supported")
+
+    def _variable(self, name: str) -> Value:
+        if name not in self.frame.definition.locals:
+            raise Refusal(f"`{name}` is not defined", "Import or define it before the call.")
+        if name not in self.scope:
+            raise Unassigned(self.error(f"`{name}` is used before it is assigned"))
+        return self.assured(self.scope[name], UnboundLocalError, f"`{name}` is used before it is assigned")
+
+    def assured(self, value: Value, error: type[Exception], message: str) -> Value:
+        if isinstance(value, Maybe):
+            self.check(value.flag, error, message)
+            return value.value
+        return value
+
+    def _attribute(self, owner: Value, name: str, node: ast.expr) -> Value:
+        if isinstance(owner, Fixed) and (is_library(owner.value) or is_library(type(owner.value))):
+            found = getattr(owner.value, name, self)
+            if found is not self:
+                return (
+                    literal(found) if isinstance(found, int | float | complex | np.number) else Fixed(found)
+                )
+        if isinstance(owner, Scalar | View | Lazy):
+            shape = () if isinstance(owner, Scalar) else owner.shape
+            match name:
+                case "shape":
+                    return tuple(Scalar((extent,), PY_INT, nonnegative=True) for extent in shape)
+                case "size" | "ndim":
+                    return Scalar(
+                        (product(shape) if name == "size" else const(len(shape)),), PY_INT, nonnegative=True
+                    )
+                case "dtype":
+                    return Fixed(owner.dtype.numpy)
+                case "T" if isinstance(view := self.frozen(owner), View):
+                    return arrays.transposed(view)
+                case "real" | "imag" if isinstance(owner, View) and owner.dtype.is_complex:
+                    axes = (*owner.axes, Axis(const(name == "imag")))
+                    return replace(owner, axes=axes, dtype=replace(owner.dtype, is_complex=False))
+                case "real" | "imag":
+                    return arrays.elementwise(
+                        self, functools.partial(library.component, name == "imag", self), owner
+                    )
+                case _ if name in calls.METHODS:
+                    return Method(owner, name)
+        raise calls.unsupported(ast.unparse(node))
+
+    def subscript(self, node: ast.Subscript) -> Value:
+        """For an array this is a view, even of one element."""
+        owner = self.value(node.value)
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        keys: list[Value | arrays.Slice] = []
+        for part in parts:
+            if isinstance(part, ast.Slice):
+                keys.append(
+                    arrays.Slice(
+                        *(
+                            self.frozen(self.value(e)) if e else NONE
+                            for e in (part.lower, part.upper, part.step)
+                        )
+                    )
+                )
+            else:
+                key = self.value(part)
+                keys += (
+                    key
+                    if isinstance(key, tuple) and len(parts) == 1 and not isinstance(part, ast.List)
+                    else [self.frozen(key, "index") if isinstance(key, Scalar) else key]
+                )
+        if isinstance(owner, View | Lazy):
+            return arrays.subscript(
+                self, owner if isinstance(owner, View) else arrays.evaluated(self, owner, "t"), keys
+            )
+        if not (isinstance(owner, tuple) and len(keys) == 1):
+            raise Refusal(f"{describe(owner)} cannot be subscripted like this", "Use a NumPy array.")
+        return self._item(owner, keys[0])
+
+    def _item(self, items: tuple[Value, ...], key: Value | arrays.Slice) -> Value:
+        if isinstance(key, arrays.Slice):
+            ends = [None if end == NONE else as_index(end) for end in (key.start, key.stop, key.step)]
+            if not all(isinstance(end, ir.Const | None) for end in ends):
+                raise Refusal("a slice of a tuple must have constant ends")
+            return items[slice(*(int(end.value) if isinstance(end, ir.Const) else None for end in ends))]
+        index = as_index(key)
+        inside = all_of([op("le", -len(items), index), op("lt", index, len(items))])
+        if inside == FALSE:
+            raise Refusal(f"this is past the end of a tuple of {len(items)}")
+        self.check(inside, IndexError, "a subscript of a tuple is out of bounds")
+        return calls.pick(
+            self, items, self.saved(select(op("lt", index, 0), op("add", index, len(items)), index))
+        )
+
+    def operate(self, operator: ast.operator, left: Value, right: Value) -> Value:
+        return arrays.elementwise(
+            self, functools.partial(operators.binary, self, OPERATORS[type(operator)]), left, right
+        )
+
+    def _chain(self, node: ast.expr) -> Value:
+        """Long sums are cut into statements, which keeps every later recursion shallow."""
+        links = []
+        while isinstance(node, ast.BinOp) and not refusal(node):
+            links.append(node)
+            node = node.left
+        value = self.value(node)
+        for count, link in enumerate(reversed(links), 1):
+            with self.at(link):
+                value = self.operate(link.op, *self.values([link.right], [value]))
+                value = (
+                    self.kept(value) if isinstance(value, Scalar) and count % _LONGEST_CHAIN == 0 else value
+                )
+        return value
+
+    def _comparisons(
+        self, left: Value, comparisons: Sequence[ast.cmpop], others: Sequence[ast.expr]
+    ) -> Value:
+        left, right = self.values(others[:1], [left])
+        right = self.frozen(right) if others[1:] else right
+        first = self._compare(comparisons[0], left, right)
+        if not others[1:]:
+            return first
+        rest = self._short_circuit(
+            self.truth(first), True, lambda: self.truth(self._comparisons(right, comparisons[1:], others[1:]))
+        )
+        assert isinstance(first, Scalar)
+        return replace(first, parts=(rest,))
+
+    def _compare(self, comparison: ast.cmpop, left: Value, right: Value) -> Value:
+        negated = isinstance(comparison, ast.IsNot | ast.NotEq | ast.NotIn)
+        pairs: list[tuple[Value, Value]]
+        if isinstance(comparison, ast.Is | ast.IsNot | ast.Eq | ast.NotEq) and Fixed in (
+            type(left),
+            type(right),
+        ):
+            both = isinstance(left, Fixed) and isinstance(right, Fixed) and bool(left.value == right.value)
+            return literal(both != negated)
+        if isinstance(comparison, ast.In | ast.NotIn) and isinstance(right, tuple):
+            left = self.frozen(left)
+            differs = all_of(self.truth(self._compare(ast.NotEq(), left, item)) for item in right)
+            return Scalar((differs if negated else op("not", differs),), PY_BOOL)
+        if (
+            isinstance(comparison, ast.Eq | ast.NotEq)
+            and isinstance(left, tuple)
+            and isinstance(right, tuple)
+        ):
+            pairs = list(zip(left, right, strict=False))
+            equal = all_of(
+                [
+                    const(len(left) == len(right), BOOL),
+                    *(self.truth(self._compare(ast.Eq(), *p)) for p in pairs),
+                ]
+            )
+            return Scalar((op("not", equal) if negated else equal,), PY_BOOL)
+        if type(comparison) not in OPERATORS:
+            raise Refusal("`is` only takes None here, and `in` a tuple", "Use == or a loop.")
+        sides = (right, left) if isinstance(comparison, ast.Gt | ast.GtE) else (left, right)
+        return arrays.elementwise(
+            self, functools.partial(operators.compare, self, OPERATORS[type(comparison)]), *sides
+        )
+
+    def _either(self, cond: ir.Expr, then: Any, orelse: Any) -> Value:
+        if isinstance(cond, ir.Const):
+            return then() if cond.value else orelse()  # type: ignore[no-any-return]
+        blocks, results = [], []
+        for side in (then, orelse):
+            with self.apart() as code:
+                results.append(side())
+            blocks.append(code)
+        if not any(blocks) and all(isinstance(r, Scalar) and r.dtype == results[0].dtype for r in results):
+            return library.choose(self, cond, *results)
+        joins = Joins(self, self.frame.joins.gaps)
+        edges = []
+        for code, result in zip(blocks, results, strict=True):
+            with self.apart() as more:
+                edges.append(
+                    joins.edge({"this": result if isinstance(result, Scalar) else self.frozen(result)})
+                )
+            code += more
+        self.code.append(ir.If(cond, tuple(blocks[0]), tuple(blocks[1])))
+        return (joins.join(edges, ["this"]) or {})["this"]

@@ -1,0 +1,130 @@
+"""A Python function or some bare loops as a function of the IR, for arguments of given kinds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.entry import Kind, Kinds
+from polymagic.frontends.python.definitions import Definition
+from polymagic.frontends.python.joins import check_rows, layout
+from polymagic.frontends.python.names import Names
+from polymagic.frontends.python.statements import Statements
+from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Refusal, Scalar, Value, View, describe
+from polymagic.loops import ir
+from polymagic.loops.operations import ONE, const, dense, op
+from polymagic.loops.traverse import rewrite, statements
+from polymagic.loops.types import I64
+
+
+def translate(
+    definition: Definition, keys: Mapping[tuple[Definition, tuple[str, ...]], str], kinds: Kinds
+) -> ir.Function:
+    try:
+        return _Function().translate(definition, keys, kinds)
+    except RecursionError:
+        raise SourceError(
+            f"`{definition.name}` is nested too deeply", Span(1), hint="Split it into steps."
+        ) from None
+
+
+class _Function(Statements):
+    def translate(self, definition: Definition, keys: Mapping[Any, str], kinds: Kinds) -> ir.Function:
+        self._parameters: list[ir.Parameter] = []
+        self._extents: list[ir.Var] = []
+        self._results: list[ir.Var] = []
+        self._returned: set[ir.Array] = set()
+        given = {kind.name: self._parameter(kind) for kind in kinds}
+        self.outside = {place: given[key] for place, key in keys.items()}
+        variables = {name: value for name, value in given.items() if name in definition.locals}
+        outcome: ir.Outcome
+        if definition.function:
+            self.enter(definition, (), variables)
+            result = self.body()
+        else:
+            self.enter(definition, (), variables, Names(definition.locals))
+            self.block(definition.body)
+        if self.unassigned:
+            raise self.unassigned[0]
+        with self.at(definition.body[-1]):
+            if definition.function:
+                outcome = self._outcome(result)
+            else:
+                last = sorted((self.frame.scope or {}).items())
+                outcome = ir.NamedResults(tuple((name, self._outcome(value)) for name, value in last))
+        parts = tuple(self._parameters), tuple(self._extents), (), self._finished(), tuple(self._results)
+        return ir.Function(definition.name, *parts, outcome, tuple(self.remarks))
+
+    def _finished(self) -> ir.Block:
+        """Fill in the joins' moves, and let an array outlive its declaration if something else points to it."""
+        body = rewrite(
+            tuple(self.code),
+            lambda n: self.gaps.get(n.label, ()) if isinstance(n, ir.Scope) and not n.body else n,
+        )
+        lasting = self._returned | {s.source for s in statements(body) if isinstance(s, ir.Rebind)}
+        return rewrite(
+            body,
+            lambda n: ir.Allocate(n.array, n.span) if isinstance(n, ir.Declare) and n.array in lasting else n,
+        )
+
+    def _parameter(self, kind: Kind) -> Value:
+        if kind.type is None:
+            return Fixed(kind.fixed.value) if kind.fixed else tuple(map(self._parameter, kind.items))
+        dtype = Dtype(kind.type, kind.is_complex, kind.native)
+        if not kind.rank:
+            names = (f"{kind.name}.real", f"{kind.name}.imag") if kind.is_complex else (kind.name,)
+            parts = tuple(ir.Var(name, kind.type) for name in names)
+            self._parameters += map(ir.Parameter, parts)
+            self.steady |= set(parts)
+            return Scalar(parts, dtype)
+
+        def extents(what: str, ones: set[int]) -> list[ir.Expr]:
+            found = [ONE if d in ones else ir.Var(f"{kind.name}_{what}{d}", I64) for d in range(kind.rank)]
+            self._extents += [var for var in found if isinstance(var, ir.Var)]
+            self.steady |= set(self._extents)
+            return found
+
+        array = dense(
+            kind.name,
+            kind.type,
+            extents("shape", set(kind.single)) + [const(2)] * kind.is_complex,
+            wraps=True,
+        )
+        if kind.layout != "dense":
+            strides = extents("stride", set(kind.adjacent)) + [ONE] * kind.is_complex
+            array = replace(array, strides=tuple(strides), layout=kind.layout)
+        self._parameters.append(ir.Parameter(array))
+        return View.whole(array, dtype)
+
+    def _result(self, expr: ir.Expr) -> ir.Var:
+        self._results.append(var := ir.Var("result", expr.type))
+        self.code.append(ir.Assign(var, expr))
+        return var
+
+    def _outcome(self, value: Value) -> ir.Outcome:
+        match value:
+            case Scalar():
+                if any(other.level != value.dtype.level for other in value.also):
+                    kinds = " or ".join(sorted(map(str, {value.dtype, *value.also})))
+                    raise Refusal(
+                        f"a result may be {kinds}", "Start its variable from a number of the same kind."
+                    )
+                return ir.NumberResult(tuple(map(self._result, value.parts)), value.dtype.weak)
+            case View():
+                check_rows(self, value)
+                self._returned.add(value.array)
+                first, strides = layout(value)
+                address = self._result(
+                    op("add", ir.Address(value.array, I64), op("mul", first, value.array.type.size))
+                )
+                shape, steps = (tuple(map(self._result, each)) for each in (value.shape, strides))
+                return ir.ArrayResult(value.dtype.type, value.dtype.is_complex, address, shape, steps)
+            case Maybe(inner, flag):
+                return ir.MaybeResult(self._outcome(inner), self._result(flag))
+            case Fixed(thing):
+                return ir.FixedResult(thing)
+            case tuple():
+                return tuple(map(self._outcome, value))
+        raise Refusal(f"{describe(value)} cannot be returned")

@@ -1,0 +1,222 @@
+"""Where paths meet, each live variable gets one type and one place, and each path moves its value there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.conversions import common, promoted
+from polymagic.frontends.python.values import PY_INT, Dtype, Maybe, Refusal, Scalar, Value, View, describe
+from polymagic.loops import ir
+from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, cast, const, dense, offset, op, total
+from polymagic.loops.types import BOOL, I64
+
+Scope = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A path into a join: the variables at its end, and the label of the gap that its moves will fill."""
+
+    scope: Mapping[str, Value]
+    gap: ir.Label
+
+
+def unify(a: Value, b: Value, name: str) -> Value:
+    """A value whose type serves for both. Only its type matters."""
+    if isinstance(a, Maybe) or isinstance(b, Maybe):
+        flag = a.flag if isinstance(a, Maybe) else b.flag  # type: ignore[union-attr]
+        return Maybe(unify(_bare(a), _bare(b), name), flag)
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        return _unify_scalars(a, b)
+    if isinstance(a, View) and isinstance(b, View) and (a.dtype, len(a.shape)) == (b.dtype, len(b.shape)):
+        return max(a, b, key=_disorder)
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+        return tuple(unify(x, y, name) for x, y in zip(a, b, strict=True))
+    if a == b:
+        return a
+    raise Refusal(
+        f"{name} may be {describe(a)} or {describe(b)} here", "Give it one type, or use two variables."
+    )
+
+
+def _bare(value: Value) -> Value:
+    return value.value if isinstance(value, Maybe) else value
+
+
+def _disorder(view: View) -> int:
+    return 2 if view.array.layout == "tangled" else not view.is_dense
+
+
+def _unify_scalars(a: Scalar, b: Scalar) -> Scalar:
+    """A Python number takes a NumPy type of its own kind. Otherwise the wider type stands for both."""
+    dtype = common(a.dtype, b.dtype)
+    if dtype.level == 1 and any(
+        x.dtype.weak and x.constant not in (None, dtype.type.convert(x.constant or 0)) for x in (a, b)
+    ):
+        dtype = Dtype(I64)
+    narrower = {d for x in (a, b) for d in (x.dtype, *x.also) if not d.weak and d != dtype}
+    return Scalar(
+        tuple(const(0, dtype.type) for _ in range(1 + dtype.is_complex)), dtype, frozenset(narrower)
+    )
+
+
+def signature(value: Value) -> object:
+    """Equal for values of the same type."""
+    match value:
+        case Scalar():
+            return value.dtype, value.also
+        case View():
+            return value.dtype, len(value.shape), _disorder(value)
+        case Maybe(inner):
+            return "maybe", signature(inner)
+        case tuple():
+            return tuple(map(signature, value))
+    return value
+
+
+def layout(view: View) -> tuple[ir.Expr, list[ir.Expr]]:
+    """The offset of a view's first element in its array, and its strides."""
+    array = view.array
+    first = offset(array, [*(axis.start for axis in view.axes), *[ZERO] * view.dtype.is_complex])
+    steps = [
+        (axis.along, op("mul", axis.step, stride))
+        for axis, stride in zip(view.axes, array.strides, strict=False)
+    ]
+    return first, [total(step for along, step in steps if along == d) for d in range(len(view.shape))]
+
+
+@dataclass
+class Joins:
+    """The joins of one function. `gaps` has the moves of each edge."""
+
+    b: Builder
+    gaps: dict[ir.Label, ir.Block]
+    _variables: dict[tuple[str, Dtype], tuple[ir.Var, ...]] = field(default_factory=dict)
+
+    def edge(self, scope: Scope) -> Edge:
+        self.b.code.append(ir.Scope(gap := ir.Label("gap"), ()))
+        return Edge(dict(scope), gap)
+
+    def variables(self, name: str, dtype: Dtype) -> tuple[ir.Var, ...]:
+        """A name has one place for each type that it takes, so a path that keeps the type moves nothing."""
+        if (name, dtype) not in self._variables:
+            names = (f"{name}.real", f"{name}.imag") if dtype.is_complex else (name,)
+            self._variables[name, dtype] = tuple(ir.Var(each, dtype.type) for each in names)
+        return self._variables[name, dtype]
+
+    def common_type(self, name: str, values: Sequence[Value | None]) -> Value | None:
+        present = [value for value in values if value is not None]
+        result = present[0] if present else None
+        for value in present[1:]:
+            result = unify(result, value, f"`{name}`")  # type: ignore[arg-type]
+        if result is None or len(present) == len(values) or isinstance(result, Maybe):
+            return result
+        return Maybe(result, self.variables(f"{name} is set", Dtype(BOOL))[0])
+
+    def place(self, name: str, like: Value) -> Value:
+        match like:
+            case Scalar():
+                return Scalar(self.variables(name, like.dtype), like.dtype, like.also)
+            case View():
+                return self._view(name, like)
+            case Maybe(inner):
+                return Maybe(self.place(name, inner), self.variables(f"{name} is set", Dtype(BOOL))[0])
+            case tuple():
+                return tuple(self.place(f"{name}[{k}]", item) for k, item in enumerate(like))
+        return like
+
+    def _view(self, name: str, like: View) -> View:
+        sizes, steps = (
+            [ir.Var(f"{name}_{what}{d}", I64) for d in range(len(like.shape))] for what in ("shape", "stride")
+        )
+        pair = [const(2)] * like.dtype.is_complex
+        array = dense(name, like.dtype.type, [*sizes, *pair], wraps=True)
+        if disorder := _disorder(like):
+            array = replace(
+                array, strides=(*steps, *[ONE] * len(pair)), layout="tangled" if disorder > 1 else "strided"
+            )
+        self.b.steady |= {*sizes, *steps}
+        self.b.roaming.add(array)
+        return View.whole(array, like.dtype)
+
+    def join(self, edges: Sequence[Edge], names: Iterable[str]) -> Scope | None:
+        """The variables after the join, or None if no path reaches it."""
+        if not edges:
+            return None
+        scope: Scope = {}
+        places: Scope = {}
+        for name in sorted(names):
+            values = [edge.scope.get(name) for edge in edges]
+            if values[0] is not None and all(value is values[0] for value in values):
+                scope[name] = values[0]
+            elif (like := self.common_type(name, values)) is not None:
+                places[name] = self.place(name, like)
+        self.connect(edges, places)
+        return scope | places
+
+    def connect(self, edges: Iterable[Edge], places: Scope) -> None:
+        for edge in edges:
+            views: list[tuple[View, View]] = []
+            with self.b.apart() as moves:
+                for name, place in places.items():
+                    self.move(edge.scope.get(name), place, views)
+                # Views may swap, so with several each goes by way of a spare one.
+                if len(views) > 1:
+                    spares = [self._view(place.array.name, place) for _, place in views]
+                    for (value, _), spare in zip(views, spares, strict=True):
+                        self._rebind(value, spare)
+                    views = [(spare, place) for spare, (_, place) in zip(spares, views, strict=True)]
+                for value, place in views:
+                    self._rebind(value, place)
+            self.gaps[edge.gap] = tuple(moves)
+
+    def move(self, value: Value | None, place: Value, views: list[tuple[View, View]]) -> None:
+        b = self.b
+        if isinstance(place, Maybe):
+            flag = value.flag if isinstance(value, Maybe) else FALSE if value is None else TRUE
+            b.code += [ir.Assign(place.flag, flag)] * (flag is not place.flag)
+            if value is not None:
+                self.move(_bare(value), place.value, views)
+        elif isinstance(place, Scalar) and isinstance(value, Scalar):
+            if value.dtype == PY_INT and place.dtype.weak and place.dtype.level > 1:
+                whole = b.saved(value.expr)
+                exact = op("eq", cast(cast(whole, place.dtype.type), I64), whole)
+                b.check(
+                    exact, OverflowError, "an int that shares a variable with a float is too large to be one"
+                )
+            pairs = zip(place.parts, promoted(b, value, place.dtype).parts, strict=True)
+            b.code += [
+                ir.Assign(var, part, b.span)
+                for var, part in pairs
+                if isinstance(var, ir.Var) and var is not part
+            ]
+        elif isinstance(place, View) and isinstance(value, View) and value != place:
+            views.append((value, place))
+        elif isinstance(place, tuple) and isinstance(value, tuple):
+            for item, own in zip(value, place, strict=True):
+                self.move(item, own, views)
+
+    def _rebind(self, value: View, place: View) -> None:
+        b = self.b
+        check_rows(b, value)
+        first, strides = layout(value)
+        pairs = [
+            *zip(place.shape, value.shape, strict=True),
+            *zip(place.array.strides, strides, strict=False),
+        ]
+        pairs = pairs[: len(place.shape)] if place.is_dense else pairs
+        later = [(var, ir.Var("next", I64), new) for var, new in pairs if isinstance(var, ir.Var)]
+        b.code += [ir.Assign(spare, new) for _, spare, new in later]
+        b.code.append(ir.Rebind(place.array, value.array, first))
+        b.code += [ir.Assign(var, spare) for var, spare, _ in later]
+
+
+def check_rows(b: Builder, view: View) -> None:
+    """The subscript of a row is otherwise checked with each access, and a bare address has none."""
+    fixed = [
+        (axis.start, n) for axis, n in zip(view.axes, view.array.shape, strict=False) if axis.along is None
+    ]
+    inside = all_of(test for at, n in fixed for test in (op("le", 0, at), op("lt", at, n)))
+    b.check(inside, IndexError, f"a subscript of `{view.array.name}` is out of bounds")

@@ -1,0 +1,303 @@
+"""The functions of Python, math, cmath and NumPy that a kernel may call on numbers."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.conversions import agreed, common, fitted, forced, promoted, truncated, truth
+from polymagic.frontends.python.joins import unify
+from polymagic.frontends.python.operators import binary, compare, defined, finite, is_finite, unary
+from polymagic.frontends.python.values import (
+    PY_BOOL,
+    PY_COMPLEX,
+    PY_FLOAT,
+    PY_INT,
+    Dtype,
+    Refusal,
+    Scalar,
+    literal,
+)
+from polymagic.loops import ir
+from polymagic.loops.operations import all_of, any_of, cast, const, op, select
+from polymagic.loops.types import BOOL, F64, I64
+
+Function = Callable[..., Scalar]
+_PLAIN = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot copysign nextafter".split()
+_INVERSE = "asin acos atan atan2 asinh acosh atanh".split()
+_OVERFLOWS = ("exp", "exp2", "expm1", "sinh", "cosh", "hypot", "pow", "ldexp", "tgamma", "lgamma")
+_POLES = ("log", "log2", "log10", "log1p", "atanh")
+_TOTAL = ("cbrt", "exp", "exp2", "expm1", "sinh", "cosh", "tanh", "atan", "atan2", "asinh", "hypot", "erf", "erfc", "abs", "copysign", "nextafter", "ldexp")  # fmt: skip
+
+
+def _real(x: Scalar) -> Scalar:
+    if x.dtype.is_complex:
+        raise Refusal("this function does not take complex numbers here", "Use .real, .imag or abs().")
+    return x
+
+
+def choose(b: Builder, cond: ir.Expr, x: Scalar, y: Scalar) -> Scalar:
+    like = x if (x.dtype, x.also) == (y.dtype, y.also) else unify(x, y, "this")
+    assert isinstance(like, Scalar)
+    cond = b.saved(cond) if like.dtype.is_complex else cond
+    pairs = zip(promoted(b, x, like.dtype).parts, promoted(b, y, like.dtype).parts, strict=True)
+    return Scalar(
+        tuple(select(cond, p, q) for p, q in pairs), like.dtype, like.also, x.nonnegative and y.nonnegative
+    )
+
+
+def extreme(name: str, b: Builder, *values: Scalar) -> Scalar:
+    """Python's `min` or `max`: the first value stays unless a later one beats it."""
+
+    def better(best: Scalar, other: Scalar) -> Scalar:
+        best, other = b.kept(best), b.kept(other)
+        beats = compare(b, "lt", *((other, best) if name == "min" else (best, other)))
+        result = choose(b, beats.expr, other, best)
+        return replace(result, nonnegative=result.nonnegative or (name == "max" and best.nonnegative))
+
+    return functools.reduce(better, values)
+
+
+def _abs(b: Builder, x: Scalar) -> Scalar:
+    dtype = agreed(lambda d: PY_INT if d == PY_BOOL else replace(d, is_complex=False), x)
+    if x.dtype.is_complex:
+        x = b.kept(x)
+        size = op("hypot", *x.parts)
+        return Scalar((finite(b, size, *x.parts) if dtype.weak else size,), dtype, nonnegative=True)
+    value = cast(x.expr, dtype.type)
+    if dtype == PY_INT:
+        value = b.saved(value)
+        value = op("max", value, op("checked_sub", 0, value, span=b.span))
+    elif dtype.level:
+        value = op("abs", value)
+    return Scalar((value,), dtype, nonnegative=dtype.weak or dtype.level == 2)
+
+
+def _integer(rounding: str, b: Builder, x: Scalar) -> Scalar:
+    if _real(x).dtype.level < 2:
+        return Scalar(
+            (fitted(b, x.expr, I64),), PY_INT, nonnegative=x.nonnegative or x.dtype.type.kind != "i"
+        )
+    return Scalar(
+        (truncated(b, x.expr if rounding == "trunc" else op(rounding, x.expr)),),
+        PY_INT,
+        nonnegative=x.nonnegative,
+    )
+
+
+def _float(b: Builder, x: Scalar) -> Scalar:
+    return Scalar((cast(_real(x).expr, F64),), PY_FLOAT, nonnegative=x.nonnegative)
+
+
+def _complex(b: Builder, x: Scalar, y: Scalar | None = None) -> Scalar:
+    return (
+        promoted(b, x, PY_COMPLEX)
+        if y is None
+        else Scalar((_float(b, x).expr, _float(b, y).expr), PY_COMPLEX)
+    )
+
+
+def conjugate(b: Builder, x: Scalar) -> Scalar:
+    return replace(x, parts=(x.expr, *(op("neg", part) for part in x.parts[1:])))
+
+
+def component(k: int, b: Builder, x: Scalar) -> Scalar:
+    """The real part, or the imaginary."""
+    return Scalar(((*x.parts, const(0, x.dtype.type))[k],), replace(x.dtype, is_complex=False))
+
+
+def _math(name: str, count: int) -> Function:
+    def function(b: Builder, *values: Scalar) -> Scalar:
+        if len(values) != count:
+            raise Refusal(f"this function takes {count} argument{'s' * (count > 1)} here")
+        args = [b.saved(_float(b, value).expr) for value in values]
+        result = op(name, *args)
+        if name == "sqrt" and not values[0].nonnegative:
+            result = b.require(op("not", op("lt", args[0], 0)), result, ValueError, "math domain error")
+        elif name != "sqrt" and name not in _TOTAL:
+            result = defined(b, result, *args)
+        if name in ("pow", "tgamma", "lgamma"):
+            at_pole = (
+                all_of([op("eq", args[0], 0), op("lt", args[-1], 0), is_finite(args[-1])])
+                if name == "pow"
+                else all_of(
+                    [op("le", args[0], 0), op("eq", op("floor", args[0]), args[0]), is_finite(args[0])]
+                )
+            )
+            b.check(op("not", at_pole), ValueError, "math domain error")
+        if name in _OVERFLOWS or name in _POLES:
+            result = finite(b, result, *args, pole=name in _POLES)
+        return Scalar((result,), PY_FLOAT, nonnegative=name in ("sqrt", "exp", "abs", "hypot"))
+
+    return function
+
+
+def _log(b: Builder, x: Scalar, base: Scalar | None = None) -> Scalar:
+    result = _math("log", 1)(b, x)
+    return result if base is None else binary(b, "truediv", result, _math("log", 1)(b, base))
+
+
+def _exp_of_complex(b: Builder, z: Scalar) -> Scalar:
+    size, angle = b.saved(op("exp", z.parts[0])), b.saved(z.parts[1])
+    return Scalar((op("mul", size, op("cos", angle)), op("mul", size, op("sin", angle))), z.dtype)
+
+
+def _test(name: str, weak: bool) -> Function:
+    def function(b: Builder, x: Scalar) -> Scalar:
+        parts = b.kept(x).parts if x.dtype.level > 1 else ()
+        if name == "isfinite":
+            return Scalar((all_of(map(is_finite, parts)),), Dtype(BOOL, weak=weak))
+        tests = (
+            op("ne", p, p) if name == "isnan" else op("eq", op("abs", p), const(math.inf, p.type))
+            for p in parts
+        )
+        return Scalar((any_of(tests),), Dtype(BOOL, weak=weak))
+
+    return function
+
+
+def _ufunc(ufunc: np.ufunc, compute: Function) -> Function:
+    """Convert the operands as NumPy would for a function. The result is never weak."""
+
+    def rule(*dtypes: Dtype) -> Dtype:
+        plain = [(np.dtype(bool), int, float, complex)[d.level] if d.weak else d.numpy for d in dtypes]
+        try:
+            return Dtype.of(ufunc.resolve_dtypes((*plain, None))[0])
+        except TypeError:
+            raise Refusal(f"np.{ufunc.__name__} does not take {' and '.join(map(str, dtypes))}") from None
+
+    def function(b: Builder, *values: Scalar) -> Scalar:
+        if len(values) != ufunc.nin:
+            raise Refusal(
+                f"np.{ufunc.__name__} takes {ufunc.nin} arguments here", "Assign its result instead of `out`."
+            )
+        dtype = agreed(rule, *values)
+        return compute(b, *(promoted(b, value, dtype) for value in values))
+
+    return function
+
+
+def _floating(name: str) -> Function:
+    def function(b: Builder, *values: Scalar) -> Scalar:
+        if name == "exp" and values[0].dtype.is_complex:
+            return _exp_of_complex(b, values[0])
+        if values[0].dtype.level < 2 and name != "fmod":  # floor and the like keep an integer as it is
+            return values[0]
+        if values[0].dtype.level < 2:
+            raise Refusal("np.fmod of integers is not supported", "Use %.")
+        return Scalar(
+            (op(name, *(_real(v).expr for v in values)),),
+            values[0].dtype,
+            nonnegative=name in ("sqrt", "exp"),
+        )
+
+    return function
+
+
+def _nan_wins(name: str) -> Function:
+    def function(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+        p, q = b.saved(_real(x).expr), b.saved(y.expr)
+        first = any_of([op("lt", *((p, q) if name == "min" else (q, p))), op("ne", p, p)])
+        return Scalar((select(first, p, q) if x.dtype.level == 2 else op(name, p, q),), x.dtype)
+
+    return function
+
+
+def _sign(b: Builder, x: Scalar) -> Scalar:
+    value = b.saved(_real(x).expr)
+    rest = select(op("eq", value, 0), const(0, value.type), value)
+    return Scalar(
+        (select(op("lt", 0, value), 1, select(op("lt", value, 0), const(-1, value.type), rest)),), x.dtype
+    )
+
+
+def _where(b: Builder, cond: Scalar, x: Scalar, y: Scalar) -> Scalar:
+    dtype = agreed(common, x, y).strong
+    return choose(b, truth(cond), b.kept(promoted(b, x, dtype)), b.kept(promoted(b, y, dtype)))
+
+
+def _clip(b: Builder, x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    dtype = agreed(common, x, low, high).strong
+    x = b.kept(promoted(b, x, dtype))
+    for limit, name in ((low, "max"), (high, "min")):
+        if limit.dtype == PY_INT and dtype.level == 1:  # a limit beyond the type's range is no limit
+            ends = dtype.type.lowest, min(dtype.type.highest, I64.highest)
+            limit = replace(limit, parts=(op(name, limit.expr, ends[name == "min"]),))
+        x = _nan_wins(name)(b, promoted(b, limit, dtype), x)
+    return x
+
+
+def _scaled(factor: float) -> Function:
+    return lambda b, x: binary(b, "mul", x, literal(factor))
+
+
+def _logical(name: str) -> Function:
+    return lambda b, *values: Scalar((op(name, *map(truth, values)),), Dtype(BOOL))
+
+
+def converter(dtype: Dtype) -> Function:
+    return lambda b, x: forced(b, x, dtype)
+
+
+def _operator(name: str) -> Function:
+    return lambda b, x, y: binary(b, name, x, y)
+
+
+_PAIRS = ("hypot", "copysign", "nextafter", "atan2", "fmod", "pow", "remainder")
+_MATH_NAMES = {"fabs": "abs", "gamma": "tgamma"} | {
+    n: n for n in (*_PLAIN, *_INVERSE, *_PAIRS, "erf", "erfc", "lgamma")
+}
+_NUMPY_NAMES = {"fabs": "abs", "fmin": "min", "fmax": "max"} | {
+    n: n for n in (*_PLAIN, *_INVERSE, "floor", "ceil", "trunc", "rint", "fmod")
+}
+_NUMPY_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "mod": "mod", "power": "pow"}  # fmt: skip
+
+# These take numbers only.
+ON_SCALARS: dict[Any, Function] = {
+    **{getattr(math, own): _math(name, 1 + (name in _PAIRS)) for own, name in _MATH_NAMES.items()},
+    **{getattr(math, name): functools.partial(_integer, name) for name in ("floor", "ceil", "trunc")},
+    **{getattr(math, name): _test(name, weak=True) for name in ("isnan", "isinf", "isfinite")},
+    math.log: _log,
+    math.degrees: lambda b, x: _scaled(180 / math.pi)(b, _float(b, x)),
+    math.radians: lambda b, x: _scaled(math.pi / 180)(b, _float(b, x)),
+    cmath.exp: lambda b, z: _exp_of_complex(b, _complex(b, z)),
+    cmath.phase: lambda b, z: Scalar((op("atan2", *_complex(b, z).parts[::-1]),), PY_FLOAT),
+    int: functools.partial(_integer, "trunc"),
+    round: functools.partial(_integer, "rint"),
+    float: _float,
+    complex: _complex,
+    bool: lambda b, x: Scalar((truth(x),), PY_BOOL),
+}
+_UFUNCS: dict[np.ufunc, Function] = {
+    **{getattr(np, own): _floating(name) for own, name in _NUMPY_NAMES.items()},
+    **{getattr(np, own): _operator(name) for own, name in _NUMPY_OPERATORS.items()},
+    np.abs: _abs,
+    np.minimum: _nan_wins("min"),
+    np.maximum: _nan_wins("max"),
+    np.sign: _sign,
+    np.conj: conjugate,
+    np.negative: lambda b, x: unary(b, "neg", x),
+    np.square: lambda b, x: binary(b, "mul", x := b.kept(x), x),
+    np.deg2rad: _scaled(math.pi / 180),
+    np.rad2deg: _scaled(180 / math.pi),
+}
+# These also take arrays, element by element.
+ELEMENTWISE: dict[Any, Function] = {
+    **{ufunc: _ufunc(ufunc, compute) for ufunc, compute in _UFUNCS.items()},
+    **{getattr(np, name): _test(name, weak=False) for name in ("isnan", "isinf", "isfinite")},
+    **{getattr(np, f"logical_{name}"): _logical(name) for name in ("and", "or", "xor", "not")},
+    abs: _abs,
+    pow: _operator("pow"),
+    np.where: _where,
+    np.clip: _clip,
+    np.round: lambda b, x: _floating("rint")(b, replace(x, dtype=x.dtype.strong)),
+    np.real: functools.partial(component, 0),
+    np.imag: functools.partial(component, 1),
+}

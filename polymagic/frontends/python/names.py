@@ -1,0 +1,59 @@
+"""Which names a piece of Python binds, and which are live where."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+
+Names = frozenset[str]
+
+
+def _names(nodes: Iterable[ast.AST | None], context: type) -> Names:
+    found = (n for node in nodes if node for n in ast.walk(node))
+    return frozenset(n.id for n in found if isinstance(n, ast.Name) and isinstance(n.ctx, context))
+
+
+def bound(*nodes: ast.AST) -> Names:
+    return _names(nodes, ast.Store)
+
+
+class Liveness:
+    """`after` has the names that are live after each statement, and `head` those at the top of each loop."""
+
+    def __init__(self) -> None:
+        self.after: dict[ast.stmt, Names] = {}
+        self.head: dict[ast.stmt, Names] = {}
+        self._exposed: dict[ast.stmt, Names] = {}
+
+    def before(
+        self, body: Sequence[ast.stmt], live: Names, exits: tuple[Names, Names] = (Names(), Names())
+    ) -> Names:
+        """`exits` has what is live after a `break` and after a `continue`."""
+        for stmt in reversed(body):
+            self.after[stmt] = live
+            live = self._before(stmt, live, exits)
+        return live
+
+    def _before(self, stmt: ast.stmt, live: Names, exits: tuple[Names, Names]) -> Names:
+        match stmt:
+            case ast.If(test, body, orelse):
+                return (
+                    self.before(body, live, exits)
+                    | self.before(orelse, live, exits)
+                    | _names([test], ast.Load)
+                )
+            case ast.For() | ast.While():
+                target, test = (stmt.target, None) if isinstance(stmt, ast.For) else (None, stmt.test)
+                if stmt not in self._exposed:
+                    self._exposed[stmt] = self.before(stmt.body, Names()) - _names([target], ast.Store)
+                leaving = self.before(stmt.orelse, live, exits) | live
+                self.head[stmt] = head = leaving | self._exposed[stmt] | _names([target, test], ast.Load)
+                self.before(stmt.body, head, (live, head))
+                return head | _names([getattr(stmt, "iter", None)], ast.Load)
+            case ast.Break() | ast.Continue():
+                return exits[isinstance(stmt, ast.Continue)]
+            case ast.Return() | ast.Raise():
+                return _names([stmt], ast.Load)
+            case ast.AugAssign():
+                return live | _names([stmt], ast.expr_context)
+        return live - bound(stmt) | _names([stmt], ast.Load)

@@ -1,0 +1,357 @@
+"""Python statements, and calls of the user's own functions, which are inlined."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from polymagic.errors import SourceError
+from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
+from polymagic.frontends.python import arrays, calls
+from polymagic.frontends.python.definitions import Definition
+from polymagic.frontends.python.expressions import Expressions, Frame, Unassigned, refusal
+from polymagic.frontends.python.joins import Edge, Joins, Scope, signature
+from polymagic.frontends.python.names import Names, bound
+from polymagic.frontends.python.values import (
+    NONE,
+    PY_INT,
+    Fixed,
+    Lazy,
+    Refusal,
+    Scalar,
+    Value,
+    View,
+    describe,
+)
+from polymagic.loops import ir
+from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, const, op, usually
+from polymagic.loops.structure import scope as structured
+from polymagic.loops.types import I64
+
+RESULT = "the result"
+
+
+class Statements(Expressions):
+    def __init__(self) -> None:
+        super().__init__()
+        self.gaps: dict[ir.Label, ir.Block] = {}
+        self.unassigned: list[SourceError] = []
+        self.remarks: dict[str, None] = {}
+        self._statements: set[tuple[object, ...]] = set()
+        self._heads: dict[tuple[object, ...], Scope] = {}
+
+    def block(self, body: Sequence[ast.stmt]) -> None:
+        for stmt in body:
+            if self.frame.scope is None:
+                return
+            with self.at(stmt):
+                self._statements.add((*self.frame.path, stmt))
+                if len(self._statements) > MOST_STATEMENTS:
+                    raise Refusal(f"past the limit of {MOST_STATEMENTS:,} statements after inlining")
+                if refused := refusal(stmt):
+                    raise refused
+                try:
+                    self._statement(stmt)
+                except Unassigned as missing:
+                    self.unassigned.append(missing.error)
+
+    def _statement(self, stmt: ast.stmt) -> None:
+        frame = self.frame
+        match stmt:
+            case ast.Expr(value):
+                self.frozen(self.value(value))
+            case ast.Assign(targets, value):
+                self._assign(targets, value)
+            case ast.AnnAssign(target, _, value):
+                if value:
+                    self._assign([target], value)
+            case ast.AugAssign():
+                self._update(stmt)
+            case ast.If():
+                self._if(stmt)
+            case ast.For() | ast.While():
+                if sum(len(each.loops) for each in self.frames) >= DEEPEST_LOOPS:
+                    raise Refusal(f"past the limit of {DEEPEST_LOOPS} nested loops")
+                self._for(stmt) if isinstance(stmt, ast.For) else self._while(stmt)
+            case ast.Break() | ast.Continue():
+                self._leave(*frame.loops[-1][type(stmt)], self.scope)
+            case ast.Return(value):
+                result = self.frozen(self.value(value), "result") if value else NONE
+                self._leave(frame.end, frame.returns, {RESULT: result} if result != NONE else {})
+            case ast.Assert(test, message):
+                self.check(self.condition(test), AssertionError, _text(message, "an assertion failed"))
+            case ast.Raise(raised) if raised:
+                error = self.value(raised.func if isinstance(raised, ast.Call) else raised)
+                if not (
+                    isinstance(error, Fixed)
+                    and isinstance(error.value, type)
+                    and issubclass(error.value, Exception)
+                ):
+                    raise Refusal("only an exception's class can be raised, with a constant message")
+                self.check(FALSE, error.value, _text(next(iter(getattr(raised, "args", ())), None), "raised"))
+                if not frame.loops:  # a loop must be able to go on after a check, as a GPU's threads do
+                    self._leave(frame.end, [], {})
+            case ast.Pass():
+                pass
+            case _:
+                raise Refusal("this statement is not supported")
+
+    def _leave(self, label: ir.Label, edges: list[Edge], variables: Scope) -> None:
+        edges.append(self.frame.joins.edge(variables))
+        self.code.append(ir.Leave(label))
+        self.frame.scope = None
+
+    def _assign(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
+        self.wanted_name = targets[0].id if isinstance(targets[0], ast.Name) else "t"
+        value = self.value(source)
+        if (
+            len(targets) > 1
+            or isinstance(value, tuple)
+            or any(isinstance(n, ast.Call) for n in ast.walk(targets[0]))
+        ):
+            value = self.frozen(value)
+        for target in targets:
+            self.bind(target, value)
+
+    def bind(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name(name):
+                self.scope[name] = self._variable_for(name, value)
+            case ast.Tuple(parts) | ast.List(parts):
+                items = calls.iteration(self, value)
+                right = op("eq", items.count, len(parts))
+                if right == FALSE:
+                    raise Refusal(f"{describe(value)} cannot be unpacked into {len(parts)} names")
+                self.check(right, ValueError, f"the array does not have {len(parts)} items to unpack")
+                for part, item in [(part, self.frozen(items.item(const(k)))) for k, part in enumerate(parts)]:
+                    self.bind(part, item)
+            case ast.Subscript():
+                with self.at(target):
+                    arrays.assign(self, self._writable(target), value)
+            case _:
+                raise refusal(target) or Refusal("only names and elements of arrays can be assigned")
+
+    def _writable(self, target: ast.Subscript) -> View:
+        if not isinstance(view := self.subscript(target), View):
+            raise Refusal("a tuple or a list cannot be changed", "Use an array from np.zeros.")
+        return view
+
+    def _variable_for(self, name: str, value: Value) -> Value:
+        if not isinstance(value, Scalar):
+            return self.frozen(value, name)
+        if all(isinstance(part, ir.Const) or part in self.steady for part in value.parts):
+            return value
+        if name not in self.frame.changing or value.dtype.is_complex:
+            return self.kept(value, name)
+        (var,) = self.frame.joins.variables(name, value.dtype)
+        self.code.append(ir.Assign(var, value.expr, self.span))
+        return replace(value, parts=(var,))
+
+    def _update(self, stmt: ast.AugAssign) -> None:
+        if isinstance(stmt.target, ast.Subscript):
+            place: Value = self._writable(stmt.target)
+        else:
+            place = self.value(stmt.target)
+        if not isinstance(place, View):
+            return self.bind(stmt.target, self.operate(stmt.op, *self.values([stmt.value], [place])))
+        result = self.operate(
+            stmt.op, *self.values([stmt.value], [place if place.shape else arrays.load(self, place)])
+        )
+        if isinstance(result, Lazy) and not np.can_cast(result.dtype.numpy, place.dtype.numpy, "same_kind"):
+            raise Refusal(f"NumPy does not update an array of {place.dtype} in place with {result.dtype}")
+        arrays.assign(self, place, result)
+
+    def _branch(self, body: Sequence[ast.stmt], variables: Scope, edges: list[Edge]) -> ir.Block:
+        self.frame.scope = dict(variables)
+        with self.apart() as code:
+            self.block(body)
+            if self.frame.scope is not None:
+                edges.append(self.frame.joins.edge(self.frame.scope))
+        return tuple(code)
+
+    def _if(self, stmt: ast.If) -> None:
+        cond, variables = self.condition(stmt.test), self.scope
+        if isinstance(cond, ir.Const):
+            return self.block(stmt.body if cond.value else stmt.orelse)
+        edges: list[Edge] = []
+        self.code.append(
+            ir.If(cond, *(self._branch(side, variables, edges) for side in (stmt.body, stmt.orelse)))
+        )
+        self.frame.scope = self.frame.joins.join(edges, self.frame.liveness.after[stmt])
+
+    def _while(self, stmt: ast.While) -> None:
+        def begin(stop: ir.Label) -> ir.Expr:
+            cond = self.condition(stmt.test)
+            if not self.code:
+                return cond
+            self.code.append(ir.If(op("not", cond), (ir.Leave(stop),)))
+            return TRUE
+
+        endless = isinstance(stmt.test, ast.Constant) and bool(stmt.test.value)
+        tested = (n.id for n in ast.walk(stmt.test) if isinstance(n, ast.Name) and n.id in bound(stmt))
+        self._loop(stmt, next(tested, "while"), Names(), begin, (), None if endless else lambda breaks: None)
+
+    def _for(self, stmt: ast.For) -> None:
+        """The loop's own variables are set anew in each iteration, and once more for the code after it."""
+        items = calls.iteration(self, self.value(stmt.iter))
+        name = next((n.id for n in ast.walk(stmt.target) if isinstance(n, ast.Name)), "item")
+        trip = ir.Var("trip", I64)
+        start, step = items.progression or (ZERO, ONE)
+        counter = ir.Var(name, I64)
+        direct = isinstance(step, ir.Const) and abs(step.value) == 1
+        # A counter that steps by one is tested itself, so that the model's dimension is the user's.
+        stop = self.saved(op("add", start, op("mul", step, items.count)), "stop")
+        test = (
+            op("lt", trip, items.count)
+            if not direct
+            else op("lt", *((counter, stop) if step == ONE else (stop, counter)))
+        )
+        self.code += [ir.Assign(trip, ZERO), ir.Assign(counter, start)]
+        steps = ir.Assign(trip, op("add", trip, 1)), ir.Assign(counter, op("add", counter, step))
+        # Only the items of a range can be worked out again afterwards: an array may have changed.
+        own = bound(stmt.target) - bound(*stmt.body) if items.progression else Names()
+
+        def item(k: ir.Expr, value: ir.Expr) -> Value:
+            found = items.item(k if items.progression else value)
+            return (
+                replace(found, parts=(value,)) if items.progression and isinstance(found, Scalar) else found
+            )
+
+        def begin(stop: ir.Label) -> ir.Expr:
+            self.bind(stmt.target, self.frozen(item(trip, self.saved(counter, name)), name))
+            return test
+
+        def finish(breaks: bool) -> None:
+            if own & self.frame.liveness.head[stmt]:
+                ran, edges, before = op("lt", 0, items.count), [], self.scope
+                with self.apart() as some:
+                    self.frame.scope = dict(before)
+                    self.bind(stmt.target, item(trip, self.saved(op("sub", stop, step), name)))
+                    edges.append(self.frame.joins.edge(self.scope))
+                with self.apart() as none:
+                    edges.append(self.frame.joins.edge(before))
+                self.code.append(
+                    ir.If(
+                        usually(ran, "a loop has no iterations") if breaks else ran, tuple(some), tuple(none)
+                    )
+                )
+                self.frame.scope = self.frame.joins.join(edges, self.frame.liveness.head[stmt])
+
+        self._loop(stmt, name, own, begin, steps, finish)
+
+    def _loop(
+        self,
+        stmt: ast.For | ast.While,
+        name: str,
+        own: Names,
+        begin: Callable[[ir.Label], ir.Expr],
+        steps: ir.Block,
+        finish: Callable[[bool], None] | None,
+    ) -> None:
+        """Translate the body until the types at the top of the loop stop changing.
+
+        `begin` starts an iteration and gives the loop's test, and `finish` follows a normal end, if there is one.
+        """
+        frame, joins, entry = self.frame, self.frame.joins, self.frame.joins.edge(self.scope)
+        names = sorted(
+            bound(*stmt.body, *([stmt.target] if isinstance(stmt, ast.For) else []))
+            & frame.liveness.head[stmt] - own
+        )
+        key, end, stop, again = (*frame.path, stmt), ir.Label("done"), ir.Label("stop"), ir.Label("next")
+        known = self._heads.get(key, {})
+        types = {
+            n: joins.common_type(n, [entry.scope.get(n), *([known[n]] if n in known else [])]) for n in names
+        }
+        missed = len(self.unassigned)
+        frame.changing.update(names)
+        while True:
+            places = {n: joins.place(n, like) for n, like in types.items() if like is not None}
+            breaks: list[Edge] = []
+            backs: list[Edge] = []
+            frame.scope = {**entry.scope, **places}
+            frame.loops.append({ast.Break: (end, breaks), ast.Continue: (again, backs)})
+            try:
+                with self.apart() as top:
+                    cond = begin(stop)
+                body = self._branch(stmt.body, self.scope, backs)
+            finally:
+                frame.loops.pop()
+                frame.scope = {**entry.scope, **places}
+            wider = {
+                n: joins.common_type(n, [types[n], *(e.scope[n] for e in backs if n in e.scope)])
+                for n in names
+            }
+            if all(
+                wider[n] is None or (types[n] and signature(wider[n]) == signature(types[n])) for n in names
+            ):
+                break
+            types = wider
+            del self.unassigned[missed:]
+        self._heads[key] = places
+        self._remark_on_narrow_sums(stmt, entry, places)
+        joins.connect([entry, *backs], places)
+        with self.apart() as code:
+            loop = ir.While(cond, (*top, *structured(again, body), *steps), ir.SourceLoop(name, self.span))
+            self.code += structured(stop, (loop,))
+            if finish:
+                finish(bool(breaks))
+                self.code += self._branch(stmt.orelse, self.scope, breaks)
+        self.code += structured(end, tuple(code))
+        frame.scope = joins.join(breaks, frame.liveness.after[stmt])
+
+    def _remark_on_narrow_sums(self, stmt: ast.stmt, entry: Edge, places: Scope) -> None:
+        for node in ast.walk(stmt):
+            if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
+                name = getattr(node.target, "id", "")
+                first, later = entry.scope.get(name), places.get(name)
+                if isinstance(first, Scalar) and isinstance(later, Scalar) and first.dtype == PY_INT:
+                    if later.dtype.level == 1 and later.dtype.type.bits < 64:
+                        what = f"line {node.lineno}: `{name}` becomes {later.dtype}, and wraps as it does in NumPy"
+                        self.remarks[f"{what} (not in Numba); add int(...) of each term to avoid that"] = None
+
+    def enter(
+        self, definition: Definition, path: tuple[ast.AST, ...], variables: Scope, live: Names = Names()
+    ) -> None:
+        self.frames.append(frame := Frame(definition, path, {}, Joins(self, self.gaps)))
+        frame.liveness.before(definition.body, live)
+        frame.scope = {name: self.frozen(value, name) for name, value in variables.items()}
+
+    def body(self) -> Value:
+        """Emit the function that was entered last, and give its result."""
+        frame = self.frame
+        with self.apart() as code:
+            self.block(frame.definition.body)
+            if frame.scope is not None:
+                frame.returns.append(frame.joins.edge({}))
+        self.code += structured(frame.end, tuple(code))
+        with self.at(frame.definition.body[-1]):
+            return (frame.joins.join(frame.returns, [RESULT]) or {}).get(RESULT, NONE)
+
+    def inline(
+        self, definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value], call: ast.AST
+    ) -> Value:
+        if any(frame.definition is definition for frame in self.frames):
+            raise Refusal(
+                f"`{definition.name}` is recursive, and recursion is not supported", "Write it as a loop."
+            )
+        try:
+            variables, defaulted = definition.bind(args, kwargs)
+        except TypeError as error:
+            raise Refusal(f"in this call of `{definition.name}`: {error}") from None
+        variables |= {name: self.outside[definition, (f"{definition.name}({name})",)] for name in defaulted}
+        self.enter(definition, (*self.frame.path, call), variables)
+        try:
+            result = self.body()
+        finally:
+            self.frames.pop()
+        return self.assured(result, TypeError, f"`{definition.name}` returned None")
+
+
+def _text(node: ast.expr | None, default: str) -> str:
+    """A message. An f-string keeps its braces."""
+    return (
+        default if node is None else str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
+    )

@@ -1,0 +1,196 @@
+"""What Python expressions stand for while they are translated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polymagic.loops import ir
+from polymagic.loops.operations import ONE, ZERO, const
+from polymagic.loops.types import BOOL, F64, I64, U64, Type
+
+
+@dataclass(frozen=True)
+class Dtype:
+    """`type` is that of each part of a complex number. A `weak` type is Python's own."""
+
+    type: Type
+    is_complex: bool = False
+    weak: bool = False
+
+    @staticmethod
+    def of(dtype: Any) -> Dtype:
+        dtype = np.dtype(dtype)
+        if dtype.name == "bool":
+            return Dtype(BOOL)
+        if dtype.kind not in "iu" and dtype.name not in ("float32", "float64", "complex64", "complex128"):
+            raise Refusal(
+                f"NumPy would use {dtype} here, which is not supported", "Cast to np.float32 first."
+            )
+        if dtype.kind == "c":
+            return Dtype(Type("f", 4 * dtype.itemsize), is_complex=True)
+        return Dtype(Type(dtype.kind, 8 * dtype.itemsize))
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(f"complex{2 * self.type.bits}" if self.is_complex else self.type.dtype)
+
+    @property
+    def level(self) -> int:
+        """0 to 3, for bool, integer, float and complex."""
+        return 3 if self.is_complex else {"b": 0, "f": 2}.get(self.type.kind, 1)
+
+    @property
+    def strong(self) -> Dtype:
+        return replace(self, weak=False)
+
+    def __str__(self) -> str:
+        return ("bool", "int", "float", "complex")[self.level] if self.weak else f"np.{self.numpy}"
+
+
+WEAK = Dtype(BOOL, weak=True), Dtype(I64, weak=True), Dtype(F64, weak=True), Dtype(F64, True, weak=True)
+PY_BOOL, PY_INT, PY_FLOAT, PY_COMPLEX = WEAK
+
+
+class Refusal(Exception):
+    """A cause and a hint, which become a `SourceError` at the node that is being translated."""
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """`also` has the narrower types that it may really have, if it comes from a join of several."""
+
+    parts: tuple[ir.Expr, ...]
+    dtype: Dtype
+    also: frozenset[Dtype] = frozenset()
+    nonnegative: bool = False
+
+    @property
+    def expr(self) -> ir.Expr:
+        return self.parts[0]
+
+    @property
+    def constant(self) -> int | float | None:
+        return self.expr.value if isinstance(self.expr, ir.Const) and not self.dtype.is_complex else None
+
+
+def integer(expr: ir.Expr) -> Scalar:
+    return Scalar((expr,), PY_INT)
+
+
+def literal(value: complex | np.generic) -> Scalar:
+    if isinstance(value, np.generic):
+        dtype, value = Dtype.of(value.dtype), value.item()
+    else:
+        dtype = next(
+            d for d, kind in zip(WEAK, (bool, int, float, complex), strict=True) if isinstance(value, kind)
+        )
+    assert isinstance(value, int | float | complex)
+    if dtype == PY_INT and not I64.lowest <= value.real <= I64.highest:
+        if not 0 < value.real <= U64.highest:
+            raise Refusal("this integer does not fit in 64 bits")
+        dtype = Dtype(U64, weak=True)  # a mask or a multiplier, for use with np.uint64
+    parts = (value.real, value.imag)[: 1 + dtype.is_complex]
+    return Scalar(tuple(const(part, dtype.type) for part in parts), dtype, nonnegative=value.real >= 0)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A subscript of the underlying array: `start`, plus `step` times that of the view's dimension `along`."""
+
+    start: ir.Expr = ZERO
+    along: int | None = None
+    step: ir.Expr = ONE
+
+
+@dataclass(frozen=True)
+class View:
+    """Some elements of an array. The array of a complex one has a last dimension for the two parts,
+    which is among the `axes` only once a part has been chosen."""
+
+    array: ir.Array
+    axes: tuple[Axis, ...]
+    shape: tuple[ir.Expr, ...]
+    dtype: Dtype
+
+    @staticmethod
+    def whole(array: ir.Array, dtype: Dtype) -> View:
+        shape = array.shape[: len(array.shape) - dtype.is_complex]
+        return View(array, tuple(Axis(along=d) for d in range(len(shape))), shape, dtype)
+
+    def spans(self, d: int) -> bool:
+        """Whether one of its dimensions is just one of the array's."""
+        return any(
+            (axis, n) == (Axis(along=d), self.shape[d])
+            for axis, n in zip(self.axes, self.array.shape, strict=False)
+        )
+
+    @property
+    def is_dense(self) -> bool:
+        order = [axis.along for axis in self.axes]
+        trailing = [None] * (len(order) - len(self.shape)) + list(range(len(self.shape)))
+        return (
+            self.array.layout == "dense"
+            and order == trailing
+            and all(map(self.spans, range(len(self.shape))))
+        )
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """An element-wise expression, which is computed where it is assigned. It reads the `sources`."""
+
+    shape: tuple[ir.Expr, ...]
+    dtype: Dtype
+    element: Callable[[Sequence[ir.Expr]], Scalar]
+    sources: tuple[View, ...]
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A Python object that is known while translating: None, a dtype, a module, a function."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Method:
+    owner: Value
+    name: str
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """What `for` can run over: `item(k)` for k below `count`. A range also has its start and its step."""
+
+    count: ir.Expr
+    item: Callable[[ir.Expr], Value]
+    progression: tuple[ir.Expr, ir.Expr] | None = None
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """A variable that has been assigned only if the flag is set."""
+
+    value: Value
+    flag: ir.Var
+
+
+Value = Scalar | View | Lazy | Fixed | Method | Iteration | Maybe | tuple["Value", ...]
+NONE = Fixed(None)
+
+
+def describe(value: Value) -> str:
+    match value:
+        case Scalar():
+            return str(value.dtype)
+        case View() | Lazy():
+            return f"a {len(value.shape)}-D array of {value.dtype}"
+        case Fixed(thing):
+            return "None" if thing is None else f"a {type(thing).__name__}"
+        case tuple():
+            return f"a tuple of {len(value)}"
+    return "an iterator" if isinstance(value, Iteration) else "a method"
