@@ -33,7 +33,7 @@ class SourceError(Exception):
 
     def __str__(self) -> str:
         parts = [f"line {self.line}: {self.cause}"]
-        for text in self.source.split("\n")[self.line - 1 : self.line]:
+        for text in filter(None, self.source.split("\n")[self.line - 1 : self.line]):
             start = max(0, self.column - 1 - _SHOWN_COLUMNS // 2) if len(text) > _SHOWN_COLUMNS else 0
             shown = text[start : start + _SHOWN_COLUMNS].replace("\t", " ")
             offset = self.column - 1 - start

@@ -144,7 +144,10 @@ class _Writer(Printer):
                 lines = self._braced(f"if ({self.text(cond)})", then)
                 return [*lines[:-1], *self._braced("} else", orelse)] if orelse else lines
             case ir.While(cond, body):
-                return self._braced(f"while ({self.text(cond, 4)}{' && !*failed' * may_fail(stmt)})", body)
+                test = f"while ({self.text(cond, 4)}{' && !*failed' * may_fail(stmt)})"
+                return (
+                    [*self._braced("do", body)[:-1], f"}} {test};"] if stmt.once else self._braced(test, body)
+                )
             case ir.For(var, start, stop, body, step):
                 name = self.name(var)
                 advance = f"{name} += {self.text(step)}" if step else f"{name}++"

@@ -107,7 +107,7 @@ class Expressions(abc.ABC):
             return args[1]
         if expr.name == "within" and expr.failure:
             view = dense(expr.failure[1], I64, expr.args[1:], wraps=True)
-            self._check_index(*args, Failure(IndexError, "", expr.span, view, 1))
+            self._check_index(args[0], args[1], Failure(IndexError, "", expr.span, view, 1))
             return args[0]
         if expr.name in CHECKED:
             result, overflowed = self.math.with_overflow(CHECKED[expr.name], *args)

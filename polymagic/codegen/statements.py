@@ -73,9 +73,9 @@ class Statements(Expressions, abc.ABC):
                 self.block(orelse)
                 out.jump(after, after)
             case ir.While(cond, body):
-                head, after = out.fresh("while"), out.fresh("endwhile")
-                out.jump(head, head)
-                out.branch(self.value(cond).name, out.fresh("body"), after)
+                head, inside, after = out.fresh("while"), out.fresh("body"), out.fresh("endwhile")
+                out.jump(inside if stmt.once else head, head)
+                out.branch(self.value(cond).name, inside, after)
                 self.block(body)
                 self.poll()
                 out.jump(head, after)

@@ -6,7 +6,7 @@ condition fails becomes a `For`, whether the source had a counter, a walking poi
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 
 from polymagic.loops import ir
 from polymagic.loops.forward import Values
@@ -24,14 +24,18 @@ from polymagic.loops.traverse import (
 from polymagic.loops.types import I64
 
 
-def count_loops(block: ir.Block, changing: Set[ir.Array], leave: Set[ir.SourceLoop]) -> ir.Block:
-    """Turn loops into `For`, but for those to `leave`. The result is right where its `Assume`s hold."""
+def count_loops(block: ir.Block, changing: Set[ir.Array], failures: Mapping[ir.SourceLoop, int]) -> ir.Block:
+    """Turn loops into `For`. The result is right where its `Assume`s hold.
+
+    A loop whose bounds the model has refused once counts from zero, which may make them affine.
+    After two `failures` it is left as it is.
+    """
     result: list[ir.Stmt] = []
     for stmt in block:
-        stmt = rebuild(stmt, block=lambda inner: count_loops(inner, changing, leave))
-        counted = (
-            _counted(stmt, changing) if isinstance(stmt, ir.While) and stmt.source not in leave else None
-        )
+        stmt = rebuild(stmt, block=lambda inner: count_loops(inner, changing, failures))
+        counted = None
+        if isinstance(stmt, ir.While) and failures[stmt.source] < 2:
+            counted = _counted(stmt, changing, from_zero=failures[stmt.source] > 0)
         result += counted or (stmt,)
     return tuple(result)
 
@@ -66,7 +70,7 @@ def _conjuncts(cond: ir.Expr) -> Iterator[ir.Expr]:
             yield cond
 
 
-def _counted(loop: ir.While, changing: Set[ir.Array]) -> ir.Block | None:
+def _counted(loop: ir.While, changing: Set[ir.Array], from_zero: bool) -> ir.Block | None:
     steps, checked = _steps(loop, changing)
     firsts = {var: ir.Var(var.name, var.type) for var in by_age(steps)}
     trip = ir.Var("trip", I64)
@@ -80,7 +84,7 @@ def _counted(loop: ir.While, changing: Set[ir.Array]) -> ir.Block | None:
     assumptions: list[ir.Assume] = []
     counts: list[Poly] = []
     for conjunct in _conjuncts(loop.cond):
-        test = substitute(conjunct, {var: value(var, Poly.of(trip)) for var in firsts})
+        test = substitute(conjunct, {var: value(var, Poly.of(trip) + loop.once) for var in firsts})
         # Only the first test is sure to be evaluated, so only it may fail.
         if not mentioned(test).isdisjoint({*assigned(loop.body), *changing}) or (counts and may_fail(test)):
             return None
@@ -92,16 +96,22 @@ def _counted(loop: ir.While, changing: Set[ir.Array]) -> ir.Block | None:
     lead = next((var for var in tested if var.name == loop.source.name), tested[0])
     counter = ir.Var(loop.source.name, I64)
     # With a step of 1 or -1 the dimension is the counter itself, up to its sign.
-    start = Poly.of(firsts[lead]) * steps[lead] if steps[lead].constant in (1, -1) else Poly()
+    start = (
+        Poly.of(firsts[lead]) * steps[lead] if steps[lead].constant in (1, -1) and not from_zero else Poly()
+    )
     stop = fold("min", [(start + count).expr() for count in counts])
     done = Poly.of(op("max", start.expr(), stop)) - start
+    tests = Poly(), done
+    if loop.once:
+        stop, done = op("add", op("max", start.expr(), stop), 1), done + 1
     for fit in dict.fromkeys(fits):
         if any(
             len(m) > 1 or m not in ((), (trip,)) for m in fit.value.collect(lambda a: trip in mentioned(a))
         ):
             return None
-        for end in dict.fromkeys(fit.value.replace({trip: trips}) for trips in (Poly(), done)):
-            assumptions.append(ir.Assume(end.expr(), fit.type.lowest, fit.type.highest, loop.source))
+        first, last = (fit.value.replace({trip: trips}) for trips in tests)
+        for end, final in {last: True, first: False}.items():
+            assumptions.append(ir.Assume(end.expr(), fit.type.lowest, fit.type.highest, loop.source, final))
     current = {var: value(var, Poly.of(counter) - start) for var in firsts}
     body = (*(ir.Assign(var, now) for var, now in current.items()), *loop.body)
     # A bound's own operands keep their values, so it can be evaluated again afterwards.

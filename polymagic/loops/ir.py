@@ -16,6 +16,7 @@ from polymagic.errors import Span
 from polymagic.loops.types import Number, Type
 
 _serials = itertools.count()
+Failure = tuple[type[Exception], str]
 Layout = Literal["dense", "strided", "tangled"]
 
 
@@ -89,7 +90,7 @@ class Op:
     args: tuple[Expr, ...]
     type: Type
     span: Span | None = field(default=None, compare=False, repr=False)
-    failure: tuple[type[Exception], str] | None = field(default=None, compare=False, repr=False)
+    failure: Failure | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -146,9 +147,12 @@ class If:
 
 @dataclass(frozen=True, eq=False)
 class While:
+    """If it runs at least `once`, the first test is skipped."""
+
     cond: Expr
     body: Block
     source: SourceLoop
+    once: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,12 +227,16 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Assume:
-    """The code around is right only if `low <= value <= high`. The model moves it to the guard."""
+    """The code around is right only if `low <= value <= high`. The model moves it to the guard.
+
+    A `final` one is about the value that ends its loop.
+    """
 
     value: Expr
     low: int
     high: int
     source: SourceLoop
+    final: bool = False
 
 
 @dataclass(frozen=True)

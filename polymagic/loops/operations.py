@@ -123,8 +123,8 @@ def require(cond: Expr, value: Expr, error: type[Exception], message: str, span:
 
 
 def simplified(made: Op) -> Expr:
-    if all(isinstance(a, Const) for a in made.args) and (value := evaluate(made, {})) is not None:
-        return Const(value, made.type)
+    if all(isinstance(a, Const) for a in made.args) and (number := evaluate(made, {})) is not None:
+        return Const(number, made.type)
     match made:
         case Op("require", (Const(1), result)):
             return result

@@ -36,7 +36,7 @@ class Poly:
     def of(value: Expr | int) -> Poly:
         """A number, or an expression taken as one atom."""
         if isinstance(value, int | Const):
-            return Poly([((), value if isinstance(value, int) else int(value.value))])
+            return Poly([((), int(value if isinstance(value, int) else value.value))])
         return Poly([((cast(value, I64),), 1)])
 
     def __add__(self, other: Poly | int) -> Poly:

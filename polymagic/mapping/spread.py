@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from collections.abc import Sequence as Seq
 from dataclasses import replace
@@ -14,8 +13,9 @@ from polymagic.loops.operations import TRUE, all_of, named, op
 from polymagic.loops.traverse import walk
 from polymagic.model import boxes
 from polymagic.model.native import Native
-from polymagic.model.nest import PARAM, SET, Statement, tuple_of
+from polymagic.model.nest import SET, Statement
 from polymagic.schedule.generate import generate
+from polymagic.schedule.images import Domains, holds_for, image, parameter, within
 from polymagic.schedule.tree import Handoff, Row, Tree
 
 # The first iteration of a row, and the one after the last or None for just one.
@@ -23,37 +23,8 @@ Part = tuple[ir.Expr, ir.Expr | None]
 _SHORT = 6
 
 
-def _parameter(name: str, domain: isl.Set) -> isl.PwAff:
-    count = domain.dim(PARAM)
-    if (position := domain.find_dim_by_name(PARAM, name)) < 0:
-        domain, position = domain.add_dims(PARAM, 1).set_dim_name(PARAM, count, name), count
-    return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(domain.get_space()), PARAM, position)
-
-
-def _image(domains: Mapping[Statement, isl.Set], rows: Seq[Row]) -> isl.Set:
-    """The iterations of some rows that have instances, and perhaps a few more."""
-    images = []
-    for s, domain in domains.items():
-        pairs = tuple_of(domain, [row.of[s] for row in rows]).wrap().flatten()
-        images.append(pairs.remove_divs().remove_dims(SET, 0, len(s.loops)))
-    return boxes.relaxed(functools.reduce(isl.Set.union, images))
-
-
-def _holds_for(points: isl.Set, names: Iterable[str]) -> isl.Set:
-    """That the parameters of these names are one of the points."""
-    for d, name in enumerate(names):
-        counter = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(points.get_space()), SET, d)
-        points = points.intersect(counter.eq_set(_parameter(name, points)))
-    return points.params()
-
-
-def _within(statements: Iterable[Statement], outer: Seq[Row]) -> dict[Statement, isl.Set]:
-    """The instances in the iteration `h0`, `h1`, ... of the outer rows."""
-    domains = {s: s.domain for s in statements}
-    for s in domains:
-        for level, row in enumerate(outer):
-            domains[s] = domains[s].intersect(row.of[s].eq_set(_parameter(f"h{level}", s.domain)))
-    return domains
+def _whole(statements: Iterable[Statement]) -> Domains:
+    return {s: s.domain for s in statements}
 
 
 class Spread:
@@ -72,12 +43,13 @@ class Spread:
         shear: bool,
     ) -> None:
         self.outer, self._native = tuple(outer), native
-        self.counters = [native[f"h{level}"] for level in range(len(outer))]
-        self._domains = _within(statements, outer)
+        self._names = [f"h{level}" for level in range(len(outer))]
+        self.counters = [native[name] for name in self._names]
+        self._domains = within(_whole(statements), outer, self._names)
         self.rows: list[Row] = []
         for row in rows:
             self.rows.append(self._straightened(row) if shear else row)
-        points = _image(self._domains, self.rows)
+        points = image(self._domains, self.rows)
         present = boxes.nonempty(points)
         self._context = present.intersect(known)
         self.setup: list[ir.Stmt] = []
@@ -96,7 +68,7 @@ class Spread:
     def _straightened(self, row: Row) -> Row:
         """Shear a row whose both ends move with the earlier ones, or a narrow strip gets a huge box."""
         count = len(self.rows)
-        pieces = _image(self._domains, [*self.rows, row]).get_basic_sets() if count else []
+        pieces = image(self._domains, [*self.rows, row]).get_basic_sets() if count else []
         moving = [c for piece in pieces for c in piece.get_constraints() if c.involves_dims(SET, 0, count)]
         lower = [c for c in moving if c.is_lower_bound(SET, count) or c.is_equality()]
         lower = [c for c in lower if c.get_coefficient_val(SET, count).abs().is_one()]
@@ -119,7 +91,9 @@ class Spread:
         self, tree: Tree, bodies: Mapping[Statement, ir.Instance], parts: Mapping[Row, Part]
     ) -> ir.Block:
         """Run a tree for parts of other rows, which by themselves decide the last of the outer ones."""
-        return self._code(tree, bodies, parts, _within(self._domains, self.outer[:-1]), isl.Set("{ : }"))
+        return self._code(
+            tree, bodies, parts, within(_whole(self._domains), self.outer[:-1], self._names), isl.Set("{ : }")
+        )
 
     def _code(
         self,
@@ -132,14 +106,14 @@ class Spread:
         native, domains = self._native, dict(domains)
         for d, (row, (start, stop)) in enumerate(parts.items()):
             ends = {f"first{d}": start} | ({} if stop is None else {f"last{d}": op("sub", stop, 1)})
-            side = self.sides.get(row) or boxes.side(_image(_within(domains, ()), [row]), 0, native)
+            side = self.sides.get(row) or boxes.side(image(_whole(domains), [row]), 0, native)
             for name, value in ends.items():
                 native = native.knowing(name, value, 2 * side.reach + (1 << 20))
-                context = context.intersect(_holds_for(side.shadow, [name])) if row in self.sides else context
+                context = context.intersect(holds_for(side.shadow, [name])) if row in self.sides else context
             first, last = min(ends), max(ends)
             context = context.intersect(isl.Set(f"[{', '.join(ends)}] -> {{ : {first} <= {last} }}"))
             for s, domain in domains.items():
-                a, b = _parameter(first, s.domain), _parameter(last, s.domain)
+                a, b = parameter(first, s.domain), parameter(last, s.domain)
                 domains[s] = domain.intersect(a.le_set(row.of[s])).intersect(row.of[s].le_set(b))
         return generate(tree, bodies, native, domains, context.coalesce())
 
@@ -152,15 +126,17 @@ def hand_off(
     shear: bool = True,
 ) -> Handoff:
     """A leaf that stands for these statements below the `outer` rows, whose code `write` gives."""
-    domain = _image(_within(statements, ()), outer)
+    domain = image(_whole(statements), outer)
+
+    names = [f"h{level}" for level in range(len(outer))]
 
     def guarded(native: Native) -> ir.Block:
-        known = _holds_for(domain, (f"h{level}" for level in range(len(outer))))
+        known = holds_for(domain, names)
         spread = Spread(statements, outer, rows, known, native, shear)
         code = write(spread)
         return (*spread.setup, *(code if spread.nonempty == TRUE else (ir.If(spread.nonempty, code),)))
 
-    return Handoff(domain, guarded)
+    return Handoff(domain, tuple(names), guarded)
 
 
 def unravel(index: ir.Expr, counts: Seq[ir.Expr]) -> list[ir.Expr]:

@@ -13,7 +13,7 @@ from polymagic.errors import Span
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, extents, select
 from polymagic.loops.polynomial import Poly, exact, type_range
-from polymagic.loops.traverse import rebuild
+from polymagic.loops.traverse import may_fail, rebuild
 from polymagic.model import ranges
 from polymagic.model.affine import Affine, NotAffine
 from polymagic.model.nest import SET, Access, Nest, Range
@@ -39,8 +39,8 @@ class Reader:
     `uncounted` gathers the loops whose bounds or assumptions turn out not to be affine.
     """
 
-    def __init__(self, nest: Nest) -> None:
-        self.nest, self.parameters = nest, nest.parameters
+    def __init__(self, nest: Nest, conditions: bool) -> None:
+        self.nest, self.parameters, self._conditions = nest, nest.parameters, conditions
         self.uncounted: set[ir.SourceLoop] = set()
         self._intervals: dict[ir.Expr, tuple[int, int]] = {}
         self._refused = isl.Set("{ : false }")
@@ -80,14 +80,19 @@ class Reader:
     ) -> tuple[T, list[Range]] | None:
         affine, before = Affine(self.parameters, place.counters, []), self.parameters.checkpoint()
         try:
-            return convert(affine), self._claims(affine, place, span, wary)
+            self.parameters.named.clear()
+            result = convert(affine), self._claims(affine, place, span, wary)
         except NotAffine:
             self.parameters.restore(before)
             return None
+        for atom in filter(may_fail, self.parameters.named):
+            self.nest.uses.setdefault(atom, []).append(place.domain.params())
+        return result
 
     def settled(self, stmt: ir.Stmt, place: Place) -> ir.Block:
         """A statement without what the model can decide in its own expressions."""
-        match stmt := rebuild(stmt, lambda expr: settle(expr, place, self)):
+        own = replace(place, certain=False) if isinstance(stmt, ir.While) else place
+        match stmt := rebuild(stmt, lambda expr: settle(expr, own, self)):
             case ir.If(ir.Const(holds), then, orelse):
                 return tuple(
                     new for inner in (then if holds else orelse) for new in self.settled(inner, place)
@@ -102,7 +107,7 @@ class Reader:
 
     def split(self, cond: ir.Expr, place: Place, span: Span | None) -> tuple[Place, Place]:
         """Where a condition holds, and where it does not."""
-        if found := self.attempt(place, span, lambda affine: affine.where(cond)):
+        if self._conditions and (found := self.attempt(place, span, lambda affine: affine.where(cond))):
             holds, claims = found
             self.nest.control += claims
             yes, no = place.domain.intersect(holds), place.domain.subtract(holds)
@@ -160,7 +165,9 @@ class Reader:
         low, high = value.interval(self.interval)
         if not stmt.low <= low <= high <= stmt.high:
             limits = Poly.of(stmt.low), Poly.of(stmt.high)
-            self.nest.control.append(Range(place.domain, place.counters, value, *limits, stmt.source.span))
+            self.nest.control.append(
+                Range(place.domain, place.counters, value, *limits, stmt.source.span, stmt.final)
+            )
 
     def block(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
         """Add the accesses in some code to `found`, and return it as it runs under the guard."""
@@ -181,6 +188,8 @@ class Reader:
                 return (
                     self._access(replace(stmt, value=self._expr(stmt.value, place, found)), place, found),
                 )
+            case ir.While():
+                place = unsure
             case ir.For():
                 inside = self.enter(stmt, place) or unsure
         return (rebuild(stmt, lambda e: self._expr(e, place, found), lambda b: self.block(b, inside, found)),)

@@ -9,7 +9,7 @@ import islpy as isl
 
 from polymagic.loops import ir
 from polymagic.loops.polynomial import Fit, Poly, exact
-from polymagic.loops.traverse import walk
+from polymagic.loops.traverse import may_fail, walk
 from polymagic.loops.types import BOOL, I64
 from polymagic.model.parameters import Parameters
 
@@ -128,7 +128,7 @@ class Affine:
                 return self.constant(int(value)).non_zero_set()
             case ir.Op("not", (a,)):
                 result = self.where(a).complement()
-            case ir.Op("select", (a, b, c)):
+            case ir.Op("select", (a, b, c)) if not may_fail((b, c)):  # or `a` may be what makes them safe
                 chosen = self.where(a)
                 result = chosen.intersect(self.where(b)).union(self.where(c).subtract(chosen))
             case ir.Op("and" | "or" as name, (a, b)):

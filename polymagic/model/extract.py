@@ -28,10 +28,11 @@ class Uncounted(Exception):
         self.loops = loops
 
 
-def extract(block: ir.Block, live: Live, unsized: Set[ir.Array]) -> Nest:
+def extract(block: ir.Block, live: Live, unsized: Set[ir.Array], conditions: bool) -> Nest:
+    """Without `conditions`, every condition is taken to depend on data."""
     changed = assigned(block)
     nest = Nest(Parameters(changed | stored(block)), live, unsized)
-    extractor = _Extractor(nest, changed)
+    extractor = _Extractor(Reader(nest, conditions), changed)
     extractor.liveness.before(block, live)
     extractor.block(block, (), Place(isl.Set("{ [] }"), ()))
     if extractor.reader.uncounted:
@@ -41,9 +42,9 @@ def extract(block: ir.Block, live: Live, unsized: Set[ir.Array]) -> Nest:
 
 
 class _Extractor:
-    def __init__(self, nest: Nest, changed: set[ir.Var]) -> None:
-        self.nest, self.changed = nest, changed
-        self.reader, self.liveness = Reader(nest), Liveness()
+    def __init__(self, reader: Reader, changed: set[ir.Var]) -> None:
+        self.reader, self.nest, self.changed = reader, reader.nest, changed
+        self.liveness = Liveness()
 
     def block(self, block: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool = False) -> None:
         for chunk in self._chunks(self._settled(block, place)):

@@ -30,11 +30,11 @@ from polymagic.loops.operations import (
 )
 from polymagic.loops.polynomial import Poly, type_range
 from polymagic.loops.text import text
-from polymagic.loops.traverse import by_age, may_divide_by_zero, may_fail, operands, walk
+from polymagic.loops.traverse import by_age, contains, may_divide_by_zero, may_fail, operands, walk
 from polymagic.loops.types import F64, I64
 from polymagic.model import ranges
 from polymagic.model.native import LARGEST_PARAMETER
-from polymagic.model.nest import Access, Nest, Range, first_point
+from polymagic.model.nest import PARAM, Access, Nest, Range, first_point
 
 
 @dataclass(frozen=True)
@@ -76,17 +76,21 @@ class Guard:
             if isinstance(var, ir.Var) and var != atom
         }
         hoists = [
+            _Test(FALSE, "", then=(ir.Assign(v, select(_succeeds(atom), atom, 0)),))
+            for atom, v in hoisted.items()
+        ]
+        # One that would fail is left at zero, which matters only where the source would evaluate it too.
+        failures = [
             _Test(
-                op("not", _succeeds(atom)),
+                all_of([op("not", _succeeds(atom)), self._reached(atom)]),
                 f"`{text(atom)}` cannot be evaluated ahead",
-                then=(ir.Assign(var, atom),),
             )
-            for atom, var in hoisted.items()
+            for atom in hoisted
         ]
         overlaps = list(_overlaps(arrays, written))
         # A value that is loaded ahead is only to be trusted if nothing can overwrite it.
         loads = any(isinstance(node, ir.Load) for node in walk(tuple(hoisted)))
-        tests = [*overlaps * loads, *hoists, *self._limits(), *later, *overlaps * (not loads)]
+        tests = [*overlaps * loads, *hoists, *self._limits(), *failures, *later, *overlaps * (not loads)]
         self._tests = [test for test in tests if test.then or test.fails != FALSE]
 
         self.failed, end = ir.Var("failed", I64), ir.Label("tested")
@@ -112,6 +116,13 @@ class Guard:
             functools.reduce(isl.Set.union, pieces).coalesce().gist(context)
         )
 
+    def _reached(self, atom: ir.Expr) -> ir.Expr:
+        uses = self._nest.uses.get(atom, [])
+        known = [use for use in uses if set(use.get_var_names(PARAM)) <= set(self._parameters.names.values())]
+        return (
+            self._meets(functools.reduce(isl.Set.union, uses)) if uses and len(known) == len(uses) else TRUE
+        )
+
     def _any_fails(self, claims: Sequence[Range]) -> ir.Expr:
         violated, tests = isl.Set("{ : false }"), []
         for claim in claims:
@@ -128,7 +139,9 @@ class Guard:
             if max(map(abs, Poly([(monomial, 1)]).interval(type_range))) > LARGEST_PARAMETER:
                 size = op("abs", fold("mul", [cast(self._parameters.atoms[atom], F64) for atom in monomial]))
                 reason = f"`{text(product(monomial))}` is beyond 2**{LARGEST_PARAMETER.bit_length() - 1}"
-                yield _Test(op("lt", LARGEST_PARAMETER, size), reason, True)
+                yield _Test(
+                    op("lt", LARGEST_PARAMETER, size), reason, not may_fail(tuple(self._parameters.atoms))
+                )
 
     def explain(self, evidence: Sequence[int]) -> str:
         """Why the original order must run. Raises IndexError instead if that is sure to."""
@@ -136,16 +149,21 @@ class Guard:
 
     def _account(self, evidence: tuple[int, ...]) -> str:
         test, values = self._tests[evidence[0] - 1], dict(zip(self._atoms, evidence[1:], strict=True))
-        point = self._parameters.fixed(values)
-        if (
-            test.implicates
-            and all(p.violated.is_disjoint(point) for p in self._nest.premises)
-            and all(self._violations(claim, values).is_empty() for claim in self._nest.control)
-        ):
+        if test.implicates and self._is_faithful(values):
             for access in self._nest.guarded:
                 if access.certain:
                     self._raise_if_outside(access, values)
         return f"the loops at line {self._line} ran in their original order, because {test.reason}"
+
+    def _is_faithful(self, values: Mapping[ir.Expr, int]) -> bool:
+        """Whether the model's instances are sure to run, unless a subscript stops them first."""
+        nest, point = self._nest, self._parameters.fixed(values)
+        claims = (claim for claim in nest.control if claim.counters or not claim.final)
+        return (
+            not any(contains(statement.body, ir.Check) for statement in nest.statements)
+            and all(premise.violated.is_disjoint(point) for premise in nest.premises)
+            and all(self._violations(claim, values).is_empty() for claim in claims)
+        )
 
     def _violations(self, claim: Range, values: Mapping[ir.Expr, int]) -> isl.Set:
         return ranges.violations(claim, self._parameters, values)

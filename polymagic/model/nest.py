@@ -31,7 +31,10 @@ class Loop:
 
 @dataclass(frozen=True, eq=False)
 class Range:
-    """The claim that `low <= value <= high` at each point of `domain`, a set over `counters`."""
+    """The claim that `low <= value <= high` at each point of `domain`, a set over `counters`.
+
+    A `final` one is about the value that ends a loop, so the iterations before that do not rest on it.
+    """
 
     domain: isl.Set
     counters: tuple[ir.Var, ...]
@@ -39,6 +42,7 @@ class Range:
     low: Poly
     high: Poly
     span: Span | None
+    final: bool = False
 
 
 @dataclass(eq=False)
@@ -123,11 +127,12 @@ class Assumption:
 @dataclass(eq=False)
 class Nest:
     """`statements` are in source order. `strides` has the memory stride of each dimension that an
-    array has in the relations. `locals` are the arrays that the nest declares, and `live` is what
+    array has in the relations, which unless it is `recovered` are those that it was declared with. `locals` are the arrays that the nest declares, and `live` is what
     may be read after it. `unsized` arrays may have any size that the caller likes.
 
     The statements themselves rest on the `control` claims and the `premises`, and only the
-    dependences on the `assumptions`.
+    dependences on the `assumptions`. `uses` has the parameters for which the source evaluates each
+    hoisted expression that could fail.
     """
 
     parameters: Parameters
@@ -138,8 +143,10 @@ class Nest:
     control: list[Range] = field(default_factory=list)
     guarded: list[Access] = field(default_factory=list)
     premises: list[Assumption] = field(default_factory=list)
+    uses: dict[ir.Expr, list[isl.Set]] = field(default_factory=dict)
     assumptions: list[Assumption] = field(default_factory=list)
     strides: dict[ir.Array, list[Poly]] = field(default_factory=dict)
+    recovered: set[ir.Storage] = field(default_factory=set)
     locals: list[ir.Declare] = field(default_factory=list)
     dependences: list[Dependence] = field(default_factory=list)
     exposed: dict[ir.Storage, isl.UnionMap] = field(default_factory=dict)

@@ -20,17 +20,19 @@ from polymagic.model.native import LARGEST_PARAMETER, Native
 class Parameters:
     """`atoms` gives for each invariant atom the expression that has its value inside the region:
     itself if it is a plain variable, or else a variable that the guard sets. `names` gives isl's
-    name for each product of atoms."""
+    name for each product of atoms. `named` gathers the atoms that are asked for, until it is cleared."""
 
     def __init__(self, varying: Set[ir.Storage]) -> None:
         self._varying = varying
         self.atoms: dict[ir.Expr, ir.Expr] = {}
         self.names: dict[Monomial, str] = {}
+        self.named: set[ir.Expr] = set()
 
     def invariant(self, expr: ir.Expr) -> bool:
         return mentioned(expr).isdisjoint(self._varying)
 
     def name(self, monomial: Monomial) -> str:
+        self.named.update(monomial)
         for atom in monomial:
             if atom not in self.atoms:
                 plain = all(isinstance(n, ir.Var) or getattr(n, "name", "") == "cast" for n in walk(atom))

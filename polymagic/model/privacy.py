@@ -127,11 +127,7 @@ def _private_unless(nest: Nest, storage: ir.Storage, loop: Loop) -> isl.Set | No
             leaks.append((d.relation if local is None else d.relation.subtract(local)).range())
     if _leaves_loop(nest, storage, loop):
         surely, maybe = (_written(nest, storage, loop, sure) for sure in (True, False))
-        if (
-            surely is None
-            or maybe is None
-            or (isinstance(storage, ir.Array) and len(nest.strides[storage]) != len(storage.shape))
-        ):
+        if surely is None or maybe is None or storage in nest.recovered:
             return None
         leaks.append(maybe.subtract(surely).domain())
     failing = _any(leaks).coalesce()
@@ -164,6 +160,7 @@ def _make_private(nest: Nest, storage: ir.Storage, loop: Loop) -> None:
     else:
         copy = dense(storage.name, storage.type, storage.shape, storage.wraps)
         nest.strides[copy] = nest.strides[storage]
+        nest.recovered |= {copy} if storage in nest.recovered else set()
         nest.locals.append(ir.Declare(copy, inside[0].span, zeroed=False))
     written = _written(nest, storage, loop, surely=True) if _leaves_loop(nest, storage, loop) else None
     for statement in inside:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -28,7 +29,7 @@ from polymagic.model.guard import Guard
 from polymagic.model.nest import Dependence, Loop, Nest
 from polymagic.model.privacy import find_dependences
 
-_BUDGET = 1_000_000
+_BUDGET = 700_000
 UNCOUNTED = "its number of iterations is not known when it starts, or is not linear in the loops around it"
 ENDS_EARLY = "it can end early, by `break` or `return` or a test in its body"
 
@@ -100,12 +101,15 @@ def _search_loop(
     live: Mapping[ir.Stmt, Live],
     model: Model,
 ) -> None:
-    try:
-        with budget(_BUDGET, "its analysis"):
-            region = model.regions[loop] = _region(loop, known, live[loop], model.function)
-    except GaveUp as reason:
-        model.refusals[loop.source] = str(reason)
-        return _search(loop.body, inside, live, model)
+    for conditions in (True, False):  # many affine conditions cost more than they tell
+        try:
+            with budget(_BUDGET, "its analysis"):
+                region = model.regions[loop] = _region(loop, known, live[loop], model.function, conditions)
+            break
+        except GaveUp as reason:
+            if not (conditions and reason.__cause__):
+                model.refusals[loop.source] = str(reason)
+                return _search(loop.body, inside, live, model)
     # What changes from one iteration of a sequential loop to the next is a parameter to the loops inside.
     nest, found = region.nest, region.parallel_loops()
     vague = any(
@@ -120,7 +124,9 @@ def _search_loop(
             model.refusals |= inner.refusals
 
 
-def _region(loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live, function: ir.Function) -> Region:
+def _region(
+    loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live, function: ir.Function, conditions: bool
+) -> Region:
     whole = (loop,)
     changed, written = assigned(whole), stored(whole)
     declared = {s.array for s in statements(whole) if isinstance(s, ir.Declare)}
@@ -141,18 +147,18 @@ def _region(loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live, functio
     copies = {var: ir.Var(var.name, var.type) for var in entering}
     outside = (storage for storage in function.inputs if isinstance(storage, ir.Array))
     unsized = {array for array in outside if not mentioned(array.shape).isdisjoint(function.extents)}
-    uncounted: set[ir.SourceLoop] = set()
+    failures: Counter[ir.SourceLoop] = Counter()
     while True:
-        block = count_loops(whole, written, uncounted)
+        block = count_loops(whole, written, failures)
         if isinstance(block[0], ir.While):
             raise GaveUp(UNCOUNTED)
         block = without_dead_code(Values(written, start | copies).run(block), live)
         end = 1 + next(k for k, stmt in enumerate(block) if isinstance(stmt, ir.For))
         try:
-            nest = extract(block[:end], Liveness().before(block[end:], live) - declared, unsized)
+            nest = extract(block[:end], Liveness().before(block[end:], live) - declared, unsized, conditions)
             break
         except Uncounted as found:
-            uncounted |= found.loops
+            failures.update(found.loops)
     find_dependences(nest)
     arrays = {storage for storage in mentioned(whole) if isinstance(storage, ir.Array)} - declared
     guard = Guard(nest, loop.source.span.line, arrays, written)

@@ -45,6 +45,9 @@ def _relate_flat(nest: Nest, array: ir.Array, pairs: list[tuple[Statement, Acces
         nest.strides[array] = [
             stride * exact(array.strides[-1], []) for stride in dimensions.strides(lengths)
         ]
+        nest.recovered.discard(array)
+        if lengths or len(array.shape) > 1:
+            nest.recovered.add(array)
         if not written or not lengths:
             return
         violated = _rows_overlap(nest, [access for _, access in pairs if access.exact], lengths)

@@ -66,7 +66,7 @@ def counter_value(loop: Loop, point: Mapping[ir.Var, int], values: Mapping[ir.Ex
 
 
 def _why_sequential(nest: Nest, loop: Loop, carried: list[Dependence]) -> str:
-    dependence = min(carried, key=lambda d: d.kind != "flow")
+    dependence = min(carried, key=lambda d: (d.kind != "flow", isinstance(d.storage, ir.Array)))
     name = f"`{dependence.storage.name}`"
     try:
         with budget(_BUDGET, "finding an example"):
@@ -81,6 +81,13 @@ def _why_sequential(nest: Nest, loop: Loop, carried: list[Dependence]) -> str:
     return (
         f"for some values of the parameters, one iteration touches an element of {name} that another writes"
     )
+
+
+def _updates(body: ir.Block, var: ir.Var) -> bool:
+    """Whether it is a running total, a count or a best so far."""
+    tests = [s.cond for s in statements(body) if isinstance(s, ir.If)]
+    values = [s.value for s in statements(body) if isinstance(s, ir.Assign) and s.var is var]
+    return var in mentioned((*tests, *values))
 
 
 def _at(statement: Statement, point: list[int], access: Access, context: isl.Set) -> isl.Set:
@@ -115,8 +122,12 @@ def _example(
             ranges.value_at(s, places[1], nest.parameters, values) for s in second.subscripts if s is not None
         )
         element = storage.name + "".join(f"[{index}]" for index in indices)
-    elif dependence.kind == "flow" and isinstance(storage, ir.Var) and not first.certain:
-        hint = f"; if each iteration set {element} before reading it, each could have its own"
+    elif dependence.kind == "flow" and isinstance(storage, ir.Var) and not _updates(source.body, storage):
+        hint = (
+            ""
+            if first.certain
+            else f"; if each iteration set {element} before reading it, each could have its own"
+        )
     verbs = [
         ("may " if not (a.exact and a.certain) else "")
         + ("write" if a.write else "read")

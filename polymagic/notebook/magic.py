@@ -68,7 +68,7 @@ class PolyaccMagics(Magics):
     @no_var_expand
     @cell_magic
     def polyacc(self, line: str, cell: str) -> None:
-        """Compile a cell of C. Functions become callable, and bare loops run on the notebook's variables."""
+        """Compile C or Python. Functions become callable, and bare loops run on the notebook's variables."""
         parser = _parser()
         parser.set_defaults(
             target=self.target, fast_math=self.fast_math, threads=self.threads, quiet=self.quiet
@@ -77,6 +77,8 @@ class PolyaccMagics(Magics):
             words = shlex.split(line, comments=True)
         except ValueError as error:
             parser.error(str(error))
+        if {"-h", "--help"} & set(words):
+            return print(parser.format_help())
         settings = parser.parse_args(words)
 
         from polymagic.notebook.cell import run_cell

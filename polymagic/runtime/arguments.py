@@ -68,15 +68,14 @@ class Signature:
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """Sizes may be left out, by position as well as by name, where the shapes tell them."""
         rest = [name for name in self._not_sizes if name not in kwargs]
-        only_arrays = len(args) == len(rest) and all(
-            is_array(value) == any(array.name == name for array, _ in self._arrays)
-            for name, value in zip(rest, args, strict=True)
-        )
+        arrays = {array.name for array, _ in self._arrays}
+
+        def fit(names: Sequence[str]) -> bool:
+            return all(is_array(value) == (name in arrays) for name, value in zip(names, args, strict=False))
+
+        short = len(args) <= len(rest) and fit(rest) and (len(args) == len(rest) or not fit(self.names))
         given = by_name(
-            self.title,
-            rest + [n for n in self.names if n not in rest] if only_arrays else self.names,
-            args,
-            kwargs,
+            self.title, rest + [n for n in self.names if n not in rest] if short else self.names, args, kwargs
         )
         bound = Arguments({}, {}, self.written)
         for name, parameter in zip(self.names, self.function.parameters, strict=True):

@@ -61,7 +61,7 @@ class View:
         return replace(self, array=pairs, is_complex=True)
 
     def overlaps(self, other: View) -> bool:
-        if self.on_device != other.on_device:
+        if self.on_device != other.on_device or max(self.first, other.first) >= min(self.last, other.last):
             return False
         if self.on_device:
             return bool(cuda.cupy().shares_memory(self.array, other.array))

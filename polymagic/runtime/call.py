@@ -90,8 +90,16 @@ class Call:
 
     def __call__(self, arguments: Arguments, limit: float = math.inf) -> Any:
         """Run it, once. Its code is compiled already, so this is all that there is to time."""
-        with arguments.dense() as dense:
-            return self._team.lead(lambda: self._lead(dense), self._interrupt, limit)
+        try:
+            with arguments.dense() as dense:
+                return self._team.lead(lambda: self._lead(dense), self._interrupt, limit)
+        finally:
+            # The callback makes this object part of a cycle, which only the collector would free.
+            device, run = self._device, self.run
+            self.__dict__.clear()
+            self.run = run
+            if device:
+                device.close()
 
     def _interrupt(self) -> None:
         if self._device and self._state is not None:

@@ -78,10 +78,11 @@ class Cuda(Device):
     @contextmanager
     def current(self) -> Iterator[None]:
         with self._device, self._stream:
-            try:
-                yield
-            finally:
-                self._stream.synchronize()
+            yield
+
+    def close(self) -> None:
+        self._stream.synchronize()
+        self._memory.clear()
 
     def load(self, llvm_ir: str) -> Any:
         module = self._cuda.Module()

@@ -36,6 +36,10 @@ class Device(abc.ABC):
         return None
 
     @abc.abstractmethod
+    def close(self) -> None:
+        """Wait for all that was asked of it, and free all that it allocated."""
+
+    @abc.abstractmethod
     def load(self, llvm_ir: str) -> Any:
         """An optimised module of kernels, in a form that serves any device of the same `identity`."""
 

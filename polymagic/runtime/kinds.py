@@ -55,7 +55,7 @@ def _kind(name: str, value: Any, strict: bool, strided: bool, flat: dict[str, An
         type = BOOL if isinstance(value, bool) else I64 if isinstance(value, int) else F64
         kind = Kind(name, type, is_complex=isinstance(value, complex), native=True)
     elif isinstance(value, tuple if strict else tuple | list) and len(value) <= _LONGEST_TUPLE:
-        items = (_kind(f"{name}[{k}]", item, strict, strided, flat) for k, item in enumerate(value))  # type: ignore[var-annotated]
+        items = (_kind(f"{name}[{k}]", item, strict, strided, flat) for k, item in enumerate(value))
         return Kind(name, items=tuple(items))
     elif strict and not (value is None or isinstance(value, str | np.dtype) or callable(value)):
         what = f"a number or an array, not {value.__class__.__name__}"

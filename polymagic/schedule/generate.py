@@ -15,8 +15,9 @@ from polymagic.loops.traverse import substitute
 from polymagic.loops.types import I64
 from polymagic.model.dependences import with_band
 from polymagic.model.native import Native
-from polymagic.model.nest import SET, Statement
-from polymagic.schedule.tree import Band, Handoff, Leaf, Row, Tree, children
+from polymagic.model.nest import PARAM, SET, Statement
+from polymagic.schedule.images import holds_for, image, within
+from polymagic.schedule.tree import Band, Handoff, Leaf, OneThread, Row, Tree, children, members
 
 
 def generate(
@@ -27,9 +28,9 @@ def generate(
     context: isl.Set | None = None,
 ) -> ir.Block:
     """Run the instances in `domains`, or all of them. `context` is what holds of the parameters."""
-    generator = _Generator(bodies, domains or {})
-    schedule, _ = generator.schedule(tree, 0)
     context = isl.Set("{ : }") if context is None else context
+    generator = _Generator(bodies, domains or {}, context)
+    schedule, _ = generator.schedule(tree, ())
     context = context.align_params(schedule.get_domain().get_space())
     schedule = schedule.align_params(context.get_space())
     return generator.block(isl.AstBuild.from_context(context).node_from_schedule(schedule), native, {})
@@ -41,11 +42,22 @@ class _Generator:
 
     bodies: Mapping[Statement, ir.Instance]
     domains: Mapping[Statement, isl.Set]
+    context: isl.Set
     leaves: dict[str, Leaf | Handoff] = field(default_factory=dict)
     marks: dict[str, tuple[int, Row]] = field(default_factory=dict)
 
-    def schedule(self, tree: Tree, depth: int) -> tuple[isl.Schedule, list[str]]:
+    def _sealed(self, unit: OneThread, outer: tuple[Row, ...]) -> Handoff:
+        """As one leaf, or isl could move a part of an iteration out of the loop that the rest is in."""
+        domains = {s: self.domains.get(s, s.domain) for s in members(unit)}
+        names = tuple(f"u{self.context.dim(PARAM)}_{level}" for level in range(len(outer)))
+        points = image(domains, outer)
+        inside, known = within(domains, outer, names), self.context.intersect(holds_for(points, names))
+        return Handoff(points, names, lambda native: generate(unit.child, self.bodies, native, inside, known))
+
+    def schedule(self, tree: Tree, outer: tuple[Row, ...]) -> tuple[isl.Schedule, list[str]]:
         """isl's form of a tree, and the names of its leaves."""
+        if isinstance(tree, OneThread) and outer:
+            tree = self._sealed(tree, outer)
         if isinstance(tree, Leaf | Handoff):
             if isinstance(tree, Leaf):
                 name, domain = tree.statement.name, self.domains.get(tree.statement, tree.statement.domain)
@@ -55,10 +67,10 @@ class _Generator:
             self.leaves[name] = tree
             return isl.Schedule.from_domain(isl.UnionSet.from_set(domain)), [name]
         if not isinstance(tree, Band):
-            parts, names = zip(*(self.schedule(child, depth) for child in children(tree)), strict=True)
+            parts, names = zip(*(self.schedule(child, outer) for child in children(tree)), strict=True)
             return functools.reduce(isl.Schedule.sequence, parts), [name for each in names for name in each]
-        schedule, inside = self.schedule(tree.child, depth + len(tree.rows))
-        for level, row in reversed(list(enumerate(tree.rows, depth))):
+        schedule, inside = self.schedule(tree.child, (*outer, *tree.rows))
+        for level, row in reversed(list(enumerate(tree.rows, len(outer)))):
             node = (
                 with_band(schedule, (self._counter(name, row, level) for name in inside)).get_root().child(0)
             )
@@ -103,8 +115,8 @@ class _Generator:
         if isinstance(leaf, Leaf):
             counters = dict(zip(leaf.statement.counters, (value for value, _ in args), strict=True))
             return substitute((self.bodies[leaf.statement],), counters)
-        for level, arg in enumerate(args):
-            native = native.knowing(f"h{level}", *arg)
+        for name, arg in zip(leaf.names, args, strict=True):
+            native = native.knowing(name, *arg)
         return leaf.write(native)
 
     def _loop(self, node: Any, native: Native, rows: Mapping[int, Row]) -> ir.Block:

@@ -69,10 +69,11 @@ class Leaf:
 class Handoff:
     """Statements whose code a mapping writes itself, once for each iteration of the rows above.
 
-    `write` gets a `Native` that knows those iterations' counters as `h0`, `h1` and so on.
+    `write` gets a `Native` that knows those iterations' counters by their `names`.
     """
 
     domain: isl.Set
+    names: tuple[str, ...]
     write: Callable[[Native], ir.Block]
 
 

@@ -382,3 +382,65 @@ void f(int steps, int n, double u[2][n], const int *weight, int best[steps + 1][
       if (w >= weight[t - 1] && best[t - 1][w - weight[t - 1]] + t > best[t][w]) best[t][w] = best[t - 1][w - weight[t - 1]] + t;
     }
 }
+
+// test: scalars_that_outlive_jammed_loops parallel
+// call: 32, 5, f8(32, 5), f8(32), f8(32, 32)
+// call: 64, 3, f8(64, 3), f8(64), f8(64, 64)
+double f(int n, int m, double A[n][m], double *B, double C[n][n]) {
+  double s = 0, t = 0, u;
+  for (int i = 0; i < n; i++) { s = 0; for (int j = 0; j < m; j++) s += A[i][j]; B[i] = s; }
+  for (int i = 0; i < n; i++)
+    for (int j = 0; j < n; j++) { t = 1; for (int k = 0; k < m; k++) t += A[i][k] * A[j][k]; C[i][j] = t; }
+  for (int i = 0; i < n; i++) {
+    if (i == 0) u = 7; else u = 9;
+    for (int j = 0; j < m; j++) u *= A[i][j];
+    B[i] += u;
+  }
+  return s - 3 * t;
+}
+
+// test: scratch_rows_walked_flat
+// call: 9, f8(9), f8(2, 32)
+void f(int n, double *B, double t[2][32]) {
+  double *p = &t[0][0];
+  for (int i = 0; i < n; i++) {
+    for (int j = 0; j < 4; j++) for (int k = 0; k < 5; k++) p[j * 16 + k] = B[i] + j - k;
+    B[i] += p[17];
+  }
+}
+
+// test: loops_that_test_elsewhere parallel
+// call: 50, f8(50)
+// call: 1, f8(50)
+// call: -4, f8(50)
+#define TWICE(x) do { (x) *= 2; } while (0)
+int f(int n, double *A) {
+  int i = 0, j = 0, k = 40;
+  do { if (i % 3 == 0) continue; TWICE(A[i]); } while (++i < n);
+  do { A[j] += 1; j += 2; } while (j < n);
+  for (;;) { if (k <= n - 30) break; if (k < 1) break; A[k--] -= 1; }
+  return i * 10000 + j * 100 + k;
+}
+
+// test: invariants_behind_their_own_guards parallel
+// call: 10, 0, i4(0), f8(10)
+// call: 10, 3, i4(1, hi=5), f8(20)
+void f(int n, int d, const int *shift, double *A) {
+  for (int i = 0; i < n; i++) {
+    if (d != 0 && i < n / d) A[i] = 1;
+    if (d) A[i] += A[i] * (i < shift[0]);
+  }
+}
+
+// test: many_affine_conditions parallel
+// call: 100, 3, 5, 7, f8(100)
+void f(int n, int a, int b, int c, double *A) {
+  for (int i = 0; i < n; i++) {
+    if (i % 2 == 0 && i != a) A[i] += 1;
+    if (i % 3 == 1 || i == b) A[i] *= 2;
+    if (i % 5 == 2 && i != c) A[i] -= 3;
+    if (i % 7 == 3 || i == a + b) A[i] /= 4;
+    if (i % 11 == 0 && i != b + c) A[i] += 5;
+    if (i % 13 == 5 || i == c - a) A[i] *= 6;
+  }
+}

@@ -123,3 +123,14 @@ def test_assert_raises():
     program(1)
     with pytest.raises(AssertionError, match="line 2"):
         program(0)
+
+
+def test_bare_loops_may_name_variables_like_library_functions_and_count_in_floats():
+    program = polymagic.compile("for (x = 0; x < 1; x += 0.25) floor += log[index[0]] * sqrt(x * x);")
+    assert program(x=9.0, floor=0.0, log=np.array([0, 2.0]), index=np.array([1])) == {"x": 1, "floor": 3}
+
+
+def test_an_assertion_fires_before_the_overrun_that_it_guards():
+    source = "#include <assert.h>\nvoid f(int n, int *A) { for (int i = 0; i < n; i++) { assert(i < 4); A[i] = 1; } }"
+    with pytest.raises(AssertionError):
+        polymagic.compile(source)(5, np.zeros(4, "i4"))

@@ -76,6 +76,7 @@ def test_a_fallback_is_right_and_says_so_once():
     ("body", "call", "words"),
     [
         ("for (int i = 0; i <= n; i++) A[i] = 0;", "9", "index 9 .* `A`, whose size is 9"),
+        ("for (int i = 0; i <= n; i++) A[i] = 0;", "2**31 - 1", "index 9 "),
         ("for (long i = 0; i < 1L << 50; i++) A[i] = n;", "9", "index 9 "),
         ("for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) A[i * n + j] = 0;", "4", "index 9 "),
         ("for (int i = 0; i < 3; i++) for (int j = 0; j < n; j++) B[i][j] = 0;", "4", "axis 1 of `B`"),

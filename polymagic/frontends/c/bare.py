@@ -17,9 +17,8 @@ from polymagic.frontends.entry import BARE, Cell, Entry, Inputs, Kinds, by_name
 from polymagic.loops import ir
 
 _WRAPPER = "__polymagic_loops"
-_PRELUDE = "".join(
-    f"\n#include <{name}.h>" for name in ("float", "limits", "math", "stdbool", "stddef", "stdint")
-)
+_HEADERS = ("float", "limits", "math", "stdbool", "stdint", "stdlib")
+_PRELUDE = "".join(f"\n#include <{name}.h>" for name in _HEADERS)
 
 
 def start_of_loops(text: str) -> int | None:
@@ -66,6 +65,8 @@ def read(text: str, start: int, defines: Mapping[str, object]) -> Cell:
         except SourceError as error:
             if missing := re.fullmatch(r"use of undeclared identifier '(.*)'", error.cause):
                 hint = "Give it a value in an earlier cell or with -D, or declare it here."
+                if any(kind.name == missing[1] for kind in kinds):
+                    hint = "A helper function cannot see the notebook's variables. Pass it as an argument."
                 raise SourceError(f"`{missing[1]}` is not defined", error.span, text, hint) from None
             raise
 
@@ -79,13 +80,18 @@ def read(text: str, start: int, defines: Mapping[str, object]) -> Cell:
         if not (new := [m[1] for m in found if m and m[1] not in free]):
             break
         free |= dict.fromkeys(new)
-    counters = frozenset(re.findall(r"\bfor\s*\(\s*(\w+)\s*=", only_code(text)))
+    # A variable may be named like a library function, such as `index` or `floor`, if it is never called.
+    code = only_code(text[start:])
+    uncalled = set(re.findall(r"\w+", code)) - set(re.findall(r"(\w+)\s*\(", code))
+    free |= dict.fromkeys(sorted(uncalled & unit.prototypes))
+    counters = dict(re.findall(r"\bfor\s*\(\s*(\w+)\s*=([^{]*?;.*?;.*?)\)", code))
 
     def gather(args: Sequence[Any], kwargs: Mapping[str, Any], variables: Mapping[str, Any]) -> Inputs:
         given = {name: variables[name] for name in free if name in variables}
-        given |= {
-            name: 0 for name in free if name in counters and not isinstance(given.get(name), numbers.Integral)
-        }
+        for name in counters.keys() & free.keys():
+            # What an earlier cell left in a counter only matters if the loop could be one over floats.
+            wanted = numbers.Integral if re.search(r"\+\+|--", counters[name]) else numbers.Real
+            given[name] = given[name] if isinstance(given.get(name), wanted) else 0
         given |= by_name(f"{BARE}({', '.join(free)})", list(free), args, kwargs)
         return Inputs({name: given[name] for name in free if name in given}, function, given.keys())
 

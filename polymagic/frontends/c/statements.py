@@ -9,7 +9,7 @@ from polymagic.frontends.c.values import Value
 from polymagic.frontends.c.variables import Frame
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.loops import ir
-from polymagic.loops.operations import TRUE, const, op
+from polymagic.loops.operations import FALSE, TRUE, const, op
 from polymagic.loops.structure import scope
 from polymagic.loops.traverse import may_fail, substitute
 from polymagic.loops.types import I32
@@ -88,8 +88,15 @@ class Statements(Declarations):
         source = ir.SourceLoop(next((n.name for n in names if n), keyword), self.unit.span(node))
         leave = ir.If(op("not", cond), (ir.Leave(end),))
         loop: ir.Block
-        if node.kind == "DO_STMT":
-            loop = (ir.While(TRUE, (*body, *effects, leave), source),)
+        node_kind = node.kind
+        match cond, effects, body:
+            case ir.Const(1), [], [ir.If(test_first, (ir.Leave(label),), ()), *rest] if label is end:
+                cond, body, node_kind = op("not", test_first), rest, "WHILE_STMT"
+        if node_kind == "DO_STMT" and cond == FALSE and not effects:  # a macro's `do ... while (0)`
+            loop = tuple(body)
+        elif node_kind == "DO_STMT":
+            last_test = ir.While(TRUE, (*body, *effects, leave), source)
+            loop = (last_test if effects else ir.While(cond, tuple(body), source, once=True),)
         elif (
             len(effects) <= 4
             and all(isinstance(e, ir.Assign) for e in effects)

@@ -53,7 +53,7 @@ class Unit:
         self.text = text
         self._bytes = text.encode()
         self._gap = len(text[:at].encode()), len(insert.encode())
-        flags = [*_FLAGS, *(_define(*item) for item in defines.items())]
+        flags = [*_FLAGS, *["-fno-builtin"] * bool(insert), *(_define(*item) for item in defines.items())]
         self._parsed = cindex.Index.create().parse(
             _FILE, flags, [(_FILE, text[:at] + insert + text[at:] + tail)]
         )
@@ -61,6 +61,7 @@ class Unit:
         top = [Node(c) for c in self._parsed.cursor.get_children()]
         self.definitions = {n.name: n for n in top if n.kind == "FUNCTION_DECL" and n.cursor.is_definition()}
         self.functions = {name: n for name, n in self.definitions.items() if self._ours(n.cursor.location)}
+        self.prototypes = {n.name for n in top if n.kind == "FUNCTION_DECL"} - self.definitions.keys()
         self.variables = [n for n in top if n.kind == "VAR_DECL"]
         self._uses: dict[str, Uses] = {}
         self._clauses: dict[str, dict[object, tuple[bool, ...]]] = {}
@@ -96,6 +97,9 @@ class Unit:
         hint = next((hint for words, hint in _HINTS.items() if words in cause), "")
         if self._ours(where):
             offset = self._offset(where)
+            line = self.text.split("\n")[span_at(self.text, offset).line - 1]
+            if not hint and re.search(r"\w\[[^][(){}]+,[^][(){}]+\]", line):
+                hint = "In C each subscript has its own brackets: A[i][j]."
             word = re.match(r"\w*", self.text[offset:])
             raise SourceError(cause, span_at(self.text, offset, word.end() if word else 1), self.text, hint)
         place = f"in {Path(where.file.name).name}, line {where.line}" if where.file else "in a -D value"

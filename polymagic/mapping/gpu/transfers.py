@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 
@@ -10,7 +11,17 @@ import islpy as isl
 from polymagic.loops import ir
 from polymagic.loops.liveness import exposed, kernel_arguments
 from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, offset, op, product, reach, select
-from polymagic.loops.traverse import by_age, contains, may_fail, operands, rebuild, statements, stored, walk
+from polymagic.loops.traverse import (
+    always_loaded,
+    by_age,
+    contains,
+    may_fail,
+    operands,
+    rebuild,
+    statements,
+    stored,
+    walk,
+)
 from polymagic.model import boxes
 from polymagic.model.nest import SET, Nest
 from polymagic.model.ranges import extremes
@@ -43,9 +54,18 @@ def device_needs(nest: Nest, cells: Mapping[ir.Var, ir.Array], code: ir.Block) -
     return tuple(needs)
 
 
+def _reads(nest: Nest, array: ir.Array) -> Iterator[tuple[ir.Assign | ir.Store, ir.Load]]:
+    for stmt in statements(tuple(stmt for s in nest.statements for stmt in s.body)):
+        if isinstance(stmt, ir.Assign | ir.Store):
+            yield from ((stmt, n) for n in walk(stmt.value) if isinstance(n, ir.Load) and n.array is array)
+
+
 def _overwritten(nest: Nest, array: ir.Array, hull: isl.Set, count: ir.Expr) -> ir.Expr:
     """Whether all `count` elements from the first that the nest touches are written before any is read."""
     kills = [access.relation.range() for access in nest.accesses(array) if access.kills]
+    # LLVM may load early what a statement reads only on some condition.
+    if not all(node in list(always_loaded(stmt.value)) for stmt, node in _reads(nest, array)):
+        return FALSE
     if not kills or array.layout != "dense" or hull.n_basic_set() != 1:
         return FALSE
     native = nest.parameters.native()
@@ -76,7 +96,7 @@ def with_host_needs(block: ir.Block) -> ir.Block:
             needs = list(_elements(stmt))
             stmt = rebuild(stmt, block=with_host_needs)
             if isinstance(stmt, ir.While) and needs:  # its test is made again after each iteration
-                stmt = ir.While(stmt.cond, (*stmt.body, *needs), stmt.source)
+                stmt = dataclasses.replace(stmt, body=(*stmt.body, *needs))
             result += [*needs, stmt]
     return tuple(result)
 

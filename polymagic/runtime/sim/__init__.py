@@ -61,6 +61,9 @@ class Simulator(Device):
     def counters(self) -> Counters:
         return Counters(self._working_threads, int(self._state[Word.LOADS]), int(self._state[Word.STORES]))
 
+    def close(self) -> None:
+        self._allocations.clear()
+
     def load(self, llvm_ir: str) -> _Module:
         kernels, host = instrument(llvm_ir), targets.host()
         # At level 0 this only lowers the coroutines: the kernels stay as they were optimised for the GPU.
