@@ -18,7 +18,9 @@ def listing(stages: Stages, stage: str, kind: Machine, arch: str | None, fast_ma
     """`kind` decides what "schedule" and "llvm" show, unless `arch` does."""
     if stage not in STAGES:
         raise ValueError(f"the stage must be one of {', '.join(STAGES)}, not {stage!r}")
-    on_cpu = stage == "asm" or (stage != "ptx" and (arch == "cpu" or (arch is None and kind != "gpu")))
+    on_cpu = stage == "asm" or (
+        stage not in ("ptx", "amdgcn") and (arch == "cpu" or (arch is None and kind != "gpu"))
+    )
     kind = "gpu" if not on_cpu else "cpu" if kind == "gpu" else kind
     with machine.COMPILING:
         if stage in ("model", "dependences"):
@@ -35,7 +37,8 @@ def listing(stages: Stages, stage: str, kind: Machine, arch: str | None, fast_ma
         if on_cpu:
             target, llvm_ir = targets.host(), stages.host_code(kind, fast_math).llvm_ir()
         else:
-            target = targets.cuda(arch or targets.DEFAULT_ARCH)
+            choose = {"ptx": targets.cuda, "amdgcn": targets.amd}.get(stage, targets.gpu)
+            target = choose(arch or (targets.amd().cpu if stage == "amdgcn" else targets.DEFAULT_ARCH))
             llvm_ir = stages.kernel_code(fast_math).llvm_ir(target.cpu)
         return llvm_ir if stage == "llvm" else machine.assembly(llvm_ir, target)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from polymagic.errors import ScheduleError
 
 TARGETS = ("auto", "cuda", "sim", "cpu", "serial")
-STAGES = ("model", "dependences", "schedule", "host", "cuda", "llvm", "ptx", "asm")
+STAGES = ("model", "dependences", "schedule", "host", "cuda", "llvm", "ptx", "amdgcn", "asm")
 MOST_THREADS = 1024
 
 

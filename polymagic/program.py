@@ -12,7 +12,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from polymagic import frontends
-from polymagic.codegen.machine import COMPILING
+from polymagic.codegen import targets
+from polymagic.codegen.machine import COMPILING, object_code
 from polymagic.errors import DeviceError, FallbackWarning
 from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Kinds
@@ -117,6 +118,11 @@ class Program:
                     self._stages[kinds] = Stages(inputs.translate(kinds))
         stages = self._stages[kinds]
         arguments = stages.signature().bind(args, kwargs)
+        if externals := stages.function.externals:
+            names = ", ".join(f"`{array.name}`" for array in externals)
+            raise TypeError(
+                f"{self.name} can be planned but not called: nothing here defines the memory of {names}"
+            )
         for array in stages.function.statics:
             arguments.arrays[array] = View(array.name, self._cell.statics[array])
         return stages, arguments
@@ -135,9 +141,15 @@ class Program:
         return make_plan(*self.inspect(args, kwargs), self.threads)
 
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
-        """The text of "model", "dependences", "schedule", "host", "cuda", "llvm", "ptx" or "asm"."""
+        """The text of "model", "dependences", "schedule", "host", "cuda", "llvm", "ptx", "amdgcn" or "asm"."""
         stages, _ = self.inspect(args, kwargs)
         return listing(stages, stage, MACHINES[self.options.target], arch, self.options.fast_math)
+
+    def amd_object(self, /, *args: Any, arch: str, **kwargs: Any) -> bytes:
+        """The kernels as an ELF object for an AMD GPU, for `ld.lld -shared` to link."""
+        target = targets.amd(arch)
+        with COMPILING:
+            return object_code(self.code("llvm", *args, arch=arch, **kwargs), target)
 
     def _automatic(self, stages: Stages, arguments: Arguments) -> str:
         if not (cuda.is_available() and offload(stages, arguments, self.threads)[0]):

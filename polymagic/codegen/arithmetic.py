@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from polymagic.codegen.builder import FunctionBuilder, Value, literal, suffix, type_name
 from polymagic.codegen.targets import Target
+from polymagic.errors import DeviceError
 from polymagic.loops.operations import COMPARISONS, EXACT_MATH, LIBRARY_MATH
 from polymagic.loops.types import BOOL, Number, Type
 
@@ -60,6 +61,8 @@ class Arithmetic:
             return self.choose(*args)
         if name == "cast":
             return self.cast(args[0], type)
+        if name == "bitcast":
+            return Value(self.out.get(f"bitcast {args[0]} to {type_name(type, lanes)}"), type, lanes)
         if name in COMPARISONS:
             return self.compare(name, *args)
         return self._on_floats(name, args) if type.is_float else self._on_integers(name, args)
@@ -95,6 +98,10 @@ class Arithmetic:
         if name in EXACT_MATH or name == "abs":
             return self._intrinsic("fabs" if name == "abs" else name, *args)
         if name in LIBRARY_MATH:
+            if self.target.math is None:
+                raise DeviceError(
+                    f"`{name}` needs a math library, and there is none here for {self.target.cpu}"
+                )
             function = self.target.math + name + "f" * (a.type.bits == 32)
             return Value(
                 self.out.call(a.type_name, function, *args, attributes="nounwind willreturn memory(none)"),

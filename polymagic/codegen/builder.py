@@ -66,8 +66,10 @@ class ModuleBuilder:
 
 
 class FunctionBuilder:
-    def __init__(self, module: ModuleBuilder) -> None:
-        self.module = module
+    """`stack` is the type of a pointer to one of its slots."""
+
+    def __init__(self, module: ModuleBuilder, stack: str) -> None:
+        self.module, self.stack = module, stack
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.label = "entry"
@@ -86,7 +88,10 @@ class FunctionBuilder:
     def slot(self, type: str, hint: str, start: str | None = "zeroinitializer") -> str:
         """Memory on the stack, for the whole function."""
         name = "%" + self.fresh(hint)
-        self.prologue += [f"  {name} = alloca {type}", *[f"  store {type} {start}, ptr {name}"] * bool(start)]
+        self.prologue.append(
+            f"  {name} = alloca {type}{self.stack.replace('ptr ', ', ').removeprefix('ptr')}"
+        )
+        self.prologue += [f"  store {type} {start}, {self.stack} {name}"] * bool(start)
         return name
 
     def word(self, base: str, index: int, pointer: str = "ptr") -> str:

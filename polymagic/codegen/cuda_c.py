@@ -100,6 +100,8 @@ class _Writer(Printer):
             case ir.Op(name, ()):
                 what, _, side = name.partition(".")
                 return f"(long){_PLACES[what]}.{side}", PREFIX
+            case ir.Op("bitcast", (value,)):
+                return self.helper("bitcast", value, _literal(0, type))
             case ir.Op("cast", (value,)) if value.type.is_float and type.is_integer:
                 ends = (_literal(end, type) for end in (type.lowest, type.highest))
                 return self.helper("saturate", value, *ends)

@@ -47,7 +47,7 @@ class Expressions(abc.ABC):
     """One function. `%state` points to the slots of `abi.Slot`."""
 
     def __init__(self, unit: Unit) -> None:
-        self.unit, self.out = unit, FunctionBuilder(unit.builder)
+        self.unit, self.out = unit, FunctionBuilder(unit.builder, unit.target.pointer(unit.target.stack))
         self.math = Arithmetic(self.out, unit.target, unit.fast_math)
         self.state = unit.target.pointer("global")
         self.vector: Vector | None = None
@@ -69,19 +69,19 @@ class Expressions(abc.ABC):
         return self.pointer_types.setdefault(array, self.state)
 
     def base(self, array: ir.Array) -> str:
-        return self.out.get(f"load {self.pointer_type(array)}, ptr {self.slot(array)}")
+        return self.out.get(f"load {self.pointer_type(array)}, {self.out.stack} {self.slot(array)}")
 
     def point(self, array: ir.Array, pointer: str, type: str) -> None:
         self.pointer_types[array] = type
-        self.out.do(f"store {type} {pointer}, ptr {self.slot(array)}")
+        self.out.do(f"store {type} {pointer}, {self.out.stack} {self.slot(array)}")
 
     def assign(self, var: ir.Var, value: Value) -> None:
         if self.vector and var in self.vector.slots:
             self.out.do(
-                f"store {self.math.widened(value, self.vector.lanes.count)}, ptr {self.vector.slots[var]}"
+                f"store {self.math.widened(value, self.vector.lanes.count)}, {self.out.stack} {self.vector.slots[var]}"
             )
         else:
-            self.out.do(f"store {value}, ptr {self.slot(var)}")
+            self.out.do(f"store {value}, {self.out.stack} {self.slot(var)}")
 
     def value(self, expr: ir.Expr) -> Value:
         match expr:
@@ -96,7 +96,7 @@ class Expressions(abc.ABC):
             case ir.Op("threads"):
                 return Value(self.out.get(f"load i64, ptr {self.out.word('%state', Slot.THREADS)}"), I64)
             case ir.Op(name, ()):
-                return self.math.cast(Value(self.out.call("i32", self.unit.target.registers[name]), I32), I64)
+                return self.math.cast(Value(self._register(*self.unit.target.registers[name]), I32), I64)
             case ir.Op("select", (cond, then, orelse)) if not self.vector and _must_wait((then, orelse)):
                 return self._either(self.value(cond), lambda: self.value(then), lambda: self.value(orelse))
         args = [self.value(arg) for arg in expr.args]
@@ -122,6 +122,13 @@ class Expressions(abc.ABC):
             args[1] = self.math.choose(nonzero, args[1], self.math.constant(1, expr.type))
         return self.math.apply(expr.name, args, expr.type)
 
+    def _register(self, intrinsic: str, position: int | None) -> str:
+        if position is None:
+            return self.out.call("i32", intrinsic)
+        type = self.unit.target.pointer("constant")
+        entry = self.out.get(f"getelementptr i32, {type} {self.out.call(type, intrinsic)}, i64 {position}")
+        return self.out.get(f"load i32, {type} {entry}")
+
     def _variable(self, var: ir.Var) -> Value:
         if self.vector and var is self.vector.lanes.var:
             count = self.vector.lanes.count
@@ -130,11 +137,11 @@ class Expressions(abc.ABC):
         if self.vector and var in self.vector.slots:
             count = self.vector.lanes.count
             return Value(
-                self.out.get(f"load {type_name(var.type, count)}, ptr {self.vector.slots[var]}"),
+                self.out.get(f"load {type_name(var.type, count)}, {self.out.stack} {self.vector.slots[var]}"),
                 var.type,
                 count,
             )
-        return Value(self.out.get(f"load {type_name(var.type)}, ptr {self.slot(var)}"), var.type)
+        return Value(self.out.get(f"load {type_name(var.type)}, {self.out.stack} {self.slot(var)}"), var.type)
 
     def _either(self, cond: Value, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
         out = self.out

@@ -61,3 +61,8 @@ __device__ inline long checked_mul(volatile int *failed, long a, long b) {
   if (whole != (long)whole) *failed = 1;
   return whole;
 }
+
+template <class S, class T> __device__ inline T bitcast(S from, T to) {
+  memcpy(&to, &from, sizeof to);
+  return to;
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from polymagic.codegen.abi import Tables
@@ -65,7 +66,7 @@ class _Kernel(Statements):
                 f"[{_count(array)} x {memory_name(array.type)}]",
             )
             out.module.parts.append(
-                f"{name} = internal addrspace({target.spaces['shared']}) global {memory} undef, align 16"
+                f"{name} = internal addrspace({target.spaces.numbers['shared']}) global {memory} undef, align 16"
             )
             self.point(array, name, target.pointer("shared"))
         # Once a call is stopped, the blocks that have yet to start must not each run their loops.
@@ -77,15 +78,17 @@ class _Kernel(Statements):
         self.block(launch.body)
         out.jump("exit", "exit")
         out.do("ret void")
-        attributes = f'nounwind "no-builtins" "nvvm.maxntid"="{",".join(map(str, launch.block))}"'
+        attributes = 'nounwind "no-builtins" ' + target.kernel_attributes.format(
+            *launch.block, math.prod(launch.block)
+        )
         out.finish(
             f"define {target.kernel_convention} void @{launch.name}({', '.join(parameters)}) {attributes}"
         )
 
     def poll(self) -> None:
         out = self.out
-        chance = out.get(f"add i32 {out.get(f'load i32, ptr {self._chances}')}, 1")
-        out.do(f"store i32 {chance}, ptr {self._chances}")
+        chance = out.get(f"add i32 {out.get(f'load i32, {self.out.stack} {self._chances}')}, 1")
+        out.do(f"store i32 {chance}, {self.out.stack} {self._chances}")
         with out.when(out.get(f"icmp eq i32 {out.get(f'urem i32 {chance}, {_POLL_EVERY}')}, 0"), rarely=True):
             super().poll()
 
@@ -97,6 +100,7 @@ class _Kernel(Statements):
             case ir.Declare(array):
                 self.on_stack(stmt, _count(array))
             case ir.Barrier():
-                self.out.call("void", self.unit.target.barrier, "i32 0")
+                for instruction in self.unit.target.barrier:
+                    self.out.do(instruction)
             case _:
                 raise AssertionError(f"a kernel cannot run {type(stmt).__name__}")

@@ -26,9 +26,10 @@ _libraries = itertools.count()
 def _machine(target: Target, level: int = 3) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    reloc = "default" if target.kernel_convention else "pic"
     found = llvm.Target.from_triple(target.triple)
-    return found.create_target_machine(target.cpu, target.features, level, reloc, codemodel="small")
+    return found.create_target_machine(
+        target.cpu, target.features, level, target.relocation, codemodel="small"
+    )
 
 
 def parse(text: str, target: Target) -> Any:
@@ -57,7 +58,7 @@ def name_values(module: Any, target: Target) -> Any:
 
 
 def assembly(optimized: str, target: Target) -> str:
-    """PTX for a GPU, with the math functions that it needs linked in, or the CPU's assembly."""
+    """For NVIDIA this is PTX, with the math functions that it needs linked in."""
     module = llvm.parse_assembly(optimized, context := llvm.create_context())
     if target.math and any(f.name.startswith(target.math) for f in module.functions):
         library = llvm.parse_bitcode(_libdevice(), context)
@@ -68,6 +69,10 @@ def assembly(optimized: str, target: Target) -> str:
         module.link_in(library)
         optimize(module, target)
     return str(_machine(target).emit_assembly(module))
+
+
+def object_code(optimized: str, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(llvm.parse_assembly(optimized, llvm.create_context())))
 
 
 @functools.cache

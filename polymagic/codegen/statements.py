@@ -111,10 +111,17 @@ class Statements(Expressions, abc.ABC):
     def on_stack(self, stmt: ir.Declare, count: int) -> None:
         array = stmt.array
         memory = self.out.slot(f"[{count} x {memory_name(array.type)}]", array.name, start=None)
-        self.point(array, memory, "ptr")
+        self.point(array, memory, self.out.stack)
         if stmt.zeroed:
             size = f"i64 {count * array.type.size}"
-            self.out.call("void", "llvm.memset.p0.i64", f"ptr {memory}", "i8 0", size, "i1 false")
+            self.out.call(
+                "void",
+                f"llvm.memset.p{self.unit.target.spaces.numbers[self.unit.target.stack]}.i64",
+                f"{self.out.stack} {memory}",
+                "i8 0",
+                size,
+                "i1 false",
+            )
 
     def _for(self, loop: ir.For) -> None:
         start, stop, step = (self.value(e) for e in (loop.start, loop.stop, loop.step or ONE))
@@ -130,14 +137,14 @@ class Statements(Expressions, abc.ABC):
     def _strips(self, loop: ir.For, start: Value, stop: Value) -> None:
         out, math = self.out, self.math
         position, head, after = out.slot("i64", "strip"), out.fresh("strip"), out.fresh("endstrip")
-        out.do(f"store {start}, ptr {position}")
+        out.do(f"store {start}, {self.out.stack} {position}")
         out.jump(head, head)
-        first = Value(out.get(f"load i64, ptr {position}"), I64)
+        first = Value(out.get(f"load i64, {self.out.stack} {position}"), I64)
         end = math.apply("min", [Value(out.get(f"add nsw {first}, {_STRIP}"), I64), stop], I64)
         self._count(loop, first, end, math.constant(1, I64), polls=False)
         out.branch(math.compare("lt", end, stop).name, out.fresh("more"), after, rarely=True)
         self.poll()
-        out.do(f"store {end}, ptr {position}")
+        out.do(f"store {end}, {self.out.stack} {position}")
         out.jump(head, after)
 
     def _count(self, loop: ir.For, start: Value, stop: Value, step: Value, polls: bool) -> None:

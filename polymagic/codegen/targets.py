@@ -1,4 +1,4 @@
-"""Targets as data. No address-space number or intrinsic's name appears anywhere else."""
+"""Targets as data. No other part of code generation names a GPU's intrinsics."""
 
 from __future__ import annotations
 
@@ -9,26 +9,32 @@ from dataclasses import dataclass, field
 
 import llvmlite.binding as llvm
 
+from polymagic.address_spaces import AMDGPU, CPU, NVPTX, AddressSpaces
 from polymagic.mapping.gpu.kernels import Limits
 
 
 @dataclass(frozen=True)
 class Target:
-    """`spaces` numbers the "global" and "shared" address spaces, `registers` names the intrinsic
-    that reads each place in the grid, and `math` goes before the name of a library function."""
+    """`registers` has for each place in the grid the intrinsic that reads it, or that gives the address of a
+    table with the position in that. `math` goes before the name of a library function, if there is a library.
+    `kernel_attributes` takes a block's sides and its number of threads."""
 
     triple: str
     cpu: str
     features: str = ""
-    math: str = ""
-    spaces: Mapping[str, int] = field(default_factory=dict, hash=False)
-    registers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    math: str | None = ""
+    spaces: AddressSpaces = CPU
+    stack: str = "flat"
+    registers: Mapping[str, tuple[str, int | None]] = field(default_factory=dict, hash=False)
     kernel_convention: str = ""
-    barrier: str = ""
+    kernel_attributes: str = ""
+    barrier: tuple[str, ...] = ()
+    relocation: str = "pic"
     vector_bytes: int = 16
 
-    def pointer(self, space: str = "") -> str:
-        return f"ptr addrspace({self.spaces[space]})" if space in self.spaces else "ptr"
+    def pointer(self, space: str) -> str:
+        number = self.spaces.numbers.get(space)
+        return f"ptr addrspace({number})" if number else "ptr"
 
 
 CUDA_LIMITS = Limits(
@@ -49,13 +55,49 @@ def cuda(arch: str = DEFAULT_ARCH) -> Target:
         "nvptx64-nvidia-cuda",
         f"sm_{max(known for known in _CUDA_ARCHS if known <= int(found[1]))}",
         math="__nv_",
-        spaces={"global": 1, "shared": 3},
+        spaces=NVPTX,
         registers={
-            f"{k}.{d}": f"llvm.nvvm.read.ptx.sreg.{v}.{d}" for k, v in registers.items() for d in "xyz"
+            f"{k}.{d}": (f"llvm.nvvm.read.ptx.sreg.{v}.{d}", None)
+            for k, v in registers.items()
+            for d in "xyz"
         },
         kernel_convention="ptx_kernel",
-        barrier="llvm.nvvm.barrier.cta.sync.aligned.all",
+        kernel_attributes='"nvvm.maxntid"="{0},{1},{2}"',
+        barrier=("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)",),
+        relocation="default",
     )
+
+
+# LLVM ends the process on a name that it does not know.
+AMD_WAVE_SIZES = {"gfx90a": 64, "gfx942": 64, "gfx1100": 32}
+
+
+def amd(arch: str = "gfx942") -> Target:
+    if arch not in AMD_WAVE_SIZES:
+        raise ValueError(f"an AMD arch must be one of {', '.join(AMD_WAVE_SIZES)}, not {arch!r}")
+    registers: dict[str, tuple[str, int | None]] = {}
+    for position, d in enumerate("xyz"):
+        registers[f"thread.{d}"] = f"llvm.amdgcn.workitem.id.{d}", None
+        registers[f"block.{d}"] = f"llvm.amdgcn.workgroup.id.{d}", None
+        # From version 5 of the code object, the hidden arguments start with the numbers of blocks.
+        registers[f"grid.{d}"] = "llvm.amdgcn.implicitarg.ptr", position
+    fence = 'fence syncscope("workgroup")'
+    return Target(
+        "amdgcn-amd-amdhsa",
+        arch,
+        f"+wavefrontsize{AMD_WAVE_SIZES[arch]}",
+        math=None,
+        spaces=AMDGPU,
+        stack="private",
+        registers=registers,
+        kernel_convention="amdgpu_kernel",
+        kernel_attributes='"amdgpu-flat-work-group-size"="1,{3}"',
+        barrier=(f"{fence} release", "call void @llvm.amdgcn.s.barrier()", f"{fence} acquire"),
+    )
+
+
+def gpu(arch: str) -> Target:
+    return amd(arch) if arch.startswith("gfx") else cuda(arch)
 
 
 @functools.cache

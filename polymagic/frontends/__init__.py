@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends import c, python
+from polymagic.frontends import c, llvm, python
 from polymagic.frontends.entry import LARGEST_SOURCE, Cell
 
-LANGUAGES = ("c", "python")
+LANGUAGES = ("c", "python", "llvm")
 # Openings that no line of C has.
 _PYTHON = r"^[ \t]*(def \w+ ?\(|for [\w, ()]+ in |(import|from) \w|while [^;{]*:[ \t]*(#.*)?$)"
-_OTHERS = {"LLVM IR": r"^define .*@", "MLIR": r"^[ \t]*func\.func "}
+_OTHERS = {"MLIR": r"^[ \t]*func\.func "}
 
 
 def read(
@@ -31,12 +31,16 @@ def read(
     if lang is not None and lang not in LANGUAGES:
         raise ValueError(f"the language must be one of {', '.join(LANGUAGES)}, not {lang!r}")
     text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
-    if (lang or _language(text)) == "c":
+    if (lang := lang or _language(text)) == "llvm":
+        return llvm.read(text)
+    if lang == "c":
         return c.read(text, defines)
     return python.read(text, defines, {} if variables is None else variables)
 
 
 def _language(text: str) -> str:
+    if re.search(r"^[ \t]*define [^;\n]*@", text, re.MULTILINE):
+        return "llvm"
     code = c.without_comments(text)
     if re.search(_PYTHON, code, re.MULTILINE):
         return "python"

@@ -62,10 +62,14 @@ class Label(Named):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SourceLoop(Named):
-    """A loop as the user wrote it, named after its counter. A `hidden` one is the front end's own."""
+    """A loop as the user wrote it, named after its counter. A `hidden` one is the front end's own.
+
+    `origin` tells more of where it is, such as its line in the file that some IR was compiled from.
+    """
 
     span: Span
     hidden: bool = False
+    origin: str = ""
 
 
 # Expressions
@@ -229,7 +233,8 @@ class Check:
 class Assume:
     """The code around is right only if `low <= value <= high`. The model moves it to the guard.
 
-    A `final` one is about the value that ends its loop.
+    A `final` one is about the value that ends its loop. A `hopeful` one must be proved, or the loop is
+    counted without it.
     """
 
     value: Expr
@@ -237,14 +242,18 @@ class Assume:
     high: int
     source: SourceLoop
     final: bool = False
+    hopeful: bool = False
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """An argument of a function. A `flat` array may be given in any shape."""
+    """An argument of a function. A `flat` array may be given in any shape, `signless` integers
+    with either sign, and an `untyped` array with any dtype, to be seen as bytes."""
 
     storage: Storage
     flat: bool = False
+    signless: bool = False
+    untyped: bool = False
 
 
 @dataclass(frozen=True)
@@ -291,7 +300,8 @@ Outcome = NumberResult | ArrayResult | NamedResults | MaybeResult | FixedResult 
 class Function:
     """`extents` are variables that the caller sets from the arrays' shapes and strides, and `statics`
     are arrays that outlive the call. `results` are read when the body ends, and `outcome` says what
-    the caller gets of them. `remarks` are for the summary."""
+    the caller gets of them. `remarks` are for the summary. With `externals`, which are arrays
+    that no caller can supply, it can be planned but not run."""
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -301,10 +311,11 @@ class Function:
     results: tuple[Var, ...]
     outcome: Outcome = FixedResult()
     remarks: tuple[str, ...] = ()
+    externals: tuple[Array, ...] = ()
 
     @property
     def inputs(self) -> tuple[Storage, ...]:
-        return (*(p.storage for p in self.parameters), *self.extents, *self.statics)
+        return (*(p.storage for p in self.parameters), *self.extents, *self.statics, *self.externals)
 
 
 # Mapped programs

@@ -10,6 +10,7 @@
 | lt, le, eq, ne | only `ne` holds for a NaN |
 | min, max | a NaN loses to a number, and of two equal values the second wins |
 | cast | see `Type.convert` |
+| bitcast | between an integer and a float of the same size |
 | select | evaluates its condition and then only the side that is chosen |
 | `CHECKED` | add, sub and mul on I64, for which an overflow is an error |
 | require | its second operand, but its `failure` is raised unless the first holds |
@@ -26,6 +27,8 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
 
 from polymagic.errors import FallbackWarning, Span
 from polymagic.loops.ir import Address, Array, Assign, Const, Expr, Op, Stmt, Var
@@ -75,6 +78,9 @@ def _compute(name: str, result: Type, operand: Type, values: Sequence[Number]) -
     if name in ("require", "within"):
         holds = values[0] if name == "require" else 0 <= values[0] < values[1]
         return values[name == "require"] if holds else None
+    if name == "bitcast":
+        number = np.array(values[0], operand.dtype).view(result.dtype).item()
+        return None if number != number else number  # a NaN's payload would be lost
     if name == "not":
         return result.convert(not values[0] if result == BOOL else ~int(values[0]))
     if name in ("shl", "shr"):

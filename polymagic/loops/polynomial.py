@@ -188,6 +188,12 @@ def congruent(expr: Expr, bits: int, fits: list[Fit] | None = None) -> Poly:
             return congruent(value, bits, fits) * -1
         case Op("shl", (value, Const(count))):
             return congruent(value, bits, fits) * (1 << int(count) % expr.type.bits)
+        case Op("floordiv" | "floormod" as name, (value, Const(int(divisor)))) if fits is not None:
+            # A count of bytes, such as `8 * i * m`, that is a whole number of elements.
+            quotient, remainder = divmod(exact(value, needed := list[Fit]()), Poly.of(divisor))
+            if not remainder.terms:
+                fits += needed
+                return quotient if name == "floordiv" else remainder
         case Op("cast", (value,)) if not value.type.is_float:
             return congruent(value, bits, fits)
     return Poly.of(expr)

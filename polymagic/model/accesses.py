@@ -68,6 +68,9 @@ class Reader:
                     raise NotAffine
         return claims
 
+    def _never_fails(self, claim: Range) -> bool:
+        return bool(ranges.violations(claim, self.parameters).is_empty())
+
     def _always_fails(self, claim: Range) -> bool:
         if claim.value.degree > 1 or all(map(self.parameters.invariant, claim.value.atoms())):
             return False
@@ -165,9 +168,10 @@ class Reader:
         low, high = value.interval(self.interval)
         if not stmt.low <= low <= high <= stmt.high:
             limits = Poly.of(stmt.low), Poly.of(stmt.high)
-            self.nest.control.append(
-                Range(place.domain, place.counters, value, *limits, stmt.source.span, stmt.final)
-            )
+            claim = Range(place.domain, place.counters, value, *limits, stmt.source.span, stmt.final)
+            self.nest.control.append(claim)
+            if stmt.hopeful and not (value.degree < 2 and self._never_fails(claim)):
+                self.uncounted.add(stmt.source)
 
     def block(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
         """Add the accesses in some code to `found`, and return it as it runs under the guard."""

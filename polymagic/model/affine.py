@@ -10,7 +10,7 @@ import islpy as isl
 from polymagic.loops import ir
 from polymagic.loops.polynomial import Fit, Poly, exact
 from polymagic.loops.traverse import may_fail, walk
-from polymagic.loops.types import BOOL, I64
+from polymagic.loops.types import BOOL, I64, Type
 from polymagic.model.parameters import Parameters
 
 _MOST_PIECES = 8
@@ -107,8 +107,16 @@ class Affine:
                 )
             case "shr", (a, ir.Const(int(count))) if 1 << count % expr.type.bits <= _LARGEST_DIVISOR:
                 return self.of(a).scale_down_val(number(1 << count % expr.type.bits)).floor()
-            case "and", (a, ir.Const(int(mask))) if 0 <= mask < _LARGEST_DIVISOR and mask & (mask + 1) == 0:
-                return self.of(a).mod_val(number(mask + 1))
+            case "and", (a, ir.Const(int(mask))) if (
+                mask and (beyond := mask + (unit := mask & -mask)) & (beyond - 1) == 0
+            ):
+                # The mask is one run of ones, from `unit` up to `beyond`, or to the top if that is 0.
+                value = self.of(a)
+                if beyond > _LARGEST_DIVISOR:
+                    self.fits.append(Fit(exact(a, self.fits), Type("u", beyond.bit_length() - 1)))
+                if unit <= _LARGEST_DIVISOR:
+                    upper = value.mod_val(number(beyond)) if 0 < beyond <= _LARGEST_DIVISOR else value
+                    return upper.sub(value.mod_val(number(unit)))
             case name, (a, ir.Const(int(divisor))) if 0 < divisor <= _LARGEST_DIVISOR:
                 if name == "floordiv" or (name == "div" and expr.type.kind == "u"):
                     return self.of(a).scale_down_val(number(divisor)).floor()

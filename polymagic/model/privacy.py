@@ -92,9 +92,8 @@ def _is_scratch(nest: Nest, array: ir.Array, loop: Loop) -> bool:
         return True
     size = evaluate(product(array.shape), {})
     if size is not None:
-        small = size * array.type.size <= _LARGEST_SCRATCH
-    else:
-        small = len(array.shape) == 1 and array not in nest.unsized
+        return size * array.type.size <= _LARGEST_SCRATCH
+    small = len(array.shape) == 1 and array not in nest.unsized
     return small and any(not a.write for s in nest.inside(loop) for a in s.accesses if a.storage is array)
 
 

@@ -135,6 +135,8 @@ def _region(
     for stmt in statements(whole):
         if isinstance(stmt, ir.Rebind | ir.Allocate):
             raise GaveUp(f"`{stmt.array.name}` moves from one array to another in it")
+        if isinstance(stmt, ir.Declare) and stmt.array in live:
+            raise GaveUp(f"`{stmt.array.name}` is declared in it and used after it")
         if isinstance(stmt, ir.Declare) and not mentioned(stmt.array.shape).isdisjoint(changed):
             raise GaveUp(f"the size of `{stmt.array.name}` changes from one iteration to the next")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
@@ -33,7 +33,11 @@ def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
     for region in model.regions.values():
         found |= _of_region(region, early)
     found |= {loop: Verdict(False, reason) for loop, reason in model.refusals.items()}
-    return {loop: verdict for loop, verdict in found.items() if not loop.hidden}
+    return {
+        loop: replace(verdict, reason=f"{verdict.reason} [{loop.origin}]") if loop.origin else verdict
+        for loop, verdict in found.items()
+        if not loop.hidden
+    }
 
 
 def _of_region(region: Region, early: set[ir.SourceLoop]) -> Iterator[tuple[ir.SourceLoop, Verdict]]:

@@ -81,16 +81,21 @@ class Signature:
         for name, parameter in zip(self.names, self.function.parameters, strict=True):
             storage = parameter.storage
             if name in given and isinstance(storage, ir.Var):
-                bound.scalars[storage] = _scalar(storage, given[name])
+                bound.scalars[storage] = _scalar(storage, given[name], parameter.signless)
             elif name in given and isinstance(storage, ir.Array):
-                bound.arrays[storage] = self._array(storage, given[name])
+                bound.arrays[storage] = self._array(storage, parameter, given[name])
             elif name in self._not_sizes:
                 raise TypeError(f"{self.title} is missing `{name}`")
         self._match_shapes(bound)
         return bound
 
-    def _array(self, array: ir.Array, value: Any) -> View:
+    def _array(self, array: ir.Array, parameter: ir.Parameter, value: Any) -> View:
         name, found = array.name, view(array.name, value)
+        dtype = found.array.dtype
+        integers = parameter.signless and array.type.is_integer and dtype.kind in "biu" and dtype.isnative
+        if (parameter.untyped and not dtype.hasobject) or (integers and dtype.itemsize == array.type.size):
+            same = found.array[..., None] if parameter.untyped else found.array
+            found = replace(found, array=same.view(array.type.dtype))
         if found.array.dtype != np.dtype(wanted := array.type.dtype):
             raise TypeError(
                 f"`{name}` has dtype {found.array.dtype}, not {wanted}; convert it with {name}.astype(np.{wanted})"
@@ -137,7 +142,7 @@ class Signature:
         )
 
 
-def _scalar(var: ir.Var, value: Any) -> Number:
+def _scalar(var: ir.Var, value: Any, signless: bool = False) -> Number:
     if isinstance(value, np.generic) or (is_array(value) and getattr(value, "ndim", None) == 0):
         value = value.item()
     if var.type.is_float and isinstance(value, numbers.Real):
@@ -148,8 +153,9 @@ def _scalar(var: ir.Var, value: Any) -> Number:
         if not math.isinf(number) or value in (math.inf, -math.inf):
             return number
     elif not var.type.is_float and isinstance(value, numbers.Integral):
-        if var.type.lowest <= (number := operator.index(value)) <= var.type.highest:
-            return int(number)
+        highest = (1 << var.type.bits) - 1 if signless else var.type.highest
+        if var.type.lowest <= (number := operator.index(value)) <= highest:
+            return var.type.convert(number)
     else:
         wanted = "a real number" if var.type.is_float else "an integer"
         raise TypeError(f"`{var.name}` must be {wanted}, not {type(value).__name__}")

@@ -54,13 +54,15 @@ class KernelCode:
     def __init__(self, body: ir.Block, fast_math: bool) -> None:
         self.launches = [stmt for stmt in statements(body) if isinstance(stmt, ir.Launch)]
         self.arguments = {launch: kernel_arguments(launch) for launch in self.launches}
-        self.tables = Tables()
+        self.tables, self._fast_math = Tables(), fast_math
         self._text = lower_kernels(self.launches, targets.cuda(), fast_math, self.tables)
         self._loaded: dict[str, Any] = {}
 
     def llvm_ir(self, arch: str) -> str:
-        target = targets.cuda(arch)
-        return str(machine.optimize(machine.parse(self._text, target), target))
+        target = targets.gpu(arch)
+        same = target.triple == targets.cuda().triple
+        text = self._text if same else lower_kernels(self.launches, target, self._fast_math, Tables())
+        return str(machine.optimize(machine.parse(text, target), target))
 
     def can_be_assembled(self) -> bool:
         return f"@{targets.cuda().math}" not in self._text or machine.has_libdevice()

@@ -21,8 +21,9 @@ _ACCESS = re.compile(
 )
 _CALL = re.compile(r"^  (?:(?P<result>%\S+) = )?(?:tail )?call [^@]*@(?P<name>[\w.]+)\(")
 _REGISTERS = {
-    intrinsic: Word[place.replace(".", "_").upper()] for place, intrinsic in _TARGET.registers.items()
+    intrinsic: Word[place.replace(".", "_").upper()] for place, (intrinsic, _) in _TARGET.registers.items()
 }
+_BARRIER = re.findall(r"@([\w.]+)", _TARGET.barrier[0])[0]
 _DECLARATIONS = """
 declare ptr @polymagic_access(ptr, ptr, i64, i64)
 declare ptr @malloc(i64)
@@ -78,7 +79,7 @@ def _size(type: str) -> int:
 
 
 def _kernel(name: str, arguments: list[tuple[str, str]], body: str) -> Iterator[str]:
-    cooperative = _TARGET.barrier in body
+    cooperative = _BARRIER in body
     numbers = itertools.count(1)
     lines: list[str] = []
     # A barrier cuts its block in two, and the phis that follow must then name the last piece.
@@ -105,7 +106,7 @@ def _kernel(name: str, arguments: list[tuple[str, str]], body: str) -> Iterator[
             line = f"  {call['result']} = load i32, ptr {word(_REGISTERS[call['name']])}"
         elif call and call["name"] == STATEMENT_MARKER:
             line = f"  store i64 1, ptr {word(Word.WORKED)}"
-        elif call and call["name"] == _TARGET.barrier:
+        elif call and call["name"] == _BARRIER:
             site = next(numbers)
             last_pieces[labels[-1]] = piece = f"sim.past{site}"
             line = (

@@ -1,0 +1,97 @@
+"""The front end for LLVM IR, with typed or opaque pointers."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.entry import Cell, Entry
+from polymagic.frontends.llvm.control import Control
+from polymagic.frontends.llvm.instructions import Value
+from polymagic.frontends.llvm.memory import Knowledge, Pointer, Revised, Statics
+from polymagic.frontends.llvm.module import NAME, Function, Module, plain
+from polymagic.frontends.llvm.syntax import Operand, Refusal
+from polymagic.loops import ir
+from polymagic.loops.lifetimes import with_lasting_memory
+
+
+def read(text: str) -> Cell:
+    module, statics = Module(text), Statics()
+    if not module.functions:
+        raise SourceError("there is no function with a body here", Span(1), text)
+    called = {
+        callee
+        for name, function in module.functions.items()
+        for block in function.blocks.values()
+        for instruction in block.instructions
+        for callee in re.findall(rf"(@{NAME})\(", instruction.text)
+        if name not in (callee, "@main")
+    }
+    entries = {
+        plain(name): Entry(
+            plain(name),
+            tuple(map(_name, module.parameters(function))),
+            functools.partial(_translate, module, function, statics),
+            helper=name in called or name == "@main",
+        )
+        for name, function in module.functions.items()
+    }
+    return Cell(text, entries, statics.memory)
+
+
+def _name(parameter: Operand) -> str:
+    name = plain(parameter.word)
+    return f"arg{name}" if name.isdigit() else name
+
+
+def _translate(module: Module, function: Function, statics: Statics) -> ir.Function:
+    knowledge = Knowledge()
+    while True:
+        try:
+            with (attempt := Control(module, knowledge, statics)).at(function.line):
+                return _function(attempt, function)
+        except Revised:
+            continue
+        except RecursionError:
+            raise SourceError(
+                f"`{function.name}` is nested too deeply", module.span(function.line), module.text
+            ) from None
+
+
+def _function(translation: Control, function: Function) -> ir.Function:
+    args: list[Value] = []
+    parameters = []
+    for each in translation.module.parameters(function):
+        storage: ir.Storage
+        if each.type.kind == "ptr":
+            args.append(Pointer(storage := translation.array(each.word, _name(each), None)))
+            parameters.append(
+                ir.Parameter(storage, flat=True, signless=True, untyped=not translation.is_typed(storage))
+            )
+        else:
+            args.append(storage := ir.Var(_name(each), each.type.scalar))
+            parameters.append(ir.Parameter(storage, signless=True))
+    returned = translation.inline(function, args, None)
+    if isinstance(returned, Pointer):
+        raise Refusal("returning a pointer is not supported")
+    results = (returned,) if isinstance(returned, ir.Var) else ()
+    statics = {
+        a: translation.statics.data[name]
+        for name, a in translation.globals.items()
+        if name not in translation.externals
+    }
+    for array, data in statics.items():
+        translation.statics.memory[array] = data[: len(data) - len(data) % array.type.size].view(
+            array.type.dtype
+        )
+    return ir.Function(
+        plain(function.name),
+        tuple(parameters),
+        tuple(translation.extents),
+        tuple(statics),
+        with_lasting_memory((*translation.early, *translation.code)),
+        results,
+        ir.NumberResult(results) if results else ir.FixedResult(),
+        externals=tuple(translation.externals.values()),
+    )

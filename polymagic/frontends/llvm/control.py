@@ -1,0 +1,261 @@
+"""Branches and phis as structured code: conditions, loops, and scopes that are left early."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from polymagic.errors import SourceError
+from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
+from polymagic.frontends.llvm.graph import Graph, Irreducible
+from polymagic.frontends.llvm.instructions import Frame, Instructions, Joined, Value
+from polymagic.frontends.llvm.module import Function, Instruction
+from polymagic.frontends.llvm.syntax import Operand, Refusal
+from polymagic.loops import ir
+from polymagic.loops.operations import FALSE, TRUE, any_of, op
+from polymagic.loops.structure import scope
+from polymagic.loops.traverse import substitute, walk
+
+# A statement of the source is about this many instructions.
+_MOST_INSTRUCTIONS = 10 * MOST_STATEMENTS
+_LARGEST_TEST = 64
+
+
+@dataclass
+class _Layout:
+    """`labels` ends the scope that each block follows, and `repeats` the body of each loop."""
+
+    graph: Graph
+    end: ir.Label
+    result: Joined | None
+    labels: dict[str, ir.Label] = field(default_factory=dict)
+    repeats: dict[str, ir.Label] = field(default_factory=dict)
+    phis: dict[Instruction, Joined] = field(default_factory=dict)
+    # For each loop being written, its ways out: a label, and the edge that goes on from there.
+    ways_out: list[tuple[str, list[tuple[ir.Label, str, str]]]] = field(default_factory=list)
+
+
+class Control(Instructions):
+    _count = _depth = 0
+
+    @contextmanager
+    def at(self, line: int) -> Iterator[None]:
+        outer, self.span = self.span, self.module.span(line)
+        try:
+            yield
+        except Refusal as refused:
+            cause, hint = (*refused.args, "")[:2]
+            raise SourceError(cause, self.span, self.module.text, hint) from None
+        self.span = outer
+
+    def _apart(self, emit: Callable[[], None]) -> ir.Block:
+        outer, self.code = self.code, []
+        emit()
+        block, self.code = tuple(self.code), outer
+        return block
+
+    def inline(self, function: Function, args: list[Value], call: Instruction | None) -> Value | None:
+        if any(frame.function is function for frame in self.frames):
+            raise Refusal(
+                f"`{function.name}` is recursive, and recursion is not supported", "Write it as a loop."
+            )
+        parameters = self.module.parameters(function)
+        if len(parameters) != len(args) or "byval" in function.header:
+            raise Refusal("variable arguments, and structs passed by value, are not supported")
+        self.frames.append(Frame(function, (*self.frame.path, call) if call else ()))
+        self.frame.values |= {each.word: value for each, value in zip(parameters, args, strict=True)}
+        blocks = function.blocks
+        traps = {label for label, block in blocks.items() if block.instructions[-1].opcode == "unreachable"}
+        successors = {
+            label: [s for s in block.successors if s not in traps] for label, block in blocks.items()
+        }
+        try:
+            graph = Graph(successors, next(iter(blocks)))
+        except Irreducible as error:
+            with self.at(blocks[error.args[0]].instructions[-1].line):
+                raise Refusal(
+                    "this cycle can be entered at two places, and irreducible control flow is not supported"
+                ) from None
+        tokens = self.module.tokens(function.header)
+        tokens.flags()
+        type = tokens.type()
+        result = None if type.kind == "void" else self.joined("result", function.name[1:], type)
+        layout = _Layout(graph, ir.Label("return"), result)
+        self.code += scope(layout.end, self._apart(lambda: self._block(layout, graph.order[0])))
+        self.frames.pop()
+        return result and self.get(result)
+
+    def _followed(self, layout: _Layout, emit: Callable[[], None], followers: Sequence[str]) -> None:
+        """Some code, and after it the blocks that it branches to by leaving a scope."""
+        layout.labels |= {label: ir.Label(label[1:]) for label in followers}
+        code = self._apart(emit)
+        for label in followers:
+            code = scope(layout.labels[label], code) + self._apart(
+                lambda label=label: self._block(layout, label)
+            )  # type: ignore[misc]
+        self.code += code
+
+    def _block(self, layout: _Layout, label: str) -> None:
+        if label in layout.graph.loops:
+            self._followed(layout, lambda: self._loop(layout, label), layout.graph.sequels[label])
+        else:
+            self._followed(layout, lambda: self._straight(layout, label), layout.graph.followers[label])
+
+    def _loop(self, layout: _Layout, header: str) -> None:
+        first, *_, last = self.frame.function.blocks[header].instructions * 2
+        self._depth += 1
+        if self._depth > DEEPEST_LOOPS:
+            with self.at(last.line):
+                raise Refusal(f"past the limit of {DEEPEST_LOOPS} nested loops")
+        layout.repeats[header] = again = ir.Label("next")
+        layout.ways_out.append((header, []))
+        body = self._apart(
+            lambda: self._followed(
+                layout, lambda: self._straight(layout, header), layout.graph.followers[header]
+            )
+        )
+        ways = layout.ways_out.pop()[1]
+        self._depth -= 1
+        origin = ", ".join(filter(None, [f"block {self.module.block_name(last)}", last.origin]))
+        name = self.module.spelling(first) if first.opcode == "phi" else self.module.block_name(last)
+        source = ir.SourceLoop(name, self.module.span(last.line), origin=origin)
+        code, normal = _tested(scope(again, body), [label for label, _, _ in ways], source)
+        # The way out that the loop's own test takes comes first, straight after the loop.
+        for label, start, target in sorted(ways, key=lambda way: way[0] is not normal):
+            onward = self._apart(lambda start=start, target=target: self._edge(layout, start, target))  # type: ignore[misc]
+            code = (code if label is normal else scope(label, code)) + onward
+        self.code += code
+
+    def _straight(self, layout: _Layout, label: str) -> None:
+        *instructions, last = self.frame.function.blocks[label].instructions
+        if last.opcode == "unreachable":  # what comes before it is a call that aborts
+            instructions = []
+        for instruction in instructions:
+            with self.at(instruction.line):
+                self._count += 1
+                if self._count > _MOST_INSTRUCTIONS:
+                    raise Refusal(f"past the limit of {_MOST_INSTRUCTIONS:,} instructions after inlining")
+                if instruction.opcode == "phi":
+                    self.define(instruction, self.get(layout.phis[instruction]))
+                else:
+                    self.instruction(instruction)
+        with self.at(last.line):
+            self._terminator(layout, label, last)
+
+    def _terminator(self, layout: _Layout, label: str, last: Instruction) -> None:
+        tokens, targets = self.module.tokens(last.text), self.frame.function.blocks[label].successors
+        tests: dict[str, list[ir.Expr]] = {}
+        match last.opcode:
+            case "ret" if layout.result:
+                self.put(layout.result, tokens.operand())
+            case "br" if len(targets) > 1:
+                tests[targets.pop(0)] = [self.number(tokens.operand())]
+            case "switch":
+                subject = tokens.operand()
+                for number, target in zip(
+                    re.findall(r"i\d+ (\S+), label", last.text.partition("[")[2]), targets[1:], strict=True
+                ):
+                    tests.setdefault(target, []).append(
+                        op("eq", self.number(subject), self.number(Operand(subject.type, number)))
+                    )
+            case "unreachable":
+                self._trap(FALSE)
+            case "ret" | "br":
+                pass
+            case _:
+                raise Refusal(
+                    f"`{last.opcode}` is not supported", "Compile without exceptions and computed jumps."
+                )
+        if not targets:
+            return self.code.append(ir.Leave(layout.end))
+        tests.pop(targets[0], None)
+        ways = [(any_of(each), target) for target, each in tests.items()]
+        ways.append((op("not", any_of(cond for cond, _ in ways)), targets[0]))
+        for cond, target in ways:
+            if target not in layout.graph.successors[label]:
+                self._trap(op("not", cond))
+        ways = [way for way in ways if way[1] in layout.graph.successors[label]]
+        blocks = [self._apart(lambda target=target: self._edge(layout, label, target)) for _, target in ways]  # type: ignore[misc]
+        code = blocks.pop() if blocks else (ir.Leave(layout.end),)
+        for (cond, _), block in reversed(list(zip(ways, blocks, strict=False))):
+            code = (ir.If(cond, block, code),)
+        self.code += code
+
+    def _trap(self, holds: ir.Expr) -> None:
+        self.code.append(ir.Check(holds, RuntimeError, "the code reached `unreachable`", self.span))
+
+    def _edge(self, layout: _Layout, start: str, target: str) -> None:
+        if layout.ways_out and target not in layout.graph.loops[layout.ways_out[-1][0]]:
+            layout.ways_out[-1][1].append((label := ir.Label("done"), start, target))
+            return self.code.append(ir.Leave(label))
+        for phi in self.frame.function.blocks[target].instructions:
+            if phi.opcode == "phi":
+                with self.at(phi.line):
+                    self._feed(layout, phi, start)
+        if target in layout.repeats and start in layout.graph.loops[target]:
+            self.code.append(ir.Leave(layout.repeats[target]))
+        elif target in layout.labels:
+            self.code.append(ir.Leave(layout.labels[target]))
+        else:
+            self._block(layout, target)
+
+    def _feed(self, layout: _Layout, phi: Instruction, start: str) -> None:
+        tokens = self.module.tokens(phi.text)
+        tokens.flags()
+        type = tokens.type()
+        if phi not in layout.phis:
+            layout.phis[phi] = self.joined(phi, self.module.spelling(phi), type)
+        while tokens.accept("["):
+            operand, source, _, _ = tokens.operand(type), tokens.take(), tokens.take(), tokens.accept(",")
+            if source == start:
+                return self.put(layout.phis[phi], operand)
+
+
+def _tests(
+    body: ir.Block, ways: Sequence[ir.Label]
+) -> Iterator[tuple[ir.Block, ir.Expr, ir.Label, ir.Block]]:
+    """Each test that every iteration makes to go on: the code before it, itself, its way out, and the rest."""
+    before: ir.Block = ()
+    while body:
+        stmt, body = body[0], body[1:]
+        if isinstance(stmt, ir.If):
+            for cond, going, leaving in (
+                (stmt.cond, stmt.then, stmt.orelse),
+                (op("not", stmt.cond), stmt.orelse, stmt.then),
+            ):
+                if len(leaving) == 1 and isinstance(leaving[0], ir.Leave) and leaving[0].label in ways:
+                    yield before, cond, leaving[0].label, (body := going + body)
+                    stmt = ir.If(op("not", cond), leaving)
+                    break
+        before += (stmt,)
+
+
+def _tested(
+    body: ir.Block, ways: Sequence[ir.Label], source: ir.SourceLoop
+) -> tuple[ir.Block, ir.Label | None]:
+    """An endless loop's body as a loop that tests at its top or its bottom, and the way out that this replaces.
+
+    Of two such tests, the one that does not load is the more likely to be the counter's.
+    """
+    forms: list[tuple[bool, ir.Block, ir.Label]] = []
+    for before, cond, label, rest in _tests(body, ways):
+        assigns = [stmt for stmt in before if isinstance(stmt, ir.Assign)]
+        test, small = cond, True
+        for stmt in reversed(assigns):
+            if small := small and len(list(walk(test))) <= _LARGEST_TEST:
+                test = substitute(test, {stmt.var: stmt.value})
+        loads = any(isinstance(node, ir.Load) for node in walk(test))
+        # Setting the phis for an iteration that never comes does no harm.
+        if all(
+            isinstance(s, ir.Rebind) or (isinstance(s, ir.Assign) and isinstance(s.value, ir.Var | ir.Const))
+            for s in rest
+        ):
+            forms.append((loads, (ir.While(cond, before + rest, source, once=True),), label))
+        elif small and len(assigns) == len(before):
+            again = (ir.Assign(stmt.var, stmt.value, stmt.span) for stmt in assigns)
+            forms.append((loads, (ir.While(test, before + rest, source), *again), label))
+    if not forms:
+        return (ir.While(TRUE, body, source),), None
+    return min(forms, key=lambda form: form[0])[1:]

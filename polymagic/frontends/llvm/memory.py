@@ -1,0 +1,163 @@
+"""The memory that a function of LLVM IR uses. A pointer is an array and a count of its elements.
+
+Pointers have no element type, so an array has that of its narrowest access. It starts out as bytes,
+and the function is translated again whenever an access tells more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polymagic.errors import Span
+from polymagic.frontends.llvm.arithmetic import reinterpreted
+from polymagic.frontends.llvm.syntax import Refusal
+from polymagic.loops import ir
+from polymagic.loops.operations import FALSE, TRUE, ZERO, cast, const, dense, fold, op, usually
+from polymagic.loops.types import BOOL, I64, Type
+
+BYTE = Type("i", 8)
+
+
+class Revised(Exception):
+    """Something was learnt that the code so far did not know."""
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """One that is an `integer` has been through `ptrtoint`."""
+
+    array: ir.Array
+    offset: ir.Expr = ZERO
+    integer: bool = False
+
+
+@dataclass
+class Knowledge:
+    """What outlasts one attempt: the arrays' element types, and the pointers that roam between arrays."""
+
+    types: dict[Hashable, Type] = field(default_factory=dict)
+    roaming: set[Hashable] = field(default_factory=set)
+
+
+@dataclass
+class Statics:
+    """The memory of a module's globals, and the typed views of it that its functions have."""
+
+    data: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+    memory: dict[ir.Array, NDArray[Any]] = field(default_factory=dict)
+
+
+class Memory:
+    """`keys` says of each array which of the `Knowledge` is about it, or about what it may point to."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self.knowledge = knowledge
+        self.code: list[ir.Stmt] = []
+        self.span = Span(1)
+        self.keys: dict[ir.Array, set[Hashable]] = {}
+        self.extents: list[ir.Var] = []
+
+    def array(self, key: Hashable, name: str, size: ir.Expr | None) -> ir.Array:
+        """`size` counts bytes. With None, it is for the caller to tell."""
+        type = self.knowledge.types.get(key, BYTE)
+        if size is None:
+            self.extents.append(count := ir.Var(f"{name}_size", I64))
+        elif not isinstance(count := op("floordiv", size, type.size), ir.Const):
+            self.code.append(ir.Assign(own := ir.Var(f"{name}_size", I64), count))
+            count = own
+        self.keys[array := dense(name, type, [count])] = {key}
+        return array
+
+    def learn(self, array: ir.Array, type: Type) -> None:
+        types = self.knowledge.types
+        if new := [key for key in self.keys[array] if key not in types or type.size < types[key].size]:
+            types.update(dict.fromkeys(new, type))
+            raise Revised
+
+    def is_typed(self, array: ir.Array) -> bool:
+        return self.keys[array] <= self.knowledge.types.keys()
+
+    def share_type(self, first: ir.Array, second: ir.Array) -> None:
+        for known, other in ((first, second), (second, first)):
+            if self.is_typed(known) and not self.is_typed(other):
+                self.learn(other, known.type)
+
+    def elements(self, array: ir.Array, count: ir.Expr, scale: int) -> ir.Expr:
+        """How many of an array's elements make `count` times `scale` bytes."""
+        size = array.type.size
+        if scale % size == 0:
+            return op("mul", count, scale // size)
+        total = op("mul", count, scale)
+        whole = usually(
+            op("eq", op("floormod", total, size), 0), f"a pointer into `{array.name}` is misaligned"
+        )
+        if whole == FALSE:
+            raise Refusal(f"this is not a whole number of the {array.type} elements of `{array.name}`")
+        if whole != TRUE:
+            self.code.append(
+                ir.Check(whole, ValueError, f"a pointer into `{array.name}` is misaligned", self.span)
+            )
+        return op("floordiv", total, size)
+
+    def advanced(self, pointer: Pointer, count: ir.Expr, scale: int) -> Pointer:
+        return replace(pointer, offset=op("add", pointer.offset, self.elements(pointer.array, count, scale)))
+
+    def _places(self, pointer: Pointer, type: Type) -> list[tuple[ir.Expr]]:
+        return [(op("add", pointer.offset, k),) for k in range(type.size // pointer.array.type.size)]
+
+    def load(self, pointer: Pointer, type: Type, learn: bool = True) -> ir.Expr:
+        if learn:
+            self.learn(pointer.array, BYTE if type == BOOL else type)
+        parts = [ir.Load(pointer.array, index, self.span) for index in self._places(pointer, type)]
+        if type == BOOL:
+            return op("ne", op("and", parts[0], 1), 0)
+        if len(parts) == 1:
+            return reinterpreted(parts[0], type)
+        bits = pointer.array.type.bits
+        wide = (cast(reinterpreted(part, Type("u", bits)), Type("u", type.bits)) for part in parts)
+        return reinterpreted(fold("or", (op("shl", part, k * bits) for k, part in enumerate(wide))), type)
+
+    def store(self, pointer: Pointer, value: ir.Expr, learn: bool = True) -> None:
+        value = cast(value, BYTE) if value.type == BOOL else value
+        if learn:
+            self.learn(pointer.array, value.type)
+        element, places = pointer.array.type, self._places(pointer, value.type)
+        for k, index in enumerate(places):
+            part = value
+            if len(places) > 1:
+                whole = reinterpreted(value, Type("u", value.type.bits))
+                part = cast(op("shr", whole, k * element.bits), Type("u", element.bits))
+            self.code.append(ir.Store(pointer.array, index, reinterpreted(part, element), self.span))
+
+    def fill(self, name: str, target: Pointer, source: Pointer | ir.Expr, size: ir.Expr) -> None:
+        """`memset`, `memcpy` or `memmove`."""
+        if isinstance(source, Pointer):
+            self.share_type(target.array, source.array)
+            if source.array.type.size > target.array.type.size:
+                self.learn(source.array, target.array.type)
+        type = target.array.type
+        self.code.append(ir.Assign(count := ir.Var("count", I64), self.elements(target.array, size, 1)))
+        if name == "memmove" and isinstance(source, Pointer):
+            self.code.append(ir.Declare(spare := dense("moved", type, [count]), self.span))
+            self._each(name, Pointer(spare), source, count)
+            source = Pointer(spare)
+        self._each(name, target, source, count)
+
+    def _each(self, name: str, target: Pointer, source: Pointer | ir.Expr, count: ir.Expr) -> None:
+        type, k = target.array.type, ir.Var(name, I64)
+        outer, self.code = self.code, []
+        if isinstance(source, Pointer):
+            value = self.load(self.advanced(source, k, type.size), type, learn=False)
+        else:
+            pattern = Type("u", type.bits)
+            value = op(
+                "mul", cast(cast(source, Type("u", 8)), pattern), const(pattern.highest // 255, pattern)
+            )
+        self.store(self.advanced(target, k, type.size), value, learn=False)
+        body, self.code = (*self.code, ir.Assign(k, op("add", k, 1))), outer
+        self.code += [ir.Assign(k, ZERO), ir.While(op("lt", k, count), body, ir.SourceLoop(name, self.span))]

@@ -1,0 +1,173 @@
+"""A module of LLVM IR, verified and put in SSA form by LLVM, and read back from its canonical text."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+import llvmlite.binding as llvm
+
+from polymagic import address_spaces
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.llvm.syntax import Operand, Tokens
+
+NAME = r'(?:"[^"]*"|[-\w.$]+)'
+_OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr|callbr)\b"
+_INSTRUCTION = re.compile(rf'^(\s*(?:%{NAME} *= *(?!type\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$')
+_LINE_TAG = "polymagic.line"
+_DEEPEST_BRACKETS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """`text` follows the opcode. `line` is in the user's cell, and `origin` in the file that it was compiled from."""
+
+    result: str
+    opcode: str
+    text: str
+    line: int
+    origin: str
+
+
+@dataclass(eq=False)
+class Block:
+    label: str
+    instructions: list[Instruction] = field(default_factory=list)
+
+    @property
+    def successors(self) -> list[str]:
+        return re.findall(rf"label (%{NAME})", self.instructions[-1].text)
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    line: int
+    header: str
+    blocks: dict[str, Block] = field(default_factory=dict)
+
+
+def plain(name: str) -> str:
+    """A name without its sigil and quotes."""
+    return name[1:].strip('"')
+
+
+def _verified(text: str, shown: str) -> llvm.ModuleRef:
+    # With this flag LLVM verifies while it parses, and ends the process if the IR is invalid.
+    text = text.replace('"Debug Info Version"', '"Debug Info Unused "')
+    try:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.verify()
+    except RuntimeError as error:
+        if found := re.search(r"<string>:(\d+):(\d+): error: (.*)", str(error)):
+            raise SourceError(found[3], Span(int(found[1]), int(found[2])), shown) from None
+        cause, *details = str(error).strip().split("\n")
+        names = re.findall(rf"%{NAME} =", " ".join(details))
+        line = next((k for k, each in enumerate(shown.split("\n"), 1) if names and names[-1] in each), 1)
+        raise SourceError(f"invalid IR: {cause}", Span(line), shown) from None
+    return module
+
+
+def _canonical(text: str) -> str:
+    """Each instruction is tagged with its line first, so that it can still be found afterwards."""
+    depth = 0
+    for bracket in re.finditer(r"[\[({<]|[\])}>]|\n", re.sub(r'"[^"\n]*"|;.*', "", text)):
+        depth = 0 if bracket[0] == "\n" else depth + (1 if bracket[0] in "[({<" else -1)
+        if depth > _DEEPEST_BRACKETS:  # LLVM's parser would overflow its stack
+            raise SourceError(f"past the limit of {_DEEPEST_BRACKETS} nested brackets", Span(1))
+    _verified(text, text)
+    text = re.sub(r"(?<= )(optnone|noinline)\b", "nounwind", text)
+    lines = enumerate(text.split("\n"), 1)
+    try:
+        module = _verified(
+            "\n".join(_INSTRUCTION.sub(rf"\1, !{_LINE_TAG} !{{i32 {k}}}", each) for k, each in lines), text
+        )
+    except SourceError:  # an instruction is spread over several lines
+        module = _verified(text, text)
+    llvm.initialize_native_target()
+    builder = llvm.create_pass_builder(
+        llvm.Target.from_default_triple().create_target_machine(), llvm.create_pipeline_tuning_options(0)
+    )
+    # The passes take their costs from this machine, which must then be the module's.
+    module.triple = llvm.get_process_triple()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
+    return str(module)
+
+
+class Module:
+    def __init__(self, text: str) -> None:
+        if stray := re.search("[\0\ud800-\udfff]", text):
+            raise SourceError(
+                f"the character {stray[0]!a} has no place in IR", Span(text.count("\n", 0, stray.start()) + 1)
+            )
+        self.text, self.lines = text, text.split("\n")
+        triple, layout = (
+            re.findall(rf'target {what} *= *"(.*?)"', text) or [""] for what in ("triple", "datalayout")
+        )
+        self.spaces = address_spaces.of_target(triple[0], layout[0])
+        canonical = re.sub(r"\[\n( {4}.*\n)*  \]", lambda m: " ".join(m[0].split()), _canonical(text))
+        self._metadata = dict(re.findall(r"^(!\d+) = (.*)", canonical, re.MULTILINE))
+        self.named = dict(re.findall(rf"^(%{NAME}) = type (.*)", canonical, re.MULTILINE))
+        self.globals = dict(re.findall(rf"^(@{NAME}) = (.*)", canonical, re.MULTILINE))
+        self.functions: dict[str, Function] = {}
+        for header, name, body in re.findall(
+            rf"^define (.*?(@{NAME})\(.*) {{\n((?s:.*?))^}}", canonical, re.MULTILINE
+        ):
+            line = next(
+                (k for k, each in enumerate(self.lines, 1) if "define" in each and f"{name}(" in each), 1
+            )
+            self.functions[name] = self._function(Function(name, line, header), body)
+
+    def tokens(self, text: str) -> Tokens:
+        return Tokens(text, self.named)
+
+    def parameters(self, function: Function) -> list[Operand]:
+        tokens, found = self.tokens(function.header.partition(f"{function.name}(")[2]), []
+        while tokens.next not in (")", "..."):
+            found.append(tokens.operand())
+        return found
+
+    def _function(self, function: Function, body: str) -> Function:
+        unnamed = sum(each.word[1:].isdigit() for each in self.parameters(function))
+        block, line = Block(f"%{unnamed}"), function.line
+        for text in body.split("\n"):
+            if label := re.match(rf"({NAME}):", text):
+                block = Block(f"%{label[1]}")
+            elif found := re.match(
+                rf"  (?:(%{NAME}) = )?(?:(?:must|no)?tail )?([a-z_]+) ?(.*?)((?:, ![\w.]+ !\S+)*)$", text
+            ):
+                tags = dict(re.findall(r"!([\w.]+) (!\d+)", found[4]))
+                line = int(self._metadata[tags[_LINE_TAG]][6:-1]) if _LINE_TAG in tags else line
+                block.instructions.append(
+                    Instruction(found[1] or "", found[2], found[3], line, self._origin(tags.get("dbg")))
+                )
+                function.blocks[block.label] = block
+        return function
+
+    def _origin(self, location: str | None) -> str:
+        node = self._metadata.get(location or "", "")
+        line = re.search(r"\bline: ([1-9]\d*)", node)
+        while not node.startswith("!DIFile") and (
+            up := re.search(r"\bfile: (!\d+)", node) or re.search(r"\bscope: (!\d+)", node)
+        ):
+            node = self._metadata[up[1]]
+        file = re.search(r'filename: "(?:[^"]*/)?([^"]*)"', node)
+        return f"{file[1] if file else 'the source'}:{line[1]}" if line else ""
+
+    def span(self, line: int) -> Span:
+        text = self.lines[line - 1].partition(";")[0].rstrip()
+        return Span(line, len(text) - len(text.lstrip()) + 1, len(text.strip()))
+
+    def spelling(self, instruction: Instruction) -> str:
+        """A value's name as the user has it: the passes renumber those that have only a number."""
+        written = re.match(rf"\s*(%{NAME}) *=", self.lines[instruction.line - 1])
+        name = written[1] if written and instruction.result[1:].isdigit() else instruction.result
+        return name if name[1:].isdigit() else plain(name)
+
+    def block_name(self, instruction: Instruction) -> str:
+        """The label above an instruction in the user's text."""
+        labels = (re.match(rf"\s*({NAME}):", each) for each in reversed(self.lines[: instruction.line]))
+        return next((f"%{label[1]}" for label in labels if label), "the first")
