@@ -56,8 +56,10 @@ class Liveness:
                 head = live | own | self._reaching(stmt, None)
                 for label in exits(stmt.body):
                     head |= labels.get(label, NOTHING) - (assigned(stmt.body) - self._reaching(stmt, label))
-                self.before(stmt.body, head, labels)
-                return head if isinstance(stmt, ir.While) else head - {stmt.var}
+                first = self.before(stmt.body, head, labels)
+                if isinstance(stmt, ir.While):
+                    return first if stmt.once else head
+                return head - {stmt.var}
             case ir.Launch():
                 return live | own | exposed(stmt.body) - set(stmt.shared)
         for body in blocks(stmt):

@@ -11,7 +11,10 @@ _DEEPEST = 24
 def scope(label: ir.Label, body: ir.Block) -> ir.Block:
     """`Scope(label, body)`, or the same without a `Leave`: the model sees through `If` alone."""
     plain = _as_conditions(body, label, _DEEPEST)
-    return (ir.Scope(label, body),) if plain is None else plain
+    if plain is not None:
+        return plain
+    first = next(k for k, stmt in enumerate(body) if label in exits((stmt,)) or isinstance(stmt, ir.Declare))
+    return (*body[:first], ir.Scope(label, body[first:]))
 
 
 def _always_leaves(block: ir.Block) -> bool:
