@@ -14,6 +14,8 @@ from polymagic.frontends.llvm.module import NAME, Function, Module, plain
 from polymagic.frontends.llvm.syntax import Operand, Refusal
 from polymagic.loops import ir
 from polymagic.loops.lifetimes import with_lasting_memory
+from polymagic.loops.operations import ZERO, const, op
+from polymagic.loops.types import I64
 
 
 def read(text: str) -> Cell:
@@ -59,6 +61,22 @@ def _translate(module: Module, function: Function, statics: Statics) -> ir.Funct
             ) from None
 
 
+def _outcome(returned: Value | None, code: list[ir.Stmt]) -> tuple[tuple[ir.Var, ...], ir.Outcome]:
+    """The caller gets a pointer as the rest of the array that it points into."""
+    if not isinstance(returned, Pointer):
+        if isinstance(returned, ir.Var):
+            return (returned,), ir.NumberResult((returned,))
+        return (), ir.FixedResult()
+    array, offset = returned.array, returned.offset
+    room = op("sub", array.shape[0], offset)
+    inside = op("and", op("le", ZERO, offset), op("le", ZERO, room))
+    code.append(ir.Check(inside, IndexError, f"the returned pointer is outside `{array.name}`"))
+    start = op("add", ir.Address(array, I64), op("mul", offset, array.type.size))
+    address, count, stride = results = tuple(ir.Var("result", I64) for _ in range(3))
+    code += map(ir.Assign, results, (start, room, const(1)))
+    return results, ir.ArrayResult(array.type, False, address, (count,), (stride,))
+
+
 def _function(translation: Control, function: Function) -> ir.Function:
     args: list[Value] = []
     parameters = []
@@ -73,9 +91,8 @@ def _function(translation: Control, function: Function) -> ir.Function:
             args.append(storage := ir.Var(_name(each), each.type.scalar))
             parameters.append(ir.Parameter(storage, signless=True))
     returned = translation.inline(function, args, None)
-    if isinstance(returned, Pointer):
-        raise Refusal("returning a pointer is not supported")
-    results = (returned,) if isinstance(returned, ir.Var) else ()
+    results, outcome = _outcome(returned, translation.code)
+    kept = {returned.array} if isinstance(returned, Pointer) else set()
     statics = {
         a: translation.statics.data[name]
         for name, a in translation.globals.items()
@@ -90,8 +107,8 @@ def _function(translation: Control, function: Function) -> ir.Function:
         tuple(parameters),
         tuple(translation.extents),
         tuple(statics),
-        with_lasting_memory((*translation.early, *translation.code)),
+        with_lasting_memory((*translation.early, *translation.code), kept),
         results,
-        ir.NumberResult(results) if results else ir.FixedResult(),
+        outcome,
         externals=tuple(translation.externals.values()),
     )

@@ -38,7 +38,7 @@ class _Layout:
 
 
 class Control(Instructions):
-    _count = _depth = 0
+    _count = 0
 
     @contextmanager
     def at(self, line: int) -> Iterator[None]:
@@ -105,8 +105,8 @@ class Control(Instructions):
 
     def _loop(self, layout: _Layout, header: str) -> None:
         first, *_, last = self.frame.function.blocks[header].instructions * 2
-        self._depth += 1
-        if self._depth > DEEPEST_LOOPS:
+        self.depth += 1
+        if self.depth > DEEPEST_LOOPS:
             with self.at(last.line):
                 raise Refusal(f"past the limit of {DEEPEST_LOOPS} nested loops")
         layout.repeats[header] = again = ir.Label("next")
@@ -117,7 +117,7 @@ class Control(Instructions):
             )
         )
         ways = layout.ways_out.pop()[1]
-        self._depth -= 1
+        self.depth -= 1
         origin = ", ".join(filter(None, [f"block {self.module.block_name(last)}", last.origin]))
         name = self.module.spelling(first) if first.opcode == "phi" else self.module.block_name(last)
         source = ir.SourceLoop(name, self.module.span(last.line), origin=origin)

@@ -14,7 +14,7 @@ from polymagic.frontends.llvm.memory import Knowledge, Memory, Pointer, Revised,
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
 from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Refusal, Tokens
 from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, cast, const, dense, op, select
+from polymagic.loops.operations import ZERO, cast, const, dense, fold, op, select
 from polymagic.loops.types import I32, I64, Type
 
 Value = ir.Expr | Pointer
@@ -47,7 +47,10 @@ class Frame:
 
 
 class Instructions(Memory, abc.ABC):
-    """`externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size."""
+    """`externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size.
+
+    A `renewed` array gets new memory in each iteration of a loop, while a phi may still hold the old.
+    """
 
     def __init__(self, module: Module, knowledge: Knowledge, statics: Statics) -> None:
         super().__init__(knowledge)
@@ -57,6 +60,8 @@ class Instructions(Memory, abc.ABC):
         self.externals: dict[Hashable, ir.Array] = {}
         self.early: list[ir.Stmt] = []
         self.read_only: set[ir.Array] = set()
+        self.renewed: set[ir.Array] = set()
+        self.depth = 0
 
     @abc.abstractmethod
     def inline(self, function: Function, args: list[Value], call: Instruction) -> Value | None: ...
@@ -161,7 +166,7 @@ class Instructions(Memory, abc.ABC):
             self.keys[place.array] |= self.keys[value.array]
             assert isinstance(size := place.array.shape[0], ir.Var)
             self.code += [ir.Rebind(place.array, value.array, ZERO), ir.Assign(size, value.array.shape[0])]
-        elif place.array not in (None, value.array):
+        elif place.array not in (None, value.array) or value.array in self.renewed:
             self.knowledge.roaming.add(place.key)
             raise Revised
         else:
@@ -215,7 +220,8 @@ class Instructions(Memory, abc.ABC):
                 type, _, pointer = tokens.type(), tokens.take(), self.pointer(tokens.operand())
                 if type.kind == "ptr":
                     return self._loaded_pointer(instruction, pointer)
-                return self.load(pointer, _in_memory(type))
+                value = self.load(pointer, _in_memory(type))
+                return arithmetic.wrapped(value, type) if type.kind == "int" else value
             case "store":
                 return self._store(tokens.operand(), tokens.operand())
             case "alloca":
@@ -313,8 +319,10 @@ class Instructions(Memory, abc.ABC):
     def _store(self, value: Operand, address: Operand) -> None:
         if value.type.kind == "ptr":
             raise Refusal("storing a pointer is not supported")
-        _in_memory(value.type)
-        self.store(self._writable(address), self.number(value))
+        number, type = self.number(value), _in_memory(value.type)
+        if value.type.kind == "int" and value.type.number not in (1, type.bits):
+            number = cast(arithmetic.unsigned(number, value.type), type)
+        self.store(self._writable(address), number)
 
     def _alloca(self, instruction: Instruction, tokens: Tokens) -> Pointer:
         size: ir.Expr = const(tokens.type().size)
@@ -322,11 +330,17 @@ class Instructions(Memory, abc.ABC):
             size = op("mul", cast(self.number(tokens.operand()), I64), size)
         array = self.array((self.frame.path, instruction), self.module.spelling(instruction), size)
         # One in a helper is new at each call, which lets each iteration of a loop have its own.
-        early = (
-            isinstance(size, ir.Const)
-            and instruction not in next(iter(self.frame.function.blocks.values())).instructions
-        )
+        late = instruction not in next(iter(self.frame.function.blocks.values())).instructions
+        early = late and isinstance(size, ir.Const)
         (self.early if early else self.code).append(ir.Declare(array, self.span))
+        self.renewed |= {array} if late and not early and self.depth else set()
+        return Pointer(array)
+
+    def _malloc(self, instruction: Instruction, factors: list[Operand]) -> Pointer:
+        size = fold("mul", (cast(self.number(each), I64) for each in factors))
+        array = self.array((self.frame.path, instruction), self.module.spelling(instruction), size)
+        self.code.append(ir.Declare(array, self.span))
+        self.renewed |= {array} if self.depth else set()
         return Pointer(array)
 
     def _call(self, instruction: Instruction, tokens: Tokens) -> Value | None:
@@ -348,6 +362,10 @@ class Instructions(Memory, abc.ABC):
             return self.inline(
                 self.module.functions[callee], [self.value(each) for each in operands], instruction
             )
+        if (name, len(operands)) in (("malloc", 1), ("calloc", 2)):
+            return self._malloc(instruction, operands)
+        if name == "free":  # memory lasts as long as anything points into it
+            return None
         stem = name.removeprefix("llvm.").partition(".")[0]
         if stem in ("memset", "memcpy", "memmove") and len(operands) > 2:
             target = self._writable(operands[0])
@@ -360,6 +378,9 @@ class Instructions(Memory, abc.ABC):
 
 
 def _in_memory(type: IrType) -> Type:
-    if type.kind == "int" and type.number not in (1, 8, 16, 32, 64):
+    """An integer of an odd width takes whole bytes."""
+    if type.scalar != I64:
+        return type.scalar
+    if (bits := -(-type.number // 8) * 8) not in (8, 16, 32, 64):
         raise Refusal(f"`i{type.number}` is not supported in memory")
-    return type.scalar
+    return Type("i", bits)

@@ -14,8 +14,12 @@ from polymagic.frontends.llvm.syntax import Operand, Tokens
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr|callbr)\b"
 _INSTRUCTION = re.compile(rf'^(\s*(?:%{NAME} *= *(?!type\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$')
+_TARGET = re.compile(r'^ *target (?:triple|datalayout) *= *"[^"\n]*"', re.MULTILINE)
 _LINE_TAG = "polymagic.line"
 _DEEPEST_BRACKETS = 200
+
+# Otherwise LLVM verifies IR with debug information as it parses, and ends the process if it is invalid.
+llvm.set_option("polymagic", "-disable-auto-upgrade-debug-info")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +57,6 @@ def plain(name: str) -> str:
 
 
 def _verified(text: str, shown: str) -> llvm.ModuleRef:
-    # With this flag LLVM verifies while it parses, and ends the process if the IR is invalid.
-    text = text.replace('"Debug Info Version"', '"Debug Info Unused "')
     try:
         module = llvm.parse_assembly(text, llvm.create_context())
         module.verify()
@@ -75,15 +77,18 @@ def _canonical(text: str) -> str:
         depth = 0 if bracket[0] == "\n" else depth + (1 if bracket[0] in "[({<" else -1)
         if depth > _DEEPEST_BRACKETS:  # LLVM's parser would overflow its stack
             raise SourceError(f"past the limit of {_DEEPEST_BRACKETS} nested brackets", Span(1))
-    _verified(text, text)
+    # LLVM takes these only at the top, and modules that were pasted together have them all over.
+    shown, text = text, _TARGET.sub("", text)
+    text = "".join(_TARGET.findall(shown)[:2]) + text
+    _verified(text, shown)
     text = re.sub(r"(?<= )(optnone|noinline)\b", "nounwind", text)
     lines = enumerate(text.split("\n"), 1)
     try:
         module = _verified(
-            "\n".join(_INSTRUCTION.sub(rf"\1, !{_LINE_TAG} !{{i32 {k}}}", each) for k, each in lines), text
+            "\n".join(_INSTRUCTION.sub(rf"\1, !{_LINE_TAG} !{{i32 {k}}}", each) for k, each in lines), shown
         )
     except SourceError:  # an instruction is spread over several lines
-        module = _verified(text, text)
+        module = _verified(text, shown)
     llvm.initialize_native_target()
     builder = llvm.create_pass_builder(
         llvm.Target.from_default_triple().create_target_machine(), llvm.create_pipeline_tuning_options(0)
