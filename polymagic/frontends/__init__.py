@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends import c, python
+from polymagic.frontends import c, mlir, python
 from polymagic.frontends.entry import LARGEST_SOURCE, Cell
 
-LANGUAGES = ("c", "python")
+LANGUAGES = ("c", "python", "mlir")
 # Openings that no line of C has.
 _PYTHON = r"^[ \t]*(def \w+ ?\(|for [\w, ()]+ in |(import|from) \w|while [^;{]*:[ \t]*(#.*)?$)"
-_OTHERS = {"LLVM IR": r"^define .*@", "MLIR": r"^[ \t]*func\.func "}
+_OTHERS = {"LLVM IR": r"^define .*@"}
+_MLIR = r'(^|\{)[ \t]*("func\.func"|(func\.)?func +(\w+ +)?@)'
 
 
 def read(
@@ -31,7 +32,10 @@ def read(
     if lang is not None and lang not in LANGUAGES:
         raise ValueError(f"the language must be one of {', '.join(LANGUAGES)}, not {lang!r}")
     text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
-    if (lang or _language(text)) == "c":
+    lang = lang or _language(text)
+    if lang == "mlir":
+        return mlir.read(text)
+    if lang == "c":
         return c.read(text, defines)
     return python.read(text, defines, {} if variables is None else variables)
 
@@ -40,11 +44,13 @@ def _language(text: str) -> str:
     code = c.without_comments(text)
     if re.search(_PYTHON, code, re.MULTILINE):
         return "python"
+    if re.search(_MLIR, code, re.MULTILINE):
+        return "mlir"
     for name, pattern in _OTHERS.items():
         if found := re.search(pattern, code, re.MULTILINE):
             line = code.count("\n", 0, found.start()) + 1
             raise SourceError(
-                f"this looks like {name}, and only C and Python are supported", Span(line), text
+                f"this looks like {name}, and only C, Python and MLIR are supported", Span(line), text
             )
     try:  # statements on slices, for one
         return "python" if ast.parse(text.strip()).body else "c"

@@ -62,10 +62,14 @@ class Label(Named):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SourceLoop(Named):
-    """A loop as the user wrote it, named after its counter. A `hidden` one is the front end's own."""
+    """A loop as the user wrote it, named after its counter. A `hidden` one is the front end's own.
+
+    `processor` is where the source asks a GPU to run it, such as "block.x" or "thread.y".
+    """
 
     span: Span
     hidden: bool = False
+    processor: str | None = None
 
 
 # Expressions
@@ -245,6 +249,7 @@ class Parameter:
 
     storage: Storage
     flat: bool = False
+    signless: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,29 @@
+"""The MLIR front end, on the parser and the verifier in IREE's compiler."""
+
+from __future__ import annotations
+
+import functools
+
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.entry import Cell, Entry
+from polymagic.frontends.mlir.functions import translate
+from polymagic.frontends.mlir.unit import Unit, symbol, walk
+
+
+def read(text: str) -> Cell:
+    unit = Unit(text)
+    if not unit.functions:
+        raise SourceError("there is no `func.func` with a body here", Span(1), text)
+    called = {
+        symbol(node, "callee")
+        for function in unit.functions.values()
+        for node in walk(function)
+        if node.name == "func.call"
+    }
+    entries = {
+        name: Entry(
+            name, unit.parameters(node), functools.partial(translate, unit, node), helper=name in called
+        )
+        for name, node in unit.functions.items()
+    }
+    return Cell(text, entries, unit.statics)

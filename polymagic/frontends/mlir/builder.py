@@ -1,0 +1,167 @@
+"""The code that one translation has emitted so far, and the values that it has given to MLIR's."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from polymagic.errors import Span
+from polymagic.frontends.entry import DEEPEST_LOOPS
+from polymagic.frontends.mlir.unit import Unit
+from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Refusal, Value, is_memref, scalar_type
+from polymagic.loops import ir
+from polymagic.loops.operations import ONE, TRUE, ZERO, const, dense, op, usually
+from polymagic.loops.traverse import may_fail, mentioned, walk
+from polymagic.loops.types import I64
+
+_LARGEST_INLINE = 40
+
+
+class Builder:
+    """`span` is that of the operation being read, and `name` that of its result."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.code: list[ir.Stmt] = []
+        self.span, self.name = Span(1), "t"
+        self.values: dict[Any, Value] = {}
+        self._depth = 0
+        self._names: Counter[str] = Counter()
+
+    def scalars(self, operands: Iterable[Any]) -> list[ir.Expr]:
+        values = (self.values[operand] for operand in operands)
+        return [value for value in values if not isinstance(value, Memref)]
+
+    def memref(self, operand: Any) -> Memref:
+        value = self.values[operand]
+        assert isinstance(value, Memref)
+        return value
+
+    @contextmanager
+    def apart(self) -> Iterator[list[ir.Stmt]]:
+        """Gather what is emitted in a block of its own."""
+        outer, self.code = self.code, []
+        try:
+            yield self.code
+        finally:
+            self.code = outer
+
+    def saved(self, expr: ir.Expr) -> ir.Expr:
+        """Small integer expressions stay as they are: in SSA form their operands cannot change."""
+        nodes = list(walk(expr))
+        if len(nodes) <= (1 if expr.type.is_float else _LARGEST_INLINE) and not may_fail(expr):
+            return expr
+        self.code.append(ir.Assign(var := ir.Var(self.name, expr.type), expr, self.span))
+        return var
+
+    def check(self, cond: ir.Expr, message: str) -> None:
+        if cond != TRUE:
+            self.code.append(
+                ir.Check(usually(cond, f"of a check: {message}"), ValueError, message, self.span)
+            )
+
+    def array(self, name: str, type: Any, dynamic: Iterator[ir.Expr]) -> Memref:
+        """A new array for a memref type. No two have the same name, so that a reason is unambiguous."""
+        self._names[name] += 1
+        unique = name if self._names[name] == 1 else f"{name}.{self._names[name]}"
+        shape = mixed(type.shape, dynamic)
+        return Memref.of(dense(unique, scalar_type(type), shape or [ONE]), len(shape))
+
+    def variable(self, name: str, type: Any) -> Value:
+        """A place for a value that control flow chooses."""
+        if not is_memref(type):
+            return ir.Var(name, scalar_type(type))
+        return self.array(name, type, (ir.Var(f"{name}_size", I64) for _ in type.shape))
+
+    def move(self, targets: Sequence[Value], values: Sequence[Value]) -> None:
+        """Set variables all at once, so that they can swap."""
+        pairs = [(t, v) for t, v in zip(targets, values, strict=True) if t is not v]
+        changed = {storage for target, _ in pairs for storage in _storage(target)}
+        for k, (target, value) in enumerate(pairs):
+            if not changed.isdisjoint(_storage(value) - _storage(target)):
+                pairs[k] = target, self._copy(value)
+        for target, value in pairs:
+            self._set(target, value)
+
+    def _copy(self, value: Value) -> Value:
+        copy: Value
+        if isinstance(value, Memref):
+            shape = [n if isinstance(n, ir.Const) else ir.Var("size", I64) for n in value.array.shape]
+            copy = Memref.of(dense(value.name, value.array.type, shape), len(value.shape))
+        else:
+            copy = ir.Var("next", value.type)
+        self._set(copy, value)
+        return copy
+
+    def _set(self, target: Value, value: Value) -> None:
+        if not isinstance(value, Memref):
+            assert isinstance(target, ir.Var)
+            return self.code.append(ir.Assign(target, value, self.span))
+        assert isinstance(target, Memref)
+        if not value.whole:
+            hint = "Pass on the whole memref and the offsets, and take the view where it is used."
+            raise Refusal(f"`{value.name}` is a view, which control flow cannot choose or carry", hint)
+        for own, extent in zip(target.shape, value.shape, strict=True):
+            if isinstance(own, ir.Var):
+                self.code.append(ir.Assign(own, extent))
+        self.code.append(ir.Rebind(target.array, value.array, ZERO))
+
+    @contextmanager
+    def nested(self) -> Iterator[list[ir.Stmt]]:
+        """The body of a loop."""
+        self._depth += 1
+        if self._depth > DEEPEST_LOOPS:
+            raise Refusal(f"loops are nested past the limit of {DEEPEST_LOOPS}")
+        with self.apart() as body:
+            yield body
+        self._depth -= 1
+
+    def loops(
+        self,
+        ranges: Sequence[tuple[ir.SourceLoop, ir.Expr, ir.Expr, ir.Expr]],
+        body: Callable[[Index], object],
+        index: Index = (),
+    ) -> None:
+        """A nest, with the start, the stop and the positive step of each loop."""
+        if len(index) == len(ranges):
+            body(index)
+            return
+        source, start, stop, step = ranges[len(index)]
+        counter = ir.Var(source.name, start.type)
+        with self.nested() as inside:
+            self.loops(ranges, body, (*index, counter))
+        advance = ir.Assign(counter, op("add", counter, step))
+        self.code += [
+            ir.Assign(counter, start),
+            ir.While(op("lt", counter, stop), (*inside, advance), source),
+        ]
+
+    def each_element(self, shape: Index, body: Callable[[Index], object]) -> None:
+        self.loops([(ir.SourceLoop(f"d{d}", self.span), ZERO, n, ONE) for d, n in enumerate(shape)], body)
+
+    def place(self, memref: Memref, index: Index) -> tuple[ir.Expr, ...]:
+        """A view has bounds of its own, besides those of the array below it."""
+        if not memref.whole:
+            failure = IndexError, memref.name
+            index = [
+                ir.Op("within", pair, I64, self.span, failure)
+                for pair in zip(index, memref.shape, strict=True)
+            ]
+        return memref.locate(index)
+
+    def load(self, memref: Memref, index: Index) -> ir.Expr:
+        return ir.Load(memref.array, self.place(memref, index), self.span)
+
+    def store(self, memref: Memref, index: Index, value: ir.Expr) -> None:
+        self.code.append(ir.Store(memref.array, self.place(memref, index), value, self.span))
+
+
+def mixed(static: Iterable[int], dynamic: Iterator[ir.Expr]) -> list[ir.Expr]:
+    """A list of sizes, offsets or strides, with the next operand in place of each `?`."""
+    return [next(dynamic) if n == DYNAMIC else const(n) for n in static]
+
+
+def _storage(value: Value) -> set[ir.Storage]:
+    return {value.array, *mentioned(value.shape)} if isinstance(value, Memref) else mentioned(value)

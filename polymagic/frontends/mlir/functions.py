@@ -1,0 +1,183 @@
+"""A `func.func` as a function of the IR: its parameters, its operations one by one, and its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.entry import MOST_STATEMENTS
+from polymagic.frontends.mlir import arithmetic, maps, memrefs
+from polymagic.frontends.mlir.control import Control
+from polymagic.frontends.mlir.unit import Node, Unit, symbol
+from polymagic.frontends.mlir.values import Memref, Refusal, Value, is_memref, is_signless, scalar_type
+from polymagic.loops import ir
+from polymagic.loops.operations import const, fold, op
+from polymagic.loops.traverse import by_age, mentioned, rewrite, statements
+from polymagic.loops.types import I64
+
+_CONTROL: dict[str, Callable[[Control, Node], list[Value]]] = {
+    "scf.for": Control.scf_for,
+    "scf.parallel": Control.scf_parallel,
+    "scf.forall": Control.scf_forall,
+    "scf.while": Control.scf_while,
+    "scf.if": Control.scf_if,
+    "scf.index_switch": Control.scf_index_switch,
+    "scf.execute_region": Control.inline,
+    "memref.alloca_scope": Control.inline,
+    "affine.for": Control.affine_for,
+    "affine.parallel": Control.affine_parallel,
+    "affine.if": Control.affine_if,
+}
+_TERMINATORS = (
+    "func.return", "affine.yield", "linalg.yield", "memref.alloca_scope.return",
+    "scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return", "scf.forall.in_parallel",
+)  # fmt: skip
+_HINTS = {
+    "cf": "Use structured control flow: mlir-opt --lift-cf-to-scf",
+    "gpu": "Write `scf.parallel` with a `mapping`.",
+}
+
+
+def translate(unit: Unit, function: Node) -> ir.Function:
+    try:
+        return _Function(unit).translate(function)
+    except RecursionError:
+        span = unit.span(function.location) or Span(1)
+        cause = f"`@{symbol(function)}` is nested too deeply"
+        raise SourceError(cause, span, unit.text, "Split it into steps.") from None
+
+
+class _Function(Control):
+    def translate(self, function: Node) -> ir.Function:
+        self._active, self._count = [symbol(function)], 0
+        self._parameters: list[ir.Parameter] = []
+        self._extents: list[ir.Var] = []
+        self._outputs: list[ir.Var] = []
+        self._returned: set[ir.Array] = set()
+        block, given = function.regions[0].blocks[0], []
+        with self._at(function.location):
+            for name, argument in zip(self.unit.parameters(function), block.arguments, strict=True):
+                with self._at(argument.location):
+                    given.append(self._parameter(name, argument.type))
+            returned = self.region(function.regions[0], given)
+        with self._at(list(block.operations)[-1].location):
+            outcomes = tuple(map(self._outcome, returned))
+        outcome = outcomes if len(outcomes) > 1 else outcomes[0] if outcomes else ir.FixedResult()
+        rebinds = (s for s in statements(tuple(self.code)) if isinstance(s, ir.Rebind))
+        lasting = self._returned | {s.source for s in rebinds}
+        body = rewrite(
+            tuple(self.code),
+            lambda n: ir.Allocate(n.array, n.span) if isinstance(n, ir.Declare) and n.array in lasting else n,
+        )
+        statics = tuple(by_age(self.unit.statics.keys() & mentioned(body)))
+        inputs = tuple(self._parameters), tuple(self._extents), statics
+        return ir.Function(symbol(function), *inputs, body, tuple(self._outputs), outcome)
+
+    def _parameter(self, name: str, type: Any) -> Value:
+        value = self.variable(name, type)
+        if isinstance(value, Memref):
+            self._extents += [extent for extent in value.shape if isinstance(extent, ir.Var)]
+            self._parameters.append(ir.Parameter(value.array, not value.shape, is_signless(type)))
+        else:
+            assert isinstance(value, ir.Var)
+            self._parameters.append(ir.Parameter(value, signless=is_signless(type)))
+        return value
+
+    def _output(self, expr: ir.Expr) -> ir.Var:
+        self._outputs.append(var := ir.Var("result", expr.type))
+        self.code.append(ir.Assign(var, expr))
+        return var
+
+    def _outcome(self, value: Value) -> ir.Outcome:
+        if not isinstance(value, Memref):
+            return ir.NumberResult((self._output(value),))
+        if not value.whole:
+            raise Refusal(f"`{value.name}` is a view, which cannot be returned", "Return a copy of it.")
+        self._returned.add(array := value.array)
+        shape, strides = (
+            tuple(map(self._output, each[: len(value.shape)])) for each in (array.shape, array.strides)
+        )
+        return ir.ArrayResult(array.type, False, self._output(ir.Address(array, I64)), shape, strides)
+
+    @contextmanager
+    def _at(self, location: Any) -> Iterator[None]:
+        """What has no location, such as the region of `linalg.matmul`, takes that of the operation."""
+        outer = self.span, self.name
+        self.span = self.unit.span(location) or self.span
+        self.name = self.unit.result_name(self.span)
+        try:
+            yield
+        except Refusal as refusal:
+            raise SourceError(refusal.cause, self.span, self.unit.text, refusal.hint) from None
+        self.span, self.name = outer
+
+    def region(self, region: Any, arguments: Sequence[Value] = ()) -> list[Value]:
+        block = region.blocks[0]
+        self.values.update(zip(block.arguments, arguments, strict=True))
+        for node in (each.operation for each in block.operations):
+            if node.name in _TERMINATORS:
+                return [self.values[operand] for operand in node.operands]
+            with self._at(node.location):
+                self._count += node.name != "arith.constant"
+                if self._count > MOST_STATEMENTS:
+                    raise Refusal(f"this is past the limit of {MOST_STATEMENTS:,} statements after inlining")
+                for result in node.results:
+                    scalar_type(result.type)
+                for result, value in zip(node.results, self._operation(node), strict=False):
+                    self.values[result] = value if isinstance(value, Memref) else self.saved(value)
+        return []
+
+    def _operation(self, node: Node) -> Sequence[Value]:
+        dialect, _, name = node.name.partition(".")
+        if node.name in _CONTROL:
+            return _CONTROL[node.name](self, node)
+        if node.name in memrefs.OPERATIONS:
+            value = memrefs.OPERATIONS[node.name](self, node)
+            return [] if value is None else [value]
+        args = self.scalars(node.operands)
+        match dialect, name:
+            case "func", "call":
+                return self._call(node)
+            case "linalg", "index":
+                return [self.point[node.attributes["dim"].value]]
+            case "linalg", _:
+                return self.linalg(node)
+            case "affine", "apply" | "min" | "max":
+                return [fold(name, maps.apply(node.attributes["map"], iter(args), self.span))]
+            case "cf", "assert":
+                self.code.append(ir.Check(args[0], AssertionError, symbol(node, "msg"), self.span))
+                return []
+            case "arith", "constant" if not is_memref(node.result.type):
+                return [const(node.attributes["value"].value, scalar_type(node.result.type))]
+            case "arith", "select" if is_memref(node.result.type):
+                return self.choose_memref(node)
+            case "arith", "cmpi" | "cmpf":
+                return [arithmetic.compare(node.attributes["predicate"].value, *args)]
+            case "math", "ctpop" | "ctlz" | "cttz":
+                return [arithmetic.count_bits(name, args[0], self.saved)]
+            case "math", "sincos":
+                return [op(each, *args) for each in ("sin", "cos")]
+            case "arith" | "math", _ if args and len(node.results) == 1:
+                if "roundingmode" in node.attributes and node.attributes["roundingmode"].value:
+                    raise Refusal("only the rounding mode `to_nearest_even` is supported")
+                if (
+                    result := arithmetic.compute(name, args, scalar_type(node.result.type), self.span)
+                ) is not None:
+                    return [result]
+        hint = "The dialects are func, arith, math, memref, affine, scf and linalg."
+        known = dialect in ("func", "arith", "math", "memref", "affine", "scf")
+        raise Refusal(f"`{node.name}` is not supported", "" if known else _HINTS.get(dialect, hint))
+
+    def _call(self, node: Node) -> list[Value]:
+        if (name := symbol(node, "callee")) not in self.unit.functions:
+            raise Refusal(f"`@{name}` has no body", "Define it in the cell, or use the math dialect.")
+        if name in self._active:
+            raise Refusal(f"`@{name}` calls itself, and recursion is not supported", "Write it as a loop.")
+        self._active.append(name)
+        results = self.region(
+            self.unit.functions[name].regions[0], [self.values[each] for each in node.operands]
+        )
+        self._active.pop()
+        return results
