@@ -94,6 +94,8 @@ def offload(stages: Stages, arguments: Arguments | None, cores: int) -> tuple[bo
 
 def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
     """What a kernel makes of a loop: its counter is on the host, on a thread axis, or within a thread."""
+    if loop in placement.directed:
+        return [str(loop.processor).replace(".", " ")]
     own = [(s, each.depth) for s in placement.statements for each in s.loops if each.source is loop]
     places = [("wave" if row.source is None else "host", row) for row in placement.outer]
     places += [
@@ -115,7 +117,10 @@ def make_plan(stages: Stages, arguments: Arguments | None, cores: int) -> Plan:
             "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
         )
         word = "parallel" if verdict.parallel else "wavefront" if "wave" in roles else word
-        loops.append(LoopPlan(loop.name, loop.span.line, word, verdict.reason, roles))
+        why = verdict.reason
+        if not verdict.parallel and any(loop in each.directed for each in mapped.placements):
+            word, why = "parallel", "the source maps it to the GPU, and no conflict is proved"
+        loops.append(LoopPlan(loop.name, loop.span.line, word, why, roles))
     kernels = [
         KernelPlan(
             launch.name,

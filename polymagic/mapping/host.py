@@ -32,14 +32,22 @@ class Mapped:
 Scheduler = Callable[[Nest, Callable[[str], None]], Iterable[Tree]]
 
 
-def map_regions(model: Model, scheduler: Scheduler, mapper: Callable[[Region, Tree], ir.Block]) -> Mapped:
-    """Map each region by the first of its schedules whose loops can be generated."""
+def map_regions(
+    model: Model,
+    scheduler: Scheduler,
+    mapper: Callable[[Region, Tree], ir.Block],
+    direct: Callable[[Region, Callable[[str], None]], ir.Block | None] = lambda region, note: None,
+) -> Mapped:
+    """Map each region as the source directs, or by the first schedule whose loops can be generated."""
     mapped = Mapped(model.function)
 
     def fast(region: Region) -> ir.Block | None:
         def note(text: str) -> None:
             mapped.notes.append(f"loops at line {region.loop.source.span.line}: {text}")
 
+        if (code := direct(region, note)) is not None:
+            mapped.schedules[region] = as_written(region.nest.statements)
+            return code
         for tree in scheduler(region.nest, note):
             try:
                 with budget(_BUDGET, "generating its loops"):

@@ -115,10 +115,14 @@ def _search_loop(
     vague = any(
         contains(s.body, ir.For, ir.While) or not all(a.exact for a in s.accesses) for s in nest.statements
     )
-    if vague and loop.source not in found:
+    # A loop that the source maps to a GPU is a kernel of its own, launched by the loops around it.
+    launches = not loop.source.processor and any(
+        isinstance(s, ir.While) and s.source.processor for s in statements(loop.body)
+    )
+    if launches or (vague and loop.source not in found and not loop.source.processor):
         inner = Model(model.function)
         _search(loop.body, inside, live, inner)
-        if any(each.parallel_loops() - found for each in inner.regions.values()):
+        if launches or any(each.parallel_loops() - found for each in inner.regions.values()):
             region.opened = True
             model.regions |= inner.regions
             model.refusals |= inner.refusals

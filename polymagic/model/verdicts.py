@@ -46,7 +46,7 @@ def _of_region(region: Region, early: set[ir.SourceLoop]) -> Iterator[tuple[ir.S
                 yield stmt.source, Verdict(False, ENDS_EARLY if stmt.source in early else reason)
     for loop, carried in region.carried.items():
         if loop.source and carried:
-            yield loop.source, Verdict(False, _why_sequential(nest, loop, carried))
+            yield loop.source, Verdict(False, why_sequential(nest, loop, carried))
         elif loop.source:
             own = dict.fromkeys(
                 f"`{storage.name}`" for storage, owner in nest.private.items() if owner is loop
@@ -65,7 +65,7 @@ def counter_value(loop: Loop, point: Mapping[ir.Var, int], values: Mapping[ir.Ex
     return point[loop.counter] if shown is None else int(shown)
 
 
-def _why_sequential(nest: Nest, loop: Loop, carried: list[Dependence]) -> str:
+def why_sequential(nest: Nest, loop: Loop, carried: list[Dependence]) -> str:
     dependence = min(carried, key=lambda d: (d.kind != "flow", isinstance(d.storage, ir.Array)))
     name = f"`{dependence.storage.name}`"
     try:

@@ -22,7 +22,7 @@ def picture(program: Program, /, *args: Any, **kwargs: Any) -> Figure | None:
 
     None if it has no kernel, or none that can be drawn.
     """
-    placements = program.inspect(args, kwargs)[0].gpu().placements
+    placements = [each for each in program.inspect(args, kwargs)[0].gpu().placements if not each.directed]
     if not placements:
         return None
     main = max(placements, key=lambda p: (max(len(s.loops) for s in p.statements), len(p.axes)))

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from polymagic.loops import ir
+from polymagic.loops.traverse import statements
+from polymagic.mapping.gpu.directed import Directed
 from polymagic.mapping.gpu.kernels import Kernels, Limits, Placement
 from polymagic.mapping.gpu.transfers import device_needs, with_host_needs
+from polymagic.mapping.gpu.trips import Trips
 from polymagic.mapping.host import Mapped, Storage, map_regions
+from polymagic.model.budget import GaveUp
+from polymagic.model.conflicts import examine
 from polymagic.model.regions import Model, Region
 from polymagic.schedule import schedules
 from polymagic.schedule.generate import generate
@@ -30,6 +36,30 @@ def map_gpu(model: Model, limits: Limits) -> GpuMapped:
         placements.extend(kernels.placements)
         return code
 
-    mapped = map_regions(model, lambda nest, note: schedules(nest, False, note), mapper)
+    def direct(region: Region, note: Callable[[str], None]) -> ir.Block | None:
+        if not region.loop.source.processor:
+            return None
+        try:
+            kernel = Directed(region, Trips(model.function), limits)
+        except GaveUp as reason:
+            note(f"their mapping was passed over, because {reason}")
+            return None
+        findings = {loop.source: examine(loop, region, model.function) for loop in kernel.kept}
+        if loop := next((loop for loop, finding in findings.items() if finding.conflict), None):
+            why = f"the iterations of loop {loop.name} conflict: {findings[loop].conflict}"
+            note(f"they run in their original order, because {why}")
+            ran = f"the loops at line {region.loop.source.span.line} ran in their original order"
+            return (ir.Fallback((region.loop,), (), (), lambda _: f"{ran}, because {why}"),)
+        for source in (s.source for s in statements((region.loop,)) if isinstance(s, ir.While)):
+            if source in findings and not findings[source].proved:
+                note(f"loop {source.name} is taken to be parallel on the source's word, which is not proved")
+            elif source.processor and source not in findings:
+                why = "its axis is taken, it reduces, or it is not perfectly nested"
+                note(f"loop {source.name} runs in order, not on {source.processor}, because {why}")
+        code, placement = kernel.launch(f"kernel{len(placements)}")
+        placements.append(placement)
+        return code
+
+    mapped = map_regions(model, lambda nest, note: schedules(nest, False, note), mapper, direct)
     function = replace(mapped.function, body=with_host_needs(mapped.function.body))
     return GpuMapped(function, mapped.schedules, mapped.notes, placements)

@@ -80,6 +80,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
+def _is_spread(loop: ir.For) -> bool:
+    return strides_by_grid(loop) or bool(loop.step and loop.source and loop.source.processor)
+
+
 def _operations(stmt: ir.Stmt) -> int:
     def count(expr: ir.Expr) -> int:
         if not isinstance(expr, ir.Op):
@@ -125,7 +129,7 @@ class _Follower:
         start = self.size(loop.start, 0)
         length = max(0, self.size(loop.stop, start + _UNKNOWN_TRIPS) - start)
         count = min(length, _SAMPLES if room > 1 else 1)
-        step = 1 if loop.step is None or strides_by_grid(loop) else self.size(loop.step, 1)
+        step = 1 if loop.step is None or _is_spread(loop) else self.size(loop.step, 1)
         return length / step, [start + length * (2 * k + 1) // (2 * count) for k in range(count)]
 
     def _branches(self, stmt: ir.If) -> list[tuple[ir.Block, float]]:
@@ -201,7 +205,7 @@ class _Follower:
                 parts = [(side, share, share, None) for side, share in self._branches(stmt)]
             elif isinstance(stmt, ir.For | ir.While):
                 trips, values = self._samples(stmt, room)
-                own = 1 if isinstance(stmt, ir.For) and strides_by_grid(stmt) else trips
+                own = 1 if isinstance(stmt, ir.For) and _is_spread(stmt) else trips
                 parts = [(stmt.body, trips / len(values), own / len(values), value) for value in values]
             elif isinstance(stmt, ir.Assign):
                 self._assign(stmt)

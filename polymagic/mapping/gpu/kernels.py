@@ -21,11 +21,11 @@ from polymagic.model.regions import Region
 from polymagic.schedule.parallelism import expose, has_parallelism, is_parallel
 from polymagic.schedule.tree import Band, Row, Sequence, Tree, bands, members, sequence
 
-_BLOCK = 256
+BLOCK = 256
 _LARGEST_LOCAL = 4096
 _SCRATCH_BYTES = 1 << 28
 # Far more blocks than any GPU runs at once. Past this threads stride, and poll as they do.
-_MOST_BLOCKS = 1 << 22
+MOST_BLOCKS = 1 << 22
 
 # The rows that one of x, y and z runs, the last one fastest.
 Axis = dict[Row, Side]
@@ -43,7 +43,10 @@ class Limits:
 @dataclass(frozen=True, eq=False)
 class Placement:
     """Which thread of which launch runs each instance. A launch is one iteration of the `outer`
-    rows; the rows of `axes` are on x, y and z, counted from their least value in that launch."""
+    rows; the rows of `axes` are on x, y and z, counted from their least value in that launch.
+
+    A kernel that follows the source's own mapping has no rows, and lists its `directed` loops.
+    """
 
     kernel: str
     region: Region
@@ -51,6 +54,7 @@ class Placement:
     outer: tuple[Row, ...]
     axes: tuple[tuple[Row, ...], ...]
     block: tuple[int, int, int]
+    directed: tuple[ir.SourceLoop, ...] = ()
 
 
 @dataclass
@@ -96,10 +100,10 @@ class Kernels:
         body = (*self.storage.private(body), *body)
 
         declared = dict.fromkeys(s.array for s in statements(body) if isinstance(s, ir.Declare))
-        large = [array for array in declared if not _fits_a_thread(array)]
-        size = self.limits.warp if large else _BLOCK // 2 if serial and len(axes) == 1 else _BLOCK
+        large = [array for array in declared if not fits_a_thread(array)]
+        size = self.limits.warp if large else BLOCK // 2 if serial and len(axes) == 1 else BLOCK
         block = self._block_shape(axes, size)
-        allowed: ir.Expr = const(_MOST_BLOCKS)
+        allowed: ir.Expr = const(MOST_BLOCKS)
         for array in large:
             each = op("mul", op("max", product(array.shape), 1), array.type.size * math.prod(block))
             allowed = op("min", allowed, op("max", op("floordiv", _SCRATCH_BYTES, each), 1))
@@ -168,7 +172,7 @@ def strides_by_grid(loop: ir.For) -> bool:
     )
 
 
-def _fits_a_thread(array: ir.Array) -> bool:
+def fits_a_thread(array: ir.Array) -> bool:
     size = evaluate(product(array.shape), {})
     return size is not None and size * array.type.size <= _LARGEST_LOCAL
 

@@ -1,0 +1,92 @@
+"""Tests the source's own word that the iterations of a loop are independent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from polymagic.loops import ir
+from polymagic.loops.traverse import statements
+from polymagic.model.budget import GaveUp, budget
+from polymagic.model.dependences import maps
+from polymagic.model.nest import IN, OUT, Dependence, Loop, Nest, iterations, union
+from polymagic.model.regions import Region, build_model
+from polymagic.model.verdicts import why_sequential
+
+_BUDGET = 200_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`conflict` tells of iterations that touch one element. A loop with none need not be `proved`."""
+
+    conflict: str = ""
+    proved: bool = False
+
+
+def examine(loop: ir.While, region: Region, function: ir.Function) -> Finding:
+    """A loop that is sealed in a statement of the region is modelled alone, with all else as parameters."""
+    if not any(each.source is loop.source for each in region.carried):
+        alone = replace(function, body=(*_setup(loop, function), loop), results=())
+        if (own := build_model(alone).regions.get(loop)) is None:
+            return Finding()
+        # Its guard is not run, so what it assumes proves nothing.
+        return Finding(_examine(loop, own).conflict)
+    return _examine(loop, region)
+
+
+def _setup(loop: ir.While, function: ir.Function) -> ir.Block:
+    """The statement before a loop, which starts its counter."""
+    order = list(statements(function.body))
+    return (order[order.index(loop) - 1],)
+
+
+def _examine(loop: ir.While, region: Region) -> Finding:
+    own = {stmt.array.name for stmt in statements(loop.body) if isinstance(stmt, ir.Declare)}
+
+    def is_common(storage: ir.Storage) -> bool:
+        return isinstance(storage, ir.Array) and storage.name not in own
+
+    modelled = next((each for each in region.carried if each.source is loop.source), None)
+    if modelled is None:
+        return Finding()
+    carried = [d for d in region.carried[modelled] if is_common(d.storage)]
+    try:
+        with budget(_BUDGET, "looking for a conflict"):
+            # The model gives iterations their own copies of a scratch array, which the source does not.
+            for storage in filter(is_common, region.nest.private):
+                if _written_twice(region.nest, storage, modelled):
+                    return Finding(f"several of them write the same element of `{storage.name}`")
+            exact = [part for dependence in carried for part in _exact_parts(dependence)]
+    except GaveUp:
+        return Finding()
+    return Finding(why_sequential(region.nest, modelled, exact) if exact else "", not carried)
+
+
+def _written_twice(nest: Nest, storage: ir.Storage, loop: Loop) -> bool:
+    writes = union(
+        access.relation.apply_domain(iterations(statement, loop.depth + 1))
+        for statement in nest.inside(loop)
+        for access in statement.accesses
+        if access.storage is storage and access.write
+    )
+    for pairs in maps(writes.apply_range(writes.reverse())):
+        for d in range(loop.depth):
+            pairs = pairs.equate(IN, d, OUT, d)
+        if not pairs.order_lt(IN, loop.depth, OUT, loop.depth).is_empty():
+            return True
+    return False
+
+
+def _exact_parts(dependence: Dependence) -> list[Dependence]:
+    """The parts of a dependence that rest on no subscript which the model cannot follow."""
+    sources, sinks = (
+        [a for a in end.accesses if a.storage is dependence.storage and a.exact]
+        for end in (dependence.source, dependence.sink)
+    )
+    parts = (
+        a.relation.apply_range(b.relation.reverse()).intersect(dependence.relation)
+        for a in sources
+        for b in sinks
+        if (a.write and not b.write if dependence.kind == "flow" else b.write)
+    )
+    return [replace(dependence, relation=part) for part in parts if not part.is_empty()]
