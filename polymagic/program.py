@@ -118,7 +118,8 @@ class Program:
         stages = self._stages[kinds]
         arguments = stages.signature().bind(args, kwargs)
         for array in stages.function.statics:
-            arguments.arrays[array] = View(array.name, self._cell.statics[array])
+            memory = self._cell.statics[array]
+            arguments.arrays[array] = View(array.name, memory, original=memory)
         return stages, arguments
 
     def inspect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments | None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from polymagic.loops import ir
-from polymagic.loops.traverse import statements
+from polymagic.loops.traverse import assigned, mentioned, statements, stored
 from polymagic.model.budget import GaveUp, budget
 from polymagic.model.dependences import maps
 from polymagic.model.nest import IN, OUT, Dependence, Loop, Nest, iterations, union
@@ -24,6 +24,37 @@ class Finding:
 
 
 def examine(loop: ir.While, region: Region, function: ir.Function) -> Finding:
+    finding = _modelled(loop, region, function)
+    if not (finding.proved or finding.conflict) and (store := _unmoved_store(loop)):
+        line = f" (line {store.span.line})" if store.span else ""
+        return Finding(f"the subscripts of a store to `{store.array.name}`{line} do not depend on it")
+    return finding
+
+
+def _unmoved_store(loop: ir.While) -> ir.Store | None:
+    """One that each iteration aims at the same elements, even if the model cannot tell which."""
+    *body, advance = loop.body
+    inside = list(statements(tuple(body)))
+    varying = {*assigned((advance,)), *stored(loop.body)}
+    while (
+        more := {s.var for s in inside if isinstance(s, ir.Assign) and mentioned(s.value) & varying} - varying
+    ):
+        varying |= more
+    tests = (s for s in inside if isinstance(s, ir.If) and mentioned(s.cond) & varying)
+    chosen = set(statements(tuple(tests)))
+    own = {s.array for s in inside if isinstance(s, ir.Declare)}
+    stores = (s for s in inside if isinstance(s, ir.Store) and s.array not in own and s not in chosen)
+    counters = {
+        s.body[-1].var
+        for s in inside
+        if isinstance(s, ir.While) and s.body and isinstance(s.body[-1], ir.Assign)
+    }
+    # Any other variable may have been chosen by control flow that varies.
+    unknown = varying | (assigned(loop.body) - counters)
+    return next((s for s in stores if mentioned(s.index).isdisjoint(unknown)), None)
+
+
+def _modelled(loop: ir.While, region: Region, function: ir.Function) -> Finding:
     """A loop that is sealed in a statement of the region is modelled alone, with all else as parameters."""
     if not any(each.source is loop.source for each in region.carried):
         alone = replace(function, body=(*_setup(loop, function), loop), results=())

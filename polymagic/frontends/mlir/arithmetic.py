@@ -112,6 +112,34 @@ def count_bits(name: str, value: ir.Expr, saved: Callable[[ir.Expr], ir.Expr]) -
     return _truncated(op("sub", bits, ones) if name == "ctlz" else ones, value.type)
 
 
+def extended(name: str, a: ir.Expr, b: ir.Expr, saved: Callable[[ir.Expr], ir.Expr]) -> list[ir.Expr]:
+    """The low part of a sum or a product, and then its carry or its high part."""
+    if name == "addui_extended":
+        low = saved(_truncated(op("add", unsigned(a), unsigned(b)), a.type))
+        return [low, op("lt", unsigned(low), unsigned(a))]
+    x, y = (cast((signed if name == "mulsi_extended" else unsigned)(each), U64) for each in (a, b))
+    high = op("shr", op("mul", x, y), a.type.bits)
+    if a.type.bits == 64:
+        (x0, x1), (y0, y1) = ((op("and", each, 0xFFFFFFFF), op("shr", each, 32)) for each in (x, y))
+        first = saved(op("add", op("mul", x1, y0), op("shr", op("mul", x0, y0), 32)))
+        second = saved(op("add", op("mul", x0, y1), op("and", first, 0xFFFFFFFF)))
+        high = op("add", op("mul", x1, y1), op("add", op("shr", first, 32), op("shr", second, 32)))
+        for own, other in ((a, y), (b, x)) if name == "mulsi_extended" else ():
+            high = op("sub", high, select(op("lt", own, 0), other, 0))
+    return [_truncated(part, a.type) for part in (op("mul", x, y), high)]
+
+
+def power(base: ir.Expr, exponent: ir.Expr, saved: Callable[[ir.Expr], ir.Expr], span: Span) -> ir.Expr:
+    """`math.ipowi`, by squaring. A negative exponent gives the powers of the truncated reciprocal."""
+    x, n = signed(base), signed(exponent)
+    x, n = saved(select(op("lt", n, 0), op("div", 1, x, span=span), x)), saved(unsigned(op("abs", n)))
+    result: ir.Expr = const(1, x.type)
+    for bit in range(int(n.value).bit_length() if isinstance(n, ir.Const) else n.type.bits):
+        x = saved(op("mul", x, x)) if bit else x
+        result = saved(op("mul", result, select(op("ne", op("and", n, 1 << bit), 0), x, 1)))
+    return _truncated(result, base.type)
+
+
 def _rounded_quotient(a: ir.Expr, b: ir.Expr, up: bool, span: Span) -> ir.Expr:
     if not up and isinstance(b, ir.Const) and b.value > 0:
         return op("floordiv", a, b)

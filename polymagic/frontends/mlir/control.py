@@ -14,7 +14,7 @@ from polymagic.frontends.mlir.unit import Node, Unit, numbers
 from polymagic.frontends.mlir.values import Index, Memref, Refusal, Value, scalar_type
 from polymagic.loops import ir
 from polymagic.loops.operations import TRUE, cast, const, fold, op
-from polymagic.loops.traverse import mentioned
+from polymagic.loops.traverse import assigned, by_age, mentioned
 from polymagic.loops.types import I64, U64
 
 _PROCESSOR = re.compile(r"#gpu\.(?:loop_dim_map<processor = )?(block|thread)[_<]([xyz])\b")
@@ -50,7 +50,7 @@ class Control(Builder, abc.ABC):
     def _nest(
         self, node: Node, starts: Index, stops: Index, steps: Index, body: Callable[[Index], object]
     ) -> None:
-        mapping = node.attributes["mapping"] if "mapping" in node.attributes else ()  # noqa: SIM401
+        mapping = node.attributes.get("mapping", ())
         found = [_PROCESSOR.match(str(each)) for each in (mapping if hasattr(mapping, "__len__") else ())]
         processors = [each and f"{each[1]}.{each[2]}" for each in found] + [None] * len(starts)
         ranges = []
@@ -178,6 +178,10 @@ class Control(Builder, abc.ABC):
         tested = [each.name for each in carried if isinstance(each, ir.Var) and each in mentioned(cond)]
         source = ir.SourceLoop(tested[0] if tested else "while", self.span)
         if before:
+            # The first region always runs, which liveness cannot tell.
+            results = mentioned(tuple(each for each in passed if not isinstance(each, Memref)))
+            unset = (var for var in by_age(assigned(tuple(before))) if var in results)
+            self.code += [ir.Assign(var, const(0, var.type)) for var in unset]
             leave = ir.If(cond, (), (ir.Leave(done := ir.Label("done")),))
             self.code.append(ir.Scope(done, (ir.While(TRUE, (*before, leave, *after), source),)))
         else:

@@ -9,8 +9,9 @@ from typing import Any
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.entry import MOST_STATEMENTS
 from polymagic.frontends.mlir import arithmetic, maps, memrefs
+from polymagic.frontends.mlir.builder import mixed
 from polymagic.frontends.mlir.control import Control
-from polymagic.frontends.mlir.unit import Node, Unit, symbol
+from polymagic.frontends.mlir.unit import Node, Unit, numbers, symbol
 from polymagic.frontends.mlir.values import Memref, Refusal, Value, is_memref, is_signless, scalar_type
 from polymagic.loops import ir
 from polymagic.loops.operations import const, fold, op
@@ -146,6 +147,12 @@ class _Function(Control):
                 return self.linalg(node)
             case "affine", "apply" | "min" | "max":
                 return [fold(name, maps.apply(node.attributes["map"], iter(args), self.span))]
+            case "affine", "linearize_index":
+                rank = numbers(node, "operandSegmentSizes")[0]
+                return [maps.linearized(args[:rank], mixed(numbers(node, "static_basis"), iter(args[rank:])))]
+            case "affine", "delinearize_index":
+                basis = mixed(numbers(node, "static_basis"), iter(args[1:]))
+                return maps.delinearized(args[0], basis, len(node.results), self.span)
             case "cf", "assert":
                 self.code.append(ir.Check(args[0], AssertionError, symbol(node, "msg"), self.span))
                 return []
@@ -157,6 +164,10 @@ class _Function(Control):
                 return [arithmetic.compare(node.attributes["predicate"].value, *args)]
             case "math", "ctpop" | "ctlz" | "cttz":
                 return [arithmetic.count_bits(name, args[0], self.saved)]
+            case "arith", "addui_extended" | "mulsi_extended" | "mului_extended":
+                return arithmetic.extended(name, args[0], args[1], self.saved)
+            case "math", "ipowi":
+                return [arithmetic.power(args[0], args[1], self.saved, self.span)]
             case "math", "sincos":
                 return [op(each, *args) for each in ("sin", "cos")]
             case "arith" | "math", _ if args and len(node.results) == 1:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from polymagic.errors import Span
@@ -35,6 +35,28 @@ def holds(attribute: Any, operands: Iterator[ir.Expr], span: Span) -> ir.Expr:
     return all_of(apply(attribute, operands, span))
 
 
+def linearized(index: Sequence[ir.Expr], basis: Sequence[ir.Expr]) -> ir.Expr:
+    """The basis may leave out the outermost extent, which does not matter."""
+    flat = index[0] if index else const(0)
+    for at, extent in zip(index[1:], basis[len(basis) - len(index) + 1 :], strict=True):
+        flat = op("add", op("mul", flat, extent), at)
+    return flat
+
+
+def delinearized(flat: ir.Expr, basis: Sequence[ir.Expr], rank: int, span: Span) -> list[ir.Expr]:
+    index: list[ir.Expr] = []
+    for extent in reversed(basis[len(basis) - rank + 1 :]):
+        index.insert(0, op("floormod", flat, divisor := _divisor(extent, span)))
+        flat = op("floordiv", flat, divisor)
+    return [flat, *index]
+
+
+def _divisor(value: ir.Expr, span: Span) -> ir.Expr:
+    """A kernel goes on after a failed check, so the divisor must be harmless even then."""
+    message = "an affine divisor is not positive"
+    return require(op("lt", 0, value), op("max", value, 1), ZeroDivisionError, message, span)
+
+
 def _expression(node: ast.expr, names: Mapping[str, ir.Expr], span: Span) -> ir.Expr:
     match node:
         case ast.Name(name):
@@ -48,10 +70,7 @@ def _expression(node: ast.expr, names: Mapping[str, ir.Expr], span: Span) -> ir.
     assert isinstance(node, ast.BinOp)
     a, b = (_expression(side, names, span) for side in (node.left, node.right))
     if isinstance(node.op, ast.FloorDiv | ast.Div | ast.Mod):
-        # A kernel goes on after a failed check, so the divisor must be harmless even then.
-        b = require(
-            op("lt", 0, b), op("max", b, 1), ZeroDivisionError, "an affine divisor is not positive", span
-        )
+        b = _divisor(b, span)
     if isinstance(node.op, ast.Div):
         return op("add", op("floordiv", op("sub", a, 1), b), 1)
     return op(_NAMES[type(node.op)], a, b)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.mlir.lexical import prepared
+from polymagic.frontends.mlir.trial import refuse_if_fatal
 from polymagic.loops import ir
 
 # An operation of MLIR's own bindings.
@@ -58,10 +59,11 @@ class Unit:
         self.globals: dict[str, Node] = {}
         self.arrays: dict[str, ir.Array] = {}
         self.statics: dict[ir.Array, NDArray[Any]] = {}
+        refuse_if_fatal(plain := prepared(text), text)
         context = bindings.Context()
         context.enable_multithreading(False)
         try:
-            self._module = bindings.Module.parse(prepared(text), context)
+            self._module = bindings.Module.parse(plain, context)
         except bindings.MLIRError as error:
             raise self._invalid(error) from None
         self._gather(self._module.operation)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Set
 
 from polymagic.loops import ir
-from polymagic.loops.liveness import exposed, kernel_arguments
+from polymagic.loops.liveness import NOTHING, Liveness, exposed, kernel_arguments
 from polymagic.loops.operations import (
     ONE,
     TRUE,
@@ -23,7 +23,17 @@ from polymagic.loops.operations import (
     reach,
     total,
 )
-from polymagic.loops.traverse import assigned, may_fail, mentioned, rebuild, rewrite, statements, stored
+from polymagic.loops.traverse import (
+    assigned,
+    contains,
+    exits,
+    may_fail,
+    mentioned,
+    rebuild,
+    rewrite,
+    statements,
+    stored,
+)
 from polymagic.loops.types import I64
 from polymagic.mapping.gpu.kernels import BLOCK, MOST_BLOCKS, Limits, Placement, fits_a_thread
 from polymagic.mapping.gpu.trips import Counted, Trips
@@ -43,6 +53,8 @@ class Directed:
         self.kept: dict[ir.While, Counted] = {}
         self._sizes = {axis: ir.Var("threads", I64) for axis in _THREADS}
         self._shared: list[ir.Array] = []
+        self._liveness = Liveness()
+        self._liveness.before((region.loop,), NOTHING)
         if region.results or region.loop not in trips.loops:
             raise GaveUp("a reduction must keep its order")
         self._body = self._spread(region.loop, set())
@@ -104,13 +116,23 @@ class Directed:
     def _is_for_threads(self, stmt: ir.Stmt) -> bool:
         return isinstance(stmt, ir.While) and stmt.source.processor in _THREADS and self._is_free(stmt, set())
 
+    def _needs_one_thread(self, stmt: ir.Stmt) -> bool:
+        """Whether it writes memory, and the other threads need nothing else of it."""
+        whole = (stmt,)
+        return (
+            contains(whole, ir.Store)
+            and not any(self._is_for_threads(s) or isinstance(s, ir.Declare) for s in statements(whole))
+            and not exits(whole)
+            and assigned(whole).isdisjoint(self._liveness.after[stmt])
+        )
+
     def _together(self, block: ir.Block) -> Iterator[ir.Stmt]:
         """Code of a whole block. All its threads compute the scalars, and so agree on every branch."""
         for stmt in block:
             used = {"block.x", "block.y", "block.z"}
             if isinstance(stmt, ir.While) and self._is_for_threads(stmt):
                 code = self._spread(stmt, used)
-            elif isinstance(stmt, ir.Store):
+            elif self._needs_one_thread(stmt):
                 code = (ir.Instance("source", (stmt,)),)
             elif isinstance(stmt, ir.Declare):
                 code = self._share(stmt.array)
