@@ -124,7 +124,8 @@ class Program:
                 f"{self.name} can be planned but not called: nothing here defines the memory of {names}"
             )
         for array in stages.function.statics:
-            arguments.arrays[array] = View(array.name, self._cell.statics[array])
+            memory = self._cell.statics[array]
+            arguments.arrays[array] = View(array.name, memory, original=memory)
         return stages, arguments
 
     def inspect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments | None]:

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends import c, llvm, python
+from polymagic.frontends import c, llvm, mlir, python
 from polymagic.frontends.entry import LARGEST_SOURCE, Cell
 
-LANGUAGES = ("c", "python", "llvm")
+LANGUAGES = ("c", "python", "llvm", "mlir")
 # Openings that no line of C has.
 _PYTHON = r"^[ \t]*(def \w+ ?\(|for [\w, ()]+ in |(import|from) \w|while [^;{]*:[ \t]*(#.*)?$)"
-_OTHERS = {"MLIR": r"^[ \t]*func\.func "}
+_MLIR = r'(^|\{)[ \t]*("func\.func"|(func\.)?func +(\w+ +)?@)'
 
 
 def read(
@@ -33,6 +33,8 @@ def read(
     text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     if (lang := lang or _language(text)) == "llvm":
         return llvm.read(text)
+    if lang == "mlir":
+        return mlir.read(text)
     if lang == "c":
         return c.read(text, defines)
     return python.read(text, defines, {} if variables is None else variables)
@@ -44,12 +46,8 @@ def _language(text: str) -> str:
     code = c.without_comments(text)
     if re.search(_PYTHON, code, re.MULTILINE):
         return "python"
-    for name, pattern in _OTHERS.items():
-        if found := re.search(pattern, code, re.MULTILINE):
-            line = code.count("\n", 0, found.start()) + 1
-            raise SourceError(
-                f"this looks like {name}, and only C and Python are supported", Span(line), text
-            )
+    if re.search(_MLIR, code, re.MULTILINE):
+        return "mlir"
     try:  # statements on slices, for one
         return "python" if ast.parse(text.strip()).body else "c"
     except (SyntaxError, ValueError, RecursionError, MemoryError):

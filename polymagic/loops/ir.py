@@ -65,11 +65,13 @@ class SourceLoop(Named):
     """A loop as the user wrote it, named after its counter. A `hidden` one is the front end's own.
 
     `origin` tells more of where it is, such as its line in the file that some IR was compiled from.
+    `processor` is where the source asks a GPU to run it, such as "block.x" or "thread.y".
     """
 
     span: Span
     hidden: bool = False
     origin: str = ""
+    processor: str | None = None
 
 
 # Expressions

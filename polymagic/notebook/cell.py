@@ -22,7 +22,7 @@ from polymagic.stages import Stages
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LEXERS = {"host": "cpp", "cuda": "cuda", "llvm": "llvm", "ptx": "ptx", "asm": "gas"}
+_LEXERS = {"host": "cpp", "cuda": "cuda", "llvm": "llvm", "ptx": "ptx", "amdgcn": "gas", "asm": "gas"}
 
 
 class CellProgram(Program):
