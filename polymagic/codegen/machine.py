@@ -1,4 +1,7 @@
-"""LLVM itself: optimising a module, and turning it into PTX, assembly or code in this process."""
+"""LLVM itself: optimising a module, and turning it into PTX, assembly or code in this process.
+
+Modules live in the global context. One of their own could be freed before them, when a traceback holds both.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ def _machine(target: Target, level: int = 3) -> Any:
 
 def parse(text: str, target: Target) -> Any:
     layout = _machine(target).target_data
-    module = llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}', llvm.create_context())
+    module = llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}')
     module.triple = target.triple
     module.verify()
     return module
@@ -59,9 +62,9 @@ def name_values(module: Any, target: Target) -> Any:
 
 def assembly(optimized: str, target: Target) -> str:
     """For NVIDIA this is PTX, with the math functions that it needs linked in."""
-    module = llvm.parse_assembly(optimized, context := llvm.create_context())
+    module = llvm.parse_assembly(optimized)
     if target.math and any(f.name.startswith(target.math) for f in module.functions):
-        library = llvm.parse_bitcode(_libdevice(), context)
+        library = llvm.parse_bitcode(_libdevice())
         library.triple, library.data_layout = module.triple, module.data_layout
         for function in library.functions:
             if not function.is_declaration:
@@ -72,7 +75,7 @@ def assembly(optimized: str, target: Target) -> str:
 
 
 def object_code(optimized: str, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(llvm.parse_assembly(optimized, llvm.create_context())))
+    return bytes(_machine(target).emit_object(llvm.parse_assembly(optimized)))
 
 
 @functools.cache

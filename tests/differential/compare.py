@@ -22,7 +22,7 @@ def check(seed):
             program = compiled.using(target=target)
             for call, expected in case.calls:
                 doing = f"on {target} with {call}"
-                _compare(program, call, expected)
+                compare(program, call, expected)
                 if target == "sim" and not expected.out_of_bounds:
                     run = program.last_run
                     parallel |= run.fallback is None and run.counters.working_threads > 1
@@ -34,7 +34,7 @@ def check(seed):
     return parallel
 
 
-def _compare(program, call, expected):
+def compare(program, call, expected):
     memory, arguments = call.fresh()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", polymagic.FallbackWarning)

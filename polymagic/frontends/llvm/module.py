@@ -58,7 +58,7 @@ def plain(name: str) -> str:
 
 def _verified(text: str, shown: str) -> llvm.ModuleRef:
     try:
-        module = llvm.parse_assembly(text, llvm.create_context())
+        module = llvm.parse_assembly(text)
         module.verify()
     except RuntimeError as error:
         if found := re.search(r"<string>:(\d+):(\d+): error: (.*)", str(error)):

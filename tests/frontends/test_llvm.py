@@ -1,0 +1,198 @@
+"""Cells of LLVM IR, against NumPy, and against the random nests' interpreter by way of clang."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import polymagic
+from polymagic import address_spaces
+from tests.differential.cases import make_case
+from tests.differential.compare import compare
+
+CLANG = shutil.which("clang-22") or shutil.which("clang")
+needs_clang = pytest.mark.skipif(not CLANG, reason="clang, which writes the IR, is not installed")
+on_each_target = pytest.mark.parametrize("target", ["serial", "cpu", "sim"])
+AMD_2017 = 'target datalayout = "e-p:32:32-p1:64:64"\ntarget triple = "amdgcn--amdhsa"\n'
+
+
+def through_clang(source, flags):
+    command = [CLANG, "-w", "-xc", "-", "-S", "-emit-llvm", "-ffp-contract=off", *flags.split(), "-o", "-"]
+    return subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+
+
+def rotated(body, parameters="ptr %A", before="", after="ret void", type="void"):
+    """A loop of `%i` from 0 to `%n`, whose body starts on line 7."""
+    return f"""define {type} @f(i64 %n, {parameters}) {{
+entry:
+  {before}
+  br label %loop
+loop:
+  %i = phi i64 [ 0, %entry ], [ %next, %loop ]
+  {body}
+  %next = add nsw i64 %i, 1
+  %more = icmp slt i64 %next, %n
+  br i1 %more, label %loop, label %exit
+exit:
+  {after}
+}}
+"""
+
+
+def doubling(pointer="ptr", type="double"):
+    body = f"""%p = getelementptr {type}, {pointer} %A, i64 %i
+  %x = load {type}, {pointer} %p
+  %y = {"add" if type[0] == "i" else "fadd"} {type} %x, %x
+  store {type} %y, {pointer} %p"""
+    return rotated(body, f"{pointer} %A")
+
+
+@on_each_target
+@pytest.mark.parametrize("pointer", ["ptr", "double*", "ptr addrspace(1)"])
+def test_every_kind_of_pointer(pointer, target):
+    program = polymagic.compile(doubling(pointer), target=target)
+    program(90, A := np.arange(100.0))
+    assert A.tolist() == [*range(0, 180, 2), *range(90, 100)]
+    assert [(loop.name, loop.verdict) for loop in program.plan().loops] == [("i", "parallel")]
+
+
+@on_each_target
+def test_a_rotated_loop_runs_once_whatever_its_bound(target):
+    polymagic.compile(doubling(), target=target)(-5, A := np.ones(3))
+    assert A.tolist() == [2, 1, 1]
+
+
+@on_each_target
+def test_an_access_past_the_argument_raises(target):
+    with pytest.raises(IndexError):
+        polymagic.compile(doubling(), target=target)(11, np.ones(10))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_odd_widths_wrap_in_arrays_of_either_sign(dtype):
+    polymagic.compile(doubling(type="i3"), target="cpu")(8, A := np.arange(8, dtype=dtype))
+    assert A.tolist() == [2 * k % 8 for k in range(8)]
+
+
+@on_each_target
+def test_malloc_is_returned_as_an_array(target):
+    source = rotated(
+        "%p = getelementptr i64, ptr %new, i64 %i\n  %x = mul i64 %i, %k\n  store i64 %x, ptr %p",
+        "i64 %k",
+        before="%bytes = shl i64 %n, 3\n  %new = call ptr @malloc(i64 %bytes)",
+        after="ret ptr %new",
+        type="ptr",
+    )
+    made = polymagic.compile(source + "declare ptr @malloc(i64)", target=target)(50, 3)
+    assert made.tolist() == list(range(0, 150, 3))
+
+
+@needs_clang
+@on_each_target
+@pytest.mark.parametrize("flags", ["-O0", "-O1"])
+def test_memory_from_an_earlier_iteration_lasts(flags, target):
+    source = """void *calloc(unsigned long, unsigned long);
+    void f(long n, long *A) {
+      long *old = calloc(n, 8);
+      for (long t = 0; t < n; t++) {
+        long *row = calloc(n, 8);
+        row[0] = 1;
+        for (long i = 1; i < n; i++) row[i] = old[i - 1] + old[i];
+        old = row;
+      }
+      for (long i = 0; i < n; i++) A[i] = old[i];
+    }"""
+    polymagic.compile(through_clang(source, flags), target=target)(6, A := np.zeros(6, np.int64))
+    assert A.tolist() == [1, 5, 10, 10, 5, 1]
+
+
+def test_an_external_global_is_planned_but_not_called():
+    source = rotated("%p = getelementptr float, ptr @G, i64 %i\n  store float %x, ptr %p", "float %x")
+    program = polymagic.compile(source + "@G = external global [64 x float]")
+    assert ".entry" in program.code("ptx")
+    with pytest.raises(TypeError, match="`G`"):
+        program(4, 1.0)
+
+
+def test_modules_that_were_pasted_together():
+    header = 'target triple = "x86_64-unknown-linux-gnu"\n'
+    source = header + doubling() + header + doubling(type="float").replace("@f", "@g")
+    polymagic.compile(source, function="g", target="cpu")(2, A := np.ones(2, np.float32))
+    assert A.tolist() == [2, 2]
+
+
+@needs_clang
+def test_reasons_name_the_line_of_the_original_source():
+    source = "void f(int n, double *A) {\n\n  for (int i = 1; i < n; i++) A[i] += A[i / 2];\n}"
+    (loop,) = polymagic.compile(through_clang(source, "-O1 -g")).plan().loops
+    assert loop.verdict == "sequential"
+    assert ":3]" in loop.reason
+
+
+@needs_clang
+@pytest.mark.parametrize("seed", range(12))
+def test_random_nests_by_way_of_clang(seed):
+    case = make_case(seed)
+    flags = ("-O0", "-O1 -g", "-O2 -fno-vectorize -fno-slp-vectorize -fno-unroll-loops")[seed % 3]
+    compiled = polymagic.compile(through_clang(case.source, flags))
+    for target in ("cpu", "sim"):
+        for call, expected in case.calls:
+            if not expected.out_of_bounds:  # IR no longer says where a row ends
+                compare(compiled.using(target=target), call, expected)
+
+
+IRREDUCIBLE = """define void @f(i1 %c) {
+  br i1 %c, label %a, label %b
+a:
+  store volatile i32 1, ptr @G
+  br label %b
+b:
+  store volatile i32 2, ptr @G
+  br label %a
+}
+@G = global i32 0"""
+
+
+@pytest.mark.parametrize(
+    ("source", "lines", "cause"),
+    [
+        (rotated("%x = add i64 %i, %nothing"), [7], "undefined"),
+        (rotated("%x = add i64 %y, 1\n  %y = add i64 %x, 1"), [7, 8], "invalid IR"),
+        (
+            rotated("%x = add i64 %x, 1") + '!llvm.module.flags = !{!{i32 2, !"Debug Info Version", i32 3}}',
+            [7, 14],
+            "",
+        ),
+        (rotated("call void @g()") + "declare void @g()", [7], "no body"),
+        (rotated('call void asm sideeffect "nop", ""()'), [7], "inline assembly"),
+        (rotated("%x = atomicrmw add ptr %A, i32 1 seq_cst"), [7], "atomic"),
+        (rotated("call void @f(i64 %n, ptr %A)"), [7], "recursi"),
+        (doubling(type="fp128"), [7], "fp128"),
+        (doubling(type="<4 x float>"), [7, 8], "-fno-vectorize"),
+        (IRREDUCIBLE, range(2, 9), "irreducible"),
+        ('target triple = "nvptx64-nvidia-cuda"\n' + doubling("ptr addrspace(4)"), [11], "constant space"),
+        (AMD_2017 + doubling("ptr addrspace(2)"), [12], "constant space"),
+        ("define void @f(ptr %A) {\n  store " + "[1 x " * 5000, [1], "limit"),
+    ],
+)
+def test_bad_input_is_refused_at_its_line(source, lines, cause):
+    with pytest.raises(polymagic.SourceError, match=cause or None) as caught:
+        polymagic.compile(source)
+    assert caught.value.line in lines
+
+
+@pytest.mark.parametrize(
+    ("triple", "layout", "names"),
+    [
+        ("nvptx64-nvidia-cuda", "", "flat global - shared constant private"),
+        ("amdgcn-amd-amdhsa", "e-p:64:64-p3:32:32", "flat global region shared constant private"),
+        ("amdgcn--amdhsa-amdgiz", "e-p:32:32", "flat global region shared constant private"),
+        ("amdgcn--amdhsa", "e-p:32:32-p1:64:64", "private global constant shared flat region"),
+    ],
+)
+def test_address_spaces_follow_the_triple(triple, layout, names):
+    spaces, names = address_spaces.of_target(triple, layout), names.split()
+    assert spaces.numbers == {name: k for k, name in enumerate(names) if name != "-"}
+    assert [k for k in range(6) if spaces.may_alias(1, k)] == sorted([1, names.index("flat")])
+    assert all(spaces.may_alias(names.index("flat"), k) for k in range(6))
