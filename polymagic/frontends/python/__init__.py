@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import copy
-import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.entry import BARE, Cell, Entry, Inputs, Kinds, is_data
+from polymagic.frontends.entry import BARE, Cell, Entry, Inputs, is_data
+from polymagic.frontends.python import numba_names
 from polymagic.frontends.python.definitions import (
     MISSING,
     Definition,
@@ -19,15 +19,15 @@ from polymagic.frontends.python.definitions import (
     parse,
     span_of,
 )
-from polymagic.frontends.python.expressions import refusal
 from polymagic.frontends.python.functions import translate
 from polymagic.frontends.python.names import Liveness, Names
+from polymagic.frontends.python.refusals import refusal
 
 _IMPORTS = ast.Import | ast.ImportFrom
 
 
 def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) -> Cell:
-    """Imports and definitions are run in `variables`. So is everything else, unless the cell has bare loops."""
+    """Imports and definitions are run in `variables`. So is the rest, unless the cell has bare loops."""
     tree = parse(text)
     functions = [stmt for stmt in tree.body if isinstance(stmt, ast.FunctionDef)]
     others = [stmt for stmt in tree.body if not isinstance(stmt, ast.FunctionDef | _IMPORTS)]
@@ -74,10 +74,9 @@ def _run(stmt: ast.stmt, text: str, variables: dict[str, Any]) -> None:
             raise SourceError(
                 f"{type(error).__name__}: {error}", span_of(stmt, text.split("\n")), text
             ) from None
-        stand_in = types.SimpleNamespace(prange=range)
         for alias in stmt.names:
-            if alias.name in ("numba", "prange"):
-                variables[alias.asname or alias.name] = getattr(stand_in, alias.name, stand_in)
+            if found := numba_names.stand_in(alias.name):
+                variables[alias.asname or alias.name] = found
 
 
 def _check(definition: Definition) -> None:

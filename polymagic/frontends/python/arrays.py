@@ -41,6 +41,7 @@ from polymagic.loops.types import I64
 
 Arrayish = View | Lazy
 _CLIPPED = "a slice is empty, is cut short or counts from the end"
+_FAR = 1 << 31
 _BROADCAST = "an array of length 1 is broadcast"
 
 
@@ -53,6 +54,18 @@ class Slice:
 
 def _usually(cond: ir.Expr, usual: ir.Expr, otherwise: ir.Expr | int, amiss: str = _CLIPPED) -> ir.Expr:
     return select(usually(cond, amiss), usual, otherwise)
+
+
+def _margins(part: Slice) -> tuple[int, int] | None:
+    """How much a slice such as `1:-1` leaves out at each end, if both are small constants.
+
+    Spelt from these, the lengths of `2:`, `1:-1` and `:-2` are one expression, and need no broadcasting.
+    """
+    ends = [ZERO if end == NONE else as_index(end, "a slice's end") for end in (part.start, part.stop)]
+    match ends:
+        case [ir.Const(int(start)), ir.Const(int(stop))] if 0 <= start < _FAR and -_FAR < stop <= 0:
+            return (start, -stop) if stop or part.stop == NONE else None
+    return None
 
 
 def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
@@ -69,24 +82,23 @@ def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir
         if given == NONE:
             return default
         at = b.saved(as_index(given, "a slice's end"))
+        from_front = _usually(op("le", at, high), at, high)
+        if isinstance(given, Scalar) and given.nonnegative:
+            return b.saved(from_front)
         from_back = _usually(op("le", low, op("add", size, at)), op("add", size, at), low)
-        return b.saved(_usually(op("le", 0, at), _usually(op("le", at, high), at, high), from_back))
+        return b.saved(_usually(op("le", 0, at), from_front, from_back))
 
-    first, last = (
-        (end(part.start, high), end(part.stop, low))
-        if backwards
-        else (end(part.start, low), end(part.stop, high))
-    )
-    if (first, last, step) == (ZERO, size, ONE):
+    first: ir.Expr
+    if not backwards and (margins := _margins(part)):
+        first, distance = const(margins[0]), op("sub", size, sum(margins))
+    else:
+        first = end(part.start, high if backwards else low)
+        last = end(part.stop, low if backwards else high)
+        distance = op("sub", first, last) if backwards else op("sub", last, first)
+    if (first, distance, step) == (ZERO, size, ONE):
         return ZERO, ONE, size
-    distance = op("sub", first, last) if backwards else op("sub", last, first)
-    return (
-        first,
-        step,
-        b.saved(
-            _usually(op("le", 0, distance), ceil_div(distance, op("abs", step) if backwards else step), 0)
-        ),
-    )
+    length = ceil_div(distance, op("abs", step) if backwards else step)
+    return first, step, b.saved(_usually(op("le", 0, distance), length, 0))
 
 
 def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
@@ -109,11 +121,8 @@ def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
             shape.append(length)
             continue
         at = b.saved(as_index(key), "index")
-        at = (
-            at
-            if isinstance(key, Scalar) and (key.nonnegative or key.dtype.type.kind == "u")
-            else _usually(op("le", 0, at), at, op("add", at, size), "a subscript is negative")
-        )
+        if not (isinstance(key, Scalar) and (key.nonnegative or key.dtype.type.kind == "u")):
+            at = _usually(op("le", 0, at), at, op("add", at, size), "a subscript is negative")
         if not view.spans(len(taken)):
             at = ir.Op("within", (at, size), I64, b.span, (IndexError, f"{view.array.name}[...]"))
         taken.append(Axis(at))
@@ -192,13 +201,12 @@ def elementwise(b: Builder, function: Callable[..., Scalar], *operands: Value) -
         return function(*operands)
 
     def wider(x: ir.Expr, y: ir.Expr) -> ir.Expr:
-        return (
-            y
-            if x in (y, ONE)
-            else x
-            if y == ONE
-            else b.saved(_usually(op("eq", x, y), x, select(op("eq", x, 1), y, x), _BROADCAST))
-        )
+        if x in (y, ONE):
+            return y
+        if y == ONE:
+            return x
+        # In a long sum `x` stands for all the earlier terms, so it is named as seldom as can be.
+        return b.saved(_usually(op("eq", x, y), y, select(op("eq", y, 1), x, y), _BROADCAST))
 
     rank = max(map(len, shapes))
     shape = tuple(functools.reduce(wider, [s[d] for s in shapes if d < len(s)]) for d in range(rank))[::-1]
@@ -277,13 +285,10 @@ def assign(b: Builder, target: View, value: Value) -> None:
         copy = replace(new_array(b, "copy", own, target.dtype), shape=target.shape)
         _fill(b, copy, element, hidden=safe != FALSE)
         _fill(b, target, lambda index: load(b, copy, index), hidden=True)
-    b.code += (
-        direct
-        if safe == TRUE
-        else buffered
-        if safe == FALSE
-        else [ir.If(safe, tuple(direct), tuple(buffered))]
-    )
+    if isinstance(safe, ir.Const):
+        b.code += direct if safe.value else buffered
+    else:
+        b.code.append(ir.If(safe, tuple(direct), tuple(buffered)))
     return None
 
 

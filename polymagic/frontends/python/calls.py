@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from polymagic.frontends.python import arrays, library
+from polymagic.frontends.python import arrays, library, numba_names
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import as_index, forced
+from polymagic.frontends.python.conversions import as_index, common, forced
 from polymagic.frontends.python.operators import binary
 from polymagic.frontends.python.values import (
     NONE,
@@ -28,16 +28,18 @@ from polymagic.frontends.python.values import (
     describe,
     integer,
     literal,
-)  # fmt: skip
+)
 from polymagic.loops import ir
-from polymagic.loops.operations import ONE, ZERO, const, fold, op, select, usually
+from polymagic.loops.operations import ONE, TRUE, ZERO, const, fold, op, select, usually
 from polymagic.loops.types import F64
 
 _LOOP_INSTEAD = "Write it as a loop, or compute it before the call and pass it in."
+_RANDOM_INSTEAD = "Fill an array with random numbers before the call, and pass it in."
 _HINTS = {
     "print": "Store the values in an array, and print that afterwards.",
     "sum": "Write the sum as a loop: `for v in x: total += v`.",
     "dot": "Write the product as loops, which can then run in parallel.",
+    "append": "Fill an array from np.zeros, and count how much of it is used.",
     "round": "Scale the number, and use round() with one argument.",
 }
 
@@ -83,23 +85,23 @@ def _progression(
     )
 
 
-def _range(b: Builder, first: Value, second: Value | None = None, third: Value | None = None) -> Value:
+def _range(b: Builder, first: Value, second: Value | None = None, third: Value | None = None) -> Iteration:
     given = [value for value in (first, second, third) if value is not None]
     numbers = [b.saved(as_index(value, "an argument of range")) for value in given]
     start, stop, step = (*[ZERO] * (len(numbers) == 1), *numbers, ONE)[:3]
     step = b.saved(b.require(op("ne", step, 0), step, ValueError, "the step of a range must not be zero"))
     up, down = (op("checked_sub", x, y, span=b.span) for x, y in ((stop, start), (start, stop)))
-    counts = [
-        op("add", op("floordiv", op("sub", op("max", d, 0), 1), s), 1) if s != ONE else d
-        for d, s in ((up, step), (down, op("neg", step)))
-    ]
-    count = select(usually(op("lt", 0, step), "a step is negative"), *counts)
-    rising = (
-        isinstance(step, ir.Const)
-        and step.value > 0
-        and (len(given) == 1 or (isinstance(first, Scalar) and first.nonnegative))
-    )
-    return _progression(b, start, step, b.saved(count, "count"), rising)
+    forwards = usually(op("lt", 0, step), "a step is negative")
+    count = select(forwards, _steps(up, step), _steps(down, op("neg", step)))
+    from_zero_up = len(given) == 1 or (isinstance(first, Scalar) and first.nonnegative)
+    return _progression(b, start, step, b.saved(count, "count"), from_zero_up and forwards == TRUE)
+
+
+def _steps(distance: ir.Expr, step: ir.Expr) -> ir.Expr:
+    """How many positive steps start within a distance; perhaps negative, if there are none."""
+    if step == ONE:
+        return distance
+    return op("add", op("floordiv", op("sub", op("max", distance, 0), 1), step), 1)
 
 
 def _reversed(b: Builder, items: Value) -> Value:
@@ -143,13 +145,10 @@ def _len(b: Builder, value: Value) -> Value:
 
 def _extreme(name: str, b: Builder, first: Value, *others: Value) -> Value:
     values = first if isinstance(first, tuple) and not others else (first, *others)
-    if (
-        not (others or isinstance(first, tuple))
-        or not values
-        or not all(isinstance(v, Scalar) for v in values)
-    ):
+    numbers = [value for value in values if isinstance(value, Scalar)]
+    if not numbers or len(numbers) < len(values) or not (others or isinstance(first, tuple)):
         raise Refusal(f"`{name}` only takes numbers here", _LOOP_INSTEAD)
-    return library.extreme(name, b, *values)  # type: ignore[arg-type]
+    return library.extreme(name, b, *numbers)
 
 
 def _divmod(b: Builder, x: Value, y: Value) -> Value:
@@ -163,7 +162,7 @@ def dtype_of(value: Value, default: Dtype) -> Dtype:
     if value == NONE:
         return default.strong
     try:
-        return Dtype.of(value.value if isinstance(value, Fixed) else "no dtype")
+        return Dtype.of(numba_names.plain(value.value) if isinstance(value, Fixed) else "no dtype")
     except TypeError:
         raise Refusal(f"{describe(value)} is not a dtype") from None
 
@@ -203,6 +202,56 @@ def _copy(b: Builder, a: Value) -> Value:
     return arrays.evaluated(b, _array(a), b.wanted_name)
 
 
+def _leaves(value: Value) -> list[Scalar | View | Lazy]:
+    if isinstance(value, tuple):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [value if isinstance(value, Scalar) else _array(value)]
+
+
+def _shape(value: Value) -> tuple[ir.Expr, ...]:
+    if isinstance(value, Scalar):
+        return ()
+    if not isinstance(value, tuple):
+        return _array(value).shape
+    shapes = {_shape(item) for item in value} or {()}
+    if len(shapes) > 1:
+        raise Refusal("these items may differ in shape", "Make the array with np.zeros, and assign its rows.")
+    return const(len(value)), *shapes.pop()
+
+
+def _new_from(b: Builder, items: Value, dtype: Value = NONE) -> Value:
+    if isinstance(items, Scalar):
+        raise Refusal("a new array needs at least one dimension")
+    dtypes = [leaf.dtype.strong for leaf in _leaves(items)] or [Dtype(F64)]
+    view = arrays.new_array(b, b.wanted_name, _shape(items), dtype_of(dtype, common(*dtypes)))
+    arrays.assign(b, view, items)
+    return view
+
+
+def _asarray(b: Builder, a: Value, dtype: Value = NONE) -> Value:
+    return a if isinstance(a, View) and dtype_of(dtype, a.dtype) == a.dtype else _new_from(b, a, dtype)
+
+
+def _arange(
+    b: Builder, first: Value, second: Value | None = None, third: Value | None = None, *, dtype: Value = NONE
+) -> Value:
+    items, wanted = _range(b, first, second, third), dtype_of(dtype, PY_INT)
+
+    def element(index: Sequence[ir.Expr]) -> Scalar:
+        number = items.item(index[0])
+        assert isinstance(number, Scalar)
+        return forced(b, Scalar(number.parts, PY_INT.strong), wanted)
+
+    return Lazy((b.saved(op("max", items.count, 0)),), wanted, element, ())
+
+
+def _limits(lookup: Callable[[Any], object], b: Builder, dtype: Value) -> Value:
+    try:
+        return Fixed(lookup(dtype_of(dtype, Dtype(F64)).numpy))
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+
+
 def _astype(b: Builder, a: Value, dtype: Value) -> Value:
     return arrays.elementwise(b, functools.partial(library.converter(dtype_of(dtype, Dtype(F64))), b), a)
 
@@ -219,7 +268,8 @@ _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     min: functools.partial(_extreme, "min"), max: functools.partial(_extreme, "max"),
     np.zeros: _filled(0.0), np.empty: _filled(0.0), np.ones: _filled(1.0), np.full: _full, np.copy: _copy,
     np.zeros_like: _filled_like(0), np.empty_like: _filled_like(0), np.ones_like: _filled_like(1),
-    np.full_like: _full_like,
+    np.full_like: _full_like, np.array: _new_from, np.asarray: _asarray, np.arange: _arange,
+    np.finfo: functools.partial(_limits, np.finfo), np.iinfo: functools.partial(_limits, np.iinfo),
 }  # fmt: skip
 METHODS: dict[str, Callable[..., Value]] = {
     "copy": _copy,
@@ -232,30 +282,31 @@ METHODS["conj"] = METHODS["conjugate"]
 
 def unsupported(name: str) -> Refusal:
     last = name.rpartition(".")[2]
-    hint = (
-        "Fill an array with random numbers before the call, and pass it in."
-        if "random" in name
-        else _LOOP_INSTEAD
-    )
+    hint = _RANDOM_INSTEAD if "random" in name else _LOOP_INSTEAD
     return Refusal(f"`{name}` is not supported", _HINTS.get(last, hint))
+
+
+def _parsed(kind: type, text: object) -> Scalar:
+    """As in `float("inf")`."""
+    try:
+        return literal(kind(text))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Refusal(str(error)) from None
 
 
 def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     """`name` is the callee as the source spells it."""
-    thing = (
-        callee.value
-        if isinstance(callee, Fixed) and callable(callee.value) and callee.value.__hash__
-        else None
-    )
-    if getattr(thing, "__name__", "") == "prange":
-        thing = range
+    thing = numba_names.plain(callee.value) if isinstance(callee, Fixed) else None
+    thing = thing if isinstance(thing, Hashable) else None
+    on_numbers = library.ON_SCALARS.get(thing) or library.ELEMENTWISE.get(thing)
     if isinstance(thing, type) and issubclass(thing, np.generic):
-        on_numbers = library.converter(Dtype.of(thing))
-    else:
-        on_numbers = library.ON_SCALARS.get(thing) or library.ELEMENTWISE.get(thing)
+        on_numbers = library.converter(dtype_of(Fixed(thing), Dtype(F64)))
+    if on_numbers and isinstance(thing, type) and len(args) == 1 and isinstance(args[0], Fixed):
+        return _parsed(thing, args[0].value)
+    function: Callable[..., Value] | None = on_numbers or _FUNCTIONS.get(thing)
     if isinstance(callee, Method):
         function, args = METHODS[callee.name], [callee.owner, *args]
-    elif (function := on_numbers or _FUNCTIONS.get(thing)) is None:  # type: ignore[assignment]
+    if function is None:
         raise unsupported(name)
     try:
         inspect.signature(function).bind(b, *args, **kwargs)

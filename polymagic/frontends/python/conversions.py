@@ -70,7 +70,8 @@ def promoted(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
             cast(cast(part, F64) if x.dtype == PY_INT and type.is_float else part, type) for part in x.parts
         ]
     parts += [const(0, type)] * (dtype.is_complex and len(parts) == 1)
-    return Scalar(tuple(parts), dtype, nonnegative=x.nonnegative and not dtype.is_complex)
+    wraps = type.is_integer and not x.dtype.weak and not type.holds(x.dtype.type)
+    return Scalar(tuple(parts), dtype, nonnegative=x.nonnegative and not (dtype.is_complex or wraps))
 
 
 def forced(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:

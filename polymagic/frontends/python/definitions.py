@@ -35,7 +35,8 @@ def parse(text: str) -> ast.Module:
             f"Python cannot parse this: {error or 'it is nested too deeply'}", Span(1), text
         ) from None
     if indented:
-        assert isinstance(wrapper := tree.body[0], ast.If)
+        wrapper = tree.body[0]
+        assert isinstance(wrapper, ast.If)
         tree.body = wrapper.body + tree.body[1:]
         ast.increment_lineno(tree, -1)
     return tree
@@ -159,15 +160,11 @@ class Outside:
 
 
 def outside(start: Definition, given: Mapping[str, Any], is_data: Callable[[Any], bool]) -> Outside:
-    """A dotted name is followed through modules and objects of the user's, up to the data or function in it."""
+    """A dotted name is followed through the user's modules and objects, up to data or a function."""
     result = Outside(dict(given))
     queue = [start, *filter(None, map(definition_of, given.values()))]
     for definition in queue:
-        defaults = (
-            definition.signature.parameters.values()
-            if definition.function and definition is not start
-            else ()
-        )
+        defaults = () if definition is start else definition.signature.parameters.values()
         found = [((f"{definition.name}({p.name})",), p.default) for p in defaults if p.default is not p.empty]
         for path, value in (*found, *_resolved(definition, given if definition is start else {}, is_data)):
             result.add(definition, path, value)
@@ -182,10 +179,7 @@ def _resolved(
     for path in definition.paths:
         value = given[path[0]] if path[0] in given else definition.lookup(path[0])
         for name in path[1:]:
-            value = (
-                MISSING
-                if value is MISSING or is_data(value) or is_library(value)
-                else getattr(value, name, MISSING)
-            )
+            opaque = value is MISSING or is_data(value) or is_library(value)
+            value = MISSING if opaque else getattr(value, name, MISSING)
         if value is not MISSING:
             yield path, value

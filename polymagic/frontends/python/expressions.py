@@ -5,10 +5,9 @@ from __future__ import annotations
 import abc
 import ast
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from polymagic.frontends.python.conversions import as_index, truth
 from polymagic.frontends.python.definitions import Definition, definition_of, dotted, is_library, span_of
 from polymagic.frontends.python.joins import Edge, Joins, Scope
 from polymagic.frontends.python.names import Liveness
+from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.values import (
     NONE,
     PY_BOOL,
@@ -34,7 +34,7 @@ from polymagic.frontends.python.values import (
     View,
     describe,
     literal,
-)  # fmt: skip
+)
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, all_of, const, op, product, select
 from polymagic.loops.traverse import contains
@@ -46,27 +46,7 @@ OPERATORS: dict[type, str] = {
     ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "not",
     ast.Lt: "lt", ast.LtE: "le", ast.Eq: "eq", ast.NotEq: "ne", ast.Gt: "lt", ast.GtE: "le",
 }  # fmt: skip
-_USE_ARRAYS = "Use an array from np.zeros, and a loop."
-_REFUSED: dict[type, tuple[str, str]] = {
-    ast.Dict: ("a dict", _USE_ARRAYS), ast.Set: ("a set", _USE_ARRAYS),
-    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), ("a comprehension", _USE_ARRAYS)),
-    ast.Lambda: ("`lambda`", "Define a function with `def`, outside this one."),
-    ast.FunctionDef: ("a nested function", "Define it outside this one, and pass it what it needs."),
-    ast.MatMult: ("`@`", "Write the product as loops, which can then run in parallel."),
-    ast.Try: ("`try`", "Test for the case with `if`."), ast.With: ("`with`", "Put it around the call."),
-    **dict.fromkeys((ast.Global, ast.Nonlocal), ("assigning to a global", "Return the value, or store it in an array.")),
-    **dict.fromkeys((ast.Yield, ast.YieldFrom), ("`yield`", _USE_ARRAYS)),
-    **dict.fromkeys((ast.Import, ast.ImportFrom), ("an import inside a function", "Move it to the top.")),
-    ast.NamedExpr: ("`:=`", "Assign in a statement of its own."), ast.Starred: ("`*`", "Name each item."),
-    ast.Delete: ("`del`", ""), ast.ClassDef: ("a class", ""), ast.Match: ("`match`", "Use `if` and `elif`."),
-}  # fmt: skip
 _LONGEST_CHAIN = 16
-
-
-def refusal(node: ast.AST) -> Refusal | None:
-    """Why a kind of node is never supported, if it is not."""
-    what, hint = _REFUSED.get(type(getattr(node, "op", node)), ("", ""))
-    return Refusal(f"{what} is not supported", hint) if what else None
 
 
 class Unassigned(Exception):
@@ -176,7 +156,7 @@ class Expressions(Builder, abc.ABC):
             return TRUE if getattr(value, "value", value) else FALSE
         raise Refusal(f"{describe(value)} is neither true nor false", "Test its elements in a loop.")
 
-    def _short_circuit(self, left: ir.Expr, both: bool, right: Any) -> ir.Expr:
+    def _short_circuit(self, left: ir.Expr, both: bool, right: Callable[[], ir.Expr]) -> ir.Expr:
         if isinstance(left, ir.Const) and bool(left.value) != both:
             return left
         with self.apart() as code:
@@ -214,39 +194,37 @@ class Expressions(Builder, abc.ABC):
             case ast.UnaryOp(ast.Not(), operand):
                 return Scalar((op("not", self.condition(operand)),), PY_BOOL)
             case ast.UnaryOp(operator, operand):
-                return arrays.elementwise(
-                    self,
-                    functools.partial(operators.unary, self, OPERATORS[type(operator)]),
-                    self.value(operand),
-                )
+                function = functools.partial(operators.unary, self, OPERATORS[type(operator)])
+                return arrays.elementwise(self, function, self.value(operand))
             case ast.BinOp():
                 return self._chain(node)
             case ast.Compare(left, comparisons, others):
                 return self._comparisons(self.value(left), comparisons, others)
-            case ast.BoolOp(operator, (first, *others)):
-                left = self.frozen(self.value(first))
-                rest = (
-                    others[0] if len(others) == 1 else ast.copy_location(ast.BoolOp(operator, others), node)
-                )
-                sides = (lambda: self.value(rest), lambda: left)
-                return self._either(
-                    self.truth(left), *(sides if isinstance(operator, ast.And) else sides[::-1])
-                )
+            case ast.BoolOp():
+                return self._and_or(node)
             case ast.IfExp(test, then, orelse):
-                return self._either(
-                    self.condition(test), lambda: self.value(then), lambda: self.value(orelse)
-                )
-            case ast.Call(callee, operands, keywords):
-                function = self.value(callee)
-                args = self.values([*operands, *(keyword.value for keyword in keywords)])
-                kwargs = {
-                    str(keyword.arg): value
-                    for keyword, value in zip(keywords, args[len(operands) :], strict=True)
-                }
-                if isinstance(function, Fixed) and (helper := definition_of(function.value)):
-                    return self.inline(helper, args[: len(operands)], kwargs, node)
-                return calls.call(self, function, ast.unparse(callee), args[: len(operands)], kwargs)
+                cond = self.condition(test)
+                return self._either(cond, lambda: self.value(then), lambda: self.value(orelse))
+            case ast.Call():
+                return self._call(node)
         raise Refusal("this expression is not supported")
+
+    def _and_or(self, node: ast.BoolOp) -> Value:
+        first, *others = node.values
+        left = self.frozen(self.value(first))
+        rest = others[0] if len(others) == 1 else ast.copy_location(ast.BoolOp(node.op, others), node)
+        if isinstance(node.op, ast.And):
+            return self._either(self.truth(left), lambda: self.value(rest), lambda: left)
+        return self._either(self.truth(left), lambda: left, lambda: self.value(rest))
+
+    def _call(self, node: ast.Call) -> Value:
+        function = self.value(node.func)
+        given = self.values([*node.args, *(keyword.value for keyword in node.keywords)])
+        args, named = given[: len(node.args)], given[len(node.args) :]
+        kwargs = {str(keyword.arg): value for keyword, value in zip(node.keywords, named, strict=True)}
+        if isinstance(function, Fixed) and (helper := definition_of(function.value)):
+            return self.inline(helper, args, kwargs, node)
+        return calls.call(self, function, ast.unparse(node.func), args, kwargs)
 
     def _variable(self, name: str) -> Value:
         if name not in self.frame.definition.locals:
@@ -284,6 +262,8 @@ class Expressions(Builder, abc.ABC):
                 case "real" | "imag" if isinstance(owner, View) and owner.dtype.is_complex:
                     axes = (*owner.axes, Axis(const(name == "imag")))
                     return replace(owner, axes=axes, dtype=replace(owner.dtype, is_complex=False))
+                case "real" if isinstance(owner, View):
+                    return owner
                 case "real" | "imag":
                     return arrays.elementwise(
                         self, functools.partial(library.component, name == "imag", self), owner
@@ -299,25 +279,18 @@ class Expressions(Builder, abc.ABC):
         keys: list[Value | arrays.Slice] = []
         for part in parts:
             if isinstance(part, ast.Slice):
-                keys.append(
-                    arrays.Slice(
-                        *(
-                            self.frozen(self.value(e)) if e else NONE
-                            for e in (part.lower, part.upper, part.step)
-                        )
-                    )
-                )
+                ends = (part.lower, part.upper, part.step)
+                keys.append(arrays.Slice(*(self.frozen(self.value(end)) if end else NONE for end in ends)))
+            elif isinstance(key := self.value(part), Scalar):
+                keys.append(self.kept(key, "index"))
+            elif isinstance(key, tuple) and len(parts) == 1 and not isinstance(part, ast.List):
+                keys += key
             else:
-                key = self.value(part)
-                keys += (
-                    key
-                    if isinstance(key, tuple) and len(parts) == 1 and not isinstance(part, ast.List)
-                    else [self.frozen(key, "index") if isinstance(key, Scalar) else key]
-                )
-        if isinstance(owner, View | Lazy):
-            return arrays.subscript(
-                self, owner if isinstance(owner, View) else arrays.evaluated(self, owner, "t"), keys
-            )
+                keys.append(key)
+        if isinstance(owner, Lazy):
+            owner = arrays.evaluated(self, owner, "t")
+        if isinstance(owner, View):
+            return arrays.subscript(self, owner, keys)
         if not (isinstance(owner, tuple) and len(keys) == 1):
             raise Refusal(f"{describe(owner)} cannot be subscripted like this", "Use a NumPy array.")
         return self._item(owner, keys[0])
@@ -338,6 +311,8 @@ class Expressions(Builder, abc.ABC):
         )
 
     def operate(self, operator: ast.operator, left: Value, right: Value) -> Value:
+        if isinstance(operator, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
+            return left + right
         return arrays.elementwise(
             self, functools.partial(operators.binary, self, OPERATORS[type(operator)]), left, right
         )
@@ -373,29 +348,21 @@ class Expressions(Builder, abc.ABC):
 
     def _compare(self, comparison: ast.cmpop, left: Value, right: Value) -> Value:
         negated = isinstance(comparison, ast.IsNot | ast.NotEq | ast.NotIn)
-        pairs: list[tuple[Value, Value]]
-        if isinstance(comparison, ast.Is | ast.IsNot | ast.Eq | ast.NotEq) and Fixed in (
-            type(left),
-            type(right),
-        ):
-            both = isinstance(left, Fixed) and isinstance(right, Fixed) and bool(left.value == right.value)
-            return literal(both != negated)
+        equality, identity = (
+            isinstance(comparison, ast.Eq | ast.NotEq),
+            isinstance(comparison, ast.Is | ast.IsNot),
+        )
+        if equality and isinstance(left, Fixed) and isinstance(right, Fixed):
+            return literal(bool(left.value == right.value) != negated)
+        if (equality or identity) and (isinstance(left, Fixed) or isinstance(right, Fixed)):
+            return literal((left == right) != negated)
         if isinstance(comparison, ast.In | ast.NotIn) and isinstance(right, tuple):
             left = self.frozen(left)
             differs = all_of(self.truth(self._compare(ast.NotEq(), left, item)) for item in right)
             return Scalar((differs if negated else op("not", differs),), PY_BOOL)
-        if (
-            isinstance(comparison, ast.Eq | ast.NotEq)
-            and isinstance(left, tuple)
-            and isinstance(right, tuple)
-        ):
-            pairs = list(zip(left, right, strict=False))
-            equal = all_of(
-                [
-                    const(len(left) == len(right), BOOL),
-                    *(self.truth(self._compare(ast.Eq(), *p)) for p in pairs),
-                ]
-            )
+        if equality and isinstance(left, tuple) and isinstance(right, tuple):
+            tests = [self.truth(self._compare(ast.Eq(), *pair)) for pair in zip(left, right, strict=False)]
+            equal = all_of(tests) if len(left) == len(right) else FALSE
             return Scalar((op("not", equal) if negated else equal,), PY_BOOL)
         if type(comparison) not in OPERATORS:
             raise Refusal("`is` only takes None here, and `in` a tuple", "Use == or a loop.")
@@ -404,16 +371,17 @@ class Expressions(Builder, abc.ABC):
             self, functools.partial(operators.compare, self, OPERATORS[type(comparison)]), *sides
         )
 
-    def _either(self, cond: ir.Expr, then: Any, orelse: Any) -> Value:
+    def _either(self, cond: ir.Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
         if isinstance(cond, ir.Const):
-            return then() if cond.value else orelse()  # type: ignore[no-any-return]
+            return then() if cond.value else orelse()
         blocks, results = [], []
         for side in (then, orelse):
             with self.apart() as code:
                 results.append(side())
             blocks.append(code)
-        if not any(blocks) and all(isinstance(r, Scalar) and r.dtype == results[0].dtype for r in results):
-            return library.choose(self, cond, *results)
+        x, y = results
+        if not any(blocks) and isinstance(x, Scalar) and isinstance(y, Scalar) and x.dtype == y.dtype:
+            return library.choose(self, cond, x, y)
         joins = Joins(self, self.frame.joins.gaps)
         edges = []
         for code, result in zip(blocks, results, strict=True):

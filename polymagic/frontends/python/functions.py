@@ -58,7 +58,7 @@ class _Function(Statements):
         return ir.Function(definition.name, *parts, outcome, tuple(self.remarks))
 
     def _finished(self) -> ir.Block:
-        """Fill in the joins' moves, and let an array outlive its declaration if something else points to it."""
+        """Fill in the joins' moves, and let an array outlive its declaration if a view points to it."""
         body = rewrite(
             tuple(self.code),
             lambda n: self.gaps.get(n.label, ()) if isinstance(n, ir.Scope) and not n.body else n,

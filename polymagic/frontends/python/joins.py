@@ -62,7 +62,7 @@ def _unify_scalars(a: Scalar, b: Scalar) -> Scalar:
     )
 
 
-def signature(value: Value) -> object:
+def signature(value: Value | None) -> object:
     """Equal for values of the same type."""
     match value:
         case Scalar():

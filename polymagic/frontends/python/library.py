@@ -23,24 +23,29 @@ from polymagic.frontends.python.values import (
     Dtype,
     Refusal,
     Scalar,
-    literal,
 )
 from polymagic.loops import ir
-from polymagic.loops.operations import all_of, any_of, cast, const, op, select
+from polymagic.loops.operations import ZERO, all_of, any_of, cast, const, op, select
 from polymagic.loops.types import BOOL, F64, I64
 
 Function = Callable[..., Scalar]
-_PLAIN = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot copysign nextafter".split()
-_INVERSE = "asin acos atan atan2 asinh acosh atanh".split()
-_OVERFLOWS = ("exp", "exp2", "expm1", "sinh", "cosh", "hypot", "pow", "ldexp", "tgamma", "lgamma")
-_POLES = ("log", "log2", "log10", "log1p", "atanh")
-_TOTAL = ("cbrt", "exp", "exp2", "expm1", "sinh", "cosh", "tanh", "atan", "atan2", "asinh", "hypot", "erf", "erfc", "abs", "copysign", "nextafter", "ldexp")  # fmt: skip
+_PLAIN = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()
+_PLAIN += "asin acos atan atan2 asinh acosh atanh hypot copysign nextafter".split()
+# Where `math` raises: for an infinity made of finite numbers, and for a NaN unless the function is total.
+_OVERFLOWS = "exp exp2 expm1 sinh cosh pow tgamma lgamma".split()
+_POLES = "log log2 log10 log1p atanh".split()
+_TOTAL = "cbrt exp exp2 expm1 sinh cosh tanh atan atan2 asinh hypot erf erfc abs copysign nextafter".split()
 
 
 def _real(x: Scalar) -> Scalar:
     if x.dtype.is_complex:
         raise Refusal("this function does not take complex numbers here", "Use .real, .imag or abs().")
     return x
+
+
+def _strong(x: Scalar) -> Scalar:
+    """As NumPy sees a number that it first makes an array of."""
+    return replace(x, dtype=x.dtype.strong)
 
 
 def choose(b: Builder, cond: ir.Expr, x: Scalar, y: Scalar) -> Scalar:
@@ -81,15 +86,13 @@ def _abs(b: Builder, x: Scalar) -> Scalar:
 
 
 def _integer(rounding: str, b: Builder, x: Scalar) -> Scalar:
+    if rounding in ("floor", "ceil") and not x.dtype.weak and x.dtype.type.bits == 64:
+        x = _float(b, x)  # NumPy's integers have no __floor__, so Python makes floats of them
     if _real(x).dtype.level < 2:
-        return Scalar(
-            (fitted(b, x.expr, I64),), PY_INT, nonnegative=x.nonnegative or x.dtype.type.kind != "i"
-        )
-    return Scalar(
-        (truncated(b, x.expr if rounding == "trunc" else op(rounding, x.expr)),),
-        PY_INT,
-        nonnegative=x.nonnegative,
-    )
+        unsigned = x.dtype.type.kind != "i"
+        return Scalar((fitted(b, x.expr, I64),), PY_INT, nonnegative=x.nonnegative or unsigned)
+    whole = x.expr if rounding == "trunc" else op(rounding, x.expr)
+    return Scalar((truncated(b, whole),), PY_INT, nonnegative=x.nonnegative)
 
 
 def _float(b: Builder, x: Scalar) -> Scalar:
@@ -97,11 +100,9 @@ def _float(b: Builder, x: Scalar) -> Scalar:
 
 
 def _complex(b: Builder, x: Scalar, y: Scalar | None = None) -> Scalar:
-    return (
-        promoted(b, x, PY_COMPLEX)
-        if y is None
-        else Scalar((_float(b, x).expr, _float(b, y).expr), PY_COMPLEX)
-    )
+    if y is None:
+        return promoted(b, x, PY_COMPLEX)
+    return Scalar((_float(b, x).expr, _float(b, y).expr), PY_COMPLEX)
 
 
 def conjugate(b: Builder, x: Scalar) -> Scalar:
@@ -110,7 +111,15 @@ def conjugate(b: Builder, x: Scalar) -> Scalar:
 
 def component(k: int, b: Builder, x: Scalar) -> Scalar:
     """The real part, or the imaginary."""
-    return Scalar(((*x.parts, const(0, x.dtype.type))[k],), replace(x.dtype, is_complex=False))
+    dtype = PY_INT if x.dtype == PY_BOOL else replace(x.dtype, is_complex=False)
+    return Scalar((cast((*x.parts, ZERO)[k], dtype.type),), dtype)
+
+
+def _is_at_pole(x: ir.Expr, exponent: ir.Expr | None = None) -> ir.Expr:
+    """Of a power, or without an exponent of the gamma function."""
+    if exponent is None:
+        return all_of([op("le", x, 0), op("eq", op("floor", x), x), is_finite(x)])
+    return all_of([op("eq", x, 0), op("lt", exponent, 0), is_finite(exponent)])
 
 
 def _math(name: str, count: int) -> Function:
@@ -124,14 +133,7 @@ def _math(name: str, count: int) -> Function:
         elif name != "sqrt" and name not in _TOTAL:
             result = defined(b, result, *args)
         if name in ("pow", "tgamma", "lgamma"):
-            at_pole = (
-                all_of([op("eq", args[0], 0), op("lt", args[-1], 0), is_finite(args[-1])])
-                if name == "pow"
-                else all_of(
-                    [op("le", args[0], 0), op("eq", op("floor", args[0]), args[0]), is_finite(args[0])]
-                )
-            )
-            b.check(op("not", at_pole), ValueError, "math domain error")
+            b.check(op("not", _is_at_pole(*args)), ValueError, "math domain error")
         if name in _OVERFLOWS or name in _POLES:
             result = finite(b, result, *args, pole=name in _POLES)
         return Scalar((result,), PY_FLOAT, nonnegative=name in ("sqrt", "exp", "abs", "hypot"))
@@ -140,7 +142,7 @@ def _math(name: str, count: int) -> Function:
 
 
 def _log(b: Builder, x: Scalar, base: Scalar | None = None) -> Scalar:
-    result = _math("log", 1)(b, x)
+    result = b.kept(_math("log", 1)(b, x))
     return result if base is None else binary(b, "truediv", result, _math("log", 1)(b, base))
 
 
@@ -151,7 +153,7 @@ def _exp_of_complex(b: Builder, z: Scalar) -> Scalar:
 
 def _test(name: str, weak: bool) -> Function:
     def function(b: Builder, x: Scalar) -> Scalar:
-        parts = b.kept(x).parts if x.dtype.level > 1 else ()
+        parts = b.kept(_real(x) if weak else x).parts if x.dtype.level > 1 else ()
         if name == "isfinite":
             return Scalar((all_of(map(is_finite, parts)),), Dtype(BOOL, weak=weak))
         tests = (
@@ -188,10 +190,11 @@ def _floating(name: str) -> Function:
     def function(b: Builder, *values: Scalar) -> Scalar:
         if name == "exp" and values[0].dtype.is_complex:
             return _exp_of_complex(b, values[0])
-        if values[0].dtype.level < 2 and name != "fmod":  # floor and the like keep an integer as it is
-            return values[0]
         if values[0].dtype.level < 2:
-            raise Refusal("np.fmod of integers is not supported", "Use %.")
+            if name == "fmod":
+                raise Refusal("np.fmod of integers is not supported", "Use %.")
+            # floor and the like keep an integer as it is
+            return _nan_wins(name)(b, *values) if name in ("min", "max") else values[0]
         return Scalar(
             (op(name, *(_real(v).expr for v in values)),),
             values[0].dtype,
@@ -205,7 +208,7 @@ def _nan_wins(name: str) -> Function:
     def function(b: Builder, x: Scalar, y: Scalar) -> Scalar:
         p, q = b.saved(_real(x).expr), b.saved(y.expr)
         first = any_of([op("lt", *((p, q) if name == "min" else (q, p))), op("ne", p, p)])
-        return Scalar((select(first, p, q) if x.dtype.level == 2 else op(name, p, q),), x.dtype)
+        return Scalar((op(name, p, q) if x.dtype.level == 1 else select(first, p, q),), x.dtype)
 
     return function
 
@@ -220,11 +223,12 @@ def _sign(b: Builder, x: Scalar) -> Scalar:
 
 def _where(b: Builder, cond: Scalar, x: Scalar, y: Scalar) -> Scalar:
     dtype = agreed(common, x, y).strong
-    return choose(b, truth(cond), b.kept(promoted(b, x, dtype)), b.kept(promoted(b, y, dtype)))
+    x, y = (b.kept(promoted(b, _strong(side), dtype)) for side in (x, y))  # even a Python integer wraps
+    return choose(b, truth(cond), x, y)
 
 
 def _clip(b: Builder, x: Scalar, low: Scalar, high: Scalar) -> Scalar:
-    dtype = agreed(common, x, low, high).strong
+    dtype = agreed(common, _strong(x), low, high).strong
     x = b.kept(promoted(b, x, dtype))
     for limit, name in ((low, "max"), (high, "min")):
         if limit.dtype == PY_INT and dtype.level == 1:  # a limit beyond the type's range is no limit
@@ -234,8 +238,14 @@ def _clip(b: Builder, x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return x
 
 
-def _scaled(factor: float) -> Function:
-    return lambda b, x: binary(b, "mul", x, literal(factor))
+def _scaled(above: float, below: float) -> Function:
+    """The factor is worked out in the operand's own precision."""
+
+    def function(b: Builder, x: Scalar) -> Scalar:
+        factor = op("div", const(above, x.dtype.type), const(below, x.dtype.type))
+        return Scalar((op("mul", x.expr, factor),), x.dtype)
+
+    return function
 
 
 def _logical(name: str) -> Function:
@@ -251,13 +261,14 @@ def _operator(name: str) -> Function:
 
 
 _PAIRS = ("hypot", "copysign", "nextafter", "atan2", "fmod", "pow", "remainder")
-_MATH_NAMES = {"fabs": "abs", "gamma": "tgamma"} | {
-    n: n for n in (*_PLAIN, *_INVERSE, *_PAIRS, "erf", "erfc", "lgamma")
-}
+_MATH_NAMES = {"fabs": "abs", "gamma": "tgamma"} | {n: n for n in (*_PLAIN, *_PAIRS, "erf", "erfc", "lgamma")}
 _NUMPY_NAMES = {"fabs": "abs", "fmin": "min", "fmax": "max"} | {
-    n: n for n in (*_PLAIN, *_INVERSE, "floor", "ceil", "trunc", "rint", "fmod")
+    n: n for n in (*_PLAIN, "floor", "ceil", "trunc", "rint", "fmod")
 }
-_NUMPY_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "mod": "mod", "power": "pow"}  # fmt: skip
+_NUMPY_OPERATORS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv",
+    "mod": "mod", "power": "pow",
+}  # fmt: skip
 
 # These take numbers only.
 ON_SCALARS: dict[Any, Function] = {
@@ -265,8 +276,8 @@ ON_SCALARS: dict[Any, Function] = {
     **{getattr(math, name): functools.partial(_integer, name) for name in ("floor", "ceil", "trunc")},
     **{getattr(math, name): _test(name, weak=True) for name in ("isnan", "isinf", "isfinite")},
     math.log: _log,
-    math.degrees: lambda b, x: _scaled(180 / math.pi)(b, _float(b, x)),
-    math.radians: lambda b, x: _scaled(math.pi / 180)(b, _float(b, x)),
+    math.degrees: lambda b, x: _scaled(180, math.pi)(b, _float(b, x)),
+    math.radians: lambda b, x: _scaled(math.pi, 180)(b, _float(b, x)),
     cmath.exp: lambda b, z: _exp_of_complex(b, _complex(b, z)),
     cmath.phase: lambda b, z: Scalar((op("atan2", *_complex(b, z).parts[::-1]),), PY_FLOAT),
     int: functools.partial(_integer, "trunc"),
@@ -285,8 +296,8 @@ _UFUNCS: dict[np.ufunc, Function] = {
     np.conj: conjugate,
     np.negative: lambda b, x: unary(b, "neg", x),
     np.square: lambda b, x: binary(b, "mul", x := b.kept(x), x),
-    np.deg2rad: _scaled(math.pi / 180),
-    np.rad2deg: _scaled(180 / math.pi),
+    np.deg2rad: _scaled(math.pi, 180),
+    np.rad2deg: _scaled(180, math.pi),
 }
 # These also take arrays, element by element.
 ELEMENTWISE: dict[Any, Function] = {
@@ -297,7 +308,7 @@ ELEMENTWISE: dict[Any, Function] = {
     pow: _operator("pow"),
     np.where: _where,
     np.clip: _clip,
-    np.round: lambda b, x: _floating("rint")(b, replace(x, dtype=x.dtype.strong)),
+    np.round: lambda b, x: _floating("rint")(b, _strong(x)),
     np.real: functools.partial(component, 0),
     np.imag: functools.partial(component, 1),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 Names = frozenset[str]
 
@@ -15,6 +15,17 @@ def _names(nodes: Iterable[ast.AST | None], context: type) -> Names:
 
 def bound(*nodes: ast.AST) -> Names:
     return _names(nodes, ast.Store)
+
+
+def accumulations(loop: ast.stmt) -> Iterator[tuple[str, int]]:
+    """The name and the line of each `t += ...` or `t = t + ...`, and likewise for `-` and `*`."""
+    for node in ast.walk(loop):
+        match node:
+            case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub() | ast.Mult()):
+                yield name, node.lineno
+            case ast.Assign([ast.Name(name)], ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult()) as value):
+                if name in _names([value], ast.Load):
+                    yield name, node.lineno
 
 
 class Liveness:
@@ -43,11 +54,11 @@ class Liveness:
                     | _names([test], ast.Load)
                 )
             case ast.For() | ast.While():
-                target, test = (stmt.target, None) if isinstance(stmt, ast.For) else (None, stmt.test)
+                target, condition = getattr(stmt, "target", None), getattr(stmt, "test", None)
                 if stmt not in self._exposed:
                     self._exposed[stmt] = self.before(stmt.body, Names()) - _names([target], ast.Store)
                 leaving = self.before(stmt.orelse, live, exits) | live
-                self.head[stmt] = head = leaving | self._exposed[stmt] | _names([target, test], ast.Load)
+                self.head[stmt] = head = leaving | self._exposed[stmt] | _names([target, condition], ast.Load)
                 self.before(stmt.body, head, (live, head))
                 return head | _names([getattr(stmt, "iter", None)], ast.Load)
             case ast.Break() | ast.Continue():

@@ -24,10 +24,12 @@ from polymagic.loops.types import BOOL, F64, I64, U64, Type
 
 _BITWISE = ("and", "or", "xor", "shl", "shr")
 _EXACT_INTEGERS = 1 << 53
+# np.float64 is a float, so the methods of Python's complex take it.
+_COMPLEX_DECIDES = PY_COMPLEX, Dtype(F64)
 
 
 def _result_type(name: str, a: Dtype, b: Dtype) -> Dtype:
-    if a == PY_COMPLEX and b == Dtype(F64):  # np.float64 is a float, so complex's own method takes it
+    if (a, b) == _COMPLEX_DECIDES:
         return PY_COMPLEX
     dtype = common(a, b)
     if name == "truediv" and dtype.level < 2:
@@ -48,10 +50,8 @@ def binary(b: Builder, name: str, x: Scalar, y: Scalar) -> Scalar:
     if name == "pow":
         return _power(b, x, y, dtype)
     if name == "truediv" and dtype.weak and max(x.dtype.level, y.dtype.level) == 1:
-        x, y = (
-            x if y.constant and math.log2(abs(y.constant)).is_integer() else _exactly_float(b, x),
-            _exactly_float(b, y),
-        )
+        by_power_of_two = y.constant and int(y.constant).bit_count() == 1
+        x, y = x if by_power_of_two else _exactly_float(b, x), _exactly_float(b, y)
     same = x.parts == y.parts
     x, y = promoted(b, x, dtype), promoted(b, y, dtype)
     if dtype.is_complex:
@@ -240,9 +240,9 @@ def finite(b: Builder, value: ir.Expr, *args: ir.Expr, pole: bool = False) -> ir
     fine = any_of(
         [op("ne", op("abs", value), const(math.inf, value.type)), *(op("not", is_finite(a)) for a in args)]
     )
-    return b.require(
-        fine, value, *((ValueError, "math domain error") if pole else (OverflowError, "math range error"))
-    )
+    if pole:
+        return b.require(fine, value, ValueError, "math domain error")
+    return b.require(fine, value, OverflowError, "math range error")
 
 
 def unary(b: Builder, name: str, x: Scalar) -> Scalar:
@@ -256,16 +256,14 @@ def unary(b: Builder, name: str, x: Scalar) -> Scalar:
     x = promoted(b, x, dtype)
     if name == "neg" and dtype == PY_INT:
         return Scalar((op("checked_sub", 0, x.expr, span=b.span),), dtype)
-    return (
-        x
-        if name == "pos"
-        else Scalar(tuple(op("neg" if name == "neg" else "not", part) for part in x.parts), dtype)
-    )
+    if name == "pos":
+        return x
+    return Scalar(tuple(op("neg" if name == "neg" else "not", part) for part in x.parts), dtype)
 
 
 def compare(b: Builder, name: str, x: Scalar, y: Scalar) -> Scalar:
     """One of lt, le, eq and ne. Integers compare by value, whatever their types."""
-    result = Dtype(BOOL, weak=x.dtype.weak and y.dtype.weak)
+    result = Dtype(BOOL, weak=(x.dtype.weak and y.dtype.weak) or (x.dtype, y.dtype) == _COMPLEX_DECIDES)
     levels = x.dtype.level, y.dtype.level
     if max(levels) < 2:
         return Scalar((_compare_integers(b, name, x.expr, y.expr),), result)

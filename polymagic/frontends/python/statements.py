@@ -12,9 +12,10 @@ from polymagic.errors import SourceError
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.frontends.python import arrays, calls
 from polymagic.frontends.python.definitions import Definition
-from polymagic.frontends.python.expressions import Expressions, Frame, Unassigned, refusal
+from polymagic.frontends.python.expressions import Expressions, Frame, Unassigned
 from polymagic.frontends.python.joins import Edge, Joins, Scope, signature
-from polymagic.frontends.python.names import Names, bound
+from polymagic.frontends.python.names import Names, accumulations, bound
+from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.values import (
     NONE,
     PY_INT,
@@ -204,11 +205,9 @@ class Statements(Expressions):
         direct = isinstance(step, ir.Const) and abs(step.value) == 1
         # A counter that steps by one is tested itself, so that the model's dimension is the user's.
         stop = self.saved(op("add", start, op("mul", step, items.count)), "stop")
-        test = (
-            op("lt", trip, items.count)
-            if not direct
-            else op("lt", *((counter, stop) if step == ONE else (stop, counter)))
-        )
+        test = op("lt", trip, items.count)
+        if direct:
+            test = op("lt", counter, stop) if step == ONE else op("lt", stop, counter)
         self.code += [ir.Assign(trip, ZERO), ir.Assign(counter, start)]
         steps = ir.Assign(trip, op("add", trip, 1)), ir.Assign(counter, op("add", counter, step))
         # Only the items of a range can be worked out again afterwards: an array may have changed.
@@ -233,11 +232,8 @@ class Statements(Expressions):
                     edges.append(self.frame.joins.edge(self.scope))
                 with self.apart() as none:
                     edges.append(self.frame.joins.edge(before))
-                self.code.append(
-                    ir.If(
-                        usually(ran, "a loop has no iterations") if breaks else ran, tuple(some), tuple(none)
-                    )
-                )
+                ran = usually(ran, "a loop has no iterations") if breaks else ran
+                self.code.append(ir.If(ran, tuple(some), tuple(none)))
                 self.frame.scope = self.frame.joins.join(edges, self.frame.liveness.head[stmt])
 
         self._loop(stmt, name, own, begin, steps, finish)
@@ -253,7 +249,7 @@ class Statements(Expressions):
     ) -> None:
         """Translate the body until the types at the top of the loop stop changing.
 
-        `begin` starts an iteration and gives the loop's test, and `finish` follows a normal end, if there is one.
+        `begin` starts an iteration and gives the loop's test. `finish` follows a normal end, if any.
         """
         frame, joins, entry = self.frame, self.frame.joins, self.frame.joins.edge(self.scope)
         names = sorted(
@@ -284,9 +280,7 @@ class Statements(Expressions):
                 n: joins.common_type(n, [types[n], *(e.scope[n] for e in backs if n in e.scope)])
                 for n in names
             }
-            if all(
-                wider[n] is None or (types[n] and signature(wider[n]) == signature(types[n])) for n in names
-            ):
+            if all(signature(wider[n]) == signature(types[n]) for n in names):
                 break
             types = wider
             del self.unassigned[missed:]
@@ -303,17 +297,16 @@ class Statements(Expressions):
         frame.scope = joins.join(breaks, frame.liveness.after[stmt])
 
     def _remark_on_narrow_sums(self, stmt: ast.stmt, entry: Edge, places: Scope) -> None:
-        for node in ast.walk(stmt):
-            if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
-                name = getattr(node.target, "id", "")
-                first, later = entry.scope.get(name), places.get(name)
-                if isinstance(first, Scalar) and isinstance(later, Scalar) and first.dtype == PY_INT:
-                    if later.dtype.level == 1 and later.dtype.type.bits < 64:
-                        what = f"line {node.lineno}: `{name}` becomes {later.dtype}, and wraps as it does in NumPy"
-                        self.remarks[f"{what} (not in Numba); add int(...) of each term to avoid that"] = None
+        for name, line in accumulations(stmt):
+            first, later = entry.scope.get(name), places.get(name)
+            if not (isinstance(first, Scalar) and isinstance(later, Scalar)):
+                continue
+            if first.dtype == PY_INT and later.dtype.level == 1 and later.dtype.type.bits < 64:
+                what = f"line {line}: `{name}` becomes {later.dtype}, and wraps as it does in NumPy"
+                self.remarks[f"{what} (not in Numba); add int(...) of each term to avoid that"] = None
 
     def enter(
-        self, definition: Definition, path: tuple[ast.AST, ...], variables: Scope, live: Names = Names()
+        self, definition: Definition, path: tuple[ast.AST, ...], variables: Scope, live: Names = frozenset()
     ) -> None:
         self.frames.append(frame := Frame(definition, path, {}, Joins(self, self.gaps)))
         frame.liveness.before(definition.body, live)
@@ -352,6 +345,6 @@ class Statements(Expressions):
 
 def _text(node: ast.expr | None, default: str) -> str:
     """A message. An f-string keeps its braces."""
-    return (
-        default if node is None else str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
-    )
+    if node is None:
+        return default
+    return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)

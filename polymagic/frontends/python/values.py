@@ -85,9 +85,7 @@ def literal(value: complex | np.generic) -> Scalar:
     if isinstance(value, np.generic):
         dtype, value = Dtype.of(value.dtype), value.item()
     else:
-        dtype = next(
-            d for d, kind in zip(WEAK, (bool, int, float, complex), strict=True) if isinstance(value, kind)
-        )
+        dtype = WEAK[[isinstance(value, kind) for kind in (bool, int, float, complex)].index(True)]
     assert isinstance(value, int | float | complex)
     if dtype == PY_INT and not I64.lowest <= value.real <= I64.highest:
         if not 0 < value.real <= U64.highest:
@@ -99,7 +97,7 @@ def literal(value: complex | np.generic) -> Scalar:
 
 @dataclass(frozen=True)
 class Axis:
-    """A subscript of the underlying array: `start`, plus `step` times that of the view's dimension `along`."""
+    """A subscript of the array: `start`, plus `step` times that of the view's dimension `along`."""
 
     start: ir.Expr = ZERO
     along: int | None = None
@@ -149,11 +147,20 @@ class Lazy:
     sources: tuple[View, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fixed:
     """A Python object that is known while translating: None, a dtype, a module, a function."""
 
     value: Any
+
+    def __eq__(self, other: object) -> bool:
+        # Not by `==` alone, under which NumPy takes None for float64.
+        return (
+            isinstance(other, Fixed) and type(self.value) is type(other.value) and self.value == other.value
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
 
 
 @dataclass(frozen=True)
