@@ -11,7 +11,7 @@ import numpy as np
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Refusal, Scalar, Value, describe
 from polymagic.loops import ir
-from polymagic.loops.operations import all_of, any_of, cast, const, op
+from polymagic.loops.operations import all_of, any_of, cast, const, op, select
 from polymagic.loops.types import BOOL, F64, I64, U64, Type
 
 
@@ -56,7 +56,10 @@ def truncated(b: Builder, value: ir.Expr, type: Type = I64) -> ir.Expr:
     number = b.require(op("eq", value, value), value, ValueError, "cannot convert float NaN to integer")
     low = const(min(type.lowest - 1.0, math.nextafter(type.lowest, -math.inf)), F64)
     inside = all_of([op("lt", low, number), op("lt", value, const(type.highest + 1, F64))])
-    return cast(b.require(inside, value, OverflowError, f"a float is out of bounds for {type}"), type)
+    checked = b.require(inside, value, OverflowError, f"a float is out of bounds for {type}")
+    if type.kind == "i":  # one comparison clears all but the very edge
+        checked = select(op("lt", op("abs", value), const(type.highest, F64)), value, checked)
+    return cast(checked, type)
 
 
 def promoted(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:

@@ -221,6 +221,10 @@ def _sign(b: Builder, x: Scalar) -> Scalar:
     )
 
 
+def _round(b: Builder, x: Scalar) -> Scalar:
+    return _strong(x) if x.dtype.level == 1 else ELEMENTWISE[np.rint](b, x)
+
+
 def _where(b: Builder, cond: Scalar, x: Scalar, y: Scalar) -> Scalar:
     dtype = agreed(common, x, y).strong
     x, y = (b.kept(promoted(b, _strong(side), dtype)) for side in (x, y))  # even a Python integer wraps
@@ -308,7 +312,7 @@ ELEMENTWISE: dict[Any, Function] = {
     pow: _operator("pow"),
     np.where: _where,
     np.clip: _clip,
-    np.round: lambda b, x: _floating("rint")(b, _strong(x)),
+    np.round: _round,
     np.real: functools.partial(component, 0),
     np.imag: functools.partial(component, 1),
 }

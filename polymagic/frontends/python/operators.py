@@ -29,9 +29,7 @@ _COMPLEX_DECIDES = PY_COMPLEX, Dtype(F64)
 
 
 def _result_type(name: str, a: Dtype, b: Dtype) -> Dtype:
-    if (a, b) == _COMPLEX_DECIDES:
-        return PY_COMPLEX
-    dtype = common(a, b)
+    dtype = PY_COMPLEX if (a, b) == _COMPLEX_DECIDES else common(a, b)
     if name == "truediv" and dtype.level < 2:
         return PY_FLOAT if dtype.weak else Dtype(F64)
     if dtype.level == 0 and name not in ("and", "or", "xor"):
