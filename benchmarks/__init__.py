@@ -1,1 +1,1 @@
-"""Thirty classic kernels, and the command that times them: `python -m benchmarks`."""
+"""Classic kernels in C and in Python, and the command that times them: `python -m benchmarks`."""

@@ -1,4 +1,4 @@
-"""Time polymagic on 30 classic kernels, beside gcc, clang and Polly, or check and time it on a GPU."""
+"""Time polymagic on 30 C kernels, beside gcc, clang and Polly or on a GPU, or on 12 Python kernels."""
 
 import argparse
 import sys
@@ -7,9 +7,12 @@ from typing import TypeVar
 
 from . import cpu, gpu
 from .peers import Peer, all_peers
+from .python import compare as python
+from .python.suite import KERNELS as PYTHON_KERNELS
+from .python.suite import PythonKernel
 from .suite import KERNELS, Kernel
 
-Named = TypeVar("Named", Kernel, Peer)
+Named = TypeVar("Named", Kernel, PythonKernel, Peer)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--rounds", type=int, default=3, help="keep the best of this many runs (default 3)")
     parser.add_argument("--peers", metavar="NAME[,NAME]", help="some of gcc, clang, polly, polly-threads")
     parser.add_argument("--clang", default="clang-22", help="the clang to use (default clang-22)")
-    parser.add_argument("--gpu", action="store_true", help="check the cuda target, and time it beside cpu")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--python", action="store_true", help="time the Python kernels beside Numba and NumPy")
+    mode.add_argument("--gpu", action="store_true", help="check the cuda target, and time it beside cpu")
     options = parser.parse_args(argv)
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -31,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 parser.error(f"{name!r} is not one of {', '.join(known)}")
         return [choice for choice in choices if choice.name in wanted]
 
+    if options.python:
+        return 0 if python.compare(select(PYTHON_KERNELS, options.kernels), options.rounds) else 1
     kernels = select(KERNELS, options.kernels)
     peers = select(all_peers(options.clang), options.peers)
     if options.gpu:

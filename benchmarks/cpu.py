@@ -14,8 +14,6 @@ from .peers import FLAGS, GCC, Peer
 from .report import Table, milliseconds, processor, speed_up
 from .suite import WARM_UP, Kernel
 
-# Idle OpenMP threads spin for some milliseconds, on a core that the next contender needs.
-_PAUSE = 0.05
 _FASTEST = "fastest peer"
 
 
@@ -49,7 +47,7 @@ def measure(kernel: Kernel, peers: Sequence[Peer], rounds: int, have_gcc: bool) 
     # Interleaved, so that a slow spell of the machine falls on every contender alike.
     for _ in range(rounds):
         for name, contender in contenders.items():
-            trial = trials.run(contender, arguments, _PAUSE)
+            trial = trials.run(contender, arguments, trials.PAUSE)
             result.best[name] = min(trial.seconds, result.best.get(name, trial.seconds))
             if name == GCC.name:
                 expected = trial

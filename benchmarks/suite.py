@@ -23,7 +23,7 @@ _SCALARS = {"alpha": 1.25, "beta": 0.75, "c": 0.5, "r": 0.15}  # c and r keep th
 WARM_UP = "void warm_up(int n, double x[n]) { for (int i = 0; i < n; i++) x[i] += 1; }"
 
 
-def _uniform(rng: Generator, shape: tuple[int, ...]) -> Array:
+def uniform(rng: Generator, shape: tuple[int, ...]) -> Array:
     return rng.uniform(-1, 1, shape)
 
 
@@ -31,14 +31,14 @@ def _zeros(rng: Generator, shape: tuple[int, ...]) -> Array:
     return np.zeros(shape)
 
 
-def _dominant(rng: Generator, shape: tuple[int, ...]) -> Array:
-    matrix = _uniform(rng, shape)
+def dominant(rng: Generator, shape: tuple[int, ...]) -> Array:
+    matrix = uniform(rng, shape)
     np.fill_diagonal(matrix, matrix.diagonal() + shape[0] + 1)
     return matrix
 
 
 def _positive_definite(rng: Generator, shape: tuple[int, ...]) -> Array:
-    matrix = _dominant(rng, shape)
+    matrix = dominant(rng, shape)
     return np.tril(matrix) + np.tril(matrix, -1).T
 
 
@@ -92,7 +92,7 @@ class Kernel:
         for parameter in self._signature()[1]:
             element, name, *dimensions = re.findall(r"\w+", parameter)
             if dimensions:
-                make = (self.makers or {}).get(name, _uniform)
+                make = (self.makers or {}).get(name, uniform)
                 array = make(rng, tuple(extents[dimension] for dimension in dimensions))
                 arguments.append(array.astype(_ELEMENT_TYPES[element], copy=False))
             elif element == "int":
@@ -130,14 +130,14 @@ KERNELS = (
     Kernel("heat-3d", (3, 21, 23, 35), (30, 150, 160, 170)),
     Kernel("jacobi-1d", (7, 69), (50, 4_000_000)),
     Kernel("jacobi-2d", (5, 37, 45), (50, 1900, 2100)),
-    Kernel("lu", (53,), (1500,), {"A": _dominant}),
-    Kernel("ludcmp", (53,), (1300,), {"A": _dominant}),
+    Kernel("lu", (53,), (1500,), {"A": dominant}),
+    Kernel("ludcmp", (53,), (1300,), {"A": dominant}),
     Kernel("mvt", (67, 45), (4200, 4600)),
     Kernel("nussinov", (61,), (1800,), {"base": _bases, "S": _zeros}),
     Kernel("seidel-2d", (5, 37, 45), (15, 2300, 2500)),
     Kernel("symm", (37, 45), (1000, 1100)),
     Kernel("syr2k", (45, 37), (1200, 1000)),
     Kernel("syrk", (45, 37), (1200, 1000)),
-    Kernel("trisolv", (67,), (6000,), {"L": _dominant}),
+    Kernel("trisolv", (67,), (6000,), {"L": dominant}),
     Kernel("trmm", (37, 45), (1000, 1200)),
 )

@@ -3,15 +3,23 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from .suite import Argument, Kernel
+from .suite import Argument
 
 Contender = Callable[..., object]
 
+# Idle OpenMP threads spin for some milliseconds, on a core that the next contender needs.
+PAUSE = 0.05
 # In units of an array's largest value. A last-place change in a filter's coefficient grows as it recurs.
 _TOLERANCE_ULPS = 256
+
+
+class Checked(Protocol):
+    @property
+    def inexact(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -29,12 +37,12 @@ def run(contender: Contender, arguments: Sequence[Argument], pause: float = 0) -
     return Trial(time.perf_counter() - start, copies)
 
 
-def difference(kernel: Kernel, actual: Trial, expected: Trial) -> str | None:
+def difference(kernel: Checked, actual: Trial, expected: Trial) -> str | None:
     """Where two runs first disagree: in any bit, or by more than rounding if the kernel is inexact."""
     for position, (got, want) in enumerate(zip(actual.arguments, expected.arguments, strict=True), 1):
         if not (isinstance(got, np.ndarray) and isinstance(want, np.ndarray)):
             continue
-        if kernel.inexact:
+        if kernel.inexact and want.dtype.kind == "f":
             tolerance = _TOLERANCE_ULPS * np.finfo(want.dtype).eps * np.abs(want).max()
             wrong = ~(np.abs(got - want) <= tolerance)
         else:

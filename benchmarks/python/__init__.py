@@ -1,0 +1,1 @@
+"""Twelve kernels in plain Python loops, timed beside Numba and NumPy: `python -m benchmarks --python`."""
