@@ -4,13 +4,17 @@ import argparse
 import sys
 import traceback
 
-from .compare import check
+from . import compare
+from .python import programs, scalars
+
+CHECKS = {"c": compare.check, "python": programs.check, "scalars": scalars.check}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("last", type=int, help="the last seed, which is run too")
+    parser.add_argument("--of", choices=CHECKS, default="c", help="what to test (default c)")
     parser.add_argument("-v", "--verbose", action="store_true", help="name each seed, and show tracebacks")
     options = parser.parse_args()
     if options.last < options.first:
@@ -22,11 +26,11 @@ def main():
         if options.verbose:
             print(f"seed {seed}", flush=True)
         try:
-            parallel += check(seed)
+            parallel += CHECKS[options.of](seed)
         except AssertionError as failure:
             failed.append(seed)
             if options.verbose:
-                traceback.print_exception(failure.__cause__)
+                traceback.print_exception(failure.__cause__ or failure)
             print(f"{failure}\n", flush=True)
     print(
         f"{len(seeds) - len(failed)} of {len(seeds)} seeds agree; {parallel} of those ran in parallel on sim."

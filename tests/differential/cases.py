@@ -13,8 +13,10 @@ from .tree import SIZES
 
 # A case takes the first of these, in some order, that keeps the oracle quick. 37 and 70 pass a tile's edge.
 LARGE_SIZES = [(70, 70, 37), (70, 37, 37), (70, 37, 5), (37, 37, 5), (70, 5, 5), (37, 5, 5), (37, 5, 2)]
+# Half of the cases also run with these in their place, which end at a tile's edge.
+ROUND_SIZES = {70: 64, 37: 32, 5: 4}
 MAX_ITERATIONS = 8000
-MAX_LINES = 45
+MAX_LINES = 50
 MARGIN = 4  # elements on both sides of every array, where a stray store would show
 
 
@@ -69,6 +71,8 @@ def make_case(seed):
             _call(rng, function, indices, rng.choices([1, 2, 5], k=3)),
             _call(rng, function, indices, rng.choices([5, 6, 9], k=3)),
         ]
+        if rng.random() < 0.5:
+            calls.append(_call(rng, function, indices, [ROUND_SIZES.get(size, size) for size in large]))
         # The original order is one more program to compile, so not every case asks for it.
         if rng.random() < 0.5:
             calls.append(_call(rng, function, indices, rng.choices([5, 6, 9], k=3), overlapping=True))

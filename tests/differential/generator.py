@@ -6,7 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .accesses import Array, Arrays, Counter, Dimension, plus
-from .tree import SIZES, Assign, Binary, Call, Cast, Declare, Element, For, Function, If, Jump, Select, While
+from .tree import (
+    SIZES,
+    Advance,
+    Assign,
+    Binary,
+    Call,
+    Cast,
+    Declare,
+    Element,
+    For,
+    Function,
+    If,
+    Jump,
+    Point,
+    Return,
+    Select,
+    Switch,
+    While,
+)
 
 MAX_DEPTH = 3
 
@@ -50,6 +68,8 @@ class Generator:
             body.append(self.rng.choices(kinds, [8, 3, 2, 5])[0](scope))
         if self._chance(0.06):
             body.append(self._stray())
+        if self._chance(0.1):
+            body.insert(self.rng.randint(0, len(body)), self._search(Scope()))
         result = None
         for declared in self._outer:
             name = declared.name
@@ -97,8 +117,17 @@ class Generator:
         if self._chance(0.5):
             scope = scope.with_scalar(self._declare_outside("s", self.rng.choice(self.types), 1))
         return self._loop(
-            scope, lambda inner: self._block(replace(inner, jumps=("continue", "break", "break")))
+            scope, lambda inner: self._block(replace(inner, jumps=("continue", "break", "return", "return")))
         )
+
+    def _search(self, scope):
+        """Returns from inside a nest, some way into it."""
+
+        def body(inner):
+            inner = replace(inner, jumps=("return",))
+            return (*self._store(inner)[0], *self._jump(inner)[0])
+
+        return self._loop(scope, body if self._chance(0.5) else lambda inner: (self._loop(inner, body),))
 
     def _stray(self):
         """Goes out of bounds, but only at large sizes, and stores what it loaded."""
@@ -133,12 +162,15 @@ class Generator:
             ("!=", tests[0][1]) if meets and abs(step) == 1 and self._chance(0.4) else rng.choice(tests)
         )
 
-        declares = self._chance(0.88)
+        start, declares = first if step > 0 else plus(end, -1), self._chance(0.88)
         name = self._name("i") if declares else self._declare_outside("i", "int", -7)
+        if step > 1 and self._chance(0.5):
+            outer_names = [counter.name for counter in scope.counters]
+            step = plus(rng.choice([name, Binary("%", name, 3), *outer_names, rng.choice(SIZES)]), 1)
         counters = (*scope.counters, Counter(name, size, low, slack))
         self.loops.append([counter.size for counter in counters])
         body = make_body(replace(scope, counters=counters))
-        return For(name, declares, first if step > 0 else plus(end, -1), Binary(op, name, bound), step, body)
+        return For(name, declares, start, Binary(op, name, bound), step, body)
 
     # Statements: each maker returns some, and the scope that follows them.
 
@@ -153,7 +185,9 @@ class Generator:
             self._jump: 4 if "break" in scope.jumps else 1,
             self._inner_loop: (4 if scope.owned else 14) if room else 0,
             self._local_array: 0 if nested else 1.2,
-            self._while: 0 if nested else 1,
+            self._while: 0 if nested else 1.5,
+            self._switch: 0 if nested else 1.2,
+            self._walk: 1.2 if room and not nested else 0,
         }
         body = []
         before = scope
@@ -191,7 +225,41 @@ class Generator:
         return [If(self._condition(scope), self._block(scope, nested=True), otherwise)], scope
 
     def _jump(self, scope):
-        return [If(self._condition(scope), (Jump(self.rng.choice(scope.jumps)),))], scope
+        keyword, condition = self.rng.choice(scope.jumps), self._condition(scope)
+        if keyword == "return":
+            late = Binary(">", scope.counters[0].name, 2)
+            return [If(Binary("&&", late, condition), (Return(),))], scope
+        return [If(condition, (Jump(keyword),))], scope
+
+    def _switch(self, scope):
+        rng = self.rng
+        selector = Cast("int", self._load(scope)) if self._chance(0.5) else rng.choice(scope.counters).name
+        cases = []
+        for label in rng.sample([-1, 0, 1, 2, None], rng.randint(2, 3)):
+            ending = rng.choice([(Jump("break"),), (Jump("break"),), (Jump("continue"),), ()])
+            cases.append((label, (self._assign(self._destination(scope), self._value(scope, 1)), *ending)))
+        return [Switch(Binary("%", selector, 3), tuple(cases))], scope
+
+    def _walk(self, scope):
+        """A pointer runs along a row, in either direction, perhaps resting on the way."""
+        rng = self.rng
+        outer = rng.sample(scope.counters, rng.randint(0, 1))
+        counter, pointer, total = (
+            Counter(self._name("i"), rng.choice(SIZES)),
+            self._name("p"),
+            self._name("t"),
+        )
+        array = self.arrays.spanning([*outer, counter], avoid=[scope.output])
+        step = rng.choice([1, 1, -1])
+        first = array.at([*(c.name for c in outer), 0 if step > 0 else plus(counter.size, -1)])
+        here, advance = Element(pointer, (0,)), Advance(pointer, step)
+        body = [Assign(total, "=", Binary("+", Binary("/", total, 2), here))]
+        body += [self._assign(here, total)] if not scope.owned and self._chance(0.5) else []
+        body.append(If(Binary("<", here, 1), (advance,)) if self._chance(0.25) else advance)
+        loop = For(counter.name, True, 0, Binary("<", counter.name, counter.size), 1, tuple(body))
+        self.loops.append([*(c.size for c in scope.counters), counter.size])
+        walk = If(Binary(">", counter.size, 0), (Point(array.type, pointer, first), loop))
+        return [Declare(array.type, total, 0), walk], scope.with_scalar(total)
 
     def _inner_loop(self, scope):
         def body(inner):
@@ -238,7 +306,7 @@ class Generator:
         body = (Assign(value, "=", plus(Binary("*", value, 2), 1)), Assign(trips, "+=", 1))
         start = Declare(self.rng.choice(self.types), value, self._load(scope))
         after = replace(scope, readable=(*scope.readable, value, trips))
-        return [start, Declare("int", trips, 0), While(condition, body)], after
+        return [start, Declare("int", trips, 0), While(condition, body, do=self._chance(0.5))], after
 
     def _destination(self, scope):
         return scope.owned or self._element(scope)
@@ -259,9 +327,8 @@ class Generator:
             return rng.choice(names) if self._chance(0.25) else self._load(scope)
         left, right = self._value(scope, depth - 1), self._value(scope, rng.randrange(depth))
         whole = self.types == ["int"]
-        match rng.choices(["sum", "scaled", "product", "quotient", "select", "convert"], [5, 5, 2, 1, 2, 1])[
-            0
-        ]:
+        kinds = ["sum", "scaled", "product", "quotient", "select", "convert"]
+        match rng.choices(kinds, [5, 5, 2, 1, 2, 1])[0]:
             case "sum":
                 return Binary(rng.choice("+-"), left, right)
             case "scaled":

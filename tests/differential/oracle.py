@@ -5,11 +5,13 @@ A value's Python type is its C type: `int`, `numpy.float32`, or `float` for a do
 
 import math
 import operator
+from dataclasses import dataclass
 
 import numpy as np
 
 from .tree import (
     SIZES,
+    Advance,
     Assign,
     Binary,
     Call,
@@ -20,7 +22,10 @@ from .tree import (
     For,
     If,
     Jump,
+    Point,
+    Return,
     Select,
+    Switch,
     While,
 )
 
@@ -46,6 +51,16 @@ class OutOfBoundsError(Exception):
 
 class TooLargeError(Exception):
     """A value left the range of `int`. Below that, nothing overflows and every conversion is defined."""
+
+
+@dataclass
+class _Pointer:
+    elements: np.ndarray
+    offset: int
+
+    @property
+    def dtype(self):
+        return self.elements.dtype
 
 
 def run(function, arguments):
@@ -116,6 +131,8 @@ def _binary(op, left, right):
 def _locate(element, variables):
     array = variables[element.array]
     index = tuple(evaluate(subscript, variables) for subscript in element.subscripts)
+    if isinstance(array, _Pointer):
+        array, index = array.elements, (array.offset + index[0],)
     for position, extent in zip(index, array.shape, strict=True):
         if not 0 <= position < extent:
             raise OutOfBoundsError(f"{element.array}{list(index)}, of shape {array.shape}")
@@ -123,7 +140,7 @@ def _locate(element, variables):
 
 
 def _block(body, variables):
-    """Return "break" or "continue" if that is how the block ended."""
+    """Return "break", "continue" or "return" if that is how the block ended."""
     for statement in body:
         if jump := _statement(statement, variables):
             return jump
@@ -147,13 +164,34 @@ def _statement(node, variables):
             variables[name] = np.zeros([evaluate(extent, variables) for extent in extents], DTYPES[type_])
         case For(counter, _, start, condition, step, body):
             variables[counter] = evaluate(start, variables)
-            while evaluate(condition, variables) and _block(body, variables) != "break":
-                variables[counter] += step
-        case While(condition, body):
-            while evaluate(condition, variables) and _block(body, variables) != "break":
-                pass
+            while evaluate(condition, variables):
+                if (jump := _block(body, variables)) in ("break", "return"):
+                    return _passed_on(jump)
+                variables[counter] += evaluate(step, variables)
+        case While(condition, body, untested):
+            while untested or evaluate(condition, variables):
+                untested = False
+                if (jump := _block(body, variables)) in ("break", "return"):
+                    return _passed_on(jump)
+        case Switch(value, cases):
+            labels = [label for label, _ in cases]
+            chosen = [label for label in (evaluate(value, variables), None) if label in labels]
+            reached = cases[labels.index(chosen[0]) :] if chosen else ()
+            return _passed_on(_block([statement for _, body in reached for statement in body], variables))
+        case Point(_, name, element):
+            array, index = _locate(element, variables)
+            variables[name] = _Pointer(array.reshape(-1), int(np.ravel_multi_index(index, array.shape)))
+        case Advance(pointer, step):
+            variables[pointer].offset += step
+        case Return():
+            return "return"
         case If(condition, then, otherwise):
             return _block(then if evaluate(condition, variables) else otherwise, variables)
         case Jump(keyword):
             return keyword
     return None
+
+
+def _passed_on(jump):
+    """A loop or a `switch` is where a `break` ends."""
+    return None if jump == "break" else jump

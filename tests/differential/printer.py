@@ -4,6 +4,7 @@ import numpy as np
 
 from .tree import (
     SIZES,
+    Advance,
     Assign,
     Binary,
     Call,
@@ -14,7 +15,10 @@ from .tree import (
     For,
     If,
     Jump,
+    Point,
+    Return,
     Select,
+    Switch,
     While,
 )
 
@@ -27,9 +31,9 @@ def to_c(function):
     parameters = [*(f"int {size}" for size in SIZES), "double alpha", *map(_declarator, function.arrays)]
     returns = function.result is not None
     lines = [f"{'double' if returns else 'void'} nest({', '.join(parameters)}) {{", *_block(function.body)]
-    if returns:
-        lines.append(f"  return {_expression(function.result)};")
-    return "\n".join(["#include <math.h>", *lines, "}", ""])
+    lines += ["  return;"] * returns
+    text = "\n".join(["#include <math.h>", *lines, "}", ""])
+    return text.replace("return;", f"return {_expression(function.result)};") if returns else text
 
 
 def _declarator(array):
@@ -52,8 +56,24 @@ def _statement(node):
             return [f"{_expression(target)} {op} {_expression(value)};"]
         case For(counter, declares, start, condition, step, body):
             first = f"{'int ' if declares else ''}{counter} = {_expression(start)}"
-            advance = {1: "++", -1: "--"}.get(step, f" {'+' if step > 0 else '-'}= {abs(step)}")
-            return [f"for ({first}; {_expression(condition)}; {counter}{advance}) {{", *_block(body), "}"]
+            return [
+                f"for ({first}; {_expression(condition)}; {_advance(counter, step)}) {{",
+                *_block(body),
+                "}",
+            ]
+        case While(condition, body, do=True):
+            return ["do {", *_block(body), f"}} while ({_expression(condition)});"]
+        case Switch(value, cases):
+            lines = [f"switch ({_expression(value)}) {{"]
+            for label, body in cases:
+                lines += ["default:" if label is None else f"case {label}:", *_block(body)]
+            return [*lines, "}"]
+        case Point(type_, name, element):
+            return [f"{type_} *{name} = &{_expression(element)};"]
+        case Advance(pointer, step):
+            return [f"{_advance(pointer, step)};"]
+        case Return():
+            return ["return;"]
         case While(condition, body):
             return [f"while ({_expression(condition)}) {{", *_block(body), "}"]
         case If(condition, then, otherwise):
@@ -62,6 +82,12 @@ def _statement(node):
         case Jump(keyword):
             return [f"{keyword};"]
     raise TypeError(node)
+
+
+def _advance(name, step):
+    if not isinstance(step, int):
+        return f"{name} += {_expression(step)}"
+    return name + {1: "++", -1: "--"}.get(step, f" {'+' if step > 0 else '-'}= {abs(step)}")
 
 
 def _expression(node, context=0):
@@ -77,6 +103,8 @@ def _expression(node, context=0):
             return f"({type_}){_expression(value, _UNARY)}"
         case Call(function, value):
             return f"{function}({_expression(value)})"
+        case Element(pointer, (0,)) if pointer.startswith("p"):
+            return f"*{pointer}"
         case Element(array, subscripts):
             return array + "".join(f"[{_expression(subscript)}]" for subscript in subscripts)
         case np.float32():

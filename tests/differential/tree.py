@@ -64,18 +64,51 @@ class Assign:
 
 @dataclass(frozen=True)
 class For:
+    """The counter goes up by `step`: a number, or an expression that need not be affine."""
+
     counter: str
     declares: bool
     start: object
     condition: object
-    step: int
+    step: object
     body: tuple
 
 
 @dataclass(frozen=True)
 class While:
+    """A `do` loop is tested after its body."""
+
     condition: object
     body: tuple
+    do: bool = False
+
+
+@dataclass(frozen=True)
+class Switch:
+    """`cases` pairs a label, or None for `default`, with a body that falls through unless it jumps."""
+
+    value: object
+    cases: tuple
+
+
+@dataclass(frozen=True)
+class Point:
+    """Declares a pointer to an element. It is then subscripted like an array."""
+
+    type: str
+    name: str
+    element: Element
+
+
+@dataclass(frozen=True)
+class Advance:
+    pointer: str
+    step: int
+
+
+@dataclass(frozen=True)
+class Return:
+    """Leaves early, with the function's `result` as it is then."""
 
 
 @dataclass(frozen=True)

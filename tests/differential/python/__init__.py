@@ -1,0 +1,1 @@
+"""Random Python programs and every scalar operation, with CPython and NumPy as the oracle."""

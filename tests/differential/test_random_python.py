@@ -1,0 +1,17 @@
+"""Random Python functions, and scalar operations on every pair of types, give what CPython gives."""
+
+import pytest
+
+from .python import programs, scalars
+
+SEEDS_PER_TEST = 5
+
+
+@pytest.mark.parametrize("first", range(0, 15, SEEDS_PER_TEST))
+def test_programs_agree_and_some_run_in_parallel(first):
+    assert sum(map(programs.check, range(first, first + SEEDS_PER_TEST)))
+
+
+@pytest.mark.parametrize("seed", range(len(scalars.TYPES)), ids=lambda seed: scalars.TYPES[seed].__name__)
+def test_scalar_operations_agree(seed):
+    scalars.check(seed)
