@@ -142,7 +142,7 @@ class Program:
         return make_plan(*self.inspect(args, kwargs), self.threads)
 
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
-        """The text of "model", "dependences", "schedule", "host", "cuda", "llvm", "ptx", "amdgcn" or "asm"."""
+        """The text of a stage: model, dependences, schedule, host, cuda, llvm, ptx, amdgcn or asm."""
         stages, _ = self.inspect(args, kwargs)
         return listing(stages, stage, MACHINES[self.options.target], arch, self.options.fast_math)
 

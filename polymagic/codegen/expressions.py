@@ -77,9 +77,8 @@ class Expressions(abc.ABC):
 
     def assign(self, var: ir.Var, value: Value) -> None:
         if self.vector and var in self.vector.slots:
-            self.out.do(
-                f"store {self.math.widened(value, self.vector.lanes.count)}, {self.out.stack} {self.vector.slots[var]}"
-            )
+            wide = self.math.widened(value, self.vector.lanes.count)
+            self.out.do(f"store {wide}, {self.out.stack} {self.vector.slots[var]}")
         else:
             self.out.do(f"store {value}, {self.out.stack} {self.slot(var)}")
 

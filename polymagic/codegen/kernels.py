@@ -66,7 +66,8 @@ class _Kernel(Statements):
                 f"[{_count(array)} x {memory_name(array.type)}]",
             )
             out.module.parts.append(
-                f"{name} = internal addrspace({target.spaces.numbers['shared']}) global {memory} undef, align 16"
+                f"{name} = internal addrspace({target.spaces.numbers['shared']}) "
+                f"global {memory} undef, align 16"
             )
             self.point(array, name, target.pointer("shared"))
         # Once a call is stopped, the blocks that have yet to start must not each run their loops.

@@ -92,7 +92,7 @@ class _Induction:
             self.assumptions.append(ir.Assume((change - step).expr(), 0, 0, self.loop.source, hopeful=True))
 
     def _value(self, var: ir.Var, trips: Poly, tested: bool = False) -> ir.Expr:
-        """Where it is tested the guard keeps it from overflowing. Elsewhere it keeps any check that it had."""
+        """Where it is tested the guard keeps it from overflowing. Elsewhere it keeps its checks."""
         first, step = self.firsts[var], self.steps[var]
         checked = any(isinstance(node, ir.Op) and node.name in CHECKED for node in walk(self.ends[var]))
         if checked and var.type == I64 and not tested and var not in mentioned(self.loop.cond):

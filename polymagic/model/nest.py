@@ -127,8 +127,9 @@ class Assumption:
 @dataclass(eq=False)
 class Nest:
     """`statements` are in source order. `strides` has the memory stride of each dimension that an
-    array has in the relations, which unless it is `recovered` are those that it was declared with. `locals` are the arrays that the nest declares, and `live` is what
-    may be read after it. `unsized` arrays may have any size that the caller likes.
+    array has in the relations, which unless it is `recovered` are those that it was declared with.
+    `locals` are the arrays that the nest declares, and `live` is what may be read after it.
+    `unsized` arrays may have any size that the caller likes.
 
     The statements themselves rest on the `control` claims and the `premises`, and only the
     dependences on the `assumptions`. `uses` has the parameters for which the source evaluates each

@@ -141,9 +141,7 @@ def _define_functions(
         elif cell.entries[name].declared:
             programs[name].describe((), {})
         else:
-            say(
-                f"{programs[name].title} is compiled and described at its first call, when its types are known"
-            )
+            say(f"{programs[name].title} is compiled and described at its first call, which gives its types")
     if settings.time:
         say("a call with new sizes is timed on copies of its arrays, and plotted")
 

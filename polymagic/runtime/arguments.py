@@ -32,7 +32,7 @@ class Arguments:
 
     @contextmanager
     def dense(self) -> Iterator[Arguments]:
-        """The arguments with a copy in place of each array that must be in C order and is not, copied back afterwards."""
+        """The arguments, with each array that must be in C order and is not copied in, and later out."""
         copies = {}
         for array, found in self.arrays.items():
             if found.is_dense or array.layout != "dense":
@@ -98,7 +98,8 @@ class Signature:
             found = replace(found, array=same.view(array.type.dtype))
         if found.array.dtype != np.dtype(wanted := array.type.dtype):
             raise TypeError(
-                f"`{name}` has dtype {found.array.dtype}, not {wanted}; convert it with {name}.astype(np.{wanted})"
+                f"`{name}` has dtype {found.array.dtype}, not {wanted}; "
+                f"convert it with {name}.astype(np.{wanted})"
             )
         if array in self.written and not found.writable:
             raise ValueError(f"`{name}` is read-only, and {self.function.name} writes to it")

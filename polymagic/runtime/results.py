@@ -38,7 +38,7 @@ class Heap:
 
 @dataclass
 class Results:
-    """`views` has each argument by the address that the code knew it by. `fetch` brings a block to the host."""
+    """`views` has each argument by its address in the code. `fetch` brings a block to the host."""
 
     values: Mapping[ir.Var, np.generic]
     heap: Heap

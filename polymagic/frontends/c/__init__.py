@@ -11,8 +11,7 @@ from polymagic.frontends.c.functions import translate
 from polymagic.frontends.c.lexical import check_lengths, without_comments
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.unit import Unit
-from polymagic.frontends.entry import Cell, Entry, Kinds
-from polymagic.loops import ir
+from polymagic.frontends.entry import Cell, Entry
 
 __all__ = ["read", "without_comments"]
 

@@ -20,7 +20,7 @@ from polymagic.loops.types import I64
 
 @dataclass(frozen=True)
 class Bare:
-    """For a function that wraps bare loops: the parameters that are arrays' extents, and those that are NumPy's."""
+    """Around bare loops: the parameters that are arrays' extents, and those that are NumPy's."""
 
     sizes: Set[str]
     from_numpy: Set[str]

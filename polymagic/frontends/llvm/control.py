@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from polymagic.errors import SourceError
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
@@ -85,16 +86,14 @@ class Control(Instructions):
         layout = _Layout(graph, ir.Label("return"), result)
         self.code += scope(layout.end, self._apart(lambda: self._block(layout, graph.order[0])))
         self.frames.pop()
-        return result and self.get(result)
+        return self.get(result) if result else None
 
     def _followed(self, layout: _Layout, emit: Callable[[], None], followers: Sequence[str]) -> None:
         """Some code, and after it the blocks that it branches to by leaving a scope."""
         layout.labels |= {label: ir.Label(label[1:]) for label in followers}
         code = self._apart(emit)
         for label in followers:
-            code = scope(layout.labels[label], code) + self._apart(
-                lambda label=label: self._block(layout, label)
-            )  # type: ignore[misc]
+            code = scope(layout.labels[label], code) + self._apart(partial(self._block, layout, label))
         self.code += code
 
     def _block(self, layout: _Layout, label: str) -> None:
@@ -124,7 +123,7 @@ class Control(Instructions):
         code, normal = _tested(scope(again, body), [label for label, _, _ in ways], source)
         # The way out that the loop's own test takes comes first, straight after the loop.
         for label, start, target in sorted(ways, key=lambda way: way[0] is not normal):
-            onward = self._apart(lambda start=start, target=target: self._edge(layout, start, target))  # type: ignore[misc]
+            onward = self._apart(partial(self._edge, layout, start, target))
             code = (code if label is normal else scope(label, code)) + onward
         self.code += code
 
@@ -177,7 +176,7 @@ class Control(Instructions):
             if target not in layout.graph.successors[label]:
                 self._trap(op("not", cond))
         ways = [way for way in ways if way[1] in layout.graph.successors[label]]
-        blocks = [self._apart(lambda target=target: self._edge(layout, label, target)) for _, target in ways]  # type: ignore[misc]
+        blocks = [self._apart(partial(self._edge, layout, label, target)) for _, target in ways]
         code = blocks.pop() if blocks else (ir.Leave(layout.end),)
         for (cond, _), block in reversed(list(zip(ways, blocks, strict=False))):
             code = (ir.If(cond, block, code),)
@@ -216,7 +215,7 @@ class Control(Instructions):
 def _tests(
     body: ir.Block, ways: Sequence[ir.Label]
 ) -> Iterator[tuple[ir.Block, ir.Expr, ir.Label, ir.Block]]:
-    """Each test that every iteration makes to go on: the code before it, itself, its way out, and the rest."""
+    """Each test that every iteration makes: the code before it, itself, its way out, and the rest."""
     before: ir.Block = ()
     while body:
         stmt, body = body[0], body[1:]
@@ -235,7 +234,7 @@ def _tests(
 def _tested(
     body: ir.Block, ways: Sequence[ir.Label], source: ir.SourceLoop
 ) -> tuple[ir.Block, ir.Label | None]:
-    """An endless loop's body as a loop that tests at its top or its bottom, and the way out that this replaces.
+    """An endless loop as one that tests at its top or its bottom, and the way out that this replaces.
 
     Of two such tests, the one that does not load is the more likely to be the counter's.
     """

@@ -19,8 +19,8 @@ from polymagic.loops.types import I32, I64, Type
 
 Value = ir.Expr | Pointer
 _IGNORED = (
-    "llvm.lifetime", "llvm.dbg", "llvm.assume", "llvm.experimental.noalias", "llvm.invariant", "llvm.prefetch",
-    "llvm.stacksave", "llvm.stackrestore", "llvm.donothing", "llvm.sideeffect",
+    "llvm.lifetime", "llvm.dbg", "llvm.assume", "llvm.experimental.noalias", "llvm.invariant",
+    "llvm.prefetch", "llvm.stacksave", "llvm.stackrestore", "llvm.donothing", "llvm.sideeffect",
 )  # fmt: skip
 _PREDICATE = "[suo]?(eq|ne|lt|le|gt|ge)|ord|uno|true|false"
 _NOWHERE = ("null", "undef", "poison")
@@ -28,7 +28,7 @@ _NOWHERE = ("null", "undef", "poison")
 
 @dataclass
 class Joined:
-    """A value that several paths set. A pointer's `array` is the one that it points into, or its own view if it roams."""
+    """A value that several paths set. `array` is what a pointer points into, or its own view if it roams."""
 
     key: Hashable
     var: ir.Var
@@ -164,7 +164,8 @@ class Instructions(Memory, abc.ABC):
             if place.array.type != value.array.type:
                 raise Refusal(f"this may point to {place.array.type} or to {value.array.type}")
             self.keys[place.array] |= self.keys[value.array]
-            assert isinstance(size := place.array.shape[0], ir.Var)
+            size = place.array.shape[0]
+            assert isinstance(size, ir.Var)
             self.code += [ir.Rebind(place.array, value.array, ZERO), ir.Assign(size, value.array.shape[0])]
         elif place.array not in (None, value.array) or value.array in self.renewed:
             self.knowledge.roaming.add(place.key)
@@ -223,7 +224,8 @@ class Instructions(Memory, abc.ABC):
                 value = self.load(pointer, _in_memory(type))
                 return arithmetic.wrapped(value, type) if type.kind == "int" else value
             case "store":
-                return self._store(tokens.operand(), tokens.operand())
+                self._store(tokens.operand(), tokens.operand())
+                return None
             case "alloca":
                 return self._alloca(instruction, tokens)
             case "call":
@@ -310,7 +312,7 @@ class Instructions(Memory, abc.ABC):
         pointer = self.pointer(operand)
         if self.module.spaces.name(operand.type.number) == "constant":
             raise Refusal(
-                f"address space {operand.type.number} is the constant space of this target, and cannot be written"
+                f"address space {operand.type.number} is this target's constant space, which is read-only"
             )
         if pointer.array in self.read_only:
             raise Refusal(f"`{pointer.array.name}` is a constant, and cannot be written")

@@ -65,6 +65,7 @@ class Memory:
     def array(self, key: Hashable, name: str, size: ir.Expr | None) -> ir.Array:
         """`size` counts bytes. With None, it is for the caller to tell."""
         type = self.knowledge.types.get(key, BYTE)
+        count: ir.Expr
         if size is None:
             self.extents.append(count := ir.Var(f"{name}_size", I64))
         elif not isinstance(count := op("floordiv", size, type.size), ir.Const):

@@ -24,7 +24,7 @@ llvm.set_option("polymagic", "-disable-auto-upgrade-debug-info")
 
 @dataclass(frozen=True, eq=False)
 class Instruction:
-    """`text` follows the opcode. `line` is in the user's cell, and `origin` in the file that it was compiled from."""
+    """`text` follows the opcode. `line` is in the cell, and `origin` in the file it was compiled from."""
 
     result: str
     opcode: str

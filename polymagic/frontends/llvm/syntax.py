@@ -12,8 +12,8 @@ from polymagic.loops.types import BOOL, F32, F64, Type
 _TOKEN = re.compile(r'[%@!$#c]?"[^"]*"|[%@!$#]?[-+\w.$]+|<\{|\}>|\S')
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">", "<{": "}>"}
 _VALUE_WORDS = (
-    "true", "false", "null", "undef", "poison", "zeroinitializer", "getelementptr", "addrspacecast", "bitcast",
-    "inttoptr", "ptrtoint", "splat", "asm", "blockaddress",
+    "true", "false", "null", "undef", "poison", "zeroinitializer", "getelementptr", "addrspacecast",
+    "bitcast", "inttoptr", "ptrtoint", "splat", "asm", "blockaddress",
 )  # fmt: skip
 _TYPE_WORDS = re.compile(
     r"i\d+|ptr|void|half|bfloat|float|double|\w*fp\d+|metadata|label|token|<\{?|[\[{%].*"

@@ -14,8 +14,9 @@ from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.statements import Statements
 from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Refusal, Scalar, Value, View, describe
 from polymagic.loops import ir
+from polymagic.loops.lifetimes import with_lasting_memory
 from polymagic.loops.operations import ONE, const, dense, op
-from polymagic.loops.traverse import rewrite, statements
+from polymagic.loops.traverse import rewrite
 from polymagic.loops.types import I64
 
 
@@ -63,11 +64,7 @@ class _Function(Statements):
             tuple(self.code),
             lambda n: self.gaps.get(n.label, ()) if isinstance(n, ir.Scope) and not n.body else n,
         )
-        lasting = self._returned | {s.source for s in statements(body) if isinstance(s, ir.Rebind)}
-        return rewrite(
-            body,
-            lambda n: ir.Allocate(n.array, n.span) if isinstance(n, ir.Declare) and n.array in lasting else n,
-        )
+        return with_lasting_memory(body, self._returned)
 
     def _parameter(self, kind: Kind) -> Value:
         if kind.type is None:
