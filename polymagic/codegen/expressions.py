@@ -170,15 +170,29 @@ class Expressions(abc.ABC):
         element = self.out.get(f"getelementptr inbounds {memory_name(array.type)}, {type} {base}, {position}")
         return f"{type} {element}"
 
+    def _subscript(self, index: ir.Expr, size: Value, failure: Failure) -> tuple[Value, Value]:
+        """A subscript and whether it is in bounds. One that may count from the end does so on a cold path."""
+        match index:
+            case ir.Op("select", (ir.Op("le", (ir.Const(0), at)), same, _)) if same == at:
+                out, first = self.out, self.value(at)
+                hot = out.label
+                with out.when(out.get(f"icmp uge {first}, {size.name}"), rarely=True):
+                    inside = self._check_index(again := self.value(index), size, failure)
+                    cold = out.label
+                return (
+                    Value(out.get(f"phi i64 [{first.name}, %{hot}], [{again.name}, %{cold}]"), I64),
+                    Value(out.get(f"phi i1 [true, %{hot}], [{inside.name}, %{cold}]"), BOOL),
+                )
+        return (value := self.value(index)), self._check_index(value, size, failure)
+
     def _locate(self, node: ir.Load | ir.Store) -> tuple[Value | None, Value]:
         """Whether the subscripts are in bounds (None if proved), and the element's offset."""
-        array, indices = node.array, [self.value(index) for index in node.index]
-        valid = None
-        for axis, (index, extent) in enumerate(
-            zip(indices, extents(array, indices), strict=True) if node.checked else ()
-        ):
-            failure = Failure(IndexError, "", node.span, array, len(indices), axis)
-            inside = self._check_index(index, self.value(extent), failure)
+        array, valid = node.array, None
+        indices = [] if node.checked else [self.value(index) for index in node.index]
+        for axis, extent in enumerate(extents(array, node.index) if node.checked else ()):
+            failure = Failure(IndexError, "", node.span, array, len(node.index), axis)
+            index, inside = self._subscript(node.index[axis], self.value(extent), failure)
+            indices.append(index)
             valid = inside if valid is None else self.math.apply("and", [valid, inside], BOOL)
         position = indices[-1]
         if len(indices) == len(array.shape):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING
 
 from polymagic.loops import ir
 from polymagic.loops.operations import CHECKED, FALSE, TRUE, ZERO, all_of, dense, op, select
-from polymagic.loops.polynomial import Poly, exact
+from polymagic.loops.polynomial import Fit, Poly, exact, type_range
 from polymagic.loops.traverse import rebuild, walk
 from polymagic.loops.types import I64
 from polymagic.model import ranges
@@ -52,8 +53,9 @@ def settle(expr: ir.Expr, place: Place, reader: Reader) -> ir.Expr:
             ).checked:
                 return index
         case ir.Op(name, args) if name in CHECKED:
-            low, high = exact(expr, []).interval(reader.interval)
-            if I64.lowest <= low and high <= I64.highest:
+            combine = getattr(operator, CHECKED[name])
+            ends = [combine(a, b) for a in _interval(args[0], reader) for b in _interval(args[1], reader)]
+            if I64.lowest <= min(ends) and max(ends) <= I64.highest:
                 return op(CHECKED[name], *args)
         case ir.Op("rem" | "floormod" as name, (x, n)) if not isinstance(n, ir.Const):
             # As in `(i + 1) % n`: at most one period is added or taken away.
@@ -64,6 +66,16 @@ def settle(expr: ir.Expr, place: Place, reader: Reader) -> ir.Expr:
                 below, inside = (_known(op("lt", x, end), place, reader) for end in (0, n))
                 return select(below, op("add", x, n), select(inside, x, op("sub", x, n)))
     return expr
+
+
+def _interval(expr: ir.Expr, reader: Reader) -> tuple[int, int]:
+    """The least and the greatest value, whether or not anything in the expression wraps."""
+    poly = exact(expr, fits := list[Fit]())
+    for fit in fits:
+        low, high = fit.value.interval(reader.interval)
+        if low < fit.type.lowest or fit.type.highest < high:
+            return type_range(expr)
+    return poly.interval(reader.interval)
 
 
 def _assumed_of_polynomial(cond: ir.Expr, place: Place, reader: Reader) -> bool:

@@ -366,6 +366,7 @@ def test_a_narrow_accumulator_wraps_and_is_pointed_out(update):
         ("y = []; y.append(1)", "y.append", "array"),
         ("y = x[x > 0]", "subscript", "loop"),
         ("y = f(x)", "recursive", "loop"),
+        ("y = enumerate(x)", "iterator", "`for`"),
         ("y = x if x[0] else 0", "may be", "one type"),
         ("y = missing", "`missing` is not defined", "define it"),
     ],
@@ -420,6 +421,7 @@ def test_pasted_text_keeps_its_meaning_and_its_lines(source):
         ("out[i] = 1 / float(k[i])", ZeroDivisionError, "zero"),
         ("out[i] = math.sqrt(k[i] * k[i] - 1)", ValueError, "domain"),
         ("out[i] = int(k[i]) + 1 + (2**63 - 1)", OverflowError, "64 bits"),
+        ("out[i] = (2 - int(k[i] != 0)) * 2**62", OverflowError, "64 bits"),
     ],
 )
 def test_an_error_as_it_runs_has_its_line(statement, error, message, target):

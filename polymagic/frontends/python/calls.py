@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,9 +109,10 @@ def _reversed(b: Builder, items: Value) -> Value:
     inner = iteration(b, items)
     last = op("sub", inner.count, 1)
     if inner.progression is None:
-        return Iteration(inner.count, lambda k: inner.item(op("sub", last, k)))
+        return Iteration(inner.count, lambda k: inner.item(op("sub", last, k)), once=True)
     start, step = inner.progression
-    return _progression(b, b.saved(op("add", start, op("mul", step, last))), op("neg", step), inner.count)
+    first = b.saved(op("add", start, op("mul", step, last)))
+    return replace(_progression(b, first, op("neg", step), inner.count), once=True)
 
 
 def _enumerate(b: Builder, iterable: Value, start: Value | None = None) -> Value:
@@ -121,6 +123,7 @@ def _enumerate(b: Builder, iterable: Value, start: Value | None = None) -> Value
             Scalar((op("checked_add", k, first, span=b.span),), PY_INT, nonnegative=first == ZERO),
             inner.item(k),
         ),
+        once=True,
     )
 
 
@@ -133,7 +136,9 @@ def _zip(b: Builder, first: Value, *others: Value, strict: Value | None = None) 
             "zip's lengths differ",
         )
     return Iteration(
-        b.saved(fold("min", dict.fromkeys(p.count for p in parts))), lambda k: tuple(p.item(k) for p in parts)
+        b.saved(fold("min", dict.fromkeys(p.count for p in parts))),
+        lambda k: tuple(p.item(k) for p in parts),
+        once=True,
     )
 
 

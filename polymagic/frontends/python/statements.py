@@ -20,6 +20,7 @@ from polymagic.frontends.python.values import (
     NONE,
     PY_INT,
     Fixed,
+    Iteration,
     Lazy,
     Refusal,
     Scalar,
@@ -140,9 +141,14 @@ class Statements(Expressions):
             raise Refusal("a tuple or a list cannot be changed", "Use an array from np.zeros.")
         return view
 
+    def _named(self, name: str, value: Value) -> Value:
+        if any(isinstance(v, Iteration) and v.once for v in (value if isinstance(value, tuple) else [value])):
+            raise Refusal("an iterator cannot be kept in a variable", "Make it in the `for` statement.")
+        return self.frozen(value, name)
+
     def _variable_for(self, name: str, value: Value) -> Value:
         if not isinstance(value, Scalar):
-            return self.frozen(value, name)
+            return self._named(name, value)
         if all(isinstance(part, ir.Const) or part in self.steady for part in value.parts):
             return value
         if name not in self.frame.changing or value.dtype.is_complex:
@@ -310,7 +316,7 @@ class Statements(Expressions):
     ) -> None:
         self.frames.append(frame := Frame(definition, path, {}, Joins(self, self.gaps)))
         frame.liveness.before(definition.body, live)
-        frame.scope = {name: self.frozen(value, name) for name, value in variables.items()}
+        frame.scope = {name: self._named(name, value) for name, value in variables.items()}
 
     def body(self) -> Value:
         """Emit the function that was entered last, and give its result."""

@@ -171,11 +171,15 @@ class Method:
 
 @dataclass(frozen=True)
 class Iteration:
-    """What `for` can run over: `item(k)` for k below `count`. A range also has its start and its step."""
+    """What `for` can run over: `item(k)` for k below `count`. A range also has its start and its step.
+
+    One that can be run over only `once` is never given a name, which could use it again.
+    """
 
     count: ir.Expr
     item: Callable[[ir.Expr], Value]
     progression: tuple[ir.Expr, ir.Expr] | None = None
+    once: bool = False
 
 
 @dataclass(frozen=True)
