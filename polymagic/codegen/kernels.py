@@ -79,9 +79,9 @@ class _Kernel(Statements):
         self.block(launch.body)
         out.jump("exit", "exit")
         out.do("ret void")
-        attributes = 'nounwind "no-builtins" ' + target.kernel_attributes.format(
-            *launch.block, math.prod(launch.block)
-        )
+        # A choice among constants must not become a table in memory that the host never set up.
+        attributes = 'nounwind "no-builtins" "no-jump-tables"="true" '
+        attributes += target.kernel_attributes.format(*launch.block, math.prod(launch.block))
         out.finish(
             f"define {target.kernel_convention} void @{launch.name}({', '.join(parameters)}) {attributes}"
         )

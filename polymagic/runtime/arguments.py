@@ -99,7 +99,9 @@ class Signature:
         if found.array.dtype != np.dtype(wanted := array.type.dtype):
             raise TypeError(
                 f"`{name}` has dtype {found.array.dtype}, not {wanted}; "
-                f"convert it with {name}.astype(np.{wanted})"
+                f"convert its values with {name}.astype(np.{wanted})"
+                + f", or keep its bytes, as for structs, with {name}.view(np.{wanted})"
+                * parameter.signless
             )
         if array in self.written and not found.writable:
             raise ValueError(f"`{name}` is read-only, and {self.function.name} writes to it")

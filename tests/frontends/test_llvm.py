@@ -130,6 +130,93 @@ def test_reasons_name_the_line_of_the_original_source():
     assert ":3]" in loop.reason
 
 
+def _clamped(value, bits):
+    return max(-(1 << bits - 1), min(value, (1 << bits - 1) - 1))
+
+
+INTRINSICS = {
+    "sadd.sat": lambda a, b, bits: _clamped(a + b, bits),
+    "ssub.sat": lambda a, b, bits: _clamped(a - b, bits),
+    "scmp": lambda a, b, bits: (a > b) - (a < b),
+    "ucmp": lambda a, b, bits: (a % 2**bits > b % 2**bits) - (a % 2**bits < b % 2**bits),
+    "bswap": lambda a, b, bits: int.from_bytes((a % 2**bits).to_bytes(bits // 8), "little"),
+    "bitreverse": lambda a, b, bits: int(f"{a % 2**bits:0{bits}b}"[::-1], 2),
+    "ctpop": lambda a, b, bits: (a % 2**bits).bit_count(),
+    "ctlz": lambda a, b, bits: bits - (a % 2**bits).bit_length(),
+    "cttz": lambda a, b, bits: (a & -a).bit_length() - 1 if a else bits,
+}
+
+
+def mapping(call, given, made):
+    """`call` of `%a` and `%b` for the elements of two arrays, into a third."""
+    body = f"""%p = getelementptr {given}, ptr %A, i64 %i
+  %q = getelementptr {given}, ptr %B, i64 %i
+  %r = getelementptr {made}, ptr %C, i64 %i
+  %a = load {given}, ptr %p
+  %b = load {given}, ptr %q
+  %c = call {made} {call}
+  store {made} %c, ptr %r"""
+    return polymagic.compile(rotated(body, "ptr %A, ptr %B, ptr %C"), target="cpu")
+
+
+@pytest.mark.parametrize("bits", [16, 64])
+@pytest.mark.parametrize("name", INTRINSICS)
+def test_integer_intrinsics(name, bits):
+    type, high = f"i{bits}", 2 ** (bits - 1) - 1
+    second = f", {type} %b" if name.endswith(("sat", "cmp")) else ", i1 false" * name.endswith("z")
+    values = [0, 1, -1, 2, 384, -77, high, high - 1, ~high, -high]
+    A, B = (np.array(each, f"int{bits}").ravel() for each in np.meshgrid(values, values))
+    mapping(f"@llvm.{name}({type} %a{second})", type, type)(len(A), A, B, C := np.zeros_like(A))
+    expected = [INTRINSICS[name](a, b, bits) % 2**bits for a, b in zip(A.tolist(), B.tolist(), strict=True)]
+    assert C.view(f"uint{bits}").tolist() == expected
+
+
+@pytest.mark.parametrize("bit", range(1, 10))
+def test_each_class_of_float(bit):
+    A = np.array([np.nan, -np.inf, -1, -1e-320, -0.0, 0.0, 1e-320, 1, np.inf])
+    mapping(f"@llvm.is.fpclass(double %a, i32 {1 << bit})", "double", "i1")(9, A, A, C := np.zeros(9, bool))
+    assert np.flatnonzero(C).tolist() == [bit - 1]
+
+
+@needs_clang
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib", 6),
+        ("nvptx64 -march=sm_80", 6),
+        ("i386-linux", 4),
+        ("wasm32", 6),
+    ],
+)
+def test_ir_for_other_machines_keeps_its_layout(target, words):
+    source = "struct S { int *p; double d; int c; };\nvoid f(int n, struct S *s) { while (n--) s[n].c = 7; }"
+    program = polymagic.compile(through_clang(source, f"-O1 --target={target}"), target="sim")
+    program(3, A := np.zeros((3, words), np.int32))
+    assert A.tolist() == [[0] * (3 if words == 4 else 4) + [7] + [0] * (words == 6)] * 3
+
+
+@needs_clang
+def test_strings_tables_and_three_byte_structs():
+    source = """struct Rgb { char r, g, b; };
+    void f(int n, struct Rgb *A, struct Rgb *B, int *byval) {
+      for (int i = 0; i < n; i++) {
+        B[i] = A[n - 1 - i];
+        switch (byval[i]) { case 0: byval[i] = 31; break; case 1: byval[i] = 17; break;
+          case 2: byval[i] = 5; break; case 3: byval[i] = 99; break; default: byval[i] = " optnone "[i]; }
+      }
+    }"""
+    for flags in ("-O0", "-O1"):
+        program = polymagic.compile(through_clang(source, f"{flags} -fno-discard-value-names"), target="sim")
+        A, B, K = (
+            np.arange(-9, 9, dtype=np.int8).reshape(6, 3),
+            np.zeros((6, 3), np.int8),
+            np.arange(6, dtype=np.int32),
+        )
+        program(6, A, B, K)
+        assert B.tolist() == A[::-1].tolist()
+        assert K.tolist() == [31, 17, 5, 99, *b"no"]
+
+
 @needs_clang
 @pytest.mark.parametrize("seed", range(12))
 def test_random_nests_by_way_of_clang(seed):

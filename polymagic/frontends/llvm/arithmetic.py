@@ -1,14 +1,13 @@
-"""LLVM's arithmetic and intrinsics as operations of the IR. Integers are held as signed ones."""
+"""LLVM's arithmetic as operations of the IR. Integers are held as signed ones."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 
 from polymagic.errors import Span
-from polymagic.frontends.c import library
-from polymagic.frontends.llvm.syntax import IrType, Refusal
+from polymagic.frontends.llvm.syntax import IrType
 from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, cast, const, op, select
+from polymagic.loops.operations import FALSE, TRUE, cast, const, op
 from polymagic.loops.types import BOOL, Type
 
 BINARY = {
@@ -17,13 +16,6 @@ BINARY = {
     "fadd": "add", "fsub": "sub", "fmul": "mul", "fdiv": "div", "frem": "fmod",
 }  # fmt: skip
 CASTS = ("trunc", "zext", "sext", "fptrunc", "fpext", "fptosi", "fptoui", "sitofp", "uitofp", "bitcast")
-_RENAMED = {
-    "minnum": "fmin",
-    "maxnum": "fmax",
-    "minimumnum": "fmin",
-    "maximumnum": "fmax",
-    "roundeven": "rint",
-}
 
 
 def signed(value: ir.Expr) -> ir.Expr:
@@ -100,53 +92,4 @@ def convert(opcode: str, flags: Set[str], value: ir.Expr, source: IrType, target
         cast(value, target.scalar)
         if opcode in ("zext", "sext") or target.scalar.is_float
         else wrapped(value, target)
-    )
-
-
-def call(name: str, args: Sequence[ir.Expr], type: IrType) -> ir.Expr:
-    """An intrinsic, or a function of the C library."""
-    words = name.split(".")
-    stem = ".".join(words[1 : 2 + ("sat" in words)]) if words[0] == "llvm" else name
-    a, b = (*args, FALSE, FALSE)[:2]
-    match stem if words[0] == "llvm" else "":
-        case "smin" | "smax":
-            return wrapped(op(stem[1:], signed(a), signed(b)), type)
-        case "umin" | "umax":
-            return wrapped(op(stem[1:], unsigned(a, type), unsigned(b, type)), type)
-        case "abs":
-            return wrapped(op("abs", signed(a)), type)
-        case "expect":
-            return a
-        case "fmuladd":
-            return op("add", op("mul", a, b), args[2])
-        case "powi":
-            return op("pow", a, cast(b, a.type))
-        case "minimum" | "maximum":
-            first = op("lt", *((a, b) if stem == "minimum" else (b, a)))
-            tie = op("and", op("eq", a, b), op("eq", op("copysign", 1, a), -1 if stem == "minimum" else 1))
-            return select(op("or", op("or", first, tie), op("ne", a, a)), a, b)
-        case "usub.sat":
-            return wrapped(
-                op("sub", op("max", unsigned(a, type), unsigned(b, type)), unsigned(b, type)), type
-            )
-        case "uadd.sat":
-            room = unsigned(op("not", a), type)
-            return wrapped(op("add", unsigned(a, type), op("min", unsigned(b, type), room)), type)
-        case "fptosi.sat" | "fptoui.sat" if type.number == type.scalar.bits > 1:
-            return convert(stem[:6], set(), a, type, type)
-        case "fshl" | "fshr" if type.number == type.scalar.bits > 1:
-            high, low, count = (unsigned(x, type) for x in args)
-            count = op("and", count, type.number - 1)
-            left = count if stem == "fshl" else op("sub", type.number, count)
-            both = op("or", op("shl", high, left), op("shr", low, op("sub", type.number, left)))
-            return wrapped(select(op("eq", count, 0), high if stem == "fshl" else low, both), type)
-        case "ctpop":
-            stem, args = "popcount", [cast(unsigned(a, type), Type("u", 64))]
-    compute = library.function(_RENAMED.get(stem, stem))
-    if compute and (result := compute(args)):
-        return cast(result, type.scalar)
-    if words[0] == "llvm":
-        raise Refusal(f"the intrinsic `{name}` is not supported")
-    raise Refusal(
-        f"`{name}` has no body in this cell", "Define it here, or use a function of the C math library."
     )

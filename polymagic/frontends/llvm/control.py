@@ -63,7 +63,7 @@ class Control(Instructions):
                 f"`{function.name}` is recursive, and recursion is not supported", "Write it as a loop."
             )
         parameters = self.module.parameters(function)
-        if len(parameters) != len(args) or "byval" in function.header:
+        if len(parameters) != len(args) or " byval(" in function.header:
             raise Refusal("variable arguments, and structs passed by value, are not supported")
         self.frames.append(Frame(function, (*self.frame.path, call) if call else ()))
         self.frame.values |= {each.word: value for each, value in zip(parameters, args, strict=True)}
@@ -103,7 +103,7 @@ class Control(Instructions):
             self._followed(layout, lambda: self._straight(layout, label), layout.graph.followers[label])
 
     def _loop(self, layout: _Layout, header: str) -> None:
-        first, *_, last = self.frame.function.blocks[header].instructions * 2
+        *instructions, last = self.frame.function.blocks[header].instructions
         self.depth += 1
         if self.depth > DEEPEST_LOOPS:
             with self.at(last.line):
@@ -118,7 +118,9 @@ class Control(Instructions):
         ways = layout.ways_out.pop()[1]
         self.depth -= 1
         origin = ", ".join(filter(None, [f"block {self.module.block_name(last)}", last.origin]))
-        name = self.module.spelling(first) if first.opcode == "phi" else self.module.block_name(last)
+        phis = [each for each in instructions if each.opcode == "phi"]
+        counter = min(phis, key=partial(self._unlike_a_counter, layout.graph.loops[header]), default=None)
+        name = self.module.spelling(counter) if counter else self.module.block_name(last)
         source = ir.SourceLoop(name, self.module.span(last.line), origin=origin)
         code, normal = _tested(scope(again, body), [label for label, _, _ in ways], source)
         # The way out that the loop's own test takes comes first, straight after the loop.
@@ -126,6 +128,12 @@ class Control(Instructions):
             onward = self._apart(partial(self._edge, layout, start, target))
             code = (code if label is normal else scope(label, code)) + onward
         self.code += code
+
+    def _unlike_a_counter(self, blocks: set[str], phi: Instruction) -> tuple[bool, bool]:
+        stepped = re.compile(rf"(\w+ )*(i\d+|\S+ ptr) {re.escape(phi.result)}, (i\d+ )?-?\d+$")
+        inside = (each for label in blocks for each in self.frame.function.blocks[label].instructions)
+        counts = any(each.opcode in ("add", "getelementptr") and stepped.match(each.text) for each in inside)
+        return not counts, not phi.text.startswith("i")
 
     def _straight(self, layout: _Layout, label: str) -> None:
         *instructions, last = self.frame.function.blocks[label].instructions

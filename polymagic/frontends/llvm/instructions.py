@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from polymagic.frontends.llvm import arithmetic
+from polymagic.frontends.llvm import arithmetic, intrinsics
 from polymagic.frontends.llvm.memory import Knowledge, Memory, Pointer, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
 from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Refusal, Tokens
 from polymagic.loops import ir
 from polymagic.loops.operations import ZERO, cast, const, dense, fold, op, select
-from polymagic.loops.types import I32, I64, Type
+from polymagic.loops.types import I32, I64
 
 Value = ir.Expr | Pointer
 _IGNORED = (
@@ -23,6 +23,7 @@ _IGNORED = (
     "llvm.prefetch", "llvm.stacksave", "llvm.stackrestore", "llvm.donothing", "llvm.sideeffect",
 )  # fmt: skip
 _PREDICATE = "[suo]?(eq|ne|lt|le|gt|ge)|ord|uno|true|false"
+_LARGEST_GLOBAL = 4 << 30
 _NOWHERE = ("null", "undef", "poison")
 
 
@@ -109,6 +110,10 @@ class Instructions(Memory, abc.ABC):
                 array = self.externals[name] = self.array(name, plain(name), None)
             else:
                 start = tokens.operand()
+                if start.type.size > _LARGEST_GLOBAL:
+                    raise Refusal(
+                        f"`{name}` is past the limit of 4 GB for a global", "Pass it as an argument."
+                    )
                 array = self.array(name, plain(name), const(start.type.size))
                 if name not in self.statics.data:
                     data, self.statics.data[name] = start.data(), np.zeros(start.type.size, np.uint8)
@@ -221,7 +226,7 @@ class Instructions(Memory, abc.ABC):
                 type, _, pointer = tokens.type(), tokens.take(), self.pointer(tokens.operand())
                 if type.kind == "ptr":
                     return self._loaded_pointer(instruction, pointer)
-                value = self.load(pointer, _in_memory(type))
+                value = self.load(pointer, type.scalar, size=type.stored)
                 return arithmetic.wrapped(value, type) if type.kind == "int" else value
             case "store":
                 self._store(tokens.operand(), tokens.operand())
@@ -321,10 +326,10 @@ class Instructions(Memory, abc.ABC):
     def _store(self, value: Operand, address: Operand) -> None:
         if value.type.kind == "ptr":
             raise Refusal("storing a pointer is not supported")
-        number, type = self.number(value), _in_memory(value.type)
-        if value.type.kind == "int" and value.type.number not in (1, type.bits):
-            number = cast(arithmetic.unsigned(number, value.type), type)
-        self.store(self._writable(address), number)
+        number = self.number(value)
+        if value.type.kind == "int" and value.type.number not in (1, number.type.bits):
+            number = cast(arithmetic.unsigned(number, value.type), I64)
+        self.store(self._writable(address), number, size=value.type.stored)
 
     def _alloca(self, instruction: Instruction, tokens: Tokens) -> Pointer:
         size: ir.Expr = const(tokens.type().size)
@@ -376,13 +381,5 @@ class Instructions(Memory, abc.ABC):
         if name.startswith("llvm.threadlocal.address"):
             return self.value(operands[0])
         numeric = all(each.type.kind != "ptr" for each in operands)
-        return arithmetic.call(name, [self.number(each) for each in operands] if numeric else [], type)
-
-
-def _in_memory(type: IrType) -> Type:
-    """An integer of an odd width takes whole bytes."""
-    if type.scalar != I64:
-        return type.scalar
-    if (bits := -(-type.number // 8) * 8) not in (8, 16, 32, 64):
-        raise Refusal(f"`i{type.number}` is not supported in memory")
-    return Type("i", bits)
+        args = [self.number(each) for each in operands] if numeric else []
+        return intrinsics.call(name, args, operands[0].type if operands else type, type)

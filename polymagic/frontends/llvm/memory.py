@@ -108,29 +108,31 @@ class Memory:
     def advanced(self, pointer: Pointer, count: ir.Expr, scale: int) -> Pointer:
         return replace(pointer, offset=op("add", pointer.offset, self.elements(pointer.array, count, scale)))
 
-    def _places(self, pointer: Pointer, type: Type) -> list[tuple[ir.Expr]]:
-        return [(op("add", pointer.offset, k),) for k in range(type.size // pointer.array.type.size)]
+    def _places(self, pointer: Pointer, type: Type, size: int) -> list[tuple[ir.Expr]]:
+        """An access of `size` bytes tells of the array's type. With 0, it is a copy of one element."""
+        if size:
+            whole = size == type.size and type != BOOL
+            self.learn(pointer.array, type if whole else Type("i", 8 * (size & -size)))
+        return [
+            (op("add", pointer.offset, k),) for k in range((size or type.size) // pointer.array.type.size)
+        ]
 
-    def load(self, pointer: Pointer, type: Type, learn: bool = True) -> ir.Expr:
-        if learn:
-            self.learn(pointer.array, BYTE if type == BOOL else type)
-        parts = [ir.Load(pointer.array, index, self.span) for index in self._places(pointer, type)]
+    def load(self, pointer: Pointer, type: Type, size: int = 0) -> ir.Expr:
+        parts = [ir.Load(pointer.array, index, self.span) for index in self._places(pointer, type, size)]
         if type == BOOL:
             return op("ne", op("and", parts[0], 1), 0)
-        if len(parts) == 1:
+        if pointer.array.type.size == type.size:
             return reinterpreted(parts[0], type)
         bits = pointer.array.type.bits
         wide = (cast(reinterpreted(part, Type("u", bits)), Type("u", type.bits)) for part in parts)
         return reinterpreted(fold("or", (op("shl", part, k * bits) for k, part in enumerate(wide))), type)
 
-    def store(self, pointer: Pointer, value: ir.Expr, learn: bool = True) -> None:
+    def store(self, pointer: Pointer, value: ir.Expr, size: int = 0) -> None:
         value = cast(value, BYTE) if value.type == BOOL else value
-        if learn:
-            self.learn(pointer.array, value.type)
-        element, places = pointer.array.type, self._places(pointer, value.type)
+        element, places = pointer.array.type, self._places(pointer, value.type, size)
         for k, index in enumerate(places):
             part = value
-            if len(places) > 1:
+            if element.size < value.type.size:
                 whole = reinterpreted(value, Type("u", value.type.bits))
                 part = cast(op("shr", whole, k * element.bits), Type("u", element.bits))
             self.code.append(ir.Store(pointer.array, index, reinterpreted(part, element), self.span))
@@ -153,12 +155,12 @@ class Memory:
         type, k = target.array.type, ir.Var(name, I64)
         outer, self.code = self.code, []
         if isinstance(source, Pointer):
-            value = self.load(self.advanced(source, k, type.size), type, learn=False)
+            value = self.load(self.advanced(source, k, type.size), type)
         else:
             pattern = Type("u", type.bits)
             value = op(
                 "mul", cast(cast(source, Type("u", 8)), pattern), const(pattern.highest // 255, pattern)
             )
-        self.store(self.advanced(target, k, type.size), value, learn=False)
+        self.store(self.advanced(target, k, type.size), value)
         body, self.code = (*self.code, ir.Assign(k, op("add", k, 1))), outer
         self.code += [ir.Assign(k, ZERO), ir.While(op("lt", k, count), body, ir.SourceLoop(name, self.span))]

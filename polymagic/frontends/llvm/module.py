@@ -9,12 +9,17 @@ import llvmlite.binding as llvm
 
 from polymagic import address_spaces
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.llvm.syntax import Operand, Tokens
+from polymagic.frontends.llvm.syntax import Operand, Tokens, sizes_in
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr|callbr)\b"
 _INSTRUCTION = re.compile(rf'^(\s*(?:%{NAME} *= *(?!type\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$')
 _TARGET = re.compile(r'^ *target (?:triple|datalayout) *= *"[^"\n]*"', re.MULTILINE)
+_ATTRIBUTES = r"(?m)^ *(attributes|define|declare)\b.*"
+# These would keep the passes from running, or end the process in a machine that does not know them.
+_OTHER_MACHINES = re.compile(
+    r'(?<= )optnone\b|"(target-cpu|target-features|tune-cpu|target-abi)" *= *"[^"]*"'
+)
 _LINE_TAG = "polymagic.line"
 _DEEPEST_BRACKETS = 200
 
@@ -81,7 +86,7 @@ def _canonical(text: str) -> str:
     shown, text = text, _TARGET.sub("", text)
     text = "".join(_TARGET.findall(shown)[:2]) + text
     _verified(text, shown)
-    text = re.sub(r"(?<= )(optnone|noinline)\b", "nounwind", text)
+    text = re.sub(_ATTRIBUTES, lambda line: _OTHER_MACHINES.sub('"ignored"', line[0]), text)
     lines = enumerate(text.split("\n"), 1)
     try:
         module = _verified(
@@ -94,7 +99,7 @@ def _canonical(text: str) -> str:
         llvm.Target.from_default_triple().create_target_machine(), llvm.create_pipeline_tuning_options(0)
     )
     # The passes take their costs from this machine, which must then be the module's.
-    module.triple = llvm.get_process_triple()
+    module.triple, module.data_layout = llvm.get_process_triple(), module.data_layout or "e-i64:64"
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
@@ -112,6 +117,10 @@ class Module:
         triple, layout = (
             re.findall(rf'target {what} *= *"(.*?)"', text) or [""] for what in ("triple", "datalayout")
         )
+        if layout[0].startswith("E"):
+            line = text.count("\n", 0, text.index(layout[0] + '"')) + 1
+            raise SourceError("a big-endian data layout is not supported", Span(line), text)
+        self._sizes = sizes_in(layout[0])
         self.spaces = address_spaces.of_target(triple[0], layout[0])
         canonical = re.sub(r"\[\n( {4}.*\n)*  \]", lambda m: " ".join(m[0].split()), _canonical(text))
         self._metadata = dict(re.findall(r"^(!\d+) = (.*)", canonical, re.MULTILINE))
@@ -127,7 +136,7 @@ class Module:
             self.functions[name] = self._function(Function(name, line, header), body)
 
     def tokens(self, text: str) -> Tokens:
-        return Tokens(text, self.named)
+        return Tokens(text, self.named, self._sizes)
 
     def parameters(self, function: Function) -> list[Operand]:
         tokens, found = self.tokens(function.header.partition(f"{function.name}(")[2]), []

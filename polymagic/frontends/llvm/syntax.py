@@ -27,12 +27,14 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class IrType:
-    """`number` is an integer's width, a pointer's address space, or an array's length."""
+    """`number` is an integer's width, a pointer's address space, or an array's length.
+    `given` is a size and an alignment that the module's data layout sets."""
 
     kind: str
     number: int = 0
     members: tuple[IrType, ...] = ()
     packed: bool = False
+    given: tuple[int, int] | None = None
 
     @property
     def scalar(self) -> Type:
@@ -44,13 +46,21 @@ class IrType:
         if self.kind == "vector":
             raise Refusal("vectors are not supported", NO_VECTORS)
         name = f"i{self.number}" if self.kind == "int" else self.kind
-        raise Refusal(f"values of type `{name}` are not supported")
+        hint = "Compile with -mllvm -replexitval=never." * (
+            name in ("i65", "i66", "i67")
+        )  # a sum's closed form
+        raise Refusal(f"values of type `{name}` are not supported", hint)
+
+    @property
+    def stored(self) -> int:
+        """The bytes that a load or a store touches."""
+        return -(-self.number // 8) if self.kind == "int" else self.scalar.size
 
     @property
     def alignment(self) -> int:
         if self.kind in ("array", "struct"):
             return 1 if self.packed else max((member.alignment for member in self.members), default=1)
-        return self.size
+        return self.given[1] if self.given else self.size
 
     @property
     def offsets(self) -> list[int]:
@@ -65,6 +75,8 @@ class IrType:
     def size(self) -> int:
         if self.kind in ("array", "struct"):
             return self.number * self.members[0].size if self.kind == "array" else self.offsets[-1]
+        if self.given:
+            return self.given[0]
         if self.kind == "int":
             return 1 << (max(1, -(-self.number // 8)) - 1).bit_length()
         return 8 if self.kind == "ptr" else self.scalar.size
@@ -117,11 +129,19 @@ class Operand:
         return struct.pack("<f" if self.type.size == 4 else "<d", number)
 
 
-class Tokens:
-    """`named` has the text of each named struct type."""
+def sizes_in(layout: str) -> dict[str, tuple[int, int]]:
+    """The size and alignment in bytes that a data layout gives to `p0`, `p1` and so on, `i64` and `f64`."""
+    sizes = {"i64": (8, 4)} if layout else {}
+    for space, size, alignment in re.findall(r"(?:^|-)p(\d*):(\d+):(\d+)", layout):
+        sizes[f"p{space or 0}"] = int(size) // 8, int(alignment) // 8
+    return sizes | {name: (8, int(bits) // 8) for name, bits in re.findall(r"(?:^|-)([if]64):(\d+)", layout)}
 
-    def __init__(self, text: str, named: Mapping[str, str]) -> None:
-        self.words, self.position, self._named = _TOKEN.findall(text), 0, named
+
+class Tokens:
+    """`named` has the text of each named struct type, and `sizes` is from `sizes_in`."""
+
+    def __init__(self, text: str, named: Mapping[str, str], sizes: Mapping[str, tuple[int, int]]) -> None:
+        self.words, self.position, self._named, self._sizes = _TOKEN.findall(text), 0, named, sizes
 
     @property
     def next(self) -> str:
@@ -162,11 +182,15 @@ class Tokens:
                 self.accept(",")
             return IrType("struct", 0, tuple(members), packed=word != "{")
         if word.startswith("%"):
-            return Tokens(self._named[word], self._named).type()
-        if word == "ptr" and self.accept("addrspace"):
-            _, space, _ = self.take(), int(self.take()), self.take()
-            return IrType("ptr", space)
-        return IrType("int", int(word[1:])) if re.fullmatch(r"i\d+", word) else IrType(word)
+            return Tokens(self._named[word], self._named, self._sizes).type()
+        if word == "ptr":
+            space = 0
+            if self.accept("addrspace"):
+                _, space, _ = self.take(), int(self.take()), self.take()
+            return IrType("ptr", space, given=self._sizes.get(f"p{space}", self._sizes.get("p0")))
+        if re.fullmatch(r"i\d+", word):
+            return IrType("int", int(word[1:]), given=self._sizes.get(word))
+        return IrType(word, given=self._sizes.get("f64") if word == "double" else None)
 
     def operand(self, type: IrType | None = None) -> Operand:
         """A value, after its type unless that is given, and then any comma."""

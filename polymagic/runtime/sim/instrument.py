@@ -56,6 +56,8 @@ def instrument(llvm_ir: str) -> Instrumented:
     module = machine.name_values(machine.parse(llvm_ir, _TARGET), _TARGET)
     result = Instrumented(shared=[(v.name, machine.size_of(v, _TARGET)) for v in module.global_variables])
     text = str(module)
+    if table := re.search(r"^@(?!.* addrspace\(3\) global .* undef)\S+", text, re.MULTILINE):
+        raise DeviceError(f"the simulator has no memory for the global {table[0]}")
     kept = [line for line in text.splitlines() if line.startswith(("declare", "attributes", "!"))]
     parts = [line for line in kept if "llvm.nvvm" not in line] + [_DECLARATIONS]
     for header, body in re.findall(r"^define [^@]*(@.*) \{\n((?s:.*?))^\}", text, re.MULTILINE):
