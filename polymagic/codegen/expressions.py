@@ -12,7 +12,7 @@ from polymagic.codegen.arithmetic import Arithmetic
 from polymagic.codegen.builder import FunctionBuilder, ModuleBuilder, Value, memory_name, type_name
 from polymagic.codegen.targets import Target
 from polymagic.loops import ir
-from polymagic.loops.operations import CHECKED, LIBRARY_MATH, dense, extents, offset, op
+from polymagic.loops.operations import CHECKED, LIBRARY_MATH, dense, extents, offset, op, within_range
 from polymagic.loops.polynomial import Poly, congruent
 from polymagic.loops.traverse import may_divide_by_zero, may_fail, mentioned, substitute, walk
 from polymagic.loops.types import BOOL, I32, I64, Type
@@ -96,6 +96,18 @@ class Expressions(abc.ABC):
                 return Value(self.out.get(f"load i64, ptr {self.out.word('%state', Slot.THREADS)}"), I64)
             case ir.Op(name, ()):
                 return self.math.cast(Value(self._register(*self.unit.target.registers[name]), I32), I64)
+            case ir.Op("cast", (ir.Op("select", (cond, number, other)),), type) if (
+                not self.vector
+                and number.type.is_float
+                and type.kind == "i"
+                and cond == within_range(number, type)
+            ):  # so there is nothing to saturate
+                return self._either(
+                    self.value(op("not", cond)),
+                    lambda: self.math.cast(self.value(other), type),
+                    lambda: Value(self.out.get(f"fptosi {self.value(number)} to {type_name(type)}"), type),
+                    rarely=True,
+                )
             case ir.Op("select", (cond, then, orelse)) if not self.vector and _must_wait((then, orelse)):
                 return self._either(self.value(cond), lambda: self.value(then), lambda: self.value(orelse))
         args = [self.value(arg) for arg in expr.args]
@@ -142,10 +154,12 @@ class Expressions(abc.ABC):
             )
         return Value(self.out.get(f"load {type_name(var.type)}, {self.out.stack} {self.slot(var)}"), var.type)
 
-    def _either(self, cond: Value, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
+    def _either(
+        self, cond: Value, then: Callable[[], Value], orelse: Callable[[], Value], rarely: bool = False
+    ) -> Value:
         out = self.out
         other, after = out.fresh("else"), out.fresh("chosen")
-        out.branch(cond.name, out.fresh("then"), other)
+        out.branch(cond.name, out.fresh("then"), other, rarely)
         a, first = then(), out.label
         out.jump(after, other)
         b, second = orelse(), out.label

@@ -119,6 +119,11 @@ def op(name: str, *operands: Expr | int, type: Type | None = None, span: Span | 
     return simplified(Op(name, args, type or (BOOL if name in COMPARISONS else common), span))
 
 
+def within_range(number: Expr, type: Type) -> Expr:
+    """One comparison that clears a float for a signed type, but for the very edge."""
+    return op("lt", op("abs", number), const(type.highest, number.type))
+
+
 def usually(cond: Expr, otherwise: str) -> Expr:
     """`otherwise` says what is amiss if the model assumes the condition and it fails."""
     return simplified(Op("usually", (cond,), BOOL, None, (FallbackWarning, otherwise)))

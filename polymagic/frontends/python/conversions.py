@@ -11,7 +11,7 @@ import numpy as np
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Refusal, Scalar, Value, describe
 from polymagic.loops import ir
-from polymagic.loops.operations import all_of, any_of, cast, const, op, select
+from polymagic.loops.operations import all_of, any_of, cast, const, op, select, within_range
 from polymagic.loops.types import BOOL, F64, I64, U64, Type
 
 
@@ -57,8 +57,8 @@ def truncated(b: Builder, value: ir.Expr, type: Type = I64) -> ir.Expr:
     low = const(min(type.lowest - 1.0, math.nextafter(type.lowest, -math.inf)), F64)
     inside = all_of([op("lt", low, number), op("lt", value, const(type.highest + 1, F64))])
     checked = b.require(inside, value, OverflowError, f"a float is out of bounds for {type}")
-    if type.kind == "i":  # one comparison clears all but the very edge
-        checked = select(op("lt", op("abs", value), const(type.highest, F64)), value, checked)
+    if type.kind == "i":
+        checked = select(within_range(value, type), value, checked)
     return cast(checked, type)
 
 
