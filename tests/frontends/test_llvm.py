@@ -117,7 +117,9 @@ def test_an_external_global_is_planned_but_not_called():
 
 def test_modules_that_were_pasted_together():
     header = 'target triple = "x86_64-unknown-linux-gnu"\n'
-    source = header + doubling() + header + doubling(type="float").replace("@f", "@g")
+    source = (
+        header + doubling().replace("  ", "\xa0\xa0") + header + doubling(type="float").replace("@f", "@g")
+    )
     polymagic.compile(source, function="g", target="cpu")(2, A := np.ones(2, np.float32))
     assert A.tolist() == [2, 2]
 

@@ -467,3 +467,8 @@ def test_without_the_extra_the_error_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "iree.compiler", None)
     with pytest.raises(polymagic.SourceError, match=r'pip install "\.\[mlir\]"'):
         polymagic.compile("func.func @f() { return }")
+
+
+def test_bitcast_keeps_the_bits():
+    source = "func.func @f(%x: f32) -> i32 {\n %b = arith.bitcast %x : f32 to i32\n return %b : i32\n}"
+    assert polymagic.compile(source)(-1.5) == np.float32(-1.5).view(np.int32)

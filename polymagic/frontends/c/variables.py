@@ -10,6 +10,7 @@ from polymagic.frontends.c import types
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import Element, Fixed, Place, Pointer, PointerVariable, Row, Value
+from polymagic.frontends.writer import Writer
 from polymagic.loops import ir
 from polymagic.loops.operations import ZERO, dense, product
 from polymagic.loops.traverse import may_fail, walk
@@ -39,13 +40,13 @@ class Frame:
     continues: list[ir.Label] = field(default_factory=list)
 
 
-class Variables:
+class Variables(Writer):
     """`general` has the keys of the pointers that roam and of the globals whose address is taken."""
 
     def __init__(self, unit: Unit, general: set[object]) -> None:
+        super().__init__()
         self.unit, self.general = unit, general
         self.frames: list[Frame] = []
-        self.code: list[ir.Stmt] = []
         self.constants: set[ir.Var] = set()
         # Variables that took an integer from the notebook, where nobody chose their type.
         self.guessed: set[ir.Var] = set()
@@ -61,13 +62,6 @@ class Variables:
     @property
     def depth(self) -> int:
         return len(self._scopes)
-
-    @contextmanager
-    def apart(self) -> Iterator[list[ir.Stmt]]:
-        """Gather what is emitted in a block of its own."""
-        outer, self.code = self.code, []
-        yield self.code
-        self.code = outer
 
     @contextmanager
     def scope(self) -> Iterator[None]:

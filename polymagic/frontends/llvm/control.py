@@ -13,7 +13,8 @@ from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.frontends.llvm.graph import Graph, Irreducible
 from polymagic.frontends.llvm.instructions import Frame, Instructions, Joined, Value
 from polymagic.frontends.llvm.module import Function, Instruction
-from polymagic.frontends.llvm.syntax import Operand, Refusal
+from polymagic.frontends.llvm.syntax import Operand
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, any_of, op
 from polymagic.loops.structure import scope
@@ -47,15 +48,13 @@ class Control(Instructions):
         try:
             yield
         except Refusal as refused:
-            cause, hint = (*refused.args, "")[:2]
-            raise SourceError(cause, self.span, self.module.text, hint) from None
+            raise SourceError(refused.cause, self.span, self.module.text, refused.hint) from None
         self.span = outer
 
     def _apart(self, emit: Callable[[], None]) -> ir.Block:
-        outer, self.code = self.code, []
-        emit()
-        block, self.code = tuple(self.code), outer
-        return block
+        with self.apart() as code:
+            emit()
+        return tuple(code)
 
     def inline(self, function: Function, args: list[Value], call: Instruction | None) -> Value | None:
         if any(frame.function is function for frame in self.frames):

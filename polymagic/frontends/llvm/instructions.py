@@ -12,7 +12,8 @@ import numpy as np
 from polymagic.frontends.llvm import arithmetic, intrinsics
 from polymagic.frontends.llvm.memory import Knowledge, Memory, Pointer, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
-from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Refusal, Tokens
+from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Tokens
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import ZERO, cast, const, dense, fold, op, select
 from polymagic.loops.types import I32, I64
@@ -292,16 +293,12 @@ class Instructions(Memory, abc.ABC):
         a, b = map(self.pointer, sides)
         if a.array is b.array:
             return Pointer(a.array, select(cond, a.offset, b.offset))
-        place, outer, blocks = (
-            self.joined(instruction, self.module.spelling(instruction), sides[0].type),
-            self.code,
-            [],
-        )
+        place, blocks = self.joined(instruction, self.module.spelling(instruction), sides[0].type), []
         for side in sides:
-            self.code = []
-            self.put(place, side)
-            blocks.append(tuple(self.code))
-        self.code = [*outer, ir.If(cond, *blocks)]
+            with self.apart() as code:
+                self.put(place, side)
+            blocks.append(tuple(code))
+        self.code.append(ir.If(cond, *blocks))
         return self.get(place)
 
     def _loaded_pointer(self, instruction: Instruction, holder: Pointer) -> Pointer:

@@ -8,7 +8,8 @@ import numpy as np
 
 from polymagic.frontends.c import library
 from polymagic.frontends.llvm.arithmetic import convert, reinterpreted, signed, unsigned, wrapped
-from polymagic.frontends.llvm.syntax import IrType, Refusal
+from polymagic.frontends.llvm.syntax import IrType
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, all_of, any_of, cast, const, fold, op, select
 from polymagic.loops.types import I64, Type

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from polymagic.errors import Span
 from polymagic.frontends.llvm.arithmetic import reinterpreted
-from polymagic.frontends.llvm.syntax import Refusal
+from polymagic.frontends.writer import Refusal, Writer
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, ZERO, cast, const, dense, fold, op, usually
 from polymagic.loops.types import BOOL, I64, Type
@@ -52,12 +52,12 @@ class Statics:
     memory: dict[ir.Array, NDArray[Any]] = field(default_factory=dict)
 
 
-class Memory:
+class Memory(Writer):
     """`keys` says of each array which of the `Knowledge` is about it, or about what it may point to."""
 
     def __init__(self, knowledge: Knowledge) -> None:
+        super().__init__()
         self.knowledge = knowledge
-        self.code: list[ir.Stmt] = []
         self.span = Span(1)
         self.keys: dict[ir.Array, set[Hashable]] = {}
         self.extents: list[ir.Var] = []
@@ -153,14 +153,12 @@ class Memory:
 
     def _each(self, name: str, target: Pointer, source: Pointer | ir.Expr, count: ir.Expr) -> None:
         type, k = target.array.type, ir.Var(name, I64)
-        outer, self.code = self.code, []
-        if isinstance(source, Pointer):
-            value = self.load(self.advanced(source, k, type.size), type)
-        else:
-            pattern = Type("u", type.bits)
-            value = op(
-                "mul", cast(cast(source, Type("u", 8)), pattern), const(pattern.highest // 255, pattern)
-            )
-        self.store(self.advanced(target, k, type.size), value)
-        body, self.code = (*self.code, ir.Assign(k, op("add", k, 1))), outer
+        with self.apart() as code:
+            if isinstance(source, Pointer):
+                value = self.load(self.advanced(source, k, type.size), type)
+            else:
+                word = Type("u", type.bits)
+                value = op("mul", cast(cast(source, Type("u", 8)), word), const(word.highest // 255, word))
+            self.store(self.advanced(target, k, type.size), value)
+        body = (*code, ir.Assign(k, op("add", k, 1)))
         self.code += [ir.Assign(k, ZERO), ir.While(op("lt", k, count), body, ir.SourceLoop(name, self.span))]

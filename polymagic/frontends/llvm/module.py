@@ -113,6 +113,7 @@ class Module:
             raise SourceError(
                 f"the character {stray[0]!a} has no place in IR", Span(text.count("\n", 0, stray.start()) + 1)
             )
+        text = re.sub(r'("[^"\n]*")|[^\S\n\t]', lambda m: m[1] or " ", text)  # web pages have other spaces
         self.text, self.lines = text, text.split("\n")
         triple, layout = (
             re.findall(rf'target {what} *= *"(.*?)"', text) or [""] for what in ("triple", "datalayout")

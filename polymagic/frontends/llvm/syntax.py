@@ -7,6 +7,7 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from polymagic.frontends.writer import Refusal
 from polymagic.loops.types import BOOL, F32, F64, Type
 
 _TOKEN = re.compile(r'[%@!$#c]?"[^"]*"|[%@!$#]?[-+\w.$]+|<\{|\}>|\S')
@@ -19,10 +20,6 @@ _TYPE_WORDS = re.compile(
     r"i\d+|ptr|void|half|bfloat|float|double|\w*fp\d+|metadata|label|token|<\{?|[\[{%].*"
 )
 NO_VECTORS = "Compile with -fno-vectorize -fno-slp-vectorize -fno-unroll-loops."
-
-
-class Refusal(Exception):
-    """A cause and a hint, which become a `SourceError` at the instruction being translated."""
 
 
 @dataclass(frozen=True)

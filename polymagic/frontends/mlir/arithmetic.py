@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from polymagic.errors import Span
-from polymagic.frontends.mlir.values import Refusal
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import (
     EXACT_MATH,
@@ -93,8 +93,8 @@ def compute(name: str, args: Sequence[ir.Expr], type: Type, span: Span) -> ir.Ex
             return op("ne", a, a)
         case "isinf" | "isfinite":
             return op("eq" if name == "isinf" else "lt", op("abs", a), const(math.inf, a.type))
-        case "bitcast" if a.type == type:
-            return a
+        case "bitcast":
+            return a if a.type == type else op("bitcast", a, type=type)
     return None
 
 

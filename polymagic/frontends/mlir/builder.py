@@ -10,7 +10,8 @@ from typing import Any
 from polymagic.errors import Span
 from polymagic.frontends.entry import DEEPEST_LOOPS
 from polymagic.frontends.mlir.unit import Unit
-from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Refusal, Value, is_memref, scalar_type
+from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Value, is_memref, scalar_type
+from polymagic.frontends.writer import Refusal, Writer
 from polymagic.loops import ir
 from polymagic.loops.operations import ONE, TRUE, ZERO, const, dense, op, usually
 from polymagic.loops.traverse import may_fail, mentioned, walk
@@ -19,12 +20,12 @@ from polymagic.loops.types import I64
 _LARGEST_INLINE = 40
 
 
-class Builder:
+class Builder(Writer):
     """`span` is that of the operation being read, and `name` that of its result."""
 
     def __init__(self, unit: Unit) -> None:
+        super().__init__()
         self.unit = unit
-        self.code: list[ir.Stmt] = []
         self.span, self.name = Span(1), "t"
         self.values: dict[Any, Value] = {}
         self._depth = 0
@@ -38,15 +39,6 @@ class Builder:
         value = self.values[operand]
         assert isinstance(value, Memref)
         return value
-
-    @contextmanager
-    def apart(self) -> Iterator[list[ir.Stmt]]:
-        """Gather what is emitted in a block of its own."""
-        outer, self.code = self.code, []
-        try:
-            yield self.code
-        finally:
-            self.code = outer
 
     def saved(self, expr: ir.Expr) -> ir.Expr:
         """Small integer expressions stay as they are: in SSA form their operands cannot change."""

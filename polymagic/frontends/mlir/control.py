@@ -11,7 +11,8 @@ from typing import Any
 from polymagic.frontends.mlir import arithmetic, maps
 from polymagic.frontends.mlir.builder import Builder, mixed
 from polymagic.frontends.mlir.unit import Node, Unit, numbers
-from polymagic.frontends.mlir.values import Index, Memref, Refusal, Value, scalar_type
+from polymagic.frontends.mlir.values import Index, Memref, Value, scalar_type
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import TRUE, cast, const, fold, op
 from polymagic.loops.traverse import assigned, by_age, mentioned

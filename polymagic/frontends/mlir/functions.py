@@ -12,7 +12,8 @@ from polymagic.frontends.mlir import arithmetic, maps, memrefs
 from polymagic.frontends.mlir.builder import mixed
 from polymagic.frontends.mlir.control import Control
 from polymagic.frontends.mlir.unit import Node, Unit, numbers, symbol
-from polymagic.frontends.mlir.values import Memref, Refusal, Value, is_memref, is_signless, scalar_type
+from polymagic.frontends.mlir.values import Memref, Value, is_memref, is_signless, scalar_type
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import const, fold, op
 from polymagic.loops.traverse import by_age, mentioned, rewrite, statements

@@ -9,7 +9,8 @@ import numpy as np
 from polymagic.frontends.mlir import maps
 from polymagic.frontends.mlir.builder import Builder, mixed
 from polymagic.frontends.mlir.unit import Node, numbers, symbol
-from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Refusal, Value
+from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Value
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import ZERO, const, op, product, require, select, total
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import ZERO
 from polymagic.loops.types import BOOL, F32, F64, I64, Type
@@ -22,13 +23,6 @@ _HINTS = {
     "tensor": "Bufferize first: mlir-opt --one-shot-bufferize=bufferize-function-boundaries",
     "vector": "Give the loops as they are before vectorisation.",
 }
-
-
-class Refusal(Exception):
-    """A `SourceError` at the operation that is being read."""
-
-    def __init__(self, cause: str, hint: str = "") -> None:
-        self.cause, self.hint = cause, hint
 
 
 @dataclass(frozen=True, eq=False)

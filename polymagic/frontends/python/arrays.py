@@ -14,12 +14,12 @@ from polymagic.frontends.python.values import (
     Dtype,
     Fixed,
     Lazy,
-    Refusal,
     Scalar,
     Value,
     View,
     describe,
 )
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import (
     FALSE,

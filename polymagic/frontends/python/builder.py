@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from polymagic.errors import Span
 from polymagic.frontends.python.values import Scalar
+from polymagic.frontends.writer import Writer
 from polymagic.loops import ir
 from polymagic.loops.operations import TRUE, ZERO, op, require
 from polymagic.loops.traverse import may_fail, walk
@@ -16,11 +17,11 @@ from polymagic.loops.types import I64
 _LARGEST_STEADY = 40
 
 
-class Builder:
+class Builder(Writer):
     """`span` is that of the node being translated. `steady` variables keep their value while in use."""
 
     def __init__(self) -> None:
-        self.code: list[ir.Stmt] = []
+        super().__init__()
         self.span = Span(1)
         self.steady: set[ir.Var] = set()
         # Arrays that this function made, which only those that are `roaming` views can overlap.
@@ -28,15 +29,6 @@ class Builder:
         self.roaming: set[ir.Array] = set()
         # What the statement being translated assigns, to name a new array after.
         self.wanted_name = "t"
-
-    @contextmanager
-    def apart(self) -> Iterator[list[ir.Stmt]]:
-        """Gather what is emitted in a block of its own."""
-        outer, self.code = self.code, []
-        try:
-            yield self.code
-        finally:
-            self.code = outer
 
     def is_steady(self, expr: ir.Expr) -> bool:
         nodes = list(walk(expr))

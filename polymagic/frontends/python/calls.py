@@ -22,7 +22,6 @@ from polymagic.frontends.python.values import (
     Iteration,
     Lazy,
     Method,
-    Refusal,
     Scalar,
     Value,
     View,
@@ -30,6 +29,7 @@ from polymagic.frontends.python.values import (
     integer,
     literal,
 )
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import ONE, TRUE, ZERO, const, fold, op, select, usually
 from polymagic.loops.types import F64

@@ -9,7 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Refusal, Scalar, Value, describe
+from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Scalar, Value, describe
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import all_of, any_of, cast, const, op, select, within_range
 from polymagic.loops.types import BOOL, F64, I64, U64, Type

@@ -28,13 +28,13 @@ from polymagic.frontends.python.values import (
     Lazy,
     Maybe,
     Method,
-    Refusal,
     Scalar,
     Value,
     View,
     describe,
     literal,
 )
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, all_of, const, op, product, select
 from polymagic.loops.traverse import contains

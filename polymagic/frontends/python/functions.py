@@ -12,7 +12,8 @@ from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.statements import Statements
-from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Refusal, Scalar, Value, View, describe
+from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Scalar, Value, View, describe
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.lifetimes import with_lasting_memory
 from polymagic.loops.operations import ONE, const, dense, op

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import common, promoted
-from polymagic.frontends.python.values import PY_INT, Dtype, Maybe, Refusal, Scalar, Value, View, describe
+from polymagic.frontends.python.values import PY_INT, Dtype, Maybe, Scalar, Value, View, describe
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, cast, const, dense, offset, op, total
 from polymagic.loops.types import BOOL, I64

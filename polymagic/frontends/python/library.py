@@ -21,9 +21,9 @@ from polymagic.frontends.python.values import (
     PY_FLOAT,
     PY_INT,
     Dtype,
-    Refusal,
     Scalar,
 )
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import ZERO, all_of, any_of, cast, const, op, select
 from polymagic.loops.types import BOOL, F64, I64

@@ -14,10 +14,10 @@ from polymagic.frontends.python.values import (
     PY_FLOAT,
     PY_INT,
     Dtype,
-    Refusal,
     Scalar,
     literal,
 )
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, all_of, any_of, cast, const, op, select, usually
 from polymagic.loops.types import BOOL, F64, I64, U64, Type

@@ -22,12 +22,12 @@ from polymagic.frontends.python.values import (
     Fixed,
     Iteration,
     Lazy,
-    Refusal,
     Scalar,
     Value,
     View,
     describe,
 )
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, const, op, usually
 from polymagic.loops.structure import scope as structured

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import ONE, ZERO, const
 from polymagic.loops.types import BOOL, F64, I64, U64, Type
@@ -53,10 +54,6 @@ class Dtype:
 
 WEAK = Dtype(BOOL, weak=True), Dtype(I64, weak=True), Dtype(F64, weak=True), Dtype(F64, True, weak=True)
 PY_BOOL, PY_INT, PY_FLOAT, PY_COMPLEX = WEAK
-
-
-class Refusal(Exception):
-    """A cause and a hint, which become a `SourceError` at the node that is being translated."""
 
 
 @dataclass(frozen=True)

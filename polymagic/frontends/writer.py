@@ -1,0 +1,32 @@
+"""What every front end needs to write loop IR, and to decline to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from polymagic.loops import ir
+
+
+class Refusal(Exception):
+    """Becomes a `SourceError` at the place that is being translated."""
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(cause, hint)
+        self.cause, self.hint = cause, hint
+
+
+class Writer:
+    """`code` is the block that is being written."""
+
+    def __init__(self) -> None:
+        self.code: list[ir.Stmt] = []
+
+    @contextmanager
+    def apart(self) -> Iterator[list[ir.Stmt]]:
+        """Gather what is emitted in a block of its own."""
+        outer, self.code = self.code, []
+        try:
+            yield self.code
+        finally:
+            self.code = outer
