@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: lab test demo lint benchmark
 
 lab: .venv/lab
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --allow-root notebooks
 
 test: .venv/development
 	$(BIN)/pytest -n auto --maxprocesses 8
