@@ -107,6 +107,40 @@ def test_memory_from_an_earlier_iteration_lasts(flags, target):
     assert A.tolist() == [1, 5, 10, 10, 5, 1]
 
 
+COMPARING = """define i1 @f(ptr %A, ptr %B) {
+  %x = load double, ptr %A
+  store double %x, ptr %B
+  %p = getelementptr double, ptr %A, i64 2
+  %same = icmp eq ptr %p, %B
+  ret i1 %same
+}"""
+
+
+@on_each_target
+def test_the_addresses_of_arguments_can_be_compared(target):
+    program, A = polymagic.compile(COMPARING, target=target), np.zeros(8)
+    assert [program(A, B) for B in (A[1:], A[2:], A.copy()[2:])] == [False, True, False]
+    with pytest.raises(polymagic.SourceError, match="`B` only marks"):
+        polymagic.compile(COMPARING.replace("store", ";"))
+
+
+@needs_clang
+@pytest.mark.parametrize("flags", ["-O0", "-O1"])
+def test_each_iteration_has_its_own_array_of_variable_length(flags):
+    source = """void f(int n, int m, double A[n][m]) {
+      for (int i = 0; i < n; i++) {
+        double row[m];
+        for (int j = 0; j < m; j++) row[m - 1 - j] = A[i][j];
+        for (int j = 0; j < m; j++) A[i][j] += row[j];
+      }
+    }"""
+    program, A = polymagic.compile(through_clang(source, flags), target="sim"), np.arange(60.0).reshape(20, 3)
+    expected = A + A[:, ::-1]
+    program(20, 3, A)
+    assert A.tolist() == expected.tolist()
+    assert program.plan().loops[0].verdict == "parallel"
+
+
 def test_an_external_global_is_planned_but_not_called():
     source = rotated("%p = getelementptr float, ptr @G, i64 %i\n  store float %x, ptr %p", "float %x")
     program = polymagic.compile(source + "@G = external global [64 x float]")

@@ -91,6 +91,10 @@ def _function(translation: Control, function: Function) -> ir.Function:
             args.append(storage := ir.Var(_name(each), each.type.scalar))
             parameters.append(ir.Parameter(storage, signless=True))
     returned = translation.inline(function, args, None)
+    for array, span in translation.compared.items():
+        if not translation.is_typed(array):  # NumPy gives an empty slice no useful address
+            cause = f"`{array.name}` only marks a place in another array, which is not supported"
+            raise SourceError(cause, span, translation.module.text, "Pass a length instead.")
     results, outcome = _outcome(returned, translation.code)
     kept = {returned.array} if isinstance(returned, Pointer) else set()
     statics = {

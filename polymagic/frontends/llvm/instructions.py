@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from polymagic.errors import Span
 from polymagic.frontends.llvm import arithmetic, intrinsics
 from polymagic.frontends.llvm.memory import Knowledge, Memory, Pointer, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
@@ -16,7 +17,8 @@ from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Tokens
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import ZERO, cast, const, dense, fold, op, select
-from polymagic.loops.types import I32, I64
+from polymagic.loops.traverse import mentioned, substitute, walk
+from polymagic.loops.types import F64, I32, I64
 
 Value = ir.Expr | Pointer
 _IGNORED = (
@@ -25,6 +27,7 @@ _IGNORED = (
 )  # fmt: skip
 _PREDICATE = "[suo]?(eq|ne|lt|le|gt|ge)|ord|uno|true|false"
 _LARGEST_GLOBAL = 4 << 30
+_LARGEST_EXTENT = 24
 _NOWHERE = ("null", "undef", "poison")
 
 
@@ -52,6 +55,7 @@ class Instructions(Memory, abc.ABC):
     """`externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size.
 
     A `renewed` array gets new memory in each iteration of a loop, while a phi may still hold the old.
+    `compared` has the arguments whose addresses are compared with another array's, and where.
     """
 
     def __init__(self, module: Module, knowledge: Knowledge, statics: Statics) -> None:
@@ -64,6 +68,8 @@ class Instructions(Memory, abc.ABC):
         self.read_only: set[ir.Array] = set()
         self.renewed: set[ir.Array] = set()
         self.depth = 0
+        self._formulas: dict[ir.Var, ir.Expr] = {}
+        self.compared: dict[ir.Array, Span] = {}
 
     @abc.abstractmethod
     def inline(self, function: Function, args: list[Value], call: Instruction) -> Value | None: ...
@@ -144,6 +150,8 @@ class Instructions(Memory, abc.ABC):
             self.code.append(
                 ir.Assign(var := ir.Var(self.module.spelling(instruction), expr.type), expr, self.span)
             )
+            if instruction.opcode in ("zext", "sext", "trunc", "add", "sub", "mul", "shl"):
+                self._formulas[var] = expr
             value = replace(value, offset=var) if isinstance(value, Pointer) else var
         self.frame.values[instruction.result] = value
         self.frame.definitions[instruction.result] = instruction
@@ -283,9 +291,24 @@ class Instructions(Memory, abc.ABC):
         a, b = self.value(first), self.value(second)
         if isinstance(a, Pointer) and isinstance(b, Pointer):
             if a.array is not b.array:
-                raise Refusal("pointers into different arrays cannot be compared", NO_VECTORS)
+                return arithmetic.compare(
+                    "o" + predicate[-2:], self._address(a), self._address(b), first.type
+                )
             return arithmetic.compare(predicate.replace("u", "s"), a.offset, b.offset, IrType("int", 64))
         return arithmetic.compare(predicate, self.number(first), self.number(second), first.type)
+
+    def _address(self, pointer: Pointer) -> ir.Expr:
+        """For the optimiser's tests of overlap. A float holds it exactly, and keeps it out of the model."""
+        array = pointer.array
+        if array.shape[0] not in self.extents:
+            raise Refusal(
+                "pointers into different arrays can be compared only if both are arguments", NO_VECTORS
+            )
+        self.compared[array] = self.span
+        self.early.append(
+            ir.Assign(start := ir.Var(f"{array.name}_address", F64), cast(ir.Address(array, I64), F64))
+        )
+        return op("add", start, cast(op("mul", pointer.offset, array.type.size), F64))
 
     def _select(self, instruction: Instruction, cond: ir.Expr, *sides: Operand) -> Value:
         if sides[0].type.kind != "ptr":
@@ -328,10 +351,17 @@ class Instructions(Memory, abc.ABC):
             number = cast(arithmetic.unsigned(number, value.type), I64)
         self.store(self._writable(address), number, size=value.type.stored)
 
+    def _extent(self, operand: Operand) -> ir.Expr:
+        """A size in terms of what it was computed from, which a loop around it may well leave alone."""
+        size = cast(self.number(operand), I64)
+        while len(list(walk(size))) < _LARGEST_EXTENT and not mentioned(size).isdisjoint(self._formulas):
+            size = substitute(size, self._formulas)
+        return size
+
     def _alloca(self, instruction: Instruction, tokens: Tokens) -> Pointer:
         size: ir.Expr = const(tokens.type().size)
         if tokens.accept(",") and tokens.next not in ("align", "addrspace"):
-            size = op("mul", cast(self.number(tokens.operand()), I64), size)
+            size = op("mul", self._extent(tokens.operand()), size)
         array = self.array((self.frame.path, instruction), self.module.spelling(instruction), size)
         # One in a helper is new at each call, which lets each iteration of a loop have its own.
         late = instruction not in next(iter(self.frame.function.blocks.values())).instructions
@@ -341,7 +371,7 @@ class Instructions(Memory, abc.ABC):
         return Pointer(array)
 
     def _malloc(self, instruction: Instruction, factors: list[Operand]) -> Pointer:
-        size = fold("mul", (cast(self.number(each), I64) for each in factors))
+        size = fold("mul", map(self._extent, factors))
         array = self.array((self.frame.path, instruction), self.module.spelling(instruction), size)
         self.code.append(ir.Declare(array, self.span))
         self.renewed |= {array} if self.depth else set()

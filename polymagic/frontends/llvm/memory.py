@@ -68,9 +68,8 @@ class Memory(Writer):
         count: ir.Expr
         if size is None:
             self.extents.append(count := ir.Var(f"{name}_size", I64))
-        elif not isinstance(count := op("floordiv", size, type.size), ir.Const):
-            self.code.append(ir.Assign(own := ir.Var(f"{name}_size", I64), count))
-            count = own
+        else:
+            count = op("floordiv", size, type.size)
         self.keys[array := dense(name, type, [count])] = {key}
         return array
 
