@@ -18,6 +18,8 @@ from .suite import WARM_UP, PythonKernel, define
 Compilers = dict[str, Callable[[str], Contender]]
 
 _OURS, _TWIN = "polymagic", "C twin"
+# The threads of NumPy's BLAS spin for about 0.1 s after a product.
+_PAUSE = 0.2
 
 
 @dataclass
@@ -53,7 +55,7 @@ def measure(kernel: PythonKernel, compilers: Compilers, rounds: int) -> Measurem
     # Interleaved, so that a slow spell of the machine falls on every contender alike.
     for _ in range(rounds):
         for name, contender in contenders.items():
-            trial = trials.run(contender, arguments, trials.PAUSE)
+            trial = trials.run(contender, arguments, _PAUSE)
             result.best[name] = min(trial.seconds, result.best.get(name, trial.seconds))
             standard = replace(kernel, inexact=True) if name == "NumPy" else kernel
             if wrong := trials.difference(standard, trial, expected):
