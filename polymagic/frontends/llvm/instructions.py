@@ -257,7 +257,7 @@ class Instructions(Memory, abc.ABC):
                     )
                 if opcode == "ptrtoint" and target.number != 64:
                     raise Refusal("an address cannot be narrowed")
-                return replace(self.pointer(source), integer=opcode == "ptrtoint")
+                return self.pointer(source)
         raise Refusal(f"`{opcode}` is not supported", NO_VECTORS * bool(re.search("element|vector", opcode)))
 
     def _binary(self, opcode: str, flags: set[str], first: Operand, second: Operand) -> Value:

@@ -12,9 +12,8 @@ from polymagic.frontends.llvm.syntax import IrType
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, all_of, any_of, cast, const, fold, op, select
-from polymagic.loops.types import I64, Type
+from polymagic.loops.types import I64, U64, Type
 
-_U64 = Type("u", 64)
 _RENAMED = {
     "minnum": "fmin",
     "maxnum": "fmax",
@@ -67,18 +66,18 @@ def call(name: str, args: Sequence[ir.Expr], given: IrType, type: IrType) -> ir.
             a, b = (signed(x) if stem == "scmp" else unsigned(x, given) for x in (a, b))
             return op("sub", cast(op("lt", b, a), type.scalar), cast(op("lt", a, b), type.scalar))
         case "bswap" | "bitreverse":
-            width, a = 8 if stem == "bswap" else 1, cast(unsigned(a, type), _U64)
+            width, a = 8 if stem == "bswap" else 1, cast(unsigned(a, type), U64)
             parts = (op("and", op("shr", a, k), (1 << width) - 1) for k in range(0, type.number, width))
             moved = (op("shl", part, type.number - k * width) for k, part in enumerate(parts, 1))
             return wrapped(fold("or", moved), type)
         case "ctpop":
-            stem, args = "popcount", [cast(unsigned(a, type), _U64)]
+            stem, args = "popcount", [cast(unsigned(a, type), U64)]
         case "cttz":
             below = op("and", op("not", a), op("sub", a, 1))
-            stem, args = "popcount", [cast(unsigned(below, type), _U64)]
+            stem, args = "popcount", [cast(unsigned(below, type), U64)]
         case "ctlz":
-            a = cast(unsigned(a, type), _U64)
-            reached = (cast(op("le", const(1 << k, _U64), a), I64) for k in range(type.number))
+            a = cast(unsigned(a, type), U64)
+            reached = (cast(op("le", const(1 << k, U64), a), I64) for k in range(type.number))
             return cast(op("sub", type.number, fold("add", reached)), type.scalar)
         case "is.fpclass" if isinstance(b, ir.Const):
             return _in_class(a, int(b.value))

@@ -29,11 +29,8 @@ class Revised(Exception):
 
 @dataclass(frozen=True)
 class Pointer:
-    """One that is an `integer` has been through `ptrtoint`."""
-
     array: ir.Array
     offset: ir.Expr = ZERO
-    integer: bool = False
 
 
 @dataclass

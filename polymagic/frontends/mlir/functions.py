@@ -15,8 +15,9 @@ from polymagic.frontends.mlir.unit import Node, Unit, numbers, symbol
 from polymagic.frontends.mlir.values import Memref, Value, is_memref, is_signless, scalar_type
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
+from polymagic.loops.lifetimes import with_lasting_memory
 from polymagic.loops.operations import const, fold, op
-from polymagic.loops.traverse import by_age, mentioned, rewrite, statements
+from polymagic.loops.traverse import by_age, mentioned
 from polymagic.loops.types import I64
 
 _CONTROL: dict[str, Callable[[Control, Node], list[Value]]] = {
@@ -67,12 +68,7 @@ class _Function(Control):
         with self._at(list(block.operations)[-1].location):
             outcomes = tuple(map(self._outcome, returned))
         outcome = outcomes if len(outcomes) > 1 else outcomes[0] if outcomes else ir.FixedResult()
-        rebinds = (s for s in statements(tuple(self.code)) if isinstance(s, ir.Rebind))
-        lasting = self._returned | {s.source for s in rebinds}
-        body = rewrite(
-            tuple(self.code),
-            lambda n: ir.Allocate(n.array, n.span) if isinstance(n, ir.Declare) and n.array in lasting else n,
-        )
+        body = with_lasting_memory(tuple(self.code), self._returned)
         statics = tuple(by_age(self.unit.statics.keys() & mentioned(body)))
         inputs = tuple(self._parameters), tuple(self._extents), statics
         return ir.Function(symbol(function), *inputs, body, tuple(self._outputs), outcome)
