@@ -224,7 +224,7 @@ def compare(
         print(error, file=sys.stderr)
         return False
 
-    name = cuda.name()
+    name = cuda.Cuda().name
     print(f"GPU: {name}. CPU: {processor()}.\n{_METHOD}")
     shares = _ceiling_table(size, rounds, start + budget, failures)
     over_plain = _kernel_table(kernels, size, rounds, start + budget, start + cut_off, failures)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.codegen.cuda_c import TYPES, literal
-from polymagic.codegen.cuda_host import program_text
+from polymagic.codegen.c.printer import TYPES, literal
+from polymagic.codegen.c.program import program_text
 from polymagic.loops import ir
 from polymagic.loops.operations import LIBRARY_MATH
 from polymagic.loops.traverse import walk

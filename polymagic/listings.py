@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from polymagic.codegen import cuda_c, machine, targets
+from polymagic.codegen import machine, targets
+from polymagic.codegen.c import cuda, outline
+from polymagic.codegen.c.printer import LINK
 from polymagic.loops.operations import product
 from polymagic.loops.text import text
 from polymagic.model.nest import OUT, Statement
@@ -13,6 +15,8 @@ from polymagic.model.regions import Region
 from polymagic.options import STAGES
 from polymagic.schedule.tree import describe
 from polymagic.stages import Machine, Stages
+
+_IN_C = "host", "cuda", "opencl"
 
 
 def listing(stages: Stages, stage: str, kind: Machine, arch: str | None) -> str:
@@ -31,17 +35,23 @@ def listing(stages: Stages, stage: str, kind: Machine, arch: str | None) -> str:
             return "\n\n".join(
                 f"{_title(r)}\n{describe(tree)}" for r, tree in stages.mapped(kind).schedules.items()
             )
-        if stage == "host":
-            return cuda_c.host_text(stages.gpu().function)
-        if stage == "cuda":
-            return cuda_c.kernels_text(stages.kernel_code().launches, stages.fast_math)
+        if stage in _IN_C:
+            return _in_c(stages, stage, linked=False)
         if on_cpu:
             target, llvm_ir = targets.host(), stages.host_llvm(kind)
         else:
             choose = {"ptx": targets.cuda, "amdgcn": targets.amd}.get(stage, targets.gpu)
             target = choose(arch or (targets.amd().cpu if stage == "amdgcn" else targets.DEFAULT_ARCH))
-            llvm_ir = stages.kernel_code().llvm_ir(target.cpu)
+            llvm_ir = stages.kernel_code().shown().llvm_ir(target.cpu)
         return llvm_ir if stage == "llvm" else machine.assembly(llvm_ir, target)
+
+
+def _in_c(stages: Stages, stage: str, linked: bool) -> str:
+    if stage == "host":
+        return outline.host_text(stages.gpu().function, linked)
+    if stage == "cuda":
+        return cuda.kernels_text(stages.kernel_code().launches, stages.fast_math, linked)
+    return stages.kernel_code().shown().opencl_c(linked)
 
 
 def linked_listing(
@@ -49,13 +59,8 @@ def linked_listing(
 ) -> list[tuple[str, int | None]]:
     """Each line of a stage, and the line of the source that it comes from, if that is known."""
     with machine.COMPILING:
-        if stage == "host":
-            marked = cuda_c.host_text(stages.gpu().function, linked=True)
-        elif stage == "cuda":
-            marked = cuda_c.kernels_text(stages.kernel_code().launches, stages.fast_math, linked=True)
-        else:
-            marked = listing(stages, stage, kind, arch)
-    lines = [line.partition(cuda_c.LINK) for line in marked.rstrip("\n").split("\n")]
+        marked = _in_c(stages, stage, linked=True) if stage in _IN_C else listing(stages, stage, kind, arch)
+    lines = [line.partition(LINK) for line in marked.rstrip("\n").split("\n")]
     if stage in ("model", "dependences", "schedule"):
         regions = stages.mapped(kind).schedules if stage == "schedule" else stages.model().regions.values()
         return list(_by_statement([text for text, _, _ in lines], iter(regions)))

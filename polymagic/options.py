@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-TARGETS = ("auto", "cuda", "sim", "cpu", "serial")
-STAGES = ("model", "dependences", "schedule", "host", "cuda", "llvm", "ptx", "amdgcn", "asm")
+TARGETS = ("auto", "cuda", "opencl", "sim", "cpu", "serial")
+STAGES = ("model", "dependences", "schedule", "host", "cuda", "opencl", "llvm", "ptx", "amdgcn", "asm")
+# The targets that run on a real device.
+DEVICE_TARGETS = ("cuda", "opencl")
 MOST_THREADS = 1024
 
 
@@ -17,10 +19,13 @@ class Options:
     schedule: str | None = None
     threads: int | None = None
     defines: Mapping[str, object] = field(default_factory=dict)
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
             raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {self.target!r}")
+        if not isinstance(self.device, str | None):
+            raise ValueError(f"device must be a part of a device's name, not {self.device!r}")
         if self.threads is not None and self.threads not in range(1, MOST_THREADS + 1):
             raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {self.threads!r}")
 

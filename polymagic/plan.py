@@ -6,20 +6,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 from polymagic.codegen.kernels import shared_bytes
+from polymagic.errors import DeviceError
 from polymagic.loops import ir
 from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.traverse import mentioned, statements
-from polymagic.loops.types import Number
+from polymagic.loops.traverse import statements
 from polymagic.mapping.gpu import staged
-from polymagic.mapping.gpu.cost import Estimate, decide, estimate
 from polymagic.mapping.gpu.kernels import Placement
+from polymagic.offload import device_for, offload
+from polymagic.options import Options
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.residency import Transfer
 from polymagic.schedule.script import labels
 from polymagic.stages import Stages
 
-ASSUMED_SIZE = 1024
-_ANY_LENGTH = 1 << 24
 Verdict = Literal["parallel", "partly parallel", "wavefront", "reduction", "sequential"]
 
 
@@ -70,41 +69,23 @@ class KernelPlan:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    """`offload` is what `auto` does with the attached `gpu`, or if there is none with a typical one."""
+
     offload: bool
     reason: str
     loops: tuple[LoopPlan, ...]
     kernels: tuple[KernelPlan, ...]
     transfers: tuple[Transfer, ...]
     notes: tuple[str, ...]
+    gpu: str | None = None
 
     @property
     def decision(self) -> str:
-        return (
-            f"with a GPU attached it {'is offloaded' if self.offload else 'stays on the CPU'}: {self.reason}"
-        )
+        verdict = "is offloaded" if self.offload else "stays on the CPU"
+        return f"with {self.gpu or 'a GPU'} attached it {verdict}: {self.reason}"
 
     def __repr__(self) -> str:
         return "\n".join(map(str, [*self.loops, *self.notes, *self.kernels, self.decision]))
-
-
-def offload(stages: Stages, arguments: Arguments | None, cores: int) -> tuple[bool, str, Estimate]:
-    function, sketches = stages.gpu().function, {each.kernel: each.sketch for each in stages.gpu().placements}
-    matrices = [each for each in function.inputs if isinstance(each, ir.Array) and len(each.shape) > 1]
-    lengths = set(function.extents) - mentioned(tuple(side for each in matrices for side in each.shape))
-    known: dict[ir.Var, Number]
-    if arguments is None:
-        scalars = [s for s in function.inputs if isinstance(s, ir.Var) and not s.type.is_float]
-        known = {
-            var: _ANY_LENGTH if var in lengths else min(ASSUMED_SIZE, var.type.highest) for var in scalars
-        }
-        resident = {}
-    else:
-        known = arguments.scalars
-        resident = {array: view.array.nbytes for array, view in arguments.arrays.items() if view.on_device}
-    found = estimate(function, sketches, known, resident)
-    pays, reason = decide(found, cores, sum(resident.values()))
-    assumed = arguments is None and any(var not in lengths for var in known)
-    return pays, reason + f" (with every integer argument taken as {ASSUMED_SIZE})" * assumed, found
 
 
 def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
@@ -129,9 +110,19 @@ def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
     return roles or ["in a thread"] * bool(own)
 
 
-def make_plan(stages: Stages, arguments: Arguments | None, cores: int) -> Plan:
-    mapped = stages.gpu()
-    pays, reason, found = offload(stages, arguments, cores)
+def _where(stages: Stages, options: Options) -> list[str]:
+    """The device of the target "opencl", which need not be the one that `auto` considers."""
+    if options.target != "opencl":
+        return []
+    try:
+        return [f"the target opencl runs it on {device_for(stages, options).label}"]
+    except DeviceError as error:
+        return [f"the target opencl cannot run it: {error}"]
+
+
+def make_plan(stages: Stages, arguments: Arguments | None, options: Options) -> Plan:
+    mapped, choice = stages.gpu(), offload(stages, arguments, options)
+    found = choice.estimate
     loops, names = [], labels(stages.function)
     for loop, verdict in stages.verdicts().items():
         roles = tuple(dict.fromkeys(role for each in mapped.placements for role in _roles(loop, each)))
@@ -163,10 +154,11 @@ def make_plan(stages: Stages, arguments: Arguments | None, cores: int) -> Plan:
     ]
     transfers = tuple(Transfer(*key, size) for key, size in found.moved.items())
     return Plan(
-        pays,
-        reason,
+        choice.pays,
+        choice.reason,
         tuple(dict.fromkeys(loops)),
         tuple(kernels),
         transfers,
-        (*stages.function.remarks, *mapped.notes),
+        (*stages.function.remarks, *mapped.notes, *_where(stages, options)),
+        choice.gpu.name if choice.gpu else None,
     )

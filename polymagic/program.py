@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
-from polymagic import export, frontends, pickling
+from polymagic import export, frontends, offload, pickling
 from polymagic.codegen import targets
 from polymagic.codegen.machine import COMPILING, object_code
 from polymagic.errors import DeviceError, FallbackWarning
@@ -25,15 +25,17 @@ from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds
 from polymagic.frontends.python.definitions import Overlay
 from polymagic.listings import listing
 from polymagic.loops import ir
-from polymagic.options import Options
-from polymagic.plan import Plan, make_plan, offload
+from polymagic.mapping.gpu.grid import Limits
+from polymagic.options import DEVICE_TARGETS, Options
+from polymagic.plan import Plan, make_plan
 from polymagic.roofline import H100, Card, Roofline, make_roofline
-from polymagic.runtime import cuda
+from polymagic.runtime import attached, cuda
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.arrays import View
 from polymagic.runtime.call import Call, Run
 from polymagic.runtime.copies import copied
 from polymagic.runtime.device import Device
+from polymagic.runtime.device_call import DeviceCall
 from polymagic.runtime.kinds import sort
 from polymagic.runtime.routes import NoRoute, Route, Routes
 from polymagic.runtime.sim import Simulator
@@ -44,7 +46,9 @@ from polymagic.stages import Machine, Stages
 if TYPE_CHECKING:
     from polymagic.timing import Timings
 
-MACHINES: dict[str, Machine] = {"auto": "gpu", "cuda": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial"}
+MACHINES: dict[str, Machine] = {
+    "auto": "gpu", "cuda": "gpu", "opencl": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial",
+}  # fmt: skip
 
 
 def compile(
@@ -57,12 +61,13 @@ def compile(
     schedule: str | None = None,
     defines: Mapping[str, object] | None = None,
     threads: int | None = None,
+    device: str | None = None,
 ) -> Program:
     """A `Program` for one function of the source, or for its bare loops.
 
     `function` may be left out if only one function, `main` aside, is not called by another.
     """
-    options = Options(target, bool(fast_math), schedule, threads, dict(defines or {}))
+    options = Options(target, bool(fast_math), schedule, threads, dict(defines or {}), device)
     cell = frontends.read(source, lang, options.defines)
     names = (
         [function]
@@ -102,7 +107,7 @@ class Program:
         """Bare loops look in `variables` for whatever a call does not give them."""
         self._cell, self._entry, self.options, self._variables = cell, entry, options, variables
         self._functions: dict[Kinds, ir.Function] = {}
-        self._stages: dict[tuple[Kinds, bool, tuple[Step, ...]], Stages] = {}
+        self._stages: dict[tuple[Kinds, bool, tuple[Step, ...], Limits], Stages] = {}
         self._routes = Routes()
         self._warned: set[str] = set()
         self.schedule = text(parse(options.schedule))
@@ -153,7 +158,7 @@ class Program:
         return other
 
     def _pipeline(self, kinds: Kinds) -> Stages:
-        key = kinds, self.options.fast_math, parse(self.options.schedule)
+        key = kinds, self.options.fast_math, parse(self.options.schedule), offload.limits(self.options)
         return self._stages.get(key) or self._stages.setdefault(key, Stages(self._functions[kinds], *key[1:]))
 
     def specialisations(self) -> list[Stages]:
@@ -199,10 +204,10 @@ class Program:
         return int(self.options.threads or usable_cores())
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
-        return make_plan(*self.inspect(args, kwargs), self.threads)
+        return make_plan(*self.inspect(args, kwargs), self.options)
 
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
-        """The text of a stage: model, dependences, schedule, host, cuda, llvm, ptx, amdgcn or asm."""
+        """The text of a stage: model, dependences, schedule, host, cuda, opencl, llvm, ptx, amdgcn or asm."""
         stages, _ = self.inspect(args, kwargs)
         return listing(stages, stage, MACHINES[self.options.target], arch)
 
@@ -216,7 +221,18 @@ class Program:
         stages, arguments = self.inspect(args, kwargs)
         scalars = arguments and [arguments.scalars.get(each) for each in stages.function.inputs]  # type: ignore[arg-type]
         arrays = arguments and [(view.array.shape, view.on_device) for view in arguments.arrays.values()]
-        whole = "derived", key, self.source, self.title, self.options.target, self.threads, scalars, arrays
+        devices = offload.attached_names(self.options)
+        whole = (
+            "derived",
+            key,
+            self.source,
+            self.title,
+            self.options.target,
+            self.threads,
+            scalars,
+            arrays,
+            devices,
+        )
         return json.loads(stages.kept(whole, lambda: json.dumps(derive()).encode()))
 
     def amd_object(self, /, *args: Any, arch: str, **kwargs: Any) -> bytes:
@@ -259,27 +275,30 @@ class Program:
         serial = self.using(target="serial", fast_math=False, schedule=None)
         export.write(path, stages, arguments, lambda given: serial.prepare(*serial.bind(args, kwargs))(given))
 
-    def _automatic(self, stages: Stages, arguments: Arguments) -> str:
-        if not (cuda.is_available() and offload(stages, arguments, self.threads)[0]):
-            return "cpu"
-        needed = sum(view.array.nbytes for view in arguments.arrays.values() if not view.on_device)
-        kernels = stages.kernel_code()
-        return "cuda" if needed < cuda.free_bytes() and kernels.can_be_assembled else "cpu"
+    def _device(self, stages: Stages, arguments: Arguments) -> Device | None:
+        """Where the kernels run, unless the CPU runs the loops."""
+        target = self.options.target
+        if target == "auto" and attached.gpus(self.options.device):
+            choice = offload.offload(stages, arguments, self.options)
+            return choice.gpu if choice.pays else None
+        if target in DEVICE_TARGETS:
+            return offload.device_for(stages, self.options)
+        return Simulator() if target == "sim" else None
 
     def prepare(self, stages: Stages, arguments: Arguments) -> Call:
         """Choose the target and compile for it, but do not run yet."""
-        target = self.options.target
-        target = self._automatic(stages, arguments) if target == "auto" else target
-        resident = [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]
-        device: Device | None = None
-        if target == "sim":
-            if resident:
-                raise DeviceError(f"`{resident[0][0]}` is on a GPU, out of the simulator's reach")
-            device = Simulator()
-        elif resident or target == "cuda":
+        device = self._device(stages, arguments)
+        run = Run(device.target if device else "serial" if self.options.target == "serial" else "cpu")
+        code, kernels = stages.host_code(MACHINES[run.target]), stages.kernel_code() if device else None
+        if resident := [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]:
+            if device and device.target != "cuda":
+                raise DeviceError(
+                    f"`{resident[0][0]}` is on a GPU of CUDA's, out of the reach of {device.name}"
+                )
             device = cuda.Cuda(resident)
-        kernels = stages.kernel_code() if MACHINES[target] == "gpu" else None
-        return Call(Run(target), stages.host_code(MACHINES[target]), self.threads, device, kernels)
+        return (
+            DeviceCall(run, code, self.threads, device, kernels) if device else Call(run, code, self.threads)
+        )
 
     def before_new_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """For a subclass to add to. It is skipped when the arguments have the form of an earlier call's."""
@@ -289,25 +308,44 @@ class Program:
         self.before_new_call(args, kwargs)
         stages, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
         call, signature = self.prepare(stages, arguments), stages.signature()
-        if not call.device and (inputs is None or inputs.watches):
+        if call.run.target != "sim" and (inputs is None or inputs.watches):
             names = self._entry.parameters if inputs else list(signature.by_name(args, kwargs))
             watches = inputs.watches() if inputs and inputs.watches else ()
-            particular = self.options.target == "auto" and cuda.is_available()
+            is_choice = self.options.target == "auto" and attached.gpus(self.options.device)
             with contextlib.suppress(NoRoute):
-                given = names, args, kwargs
-                route = Route(signature, call.code, call.run.target, given, watches, arguments, particular)
-                self._routes.add(route, args, kwargs)
+                given, decisive = (names, args, kwargs), call.code.bounds if is_choice else ()
+                self._routes.add(Route(signature, call, given, watches, arguments, decisive), args, kwargs)
         return call, arguments
 
+    def _on_the_cpu_instead(self, error: DeviceError, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """After a GPU that `auto` chose has failed. The next call makes the choice anew."""
+        self._routes.clear()
+        stages, arguments = self.bind(args, kwargs)
+        call = self.using(target="cpu").prepare(stages, arguments)
+        self.last_run, call.run.fallback = call.run, f"the call ran on the CPU, because {error}"
+        return call(arguments)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if found := self._routes.find(args, kwargs):
-            route, slots, arrays = found
-            self.last_run = run = Run(route.target)
-            result = Call(run, route.code, self.threads).on_host(slots, arrays, route.views)
-        else:
-            call, arguments = self._first_call(args, kwargs)
-            self.last_run = run = call.run
-            result = call(arguments)
+        call: Call | None = None
+        try:
+            if found := self._routes.find(args, kwargs):
+                route, slots, arrays = found
+                self.last_run = run = Run(route.target)
+                if repeats := route.repeats:
+                    call = taken = repeats.take(run, self.threads)
+                    result = taken.execute(slots, arrays, route.views)
+                    repeats.idle.append(taken)
+                else:
+                    result = Call(run, route.code, self.threads).execute(slots, arrays, route.views)
+            else:
+                call, arguments = self._first_call(args, kwargs)
+                self.last_run = run = call.run
+                result = call(arguments)
+        except DeviceError as error:
+            if not (self.options.target == "auto" and isinstance(call, DeviceCall) and call.can_start_again):
+                raise
+            result = self._on_the_cpu_instead(error, args, kwargs)
+            run = cast(Run, self.last_run)
         if run.fallback and run.target != "serial" and run.fallback not in self._warned:
             self._warned.add(run.fallback)
             warnings.warn(run.fallback, FallbackWarning, stacklevel=2)

@@ -13,12 +13,14 @@ from polymagic.loops import ir
 from polymagic.loops.digest import Digest
 from polymagic.mapping.cpu import map_cpu
 from polymagic.mapping.gpu import GpuMapped, map_gpu
+from polymagic.mapping.gpu.grid import Limits
 from polymagic.mapping.host import Mapped, map_serial
 from polymagic.model.regions import Model, build_model
 from polymagic.model.verdicts import Verdict, verdicts
 from polymagic.runtime import cache, stored
 from polymagic.runtime.arguments import Signature
-from polymagic.runtime.executable import HostCode, Image, KernelCode, compile_host, host_module
+from polymagic.runtime.executable import HostCode, Image, compile_host, host_module
+from polymagic.runtime.kernel_code import KernelCode
 from polymagic.schedule.script import Script, requests
 from polymagic.schedule.steps import Step, text
 
@@ -43,9 +45,19 @@ def _stage(build: F) -> F:
 
 
 class Stages:
-    def __init__(self, function: ir.Function, fast_math: bool, steps: tuple[Step, ...]) -> None:
-        self.function, self.fast_math, self.steps = function, fast_math, steps
+    def __init__(
+        self,
+        function: ir.Function,
+        fast_math: bool,
+        steps: tuple[Step, ...],
+        limits: Limits = targets.CUDA_LIMITS,
+    ) -> None:
+        self.function, self.fast_math, self.steps, self.limits = function, fast_math, steps, limits
         self.built: dict[Hashable, Any] = {}
+
+    def under(self, steps: tuple[Step, ...]) -> Stages:
+        """A new pipeline for the same function, with these steps."""
+        return Stages(self.function, self.fast_math, steps, self.limits)
 
     @_stage
     def digest(self) -> Digest:
@@ -74,7 +86,7 @@ class Stages:
 
     @_stage
     def gpu(self) -> GpuMapped:
-        return map_gpu(self.model(), targets.CUDA_LIMITS, self.script())
+        return map_gpu(self.model(), self.limits, self.script())
 
     @_stage
     def mapped(self, kind: Machine) -> Mapped:
@@ -90,7 +102,9 @@ class Stages:
         """A GPU's host program is not cached, since it refers to kernels, which are compiled as they run."""
 
         def image() -> Image:
-            return compile_host(self.function, self.mapped(kind).function, self.fast_math)
+            return compile_host(
+                self.function, self.mapped(kind).function, self.fast_math, listens=kind == "gpu"
+            )
 
         if kind == "gpu":
             return HostCode(self.mapped(kind).function, image(), self.fast_math)

@@ -23,12 +23,18 @@ class Slot(enum.IntEnum):
     CALLBACK = 8
     DETAILS = 9
     ANSWER = 10
+    PATIENCE = 11
+    HEARD = 12
 
 
 KERNEL_SLOTS = 4
 ENTRY = "polymagic_entry"
 # The request that the team of threads makes for its workers. Those of a module count from 1.
 START_WORKERS = 0
+# A request that asks for nothing. Python takes an interrupt only while it runs, and this lets it run.
+LISTEN = -1
+OVERFLOW = OverflowError, "an integer left 64 bits"
+ZERO_DIVISOR = ZeroDivisionError, "integer division by zero"
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,16 @@ Request = ir.Launch | ir.Need | ir.Track | ir.Allocate | ir.Fallback
 
 @dataclass
 class Tables:
-    """What the numbers in some generated code stand for. Both count from 1."""
+    """What the numbers in some generated code stand for. Both count from 1.
+
+    Code that `listens` also makes the request `LISTEN` from its loops, so it may run on the calling thread.
+    """
 
     failures: list[Failure] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
+    listens: bool = False
+
+    def failure(self, failure: Failure) -> int:
+        """The number of a new check."""
+        self.failures.append(failure)
+        return len(self.failures)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from polymagic.codegen.abi import Failure, Slot, Tables
+from polymagic.codegen.abi import OVERFLOW, ZERO_DIVISOR, Failure, Slot, Tables
 from polymagic.codegen.arithmetic import Arithmetic
 from polymagic.codegen.builder import FunctionBuilder, ModuleBuilder, Value, memory_name, type_name
 from polymagic.codegen.targets import Target
@@ -26,10 +26,6 @@ class Unit:
     fast_math: bool
     builder: ModuleBuilder
     tables: Tables
-
-    def failure(self, failure: Failure) -> int:
-        self.tables.failures.append(failure)
-        return len(self.tables.failures)
 
 
 @dataclass
@@ -124,12 +120,12 @@ class Expressions(abc.ABC):
             result, overflowed = self.math.with_overflow(CHECKED[expr.name], *args)
             self.require(
                 self.math.apply("not", [overflowed], BOOL),
-                Failure(OverflowError, "an integer left 64 bits", expr.span),
+                Failure(*OVERFLOW, expr.span),
             )
             return result
         if may_divide_by_zero(expr):
             nonzero = self.math.compare("ne", args[1], 0)
-            self.require(nonzero, Failure(ZeroDivisionError, "integer division by zero", expr.span))
+            self.require(nonzero, Failure(*ZERO_DIVISOR, expr.span))
             args[1] = self.math.choose(nonzero, args[1], self.math.constant(1, expr.type))
         return self.math.apply(expr.name, args, expr.type)
 
@@ -170,7 +166,7 @@ class Expressions(abc.ABC):
         if holds.lanes:
             holds = Value(self.out.call("i1", f"llvm.vector.reduce.and.v{holds.lanes}i1", holds), BOOL)
         with self.out.when(self.math.apply("not", [holds], BOOL).name, rarely=True):
-            number = self.unit.failure(failure)
+            number = self.unit.tables.failure(failure)
             self.out.do(f"call void @fail({self.state} %state, i64 {number}, i64 {first}, i64 {second})")
             self.after_failure()
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from polymagic.codegen.abi import ENTRY, Failure, Request, Slot, Tables
+from polymagic.codegen.abi import ENTRY, LISTEN, Failure, Request, Slot, Tables
 from polymagic.codegen.builder import ModuleBuilder, Value, type_name
 from polymagic.codegen.expressions import Unit
 from polymagic.codegen.statements import Statements, failure_recorder
@@ -22,6 +22,7 @@ from polymagic.loops.traverse import by_age, statements
 from polymagic.loops.types import BOOL, I64
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 4096, 1 << 16
+_LISTEN_EVERY = 1 << 12
 
 
 def lower_host(
@@ -49,6 +50,16 @@ class _Host(Statements):
 
     def after_failure(self) -> None:
         self.out.jump("exit")
+
+    def poll(self, iterations: int = 1) -> None:
+        if self.unit.tables.listens:
+            out, patience = self.out, self.out.word("%state", Slot.PATIENCE)
+            left = out.get(f"sub i64 {out.get(f'load i64, ptr {patience}')}, {iterations}")
+            out.do(f"store i64 {left}, ptr {patience}")
+            with out.when(out.get(f"icmp slt i64 {left}, 0"), rarely=True):
+                out.do(f"store i64 {_LISTEN_EVERY}, ptr {patience}")
+                out.get(f"call ptr {self._service(Slot.REQUEST)}(ptr %state, i64 {LISTEN}, ptr null)")
+        super().poll()
 
     def define(
         self,

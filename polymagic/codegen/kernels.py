@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from polymagic.codegen.abi import Tables
 from polymagic.codegen.builder import ModuleBuilder, Value, memory_name
 from polymagic.codegen.expressions import Unit
+from polymagic.codegen.polls import POLL_EVERY
 from polymagic.codegen.statements import Statements, failure_recorder
 from polymagic.codegen.targets import Target
 from polymagic.loops import ir
@@ -20,8 +21,6 @@ from polymagic.mapping.gpu.versions import version
 
 # It emits no code and hinders no optimisation, yet stays where it is put.
 STATEMENT_MARKER = "llvm.sideeffect"
-# A look at the stop flag goes to device memory, so a thread lets this many chances pass.
-_POLL_EVERY = 256
 
 
 def lower_kernels(
@@ -96,11 +95,11 @@ class _Kernel(Statements):
             f"define {target.kernel_convention} void @{launch.name}({', '.join(parameters)}) {attributes}"
         )
 
-    def poll(self) -> None:
+    def poll(self, iterations: int = 1) -> None:
         out = self.out
         chance = out.get(f"add i32 {out.get(f'load i32, {self.out.stack} {self._chances}')}, 1")
         out.do(f"store i32 {chance}, {self.out.stack} {self._chances}")
-        with out.when(out.get(f"icmp eq i32 {out.get(f'urem i32 {chance}, {_POLL_EVERY}')}, 0"), rarely=True):
+        with out.when(out.get(f"icmp eq i32 {out.get(f'urem i32 {chance}, {POLL_EVERY}')}, 0"), rarely=True):
             super().poll()
 
     def special(self, stmt: ir.Stmt) -> None:

@@ -21,6 +21,10 @@ from polymagic.codegen import targets
 from polymagic.codegen.targets import Target
 from polymagic.errors import DeviceError
 
+NO_LIBDEVICE = (
+    "math functions such as exp need NVIDIA's libdevice, which was not found. In polymagic's folder, "
+    'run: pip install ".[cuda13]" (or ".[cuda12]")'
+)
 # Held by every stage of compilation: neither isl's context nor LLVM's is safe to share.
 COMPILING = threading.RLock()
 # A child would inherit the lock, and half-changed contexts, from a thread that it does not have.
@@ -91,15 +95,14 @@ def object_code(optimized: str, target: Target) -> bytes:
 
 @functools.cache
 def _libdevice() -> bytes:
+    # Its functions ask LLVM whether square roots must be exact, and by default the answer is no.
+    llvm.set_option("polymagic", "-nvvm-reflect-add=__CUDA_PREC_SQRT=1")
     try:
         from cuda import pathfinder
 
         return Path(pathfinder.find_bitcode_lib("device")).read_bytes()
     except (ImportError, RuntimeError) as error:
-        raise DeviceError(
-            "math functions such as exp need NVIDIA's libdevice, which was not found. In polymagic's folder, "
-            'run: pip install ".[cuda13]" (or ".[cuda12]")'
-        ) from error
+        raise DeviceError(NO_LIBDEVICE) from error
 
 
 @functools.cache

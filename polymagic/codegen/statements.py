@@ -9,13 +9,11 @@ from dataclasses import replace
 from polymagic.codegen.abi import Failure, Slot
 from polymagic.codegen.builder import Value, memory_name, type_name
 from polymagic.codegen.expressions import Expressions, Unit, Vector
+from polymagic.codegen.polls import STRIP, is_nested, is_short
 from polymagic.loops import ir
 from polymagic.loops.operations import const, evaluate, op
 from polymagic.loops.traverse import blocks, by_age, contains, operands, statements, walk
 
-# An innermost loop looks at the stop flag only this often, which leaves it free to be vectorised.
-_STRIP = 1 << 16
-_SHORT = 256
 _MOST_UNROLLED = 400
 
 
@@ -63,8 +61,8 @@ class Statements(Expressions, abc.ABC):
     def special(self, stmt: ir.Stmt) -> None:
         """Lower a statement that only this side has, or has in its own way."""
 
-    def poll(self) -> None:
-        """Leave the function if the call has failed or was interrupted."""
+    def poll(self, iterations: int = 1) -> None:
+        """After so many iterations, leave the function if the call has failed or was interrupted."""
         stop = self.out.get(f"load volatile i64, {self.state} %state")
         with self.out.when(self.out.get(f"icmp ne i64 {stop}, 0"), rarely=True):
             self.out.jump("exit")
@@ -143,16 +141,11 @@ class Statements(Expressions, abc.ABC):
             self.value(e) for e in (loop.start, loop.stop, loop.step or const(1, loop.var.type))
         )
         trips = evaluate(op("sub", loop.stop, loop.start), {})
-        nested = contains(loop.body, ir.For, ir.While, ir.Tasks, ir.Launch)
         if trips is not None and loop.unroll is None and self._is_brief(loop):
             loop = replace(loop, unroll=ir.IN_FULL)
-        if (
-            loop.bounded
-            or loop.unroll == ir.IN_FULL
-            or (trips is not None and trips <= _SHORT and not nested)
-        ):
+        if is_short(loop):
             self._count(loop, start, stop, step, polls=False)
-        elif nested or loop.step is not None:
+        elif is_nested(loop) or loop.step is not None:
             self._count(loop, start, stop, step, polls=True)
         else:
             self._strips(loop, start, stop)
@@ -168,10 +161,10 @@ class Statements(Expressions, abc.ABC):
         out.do(f"store {start}, {self.out.stack} {position}")
         out.jump(head, head)
         first = Value(out.get(f"load {type_name(type)}, {self.out.stack} {position}"), type)
-        end = math.apply("min", [Value(out.get(f"add nsw {first}, {_STRIP}"), type), stop], type)
+        end = math.apply("min", [Value(out.get(f"add nsw {first}, {STRIP}"), type), stop], type)
         self._count(loop, first, end, math.constant(1, type), polls=False)
         out.branch(math.compare("lt", end, stop).name, out.fresh("more"), after, rarely=True)
-        self.poll()
+        self.poll(STRIP)
         out.do(f"store {end}, {self.out.stack} {position}")
         out.jump(head, after)
 

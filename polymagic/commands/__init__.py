@@ -27,6 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--args", default="", help='arguments as in a Python call, such as "A=np.zeros((9, 9)), steps=3"')
     add("--arch", help="such as sm_90, gfx942 or cpu")
     add("--target", choices=TARGETS, default="auto", help="whose schedule and LLVM IR to show")
+    add("--device", metavar="NAME", help="a part of the name of the OpenCL device to plan for")
     add("--schedule", help='steps such as "tile(i=32, j=32)"')
     add("--fast-math", action="store_true", help="allow fused and reordered arithmetic")
     add("-D", dest="defines", action="append", default=[], metavar="NAME=VALUE", help="define a macro")

@@ -28,6 +28,7 @@ def _show(source: str, settings: Namespace, args: tuple[Any, ...], kwargs: dict[
         lang=settings.lang,
         function=settings.function,
         target=settings.target,
+        device=settings.device,
         fast_math=settings.fast_math,
         schedule=settings.schedule,
         defines=definitions(settings.defines),

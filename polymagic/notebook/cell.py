@@ -16,9 +16,9 @@ from IPython.display import Code, display
 from polymagic import frontends
 from polymagic.errors import ScheduleError, SourceError
 from polymagic.frontends.entry import BARE, Cell, Entry
-from polymagic.options import Options, definitions
+from polymagic.options import DEVICE_TARGETS, Options, definitions
 from polymagic.program import Program
-from polymagic.runtime import cuda
+from polymagic.runtime import attached
 from polymagic.stages import Stages
 from polymagic.views.bench import Bench
 from polymagic.views.highlight import LEXERS
@@ -99,9 +99,11 @@ class CellProgram(Program):
 
 def run_cell(source: str, settings: Namespace, variables: dict[str, Any]) -> None:
     defines = definitions(settings.defines)
-    options = Options(settings.target, settings.fast_math, settings.schedule, settings.threads, defines)
-    if options.target == "cuda":
-        cuda.cupy()
+    options = Options(
+        settings.target, settings.fast_math, settings.schedule, settings.threads, defines, settings.device
+    )
+    if options.target in DEVICE_TARGETS:
+        attached.device_for(options.target, options.device)
     cell = frontends.read(source, settings.lang, defines, variables)
     say = (lambda text: None) if settings.quiet else print
 

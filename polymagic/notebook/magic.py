@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
-from traitlets import Bool, Enum, Int
+from traitlets import Bool, Enum, Int, Unicode
 
 from polymagic.errors import USERS_ERRORS
 from polymagic.options import STAGES, TARGETS
@@ -32,6 +32,7 @@ def line_parser() -> _Parser:
     add = parser.add_argument
     add("lang", nargs="?", help="the language, if it is not to be guessed")
     add("--target", choices=TARGETS, help="where to run")
+    add("--device", metavar="NAME", help="a part of the name of the OpenCL device")
     add("--fast-math", action=argparse.BooleanOptionalAction, help="allow fused and reordered arithmetic")
     add("--schedule", metavar="STEPS", help="order the loops and shape the kernels yourself")
     add("-D", dest="defines", action="append", default=[], metavar="NAME=VALUE", help="define a macro")
@@ -56,6 +57,7 @@ def line_parser() -> _Parser:
 @magics_class
 class PolyaccMagics(Magics):
     target = Enum(TARGETS, "auto", help="Where cells run.").tag(config=True)
+    device = Unicode(None, allow_none=True, help="A part of the name of the OpenCL device.").tag(config=True)
     fast_math = Bool(False, help="Allow fused and reordered floating-point arithmetic.").tag(config=True)
     threads = Int(None, allow_none=True, help="Threads for the cpu target; None for all cores.").tag(
         config=True
@@ -68,7 +70,11 @@ class PolyaccMagics(Magics):
         """Compile C, Python, LLVM IR or MLIR. Functions become callable, and bare loops run at once."""
         parser = line_parser()
         parser.set_defaults(
-            target=self.target, fast_math=self.fast_math, threads=self.threads, quiet=self.quiet
+            target=self.target,
+            device=self.device,
+            fast_math=self.fast_math,
+            threads=self.threads,
+            quiet=self.quiet,
         )
         try:
             words = shlex.split(line, comments=True)

@@ -17,7 +17,7 @@ def tooltip(program: Program, with_source: bool) -> str:
     parts = []
     try:
         for stages in program.specialisations():
-            plan = make_plan(stages, None, program.threads)
+            plan = make_plan(stages, None, program.options)
             parts.append(f"{_signature(program.name, stages.function)}\n\n{plan!r}")
     except (ScheduleError, SourceError) as error:
         parts.append(f"{program.title}\n\n{type(error).__name__}: {error}")

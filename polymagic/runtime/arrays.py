@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,14 @@ ADDRESSES = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_int64))
 
 def address_of(array: NDArray[Any]) -> int:
     return int(ADDRESSES[id(array) >> 3])
+
+
+def array_at(
+    address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, writable: bool, owner: object
+) -> NDArray[Any]:
+    """An array in memory that its `owner` keeps."""
+    interface = {"data": (address, not writable), "shape": shape, "strides": strides, "typestr": dtype.str}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}, base=owner))
 
 
 @dataclass(frozen=True)
@@ -57,9 +66,12 @@ class View:
         return list(zip(self.array.strides, self.array.shape, strict=True)) if self.array.size else []
 
     @property
+    def alignment(self) -> int:
+        return int(self.array.itemsize // (1 + (self.array.dtype.kind == "c")))
+
+    @property
     def is_aligned(self) -> bool:
-        size = self.array.itemsize // (1 + (self.array.dtype.kind == "c"))
-        return all(value % size == 0 for value in (self.address, *self.array.strides))
+        return all(value % self.alignment == 0 for value in (self.address, *self.array.strides))
 
     @property
     def is_dense(self) -> bool:
@@ -72,12 +84,16 @@ class View:
     def overlaps(self, other: View) -> bool:
         if self.on_device != other.on_device or max(self.first, other.first) >= min(self.last, other.last):
             return False
-        if self.on_device:
-            return bool(cuda.cupy().shares_memory(self.array, other.array))
         try:
-            return bool(np.shares_memory(self.array, other.array, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+            return bool(np.shares_memory(self._outline(), other._outline(), max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
+
+    def _outline(self) -> NDArray[Any]:
+        """Its addresses as NumPy's array, never to be read. CuPy would sort them all on the GPU."""
+        return array_at(
+            self.address, self.array.shape, self.array.strides, self.array.dtype, False, self.array
+        )
 
     def overlaps_itself(self) -> bool:
         """Whether two of its indices may be one element, as in a broadcast array."""
@@ -106,14 +122,10 @@ def view(name: str, value: Any) -> View:
         )
     try:
         if value.__dlpack_device__()[0] in _ON_GPU:
+            with cuda.reporting() as cupy:
+                array = value if type(value) is cupy.ndarray else cupy.from_dlpack(value)
             # CuPy has no read-only arrays, and those of JAX must never change.
-            return View(
-                name,
-                cuda.cupy().from_dlpack(value),
-                True,
-                not type(value).__module__.startswith("jax"),
-                value,
-            )
+            return View(name, array, True, not type(value).__module__.startswith("jax"), value)
         return replace(view(name, np.from_dlpack(value)), original=value)
     except BufferError as error:
         raise TypeError(f"`{name}` cannot be shared through DLPack: {error}") from error

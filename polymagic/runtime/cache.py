@@ -29,7 +29,7 @@ _CHECKSUM = hashlib.sha256().digest_size
 def _own_code() -> str:
     package = Path(__file__).parents[1]
     files = sorted(Path(folder, name) for folder, _, names in os.walk(package) for name in names)
-    code = (file for file in files if file.suffix in (".py", ".ll", ".js", ".css") and file.is_file())
+    code = (file for file in files if file.suffix in (".py", ".ll", ".h", ".js", ".css") and file.is_file())
     return hashlib.sha256(b"\0".join(map(Path.read_bytes, code))).hexdigest()
 
 

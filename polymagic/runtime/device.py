@@ -1,17 +1,34 @@
-"""The interface that a real GPU and the simulator share."""
+"""The interface that CUDA, OpenCL and the simulator share."""
 
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+import copy
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from polymagic.codegen.abi import KERNEL_SLOTS
+from polymagic.codegen.machine import COMPILING
+from polymagic.codegen.targets import CUDA_LIMITS
+from polymagic.loops import ir
+from polymagic.mapping.gpu.grid import Limits
 from polymagic.runtime.counters import Counters
+from polymagic.runtime.demands import Demand
+from polymagic.runtime.kernel_code import KernelCode, Versions
 
 Dim3 = tuple[int, int, int]
+AFTER_FORK = (
+    "{} was started before this process was forked, and does not survive that. "
+    'Start workers with multiprocessing.get_context("spawn").'
+)
+# A wait spins for so many seconds. Then it sleeps, for a share of its age but no longer than the longest.
+_SPIN, _SLEEP_SHARE, _LONGEST_SLEEP = 1e-3, 0.02, 5e-3
 
 
 class KernelCall(NamedTuple):
@@ -25,17 +42,81 @@ class KernelCall(NamedTuple):
 
 
 class Device(abc.ABC):
-    """One call's use of a device. Addresses are integers, and operations take effect in order."""
+    """A device for one call at a time, which uses it from `open` to `close`.
 
-    arch: str
+    Addresses are integers, and operations take effect in order. Compiled kernels serve any device of the
+    same `identity`, and measured rates any of the same `name` and `driver`.
+    """
+
+    target: str
     identity: str
+    name: str
+    driver = ""
+    is_gpu = False
+    has_graphs = True
+    # Whether a launch returns only once its kernel has ended, so that it needs a thread of its own.
+    blocks = False
+    limits: Limits = CUDA_LIMITS
+    lacks: Sequence[Demand] = ()
+    multiprocessors = 1
+    _limit = _deadline = math.inf
 
-    def current(self) -> AbstractContextManager[object]:
-        """To be entered by whichever thread uses the device."""
+    @property
+    def label(self) -> str:
+        """Its name for people, who must not take a CPU's time for a GPU's."""
+        return self.name if self.is_gpu else f"{self.name} (not a GPU)"
+
+    def another(self) -> Device:
+        """The same device, for a call at the same time. `open` makes all that is a call's own."""
+        return copy.copy(self)
+
+    def is_current(self) -> bool:
+        """Whether the calling thread may use it."""
+        return True
+
+    def shortfall(self, kernels: KernelCode) -> str | None:
+        """Why it cannot run these kernels, or would change their results."""
+        return None
+
+    def free_bytes(self) -> float:
+        return math.inf
+
+    def reporting(self) -> AbstractContextManager[object]:
+        """Turns the errors of its library into `DeviceError`."""
         return nullcontext()
 
     def counters(self) -> Counters | None:
         return None
+
+    def open(self, limit: float = math.inf) -> None:
+        """After `limit` seconds, a wait raises `TimeoutError`."""
+        self._limit, self._deadline = limit, time.monotonic() + limit
+
+    def check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError(f"stopped after {self._limit:.3g} s")
+
+    def wait_while(self, is_busy: Callable[[], bool]) -> None:
+        """Python takes no interrupt while a driver waits, so a device waits by asking."""
+        start = time.monotonic()
+        while is_busy():
+            self.check_time()
+            if (waited := time.monotonic() - start) < _SPIN:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
+
+    def new_state(self) -> int:
+        """The zeroed memory of the kernels' stop flag and of their failure (see `abi.Slot`)."""
+        return self.allocate("state", 8 * KERNEL_SLOTS, 8, zeroed=True)
+
+    def module(self, kernels: KernelCode, launch: ir.Launch, switches: tuple[bool, ...]) -> Any:
+        """One version of a kernel, which is compiled when it is first needed."""
+        if (key := (self.identity, launch, switches)) not in kernels.loaded:
+            with COMPILING:
+                source = self.source(Versions({launch: switches}, kernels.fast_math, kernels.tables))
+                kernels.loaded[key] = self.load(source)
+        return kernels.loaded[key]
 
     def capture(self, calls: Sequence[KernelCall]) -> Any:
         """A graph of these launches, for any device of the same `identity` to replay. Nothing runs yet."""
@@ -53,16 +134,26 @@ class Device(abc.ABC):
         return None
 
     def seconds(self, start: Any, end: Any) -> float | None:
-        """The time between two marks that it has passed, if it is a GPU."""
+        """The time between two marks that it has passed, if it has a clock."""
         return None
+
+    def abort(self, state: int | None) -> None:
+        """As `close`, but it first stops the kernels that have this state. It is not opened again."""
+        self._deadline = math.inf
+        if state is not None:
+            self.interrupt(state)
+        self.close()
 
     @abc.abstractmethod
     def close(self) -> None:
         """Wait for all that was asked of it, and free all that it allocated."""
 
     @abc.abstractmethod
-    def load(self, llvm_ir: str) -> Any:
-        """An optimised module of kernels, in a form that serves any device of the same `identity`."""
+    def source(self, versions: Versions) -> str:
+        """Kernels in the language that `load` takes."""
+
+    @abc.abstractmethod
+    def load(self, source: str) -> Any: ...
 
     @abc.abstractmethod
     def allocate(self, name: str, size: int, itemsize: int, zeroed: bool) -> int: ...
@@ -71,7 +162,8 @@ class Device(abc.ABC):
     def release(self, address: int) -> None: ...
 
     @abc.abstractmethod
-    def copy_in(self, address: int, host: int, size: int) -> None: ...
+    def copy_in(self, address: int, host: int, size: int) -> None:
+        """The host's bytes have been read by the time that this returns."""
 
     @abc.abstractmethod
     def copy_out(self, host: int, address: int, size: int) -> None:
@@ -82,4 +174,4 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def interrupt(self, flag: int) -> None:
-        """Set the word at this address now, from any thread, even while a kernel runs."""
+        """Set the word at this address now, even while a kernel runs."""

@@ -1,25 +1,20 @@
-"""Compiled code: for the CPU, loaded into this process, and for a GPU, ready for a device to load."""
+"""Code for the CPU, compiled and loaded into this process."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from polymagic.codegen import machine, targets
 from polymagic.codegen.abi import ENTRY, KERNEL_SLOTS, Slot, Tables
 from polymagic.codegen.host import lower_host
-from polymagic.codegen.kernels import lower_kernels
 from polymagic.loops import ir
-from polymagic.loops.liveness import captured, exposed, kernel_arguments
-from polymagic.loops.operations import LIBRARY_MATH
-from polymagic.loops.traverse import statements, walk
+from polymagic.loops.liveness import captured, exposed
 from polymagic.loops.types import U64, Number
 from polymagic.loops.work import dry_run
-from polymagic.runtime.device import Device
 from polymagic.runtime.results import reader
 from polymagic.runtime.slots import layout, picker
 
@@ -55,8 +50,8 @@ class Image:
     bounds: tuple[int, ...]
 
 
-def compile_host(source: ir.Function, mapped: ir.Function, fast_math: bool) -> Image:
-    code = machine.native_object(host_module(mapped, fast_math, tables := Tables()))
+def compile_host(source: ir.Function, mapped: ir.Function, fast_math: bool, listens: bool = False) -> Image:
+    code = machine.native_object(host_module(mapped, fast_math, tables := Tables(listens=listens)))
     dry = dry_run(source)
     read = exposed(dry.body)
     bounds = tuple(k for k, storage in enumerate(dry.inputs) if storage in read)
@@ -75,7 +70,8 @@ class HostCode:
         self._libraries = [machine.Library(each, [ENTRY]) for each in (image.code, image.dry_run)]
         self.entry, self._dry_run = (_SIGNATURE(library[ENTRY]) for library in self._libraries)
         self._fallbacks: dict[ir.Fallback, Any] = {}
-        self._bounds = picker(image.bounds)
+        # The integers that decide how much work a call is.
+        self.bounds, self._bounds = {self.inputs[k] for k in image.bounds}, picker(image.bounds)
         self._verdicts: dict[tuple[int, ...], bool] = {}
         self.slots = ctypes.c_int64 * (len(self.inputs) + len(self.results) + 1)
         self.arguments = layout(U64 if isinstance(each, ir.Array) else each.type for each in self.inputs)
@@ -105,39 +101,3 @@ class HostCode:
             module = _module(stmt.body, inputs, stmt.results, self._fast_math, self.tables)
             self._fallbacks[stmt] = machine.load(module, [ENTRY])
         return int(self._fallbacks[stmt][ENTRY])
-
-
-class KernelCode:
-    """The kernels of a GPU mapping."""
-
-    def __init__(self, body: ir.Block, fast_math: bool) -> None:
-        self.launches = [stmt for stmt in statements(body) if isinstance(stmt, ir.Launch)]
-        self.arguments = {launch: kernel_arguments(launch) for launch in self.launches}
-        self.tables, self._fast_math = Tables(), fast_math
-        self._loaded: dict[tuple[str, ir.Launch, tuple[bool, ...]], Any] = {}
-
-    def _optimized(self, versions: Mapping[ir.Launch, tuple[bool, ...]], arch: str, tables: Tables) -> str:
-        target = targets.gpu(arch)
-        text = lower_kernels(versions, target, self._fast_math, tables)
-        return str(machine.optimize(machine.parse(text, target), target))
-
-    def llvm_ir(self, arch: str, usual: bool = True) -> str:
-        """The `usual` versions have all their switches set, and the others none."""
-        return self._optimized(
-            {each: (usual,) * len(each.switches) for each in self.launches}, arch, Tables()
-        )
-
-    @functools.cached_property
-    def can_be_assembled(self) -> bool:
-        calls = any(
-            isinstance(node, ir.Op) and node.name in LIBRARY_MATH for node in walk(tuple(self.launches))
-        )
-        return not calls or machine.has_libdevice()
-
-    def module(self, device: Device, launch: ir.Launch, slots: Sequence[int]) -> Any:
-        """The version of a kernel that suits one launch, whose `slots` have the grid and the arguments."""
-        switches = tuple(map(bool, slots[len(slots) - len(launch.switches) :]))
-        if (key := (device.identity, launch, switches)) not in self._loaded:
-            with machine.COMPILING:
-                self._loaded[key] = device.load(self._optimized({launch: switches}, device.arch, self.tables))
-        return self._loaded[key]

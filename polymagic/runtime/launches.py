@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +16,7 @@ import numpy as np
 from polymagic.codegen.kernels import shared_bytes
 from polymagic.loops import ir
 from polymagic.runtime.device import Device, Dim3, KernelCall
-from polymagic.runtime.executable import KernelCode
-from polymagic.runtime.residency import Residency
+from polymagic.runtime.kernel_code import KernelCode
 from polymagic.runtime.slots import from_slot, slot_mask
 
 # A multiple of most numbers of launches in a time step, so that each batch of such a loop is the same.
@@ -27,6 +26,7 @@ BATCH_THREADS = 1 << 30
 IN_FLIGHT = 2
 SMALLEST_GRAPH = 8
 REMEMBERED = 512
+_MOST_RESOLVED = 256
 
 # A kernel, then its grid and its arguments as the device gets them.
 _Key = tuple[ir.Launch, tuple[int, ...]]
@@ -74,121 +74,106 @@ _HISTORIES: WeakKeyDictionary[KernelCode, _History] = WeakKeyDictionary()
 
 class Launcher:
     """Holds launches back until a batch is full or `flush` is called, which must be before anything else
-    touches their memory. `state` is the device address that every kernel gets first.
+    touches their memory. It serves one call after another.
 
-    `launched` lists all that went to the device, and `replayed` of them went as part of a graph.
+    `launched` lists all that went to the device in this call, and `replayed` of them went as part of a graph.
     """
 
-    def __init__(
-        self,
-        device: Device,
-        kernels: KernelCode,
-        residency: Residency,
-        state: int,
-        stopped: Callable[[], bool],
-    ) -> None:
-        self._device, self._kernels, self._residency = device, kernels, residency
-        self._state, self._stopped = state, stopped
+    def __init__(self, device: Device, kernels: KernelCode, device_address: Callable[[int], int]) -> None:
+        self._device, self._kernels, self._device_address = device, kernels, device_address
         self._history = _HISTORIES.setdefault(kernels, _History())
-        self._layouts: dict[ir.Launch, tuple[list[int], list[int]]] = {}
-        self._records: dict[tuple[ir.Launch, Dim3], Launched] = {}
-        self._keys: list[_Key] = []
-        self._slots: list[list[int]] = []
-        self._threads = 0
-        # The mark after each batch that may be running, and its graph, which has to outlive it.
-        self._in_flight: deque[tuple[Any, Any]] = deque()
-        self._start: Any = None
+        self._layouts: dict[ir.Launch, tuple[list[int], list[int], int]] = {}
+        self._resolved: dict[_Key, tuple[KernelCall, Launched]] = {}
+        self._shared_bytes = {launch: shared_bytes(launch) for launch in kernels.launches}
+        self._state = 0
         self.launched: list[Launched] = []
         self.replayed = 0
 
-    def _layout(self, launch: ir.Launch) -> tuple[list[int], list[int]]:
-        """The mask of each of its slots, and the positions of those that hold an address."""
+    def begin(self, state: int) -> None:
+        """`state` is the device address that every kernel of this call gets first."""
+        if state != self._state:
+            self._state, self._resolved = state, {}
+        self._keys: list[_Key] = []
+        # The mark after each batch that may be running, and its graph, which has to outlive it.
+        self._in_flight: list[tuple[Any, Any]] = []
+        self._start: Any = None
+        self.launched, self.replayed, self._threads = [], 0, 0
+
+    def _layout(self, launch: ir.Launch) -> tuple[list[int], list[int], int]:
+        """The mask of each slot, the positions of those that hold an address, and a block's threads."""
         arguments = self._kernels.arguments[launch]
         masks = [-1 if isinstance(storage, ir.Array) else slot_mask(storage.type) for storage in arguments]
         arrays = [k for k, storage in enumerate(arguments, 3) if isinstance(storage, ir.Array)]
-        self._layouts[launch] = layout = [-1, -1, -1, *masks], arrays
+        self._layouts[launch] = layout = [-1, -1, -1, *masks], arrays, math.prod(launch.block)
         return layout
 
     def add(self, launch: ir.Launch, slots: Any) -> None:
         """`slots` has the grid and then the arguments. For a replayed launch, this is all the host's work."""
-        masks, arrays = self._layouts.get(launch) or self._layout(launch)
-        given = slots[: len(masks)]
-        x, y, z = given[:3]
+        masks, arrays, threads = self._layouts.get(launch) or self._layout(launch)
+        words = list(map(operator.and_, slots[: len(masks)], masks))
+        x, y, z = words[:3]
         if x <= 0 or y <= 0 or z <= 0:
             return
-        words = list(map(operator.and_, given, masks))
         for k in arrays:
-            words[k] = self._residency.device_address(words[k])
+            words[k] = self._device_address(words[k])
         self._keys.append((launch, tuple(words)))
-        self._slots.append(given)
-        self._threads += x * y * z * math.prod(launch.block)
+        self._threads += x * y * z * threads
         if len(self._keys) == BATCH or self._threads >= BATCH_THREADS:
+            self._device.check_time()
             self.flush()
 
     def flush(self) -> None:
-        keys, slots = tuple(self._keys), self._slots
-        self._keys, self._slots, self._threads = [], [], 0
-        if not keys or self._stopped():
+        if not (keys := self._keys):
             return
-        # The key holds every address, so a graph is right for any call that finds it. It also holds the
-        # call's own state, so no two threads use one graph of a GPU at once, which CUDA forbids.
-        name = self._device.identity, self._state, keys
-        batch = self._history.meet(name) if len(keys) >= SMALLEST_GRAPH else None
-        if batch is None:
-            self._launch(keys, self._resolve(keys, slots))
-            return
-        if batch.graph is None:
-            batch.records = list(map(self._record, keys))
-            batch.graph = self._device.capture(self._resolve(keys, slots))
-        self._make_room()
-        if not self._stopped():
-            self._device.replay(batch.graph)
-            self._in_flight.append((self._device.mark(), batch.graph))
+        device, batch = self._device, None
+        self._keys, self._threads = [], 0
+        if len(keys) >= SMALLEST_GRAPH and device.has_graphs:
+            # The key holds every address, so a graph is right for any call that finds it. It also holds the
+            # call's own state, so no two threads use one graph of a GPU at once, which CUDA forbids.
+            batch = self._history.meet((device.identity, self._state, tuple(keys)))
+        if batch is None or batch.graph is None:
+            # This compiles and loads whatever the batch needs, which must not happen during a capture.
+            resolved = [self._resolved.get(key) or self._resolve(key) for key in keys]
+            if batch:
+                batch.records = [record for _, record in resolved]
+                batch.graph = device.capture([call for call, _ in resolved])
+        if not self._in_flight:
+            self._start = device.mark()
+        elif len(self._in_flight) == IN_FLIGHT:
+            device.wait(self._in_flight[0][0])
+            del self._in_flight[0]
+        if batch:
             self.launched += batch.records
             self.replayed += len(keys)
+            device.replay(batch.graph)
+        else:
+            for call, record in resolved:
+                device.launch(*call)
+                self.launched.append(record)
+        self._in_flight.append((device.mark(), batch and batch.graph))
+
+    def wait(self) -> None:
+        """For all that has gone to the device."""
+        self._device.wait(self._in_flight[-1][0])
 
     def finish(self) -> float | None:
-        """Wait for the kernels. The answer is the GPU's time from the first launch to the last one's end."""
-        if not self._in_flight:
-            return None
-        self._device.wait(end := self._in_flight[-1][0])
-        return self._device.seconds(self._start, end)
+        """Once it has waited: the device's time from the first launch to the last one's end."""
+        in_flight, self._in_flight = self._in_flight, []
+        return self._device.seconds(self._start, in_flight[-1][0]) if in_flight else None
 
-    def _make_room(self) -> None:
-        if self._start is None:
-            self._start = self._device.mark()
-        if len(self._in_flight) == IN_FLIGHT:
-            self._device.wait(self._in_flight[0][0])
-            self._in_flight.popleft()
-
-    def _launch(self, keys: Sequence[_Key], calls: Sequence[KernelCall]) -> None:
-        self._make_room()
-        for key, call in zip(keys, calls, strict=True):
-            if self._stopped():
-                break
-            self._device.launch(*call)
-            self.launched.append(self._record(key))
-        self._in_flight.append((self._device.mark(), None))
-
-    def _resolve(self, keys: Sequence[_Key], slots: Sequence[Sequence[int]]) -> list[KernelCall]:
-        """This compiles and loads whatever the batch needs, which must not happen during a capture."""
-        calls: dict[_Key, KernelCall] = {}
-        for key, given in zip(keys, slots, strict=True):
-            if key not in calls:
-                launch, (x, y, z, *words) = key
-                args = [
-                    np.uint64(word) if isinstance(storage, ir.Array) else from_slot(word, storage.type)
-                    for storage, word in zip(self._kernels.arguments[launch], words, strict=True)
-                ]
-                module = self._kernels.module(self._device, launch, given)
-                calls[key] = KernelCall(
-                    module, launch.name, (x, y, z), launch.block, (np.uint64(self._state), *args)
-                )
-        return [calls[key] for key in keys]
-
-    def _record(self, key: _Key) -> Launched:
-        launch, words = key
-        grid = words[0], words[1], words[2]
-        if (launch, grid) not in self._records:
-            self._records[launch, grid] = Launched(launch.name, grid, launch.block, shared_bytes(launch))
-        return self._records[launch, grid]
+    def _resolve(self, key: _Key) -> tuple[KernelCall, Launched]:
+        launch, (x, y, z, *words) = key
+        args = [
+            np.uint64(word) if isinstance(storage, ir.Array) else from_slot(word, storage.type)
+            for storage, word in zip(self._kernels.arguments[launch], words, strict=True)
+        ]
+        switches = tuple(map(bool, words[len(words) - len(launch.switches) :]))
+        module, grid = self._device.module(self._kernels, launch, switches), (x, y, z)
+        call = KernelCall(module, launch.name, grid, launch.block, (np.uint64(self._state), *args))
+        if len(self._resolved) >= _MOST_RESOLVED:
+            self._resolved.clear()
+        self._resolved[key] = both = (
+            call,
+            Launched(launch.name, grid, launch.block, self._shared_bytes[launch]),
+        )
+        return both

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polymagic.loops import ir
-from polymagic.runtime.arrays import View, address_of
+from polymagic.runtime.arrays import View, address_of, array_at
 from polymagic.runtime.slots import picker
 
 Values = Sequence[Any]
@@ -81,14 +80,7 @@ class Memory:
                     raise TypeError(
                         f"a part of `{view.name}` cannot be returned, since it is on a GPU or unaligned"
                     )
-                interface = {
-                    "data": (address, not view.writable),
-                    "shape": shape,
-                    "strides": strides,
-                    "typestr": dtype.str,
-                    "version": 3,
-                }
-                return np.asarray(SimpleNamespace(__array_interface__=interface, base=view.array))
+                return array_at(address, shape, strides, dtype, view.writable, view.array)
         raise AssertionError("a result points into no array")
 
 

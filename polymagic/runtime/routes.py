@@ -21,18 +21,20 @@ from __future__ import annotations
 import functools
 import numbers
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
-from polymagic.frontends.entry import Watch, code_of, is_data
+from polymagic.errors import DeviceError
+from polymagic.frontends.entry import Watch, code_of, is_array, is_data
 from polymagic.loops import ir
 from polymagic.loops.types import BOOL, F32
 from polymagic.runtime.arguments import Arguments, Signature
-from polymagic.runtime.arrays import ADDRESSES, View, address_of, view
-from polymagic.runtime.executable import HostCode
+from polymagic.runtime.arrays import ADDRESSES, View, view
+from polymagic.runtime.call import Call
+from polymagic.runtime.device_call import DeviceCall, Repeats
 from polymagic.runtime.kinds import LONGEST_TUPLE
 
 _REALS = frozenset([bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQfd")])
@@ -54,8 +56,17 @@ def _compiled(text: str) -> CodeType:
     return compile(text, "<polymagic route>", "exec")
 
 
+def _through_dlpack(value: Any) -> Any:
+    """This also makes the current stream wait for whatever is writing the array."""
+    try:
+        return view("", value).array
+    except (TypeError, DeviceError):
+        return None
+
+
 class _Writer:
-    """`leaves` has the variable and first value of each array and number, by the names of `kinds.sort`."""
+    """`leaves` has the variable and first value of each array and number, by the names of `kinds.sort`.
+    `addresses` has the expression for the address of each array, by its variable."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -64,6 +75,7 @@ class _Writer:
             "unfit": (struct.error, OverflowError, TypeError),
         }
         self.leaves: dict[str, tuple[str, Any]] = {}
+        self.addresses: dict[str, str] = {}
 
     def constant(self, value: Any) -> str:
         self.names[name := f"c{len(self.names)}"] = value
@@ -81,6 +93,7 @@ class _Writer:
             layout = {"dtype": value.dtype, "shape": value.shape, "strides": value.strides}
             layout["flags.num"] = value.flags.num
             self.require(typed, *(f"{v}.{part} == {known(now)}" for part, now in layout.items()))
+            self.addresses[v] = f"addresses[id({v}) >> 3]"
             self._leaf(name, v, value)
         elif kind in _REALS:
             self.require(typed)
@@ -95,12 +108,29 @@ class _Writer:
                 self.take(f"{name}[{k}]", f"{v}[{k}]", item)
         elif kind is str:
             self.require(typed, f"{v} == {known(value)}")
-        elif is_data(value):  # such as a DLPack array, or a subclass
+        elif is_array(value) and not isinstance(value, np.ndarray) and (found := view(name, value)).on_device:
+            self.require(typed)
+            self._take_from_gpu(v, found)
+            self._leaf(name, v, value)
+        elif is_data(value):  # such as a DLPack array on the host, or a subclass
             raise NoRoute
         elif code := code_of(value):
             self.require(f"{v} is {known(value)}", f"{v}.__code__ is {known(code)}")
         else:
             self.require(f"{v} is {known(value)}")
+
+    def _take_from_gpu(self, v: str, found: View) -> None:
+        array, known, own = found.array, self.constant, v
+        if not found.is_aligned:
+            raise NoRoute
+        if array is not found.original:
+            self.lines.append(f"{(own := f'{v}_own')} = {known(_through_dlpack)}({v})")
+            self.require(f"type({own}) is {known(type(array))}")
+        layout = {"dtype": array.dtype, "shape": array.shape, "strides": array.strides}
+        layout["data.device_id"] = array.data.device_id
+        self.addresses[v] = address = f"{own}.data.ptr"
+        tests = (f"{own}.{part} == {known(now)}" for part, now in layout.items())
+        self.require(*tests, f"{address} % {found.alignment} == 0")
 
     def _leaf(self, name: str, variable: str, value: Any) -> None:
         """Values that share a name were one object, and have one parameter."""
@@ -117,7 +147,8 @@ class Route:
     """`match` gives the slots and the arrays of a call that is like the first, and None for any other.
 
     `names` are those of the positional arguments, and `arguments` is what the full checks made of the call.
-    `watches` read all else that it depends on. If it is `particular`, the target was chosen for its integers.
+    `watches` read all else that it depends on. The target was chosen for the values of the `decisive` inputs.
+    `first` is the call that they led to.
     """
 
     match: Callable[[Args, Kwargs], tuple[Any, tuple[Any, ...]] | None]
@@ -125,14 +156,14 @@ class Route:
     def __init__(
         self,
         signature: Signature,
-        code: HostCode,
-        target: str,
+        first: Call,
         call: tuple[Sequence[str], Args, Kwargs],
         watches: Sequence[Watch],
         arguments: Arguments,
-        particular: bool,
+        decisive: Collection[ir.Storage],
     ) -> None:
-        self.code, self.target, self._signature = code, target, signature
+        self.code, self.target, self._signature = first.code, first.run.target, signature
+        code = self.code
         (names, args, kwargs), writer = call, _Writer()
         keywords = (f"{name!r} in kwargs" for name in kwargs)
         writer.require(f"len(args) == {len(args)}", f"len(kwargs) == {len(kwargs)}", *keywords)
@@ -142,6 +173,10 @@ class Route:
             writer.take(name, f"kwargs[{name!r}]", value)
         for watch in watches:
             writer.take(watch.name, f"{writer.constant(watch.read)}()", watch.value)
+
+        self.repeats = Repeats(first, arguments) if isinstance(first, DeviceCall) else None
+        if first.device:
+            writer.require(f"{writer.constant(first.device.is_current)}()")
 
         parameters = {p.storage: p for p in signature.function.parameters}
         self._arrays: list[tuple[ir.Parameter, bool]] = []
@@ -153,7 +188,9 @@ class Route:
                 is_size = storage in signature.sizes
                 if leaf is None and storage in parameters and not is_size:
                     raise NoRoute
-                words.append(_number(writer, storage, arguments.scalars[storage], leaf, is_size, particular))
+                words.append(
+                    _number(writer, storage, arguments.scalars[storage], leaf, is_size or storage in decisive)
+                )
             elif storage not in parameters:
                 self._statics.append(arguments.arrays[storage])
                 words.append(writer.constant(arguments.arrays[storage].address))
@@ -162,7 +199,7 @@ class Route:
             else:
                 self._arrays.append((parameters[storage], arguments.arrays[storage].is_complex))
                 arrays.append(f"{leaf[0]},")
-                words.append(f"addresses[id({leaf[0]}) >> 3]")
+                words.append(writer.addresses[leaf[0]])
         writer.names |= {"pack": code.arguments.pack_into, "Slots": code.slots}
         writer.lines += [
             f"try: pack(slots := Slots(), 0, {', '.join(words)})",
@@ -175,24 +212,22 @@ class Route:
         for (parameter, is_complex), array in zip(self._arrays, arrays, strict=True):
             found = view(parameter.storage.name, array)
             yield (
-                address_of(array),
+                found.address,
                 self._signature.array(parameter, found.as_reals() if is_complex else found),
             )
         yield from ((found.address, found) for found in self._statics)
 
 
-def _number(
-    writer: _Writer, var: ir.Var, checked: Any, leaf: tuple[str, Any] | None, is_size: bool, particular: bool
-) -> str:
+def _number(writer: _Writer, var: ir.Var, checked: Any, leaf: tuple[str, Any] | None, is_fixed: bool) -> str:
     """Packing checks a number's range, but not for a bool, and it would round twice for a float32."""
     if leaf is None:
         return writer.constant(checked)
     variable, value = leaf
-    if type(value) is np.ndarray:
+    if is_array(value):
         raise NoRoute
     is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     converted = is_integer and var.type in (BOOL, F32)
-    if is_size or converted or (particular and not var.type.is_float):
+    if is_fixed or converted:
         writer.require(f"{variable} == {writer.constant(value)}")
     return writer.constant(checked) if converted else variable
 
@@ -213,6 +248,9 @@ class Routes:
                 return route, *found
         return None
 
+    def clear(self) -> None:
+        self._latest, self._by_shapes = None, {}
+
     def add(self, route: Route, args: Args, kwargs: Kwargs) -> None:
         if len(self._by_shapes) >= _MOST_SHAPES:
             self._by_shapes.clear()
@@ -221,4 +259,4 @@ class Routes:
 
 
 def _shapes(args: Args, kwargs: Kwargs) -> tuple[object, ...]:
-    return tuple([value.shape for value in (*args, *kwargs.values()) if type(value) is np.ndarray])
+    return tuple([tuple(getattr(v, "shape", ())) for v in (*args, *kwargs.values()) if is_array(v)])

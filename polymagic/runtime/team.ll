@@ -9,6 +9,7 @@
 
 declare i32 @sched_yield()
 declare i32 @usleep(i32)
+declare i32 @clock_gettime(i32, ptr)
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.umax.i64(i64, i64)
 
@@ -86,8 +87,34 @@ done:
   ret void
 }
 
+; Whether the clock is in another 30th of a second than it was at the last look. Taking Python's lock can
+; cost milliseconds, so code listens no more often than that.
+define internal i1 @is_time(ptr %state) {
+  %time = alloca {i64, i64}
+  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
+  %both = load {i64, i64}, ptr %time
+  %seconds = extractvalue {i64, i64} %both, 0
+  %nanoseconds = extractvalue {i64, i64} %both, 1
+  %whole = shl i64 %seconds, 5
+  %part = lshr i64 %nanoseconds, 25
+  %now = or i64 %whole, %part
+  %heard.at = getelementptr i64, ptr %state, i64 $HEARD
+  %heard = load i64, ptr %heard.at
+  store i64 %now, ptr %heard.at
+  %later = icmp ne i64 %now, %heard
+  ret i1 %later
+}
+
 ; The answer comes through the state, since a Python callback that fails returns garbage. None ends the call.
 define ptr @polymagic_request(ptr %state, i64 %number, ptr %details) {
+  %listens = icmp eq i64 %number, $LISTEN
+  br i1 %listens, label %listen, label %ask
+listen:
+  %due = call i1 @is_time(ptr %state)
+  br i1 %due, label %ask, label %early
+early:
+  ret ptr %state
+ask:
   %callback.at = getelementptr i64, ptr %state, i64 $CALLBACK
   %details.at = getelementptr i64, ptr %state, i64 $DETAILS
   %answer.at = getelementptr i64, ptr %state, i64 $ANSWER

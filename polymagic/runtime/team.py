@@ -17,7 +17,7 @@ from typing import Any
 import joblib
 
 from polymagic.codegen import machine, targets
-from polymagic.codegen.abi import START_WORKERS, Slot
+from polymagic.codegen.abi import LISTEN, START_WORKERS, Slot
 from polymagic.runtime import cache
 
 _RECORD, _OVER = 16, 3
@@ -51,7 +51,8 @@ def _library() -> Any:
     def build() -> bytes:
         text = resources.files(__package__).joinpath("team.ll").read_text(encoding="utf-8")
         slots = {slot.name: slot.value for slot in Slot}
-        text = string.Template(text).substitute(slots, START_WORKERS=START_WORKERS)
+        numbers = {"START_WORKERS": START_WORKERS, "LISTEN": LISTEN, "CLOCK": time.CLOCK_MONOTONIC}
+        text = string.Template(text).substitute(slots, **numbers)
         return machine.native_object(machine.optimize(machine.parse(text, targets.host()), targets.host(), 2))
 
     if not _loaded:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import polymagic
-from polymagic.runtime import cuda
+from polymagic.runtime import attached
 from polymagic.runtime.team import usable_cores
 from polymagic.timing.results import Machine
 
@@ -31,7 +31,7 @@ void arithmetic(int n, int steps, REAL p, REAL q, REAL x[n]) {
     x[i] = a + b + c;
   }
 }"""
-_STREAM = "void stream(int n, double x[n], double y[n]) { for (int i = 0; i < n; i++) y[i] += x[i]; }"
+_STREAM = "void stream(int n, long x[n], long y[n]) { for (int i = 0; i < n; i++) y[i] += x[i]; }"
 _LIBRARIES = ("islpy", "llvmlite", "numpy")
 _RIVALS = ("cupy", "jax", "numba", "scipy", "torch")
 
@@ -49,7 +49,7 @@ def _software() -> dict[str, str]:
 
 
 def this_machine() -> Machine:
-    gpu = cuda.name() if cuda.is_available() else None
+    gpu = next((each.name for each in attached.gpus()), None)
     rivals = {n: str(v) for n in _RIVALS if (v := getattr(sys.modules.get(n), "__version__", None))}
     return Machine(processor(), usable_cores(), gpu, _software() | rivals)
 
@@ -59,22 +59,24 @@ def _best_seconds(calls: int, program: polymagic.Program, *args: Any) -> float:
         start = time.perf_counter()
         program(*args)
         assert program.last_run
-        return program.last_run.gpu_seconds or time.perf_counter() - start
+        return program.last_run.device_seconds or time.perf_counter() - start
 
     return min(once() for _ in range(calls))
 
 
 @functools.cache
-def peak_operations(target: str, threads: int, bits: int) -> float:
+def peak_operations(target: str, threads: int, device: str | None, bits: int) -> float:
     """Floating-point operations a second, in chains of fused multiply-adds."""
     defines = {"REAL": "float", "FMA": "fmaf"} if bits == 32 else {"REAL": "double", "FMA": "fma"}
-    program = polymagic.compile(_ARITHMETIC, target=target, threads=threads, defines=defines)
-    x = np.ones(GPU_LANES if target == "cuda" else LANES * threads, f"f{bits // 8}")
+    program = polymagic.compile(_ARITHMETIC, target=target, threads=threads, device=device, defines=defines)
+    is_gpu = target != "cpu" and attached.device_for(target, device).is_gpu
+    x = np.ones(GPU_LANES if is_gpu else LANES * threads, f"f{bits // 8}")
     return 2 * _CHAINS * STEPS * x.size / _best_seconds(30, program, x.size, STEPS, 1e-4, -1e-4, x)
 
 
 @functools.cache
-def peak_bandwidth(target: str, threads: int) -> float:
+def peak_bandwidth(target: str, threads: int, device: str | None) -> float:
     """Bytes read and written a second, on arrays that outgrow the caches."""
-    x, y = np.ones(STREAMED), np.ones(STREAMED)
-    return 3 * x.nbytes / _best_seconds(5, polymagic.compile(_STREAM, target=target, threads=threads), x, y)
+    x, y = np.ones(STREAMED, np.int64), np.ones(STREAMED, np.int64)
+    program = polymagic.compile(_STREAM, target=target, threads=threads, device=device)
+    return 3 * x.nbytes / _best_seconds(5, program, x, y)

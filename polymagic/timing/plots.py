@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib import rc_context, ticker
 from matplotlib.axes import Axes
 
+from polymagic.options import DEVICE_TARGETS
 from polymagic.timing import canvas
 from polymagic.timing.canvas import COLOURS, GREY, logarithmic, shortened
 from polymagic.timing.results import Result, Size, Timings, size_label
@@ -215,13 +216,15 @@ def _gflops(plot: _Plot) -> None:
     plot.axes.set(ylabel="GFLOP/s", ylim=(0, None))
 
 
+def _roof(result: Result) -> str:
+    if result.target in DEVICE_TARGETS:
+        return "GPU" if result.target == "cuda" else "OpenCL"
+    return f"{result.threads} thread{'' if result.threads == 1 else 's'}"
+
+
 def _roofline(plot: _Plot) -> None:
     axes, results = plot.axes, [result for result in _counted(plot) if result.traffic]
-    roofs = {
-        (f"{'GPU' if r.target == 'cuda' else f'{r.threads} thread' + 's' * (r.threads != 1)}{plot.tag(r)}"): r
-        for r in results
-        if r.peak_operations and r.peak_bandwidth
-    }
+    roofs = {_roof(r) + plot.tag(r): r for r in results if r.peak_operations and r.peak_bandwidth}
     _need(list(roofs.values()), "measured ceilings: a program's target, and ceilings=True")
     for name, own in plot.grouped(results).items():
         points = [((r.operations or 0) / (r.traffic or 1), (r.operations or 0) / r.median / 1e9) for r in own]
@@ -358,6 +361,11 @@ def plot(
         KINDS[kind](drawn)
         several = len(drawn.machines) > 1
         hardware = [f"{f'[{k}] ' * several}{machine}." for k, machine in enumerate(drawn.machines, 1)]
-        notes = [*hardware, *drawn.notes, *(_left_out(drawn) if kind != "search" else ())]
+        notes = [
+            *hardware,
+            *(f"{line}." for line in timings.devices),
+            *drawn.notes,
+            *(_left_out(drawn) if kind != "search" else ()),
+        ]
         canvas.finish(drawn.axes, timings.name + drawn.title, drawn.entries, notes)
     return drawn.axes

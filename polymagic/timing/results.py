@@ -71,6 +71,7 @@ class Result:
     counters: dict[str, int] = field(default_factory=dict)
     modelled_seconds: float | None = None
     relative: float | None = None
+    device: str | None = None
 
     @property
     def counts(self) -> bool:
@@ -114,6 +115,17 @@ class Timings:
     @property
     def sizes(self) -> list[Size]:
         return list(dict.fromkeys(result.size for result in self.results))
+
+    @property
+    def devices(self) -> list[str]:
+        """A line for each device that is not simply its machine's GPU."""
+        others = (r for r in self.results if r.device not in (None, r.machine.gpu))
+        names = {(r.target, r.device) if self._is_only(r) else (r.contender, r.device): None for r in others}
+        return [f"{name} ran on {device}" for name, device in names]
+
+    def _is_only(self, result: Result) -> bool:
+        """Whether no other device ran this result's target."""
+        return all(r.device == result.device for r in self.results if r.target == result.target and r.device)
 
     @property
     def problems(self) -> list[str]:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from polymagic.errors import DeviceError
+from polymagic.options import DEVICE_TARGETS
 from polymagic.program import Program
 from polymagic.timing import counts, hardware
 from polymagic.timing.checks import Outcome
@@ -113,8 +115,11 @@ def measure(
     for each in (each for each in runners if each.result.counts):
         with each.reporting():
             each.finish(first[each], method.limit)
-        if method.ceilings and work and work.operations and (target := each.result.target):
-            place = "cuda" if target == "cuda" else "cpu", each.result.threads or 1
-            with suppress(MemoryError):  # which is no reason to lose the samples
+        if method.ceilings and work and work.operations and isinstance(each, ProgramRunner):
+            target, device = each.program.options.target, each.program.options.device
+            place = (
+                (target, 1, device) if target in DEVICE_TARGETS else ("cpu", each.result.threads or 1, None)
+            )
+            with suppress(MemoryError, DeviceError):  # which is no reason to lose the samples
                 each.result.peak_operations = hardware.peak_operations(*place, work.bits)
                 each.result.peak_bandwidth = hardware.peak_bandwidth(*place)

@@ -16,6 +16,7 @@ from polymagic.frontends.entry import is_array
 from polymagic.loops import ir
 from polymagic.loops.operations import LIBRARY_MATH
 from polymagic.loops.traverse import walk
+from polymagic.options import DEVICE_TARGETS
 from polymagic.program import Program
 from polymagic.roofline import H100
 from polymagic.runtime import cuda
@@ -24,7 +25,7 @@ from polymagic.runtime.arrays import View, view
 from polymagic.runtime.copies import copied
 from polymagic.timing import checks
 from polymagic.timing.checks import Outcome
-from polymagic.timing.profile import Profiled
+from polymagic.timing.profile import Profile
 from polymagic.timing.results import Result
 
 Contender = Callable[..., Any]
@@ -134,8 +135,11 @@ class ProgramRunner(Runner):
         call = program.prepare(self.stages, self.arguments)
         result.target, result.compile_seconds = call.run.target, time.perf_counter() - start
         result.threads = {"serial": 1, "cpu": program.threads}.get(result.target)
-        self.program = program.using(target=result.target)
-        kernels = self.stages.kernel_code().llvm_ir(call.device.arch) if call.device else ""
+        self.program, kernels = program.using(target=result.target), ""
+        if call.device and result.target in DEVICE_TARGETS:
+            result.device, self.program = call.device.label, self.program.using(device=call.device.name)
+        if call.device and result.target in (*DEVICE_TARGETS, "sim"):
+            kernels = call.device.source(self.stages.kernel_code().shown())
         result.code_sha256 = hashlib.sha256(call.code.fingerprint + kernels.encode()).hexdigest()
         nodes = walk(self.stages.function.body)
         self.exact = not (
@@ -171,12 +175,13 @@ class ProgramRunner(Runner):
     def finish(self, first: float, limit: float) -> None:
         """A GPU's kernels are compiled in the first call that launches them."""
         result = self.result
-        if result.target == "cuda" and result.counts:
+        if result.target in DEVICE_TARGETS and result.counts:
             result.compile_seconds = (result.compile_seconds or 0) + max(0, first - result.median)
             call = self.program.prepare(self.stages, self.arguments)
-            call.device = device = Profiled()
+            assert call.device
+            profile = Profile(call.device)
             call(copied(self.arguments), limit)
-            result.phases = device.phases()
+            result.phases = profile.phases()
 
 
 def runner(contender: Contender, given: Given, result: Result) -> Runner:

@@ -14,8 +14,9 @@ from typing import Any
 
 from polymagic.codegen.machine import COMPILING
 from polymagic.errors import ScheduleError
+from polymagic.options import DEVICE_TARGETS
 from polymagic.program import Program
-from polymagic.runtime import cuda
+from polymagic.runtime import attached
 from polymagic.schedule.steps import parse, text
 from polymagic.timing import hardware, jobs
 from polymagic.timing.results import Result, Timings
@@ -49,7 +50,7 @@ def trial(default: Program, schedule: str, given: Given, best: float) -> Result 
         except ScheduleError as error:
             return str(error)
         base.prepare()
-        if own.result.target == "cuda":  # the first call compiles
+        if own.result.target in DEVICE_TARGETS:  # the first call compiles
             base.call(math.inf), own.call(Method.limit)
         expected = base.sample(math.inf)
         limit = _HOPELESS * expected.seconds + 0.05
@@ -141,7 +142,7 @@ def search(
         raise ValueError(f"the budget must be a number of seconds above zero, not {budget!r}")
     if (target := program.options.target) in ("sim", "serial"):
         why = "its time says nothing of a GPU's" if target == "sim" else "it keeps the source's order"
-        raise ValueError(f'"{target}" cannot be tuned, since {why}; use the target "cpu" or "cuda"')
+        raise ValueError(f'"{target}" cannot be tuned, since {why}; use the target "cpu", "cuda" or "opencl"')
     start, given = time.monotonic(), Given(args, kwargs)
     claims = text(step for step in parse(program.schedule) if step.verb == "assume_parallel")
     default = program.using(schedule=claims or None)
@@ -191,9 +192,8 @@ def search(
     timings.notes += [*walk.refusals * listed, f"{tried}{refused}: {verdict}"]
     timings.settings["chosen"] = best.contender
     # With a GPU at hand, `auto` might take a schedule that was tuned for one target to the other.
-    tuned = program.using(
-        schedule=schedule or None, target=target if cuda.is_available() else program.options.target
-    )
+    has_gpu = attached.gpus(program.options.device)
+    tuned = program.using(schedule=schedule or None, target=target if has_gpu else program.options.target)
     tuned.tuning = timings
     return tuned
 

@@ -11,6 +11,7 @@ from polymagic.errors import ScheduleError
 from polymagic.loops import ir
 from polymagic.loops.traverse import mentioned
 from polymagic.model.nest import Statement
+from polymagic.options import DEVICE_TARGETS
 from polymagic.schedule.script import labels
 from polymagic.schedule.steps import parse
 from polymagic.stages import Stages
@@ -111,14 +112,14 @@ def space(
 
     def legal(text: str) -> bool:
         try:
-            Stages(stages.function, stages.fast_math, (*stages.steps, *parse(text))).script()
+            stages.under((*stages.steps, *parse(text))).script()
         except ScheduleError:
             return False
         return True
 
     nests = [tuple(names[each.source] for each in s.loops if each.source in names) for s in statements]
     knobs = {"fusion": list(filter(legal, list(dict.fromkeys(_fusions(nests)))[:12]))}
-    if target == "cuda":
+    if target in DEVICE_TARGETS:
         inner = [chain[-1:] for chain in chains if chain and chain[-1] not in free]
         knobs["strips"] = [_sized("tile", inner, [size]) for size in _STRIPS]
         lines = all(len(chain) < 2 for chain in parallel)

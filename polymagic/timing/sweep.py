@@ -13,7 +13,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from polymagic.program import Program
-from polymagic.runtime import cuda
+from polymagic.runtime import attached
 from polymagic.runtime.copies import copied_bytes
 from polymagic.timing import jobs
 from polymagic.timing.results import Result, Size, Timings, size_label
@@ -26,9 +26,8 @@ MOST_BYTES = 1 << 29
 def blank(program: Program, settings: Mapping[str, object]) -> Timings:
     """Timings with their provenance, and no results yet."""
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    options, method = (
-        {name: repr(value) for name, value in each.items()} for each in (vars(program.options), settings)
-    )
+    chosen = {name: value for name, value in vars(program.options).items() if name != "device" or value}
+    options, method = ({name: repr(value) for name, value in each.items()} for each in (chosen, settings))
     return Timings(program.name, program.source, [], now, options, method)
 
 
@@ -45,11 +44,16 @@ def _listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
 
 
+def _real_targets(program: Program) -> list[str]:
+    """The CPU's, that of an attached GPU, and "opencl" on any device if that is the program's own."""
+    targets = ["serial", "cpu", *(gpu.target for gpu in attached.gpus(program.options.device))]
+    return list(dict.fromkeys([*targets, "opencl"] if program.options.target == "opencl" else targets))
+
+
 def _variants(program: Program, targets: Any, threads: Any, schedules: Any) -> dict[str, Contender]:
     """`serial` has no schedule, and only the CPU's targets have threads."""
     if targets is None:
-        targets = ["serial", "cpu", *["cuda"] * cuda.is_available()]
-        targets += ["sim"] * (program.options.target == "sim")
+        targets = _real_targets(program) + ["sim"] * (program.options.target == "sim")
     if not isinstance(schedules, Mapping | None):
         schedules = {text or "default": text for text in _listed(schedules)}
     found: dict[str, Contender] = {}
@@ -165,7 +169,6 @@ def compare(
         return timings
     if program.options.target == "sim":
         timings.notes.append("the simulator is not timed, since its time says nothing of a GPU's")
-    targets = ["serial", "cpu", *["cuda"] * cuda.is_available()]
-    contenders = _variants(program, targets, None, None)
+    contenders = _variants(program, _real_targets(program), None, None)
     measure(timings.results, serial(program), contenders, Given(args, kwargs), "", method)
     return timings

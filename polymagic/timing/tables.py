@@ -52,6 +52,7 @@ def record(result: Result) -> dict[str, Any]:
         "check": result.check,
         "hardware": str(result.machine),
         "note": result.note,
+        "device": result.device,
     }
 
 
@@ -96,14 +97,14 @@ def plain(timings: Timings) -> str:
             lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
     unchecked = dict.fromkeys(str(r.size) for r in timings.results if r.counts and not r.check)
     lines += [f"results were not checked{f' at {size}' * bool(size)}" for size in unchecked]
-    return "\n".join([*lines, *timings.problems, *timings.notes])
+    return "\n".join([*lines, *timings.devices, *timings.problems, *timings.notes])
 
 
 def latex(timings: Timings) -> str:
     """A `table` for each machine. It needs the package booktabs."""
     lines = []
     for machine, (head, *rows) in _grids(timings, r"$\pm$").items():
-        caption = f"{timings.name} on {machine}".translate(_LATEX)
+        caption = "; ".join([f"{timings.name} on {machine}", *timings.devices]).translate(_LATEX)
         lines += [
             r"\begin{table}",
             r"\centering",
@@ -130,6 +131,8 @@ def differences(old: Timings, new: Timings) -> list[str]:
         pairs.append((before.machine.software, after.machine.software))
         if before.machine != after.machine:
             notes.append(f"the hardware differs: {before.machine}, then {after.machine}")
+        if before.device and after.device and before.device != after.device:
+            notes.append(f"the device of {after.contender} differs: {before.device}, then {after.device}")
         if before.code_sha256 != after.code_sha256:
             notes.append(f"the code of {after.contender} differs")
         apart = before.counts and after.counts

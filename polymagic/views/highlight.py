@@ -9,7 +9,15 @@ from pygments.token import Token as Kinds
 
 from polymagic.views.page import Token
 
-LEXERS = {"host": "cpp", "cuda": "cuda", "llvm": "llvm", "ptx": "ptx", "amdgcn": "gas", "asm": "gas"}
+LEXERS = {
+    "host": "cpp",
+    "cuda": "cuda",
+    "opencl": "c",
+    "llvm": "llvm",
+    "ptx": "ptx",
+    "amdgcn": "gas",
+    "asm": "gas",
+}
 _COLOURS = [
     (Kinds.Comment, "muted"), (Kinds.Keyword.Type, "second"), (Kinds.Keyword, "first"),
     (Kinds.Operator.Word, "first"), (Kinds.Name.Builtin, "second"), (Kinds.Literal, "third"),

@@ -34,7 +34,7 @@ class Pair:
 class State:
     """`corner` is where the window of iterations starts, or is sliced, along each loop. `history` has the
     schedules before this one, and `refusal` says why the latest was not taken. `line` is the source line
-    that the pick was made by."""
+    that the pick was made by. With no `stage`, the kernels are shown in the target's own language."""
 
     tab: str = "iterations"
     nest: int | None = None
@@ -47,7 +47,7 @@ class State:
     corner: Mapping[str, int] = field(default_factory=dict)
     turn: int = 25
     order: str = "source"
-    stage: str = "cuda"
+    stage: str | None = None
     plot: str = "bars"
     history: tuple[str, ...] = ()
     refusal: str = ""

@@ -9,6 +9,7 @@ from typing import Any
 
 from polymagic.model.nest import Statement
 from polymagic.model.regions import Region
+from polymagic.options import Options
 from polymagic.plan import Plan, make_plan
 from polymagic.program import Program
 from polymagic.runtime.arguments import Arguments
@@ -22,8 +23,7 @@ from polymagic.views.study import Study, leaders, title_of
 class Subject:
     title: str
     source: str
-    target: str
-    threads: int
+    options: Options
     stages: Stages
     arguments: Arguments | None
     bench: Bench
@@ -42,9 +42,7 @@ class Subject:
             bench.offer(program, args, kwargs)
             # A plan asks only about the arrays that are on a GPU already.
             arguments = replace(arguments, arrays={a: v for a, v in arguments.arrays.items() if v.on_device})
-        return cls(
-            program.title, program.source, program.options.target, program.threads, stages, arguments, bench
-        )
+        return cls(program.title, program.source, program.options, stages, arguments, bench)
 
     @property
     def schedule(self) -> str:
@@ -52,11 +50,11 @@ class Subject:
 
     def scheduled(self, text: str) -> Subject:
         """Its plan raises `ScheduleError` if that schedule cannot be applied."""
-        return replace(self, stages=Stages(self.stages.function, self.stages.fast_math, steps.parse(text)))
+        return replace(self, stages=self.stages.under(steps.parse(text)))
 
     def modelled_as(self, other: Subject) -> Subject:
         """With the regions of another, such as two nests that are one because it would fuse them."""
-        stages = Stages(self.stages.function, self.stages.fast_math, self.stages.steps)
+        stages = self.stages.under(self.stages.steps)
         stages.built[("model",)] = other.stages.model()
         return replace(self, stages=stages)
 
@@ -69,7 +67,7 @@ class Subject:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        return make_plan(self.stages, self.arguments, self.threads)
+        return make_plan(self.stages, self.arguments, self.options)
 
     @functools.cached_property
     def nests(self) -> list[tuple[Region, Statement]]:

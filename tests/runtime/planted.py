@@ -7,8 +7,10 @@ from polymagic.loops.operations import TRUE, ZERO, const, op, product
 from polymagic.loops.types import I64
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.arrays import View
-from polymagic.runtime.call import Call, Run
-from polymagic.runtime.executable import HostCode, KernelCode, compile_host
+from polymagic.runtime.call import Run
+from polymagic.runtime.device_call import DeviceCall
+from polymagic.runtime.executable import HostCode, compile_host
+from polymagic.runtime.kernel_code import KernelCode
 from polymagic.runtime.sim import Simulator
 
 THREAD, BLOCK = ir.Op("thread.x", (), I64), ir.Op("block.x", (), I64)
@@ -42,7 +44,7 @@ def run(data, *host):
     body = (*needs, *host)
     function = ir.Function("f", tuple(map(ir.Parameter, data)), (), (), body, ())
     code = HostCode(function, compile_host(function, function, False), False)
-    call = Call(Run("sim"), code, 1, Simulator(), KernelCode(body, False))
+    call = DeviceCall(Run("sim"), code, 1, Simulator(), KernelCode(body, False))
     call(Arguments({}, {array: View(array.name, data[array]) for array in data}, set(data)))
     return call.run
 

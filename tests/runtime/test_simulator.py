@@ -10,7 +10,8 @@ from polymagic.loops import ir
 from polymagic.loops.operations import ZERO, const, dense, op
 from polymagic.loops.types import F64, I32, I64
 from polymagic.mapping import gpu
-from polymagic.runtime.call import Call, Run
+from polymagic.runtime.call import Run
+from polymagic.runtime.device_call import DeviceCall
 from polymagic.runtime.sim import Simulator
 from tests.runtime.planted import BLOCK, PLACE, THREAD, counting, kernel, load, run, run_llvm, shuffle, store
 
@@ -186,6 +187,6 @@ def test_its_memory_is_its_own_so_a_missing_copy_out_shows(monkeypatch):
 def test_device_memory_ends_with_the_call():
     program = polymagic.compile(SCALE, target="sim")
     stages, arguments = program.bind((4, np.ones(4)), {})
-    call = Call(Run("sim"), stages.host_code("gpu"), 1, device := Simulator(), stages.kernel_code())
+    call = DeviceCall(Run("sim"), stages.host_code("gpu"), 1, device := Simulator(), stages.kernel_code())
     call(arguments)
     assert device.counters().store_sectors == 1 and not device._allocations

@@ -10,31 +10,45 @@ from dataclasses import dataclass, field
 from polymagic.loops import ir
 from polymagic.loops.operations import LIBRARY_MATH, ZERO, evaluate, product
 from polymagic.loops.traverse import blocks, contains, operands, rewrite, walk
-from polymagic.loops.types import Number
+from polymagic.loops.types import F64, Number
 from polymagic.mapping.gpu.freshness import Freshness, Side
 from polymagic.mapping.gpu.grid import strides_by_grid
 
-# Round figures for a data-centre GPU on PCIe, and for one core. They are assumptions, not measurements.
-# Rates are in operations or bytes a second, and times in seconds.
-_GPU_RATE, _GPU_THREAD_RATE, _GPU_BANDWIDTH = 4e12, 2e8, 8e11
+# Round figures for one core, and for a whole processor's memory, in operations or bytes a second.
 _CORE_RATE, _CORE_BANDWIDTH, _CPU_BANDWIDTH, _CACHE_BYTES = 8e9, 1e10, 6e10, 8 << 20
-_COPY_RATE, _LAUNCH_TIME, _COPY_TIME, _CALL_TIME = 1e10, 1e-5, 2e-5, 1e-4
-_MULTIPROCESSORS = 100
 _UNKNOWN_TRIPS, _UNKNOWN_SIZE = 30, 1024
 _SAMPLES = 3
 
 
+@dataclass(frozen=True)
+class Rates:
+    """What a GPU does in a second, and its fixed times. The defaults are assumptions, for a data-centre GPU
+    on PCIe, which serve where none is attached."""
+
+    operations: float = 4e12
+    double_operations: float = 4e12
+    thread_operations: float = 2e8
+    bandwidth: float = 8e11
+    copy_bandwidth: float = 1e10
+    launch_seconds: float = 1e-5
+    copy_seconds: float = 2e-5
+    call_seconds: float = 1e-4
+    multiprocessors: int = 100
+
+
 @dataclass
 class Work:
-    """The `operations` of all threads, those of one, and how often each array is accessed."""
+    """The `operations` of all threads, those of one, those on `doubles`, and the accesses to each array."""
 
     operations: float = 0
     depth: float = 0
+    doubles: float = 0
     accesses: defaultdict[ir.Array, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, other: Work, times: float = 1, alone: float = 1) -> None:
         self.operations += times * other.operations
         self.depth += alone * other.depth
+        self.doubles += times * other.doubles
         for array, count in other.accesses.items():
             self.accesses[array] += times * count
 
@@ -46,6 +60,7 @@ class Kernels:
     count: float
     operations: float
     depth: float
+    doubles: float
     bytes: float
     blocks: int
 
@@ -85,25 +100,26 @@ def estimate(
     return follower.result
 
 
-def decide(found: Estimate, cores: int, resident_bytes: int) -> tuple[bool, str]:
+def decide(found: Estimate, cores: int, resident_bytes: int, rates: Rates) -> tuple[bool, str]:
     """`resident_bytes` are already on the GPU, and would have to leave it for the CPU."""
     parallel = sum(each.count * each.operations for each in found.kernels)
     if found.sequential > parallel:
         share = found.sequential / (found.sequential + parallel)
         why = f"about {share:.0%} of its operations have no parallel loop around them"
         return False, f"it is mostly sequential: {why}"
-    kernels = found.sequential / _GPU_THREAD_RATE
-    cpu = found.sequential / _CORE_RATE + 2 * resident_bytes / _COPY_RATE
+    kernels = found.sequential / rates.thread_operations
+    cpu = found.sequential / _CORE_RATE + 2 * resident_bytes / rates.copy_bandwidth
     for each in found.kernels:
-        rate = _GPU_RATE * min(1, each.blocks / _MULTIPROCESSORS)
-        limits = each.operations / rate, each.depth / _GPU_THREAD_RATE, each.bytes / _GPU_BANDWIDTH
+        arithmetic = max(each.operations / rates.operations, each.doubles / rates.double_operations)
+        arithmetic /= min(1, each.blocks / rates.multiprocessors)
+        limits = arithmetic, each.depth / rates.thread_operations, each.bytes / rates.bandwidth
         streaming = each.bytes * (each.bytes > _CACHE_BYTES) / min(cores * _CORE_BANDWIDTH, _CPU_BANDWIDTH)
         kernels += each.count * max(limits)
         cpu += each.count * max(each.operations / cores / _CORE_RATE, streaming)
     moved, count = sum(found.moved.values()), round(found.launches)
     launches, copies = (
-        _CALL_TIME + found.launches * _LAUNCH_TIME,
-        found.copies * _COPY_TIME + moved / _COPY_RATE,
+        rates.call_seconds + found.launches * rates.launch_seconds,
+        found.copies * rates.copy_seconds + moved / rates.copy_bandwidth,
     )
     gpu, touched = kernels + launches + copies, sum(each.count * each.bytes for each in found.kernels)
     verdict = f"the parallel work {'pays' if gpu < cpu else 'does not pay'} for launches and copies"
@@ -140,6 +156,10 @@ def _operations(stmt: ir.Stmt) -> int:
     return (
         1 + count(stmt.value) if isinstance(stmt, ir.Assign | ir.Store) else sum(map(count, operands(stmt)))
     )
+
+
+def _computes_doubles(expr: ir.Expr) -> bool:
+    return any(isinstance(node, ir.Op) and node.type == F64 and node.name != "select" for node in walk(expr))
 
 
 @dataclass
@@ -241,7 +261,7 @@ class _Follower:
         if math.prod(grid) * math.prod(launch.block) > 1:
             sizes = (a.type.size * min(n, self.size(product(a.shape))) for a, n in work.accesses.items())
             self.result.kernels.append(
-                Kernels(weight, work.operations, work.depth, sum(sizes), math.prod(grid))
+                Kernels(weight, work.operations, work.depth, work.doubles, sum(sizes), math.prod(grid))
             )
         else:
             self.result.sequential += weight * work.operations
@@ -260,7 +280,9 @@ class _Follower:
             elif isinstance(stmt, ir.Assign):
                 self._assign(stmt)
             if not parts:
-                work.add(Work(_operations(stmt), _operations(stmt)))
+                own = _operations(stmt)
+                is_double = isinstance(stmt, ir.Assign | ir.Store) and _computes_doubles(stmt.value)
+                work.add(Work(own, own, own if is_double else 0))
                 for node in walk(stmt):
                     if isinstance(node, ir.Load | ir.Store):
                         work.accesses[node.array] += 1

@@ -9,42 +9,47 @@ Side = Literal["host", "device"]
 OTHER: dict[Side, Side] = {"host": "device", "device": "host"}
 
 
-class Intervals:
-    """A set of integers, kept as the sorted ends of its half-open runs."""
-
-    def __init__(self) -> None:
-        self._ends: list[int] = []
-
-    def set(self, start: int, stop: int, member: bool) -> None:
-        if start < stop:
-            left, right = bisect.bisect_left(self._ends, start), bisect.bisect_right(self._ends, stop)
-            self._ends[left:right] = [start] * (left % 2 != member) + [stop] * (right % 2 != member)
-
-    def within(self, start: int, stop: int) -> list[tuple[int, int]]:
-        if start >= stop:
-            return []
-        left, right = bisect.bisect_right(self._ends, start), bisect.bisect_left(self._ends, stop)
-        ends = [start] * (left % 2) + self._ends[left:right] + [stop] * (right % 2)
-        return list(zip(ends[::2], ends[1::2], strict=True))
-
-
 class Freshness:
-    """The array starts out on its `home` side, or with None the same on both."""
+    """The array starts out on its `home` side, or with None the same on both.
+
+    What is stale on a side is kept as the sorted ends of its half-open runs.
+    """
+
+    __slots__ = "_stale", "home", "size"
 
     def __init__(self, size: int, home: Side | None) -> None:
         self.size, self.home = size, home
-        self._stale = {side: Intervals() for side in OTHER}
-        if home:
-            self._stale[OTHER[home]].set(0, size, True)
+        self._stale: dict[Side, list[int]] = {"host": [], "device": []}
+        if home and size:
+            self._stale[OTHER[home]] = [0, size]
 
     def need(self, side: Side, start: int, stop: int, reads: bool, writes: bool) -> list[tuple[int, int]]:
         """The runs to copy to `side` before it uses this part."""
-        start, stop = max(start, 0), min(stop, self.size)
-        copies = self._stale[side].within(start, stop) if reads else []
-        self._stale[side].set(start, stop, False)
+        start, stop = start if start > 0 else 0, stop if stop < self.size else self.size
+        if start >= stop:
+            return []
+        runs = []
+        if ends := self._stale[side]:
+            if len(ends) == 2 and start <= ends[0] and ends[1] <= stop:  # as nearly always, so kept quick
+                runs.append((ends[0], ends[1]))
+                ends.clear()
+            else:
+                runs = _within(ends, start, stop)
+                _set(ends, start, stop, False)
         if writes:
-            self._stale[OTHER[side]].set(start, stop, True)
-        return copies
+            _set(self._stale[OTHER[side]], start, stop, True)
+        return runs if reads else []
 
     def go_home(self) -> list[tuple[int, int]]:
-        return self.need(self.home, 0, self.size, True, False) if self.home else []
+        return self.need(self.home, 0, self.size, True, False) if self.home and self._stale[self.home] else []
+
+
+def _set(ends: list[int], start: int, stop: int, member: bool) -> None:
+    left, right = bisect.bisect_left(ends, start), bisect.bisect_right(ends, stop)
+    ends[left:right] = (start, stop)[left % 2 == member : 1 + (right % 2 != member)]
+
+
+def _within(ends: list[int], start: int, stop: int) -> list[tuple[int, int]]:
+    left, right = bisect.bisect_right(ends, start), bisect.bisect_left(ends, stop)
+    inside = [start] * (left % 2) + ends[left:right] + [stop] * (right % 2)
+    return list(zip(inside[::2], inside[1::2], strict=True))

@@ -19,6 +19,7 @@ from polymagic.codegen.abi import Slot
 from polymagic.errors import DeviceError
 from polymagic.runtime.counters import SECTOR_BYTES, Counters
 from polymagic.runtime.device import Device, Dim3
+from polymagic.runtime.kernel_code import Versions
 from polymagic.runtime.sim import layout
 from polymagic.runtime.sim.instrument import IMPORTS, Kernel, instrument
 from polymagic.runtime.sim.layout import COLUMN, MOST_THREADS, OFFSET_BITS, WARP, WORD, Fault
@@ -90,8 +91,8 @@ class _Workspace:
 
 
 class Simulator(Device):
-    arch = targets.DEFAULT_ARCH
-    identity = "sim"
+    target = identity = "sim"
+    name, blocks = "the simulator", True
 
     def __init__(self) -> None:
         self._state = np.zeros(layout.WORDS, np.int64)
@@ -114,8 +115,11 @@ class Simulator(Device):
         self._workspaces.clear()
         self._log = np.empty(0, np.int64)
 
-    def load(self, llvm_ir: str) -> _Module:
-        (text, kernels), host = instrument(llvm_ir), targets.host()
+    def source(self, versions: Versions) -> str:
+        return versions.llvm_ir(targets.DEFAULT_ARCH)
+
+    def load(self, source: str) -> _Module:
+        (text, kernels), host = instrument(source), targets.host()
         # At level 0 this only lowers the coroutines: the kernels stay as they were optimised for the GPU.
         module = machine.optimize(machine.parse(text, host), host, 0)
         imports = {name: _native()[name] for name in IMPORTS}

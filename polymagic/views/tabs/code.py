@@ -19,9 +19,10 @@ _NOTATION = "python"
 
 
 def tab(look: Look) -> Iterator[page.Part]:
-    yield page.controls([page.switch("stage", "stage", STAGES, look.state.stage)])
+    name = look.state.stage or ("opencl" if look.subject.options.target == "opencl" else "cuda")
+    yield page.controls([page.switch("stage", "stage", STAGES, name)])
     try:
-        yield page.beside(source(look), stage(look, look.state.stage))
+        yield page.beside(source(look), stage(look, name))
     except DeviceError as error:
         yield page.note(str(error), "error")
 
@@ -29,7 +30,7 @@ def tab(look: Look) -> Iterator[page.Part]:
 def stage(look: Look, name: str) -> page.Part:
     subject = look.subject
     if name not in subject.listings:
-        kind = "gpu" if name == "schedule" else MACHINES[subject.target]
+        kind = "gpu" if name == "schedule" else MACHINES[subject.options.target]
         linked = linked_listing(subject.stages, name, kind, None)
         tokens = highlighted([text for text, _ in linked[:_MOST_LINES]], LEXERS.get(name, _NOTATION))
         lines = [page.line(own, None, line) for own, (_, line) in zip(tokens, linked, strict=False)]

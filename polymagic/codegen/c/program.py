@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
-from polymagic.codegen.cuda_c import HELPERS, TYPES, Writer, general, kernels_text
+from polymagic.codegen.abi import Failure
+from polymagic.codegen.c.cuda import FAILED, CudaC, general, kernels_text
+from polymagic.codegen.c.printer import TYPES
 from polymagic.loops import ir
 from polymagic.loops.liveness import kernel_arguments
 from polymagic.loops.operations import can_allocate, product, reach
@@ -24,7 +25,7 @@ def _on_host(block: ir.Block) -> Iterator[ir.Stmt]:
             yield from _on_host(inner)
 
 
-class _Host(Writer):
+class _Host(CudaC):
     def __init__(self, function: ir.Function, fast_math: bool) -> None:
         super().__init__(fast_math, linked=False)
         self.names = {ir.Label(name): name for name in _OWN_NAMES}
@@ -36,7 +37,7 @@ class _Host(Writer):
 
     def _new(self, array: ir.Array, verb: str, arguments: str) -> list[str]:
         return [
-            f"{self.helper('check', 'failed', can_allocate(array))[0]};",
+            f"{self.check(can_allocate(array), Failure(MemoryError, '', None))};",
             f"{self.name(array)} = memory.{verb}<{TYPES[array.type.dtype]}>({arguments});",
         ]
 
@@ -55,8 +56,8 @@ class _Host(Writer):
                     f"memory.on_device({self.name(s)})" if isinstance(s, ir.Array) else self.name(s)
                     for s in kernel_arguments(general(stmt))
                 ]
-                _, head, *_ = Writer(self.fast_math, linked=False).kernel(stmt)
-                arguments += ["memory.failed"] * ("volatile int *failed" in head)
+                _, head, *_ = CudaC(self.fast_math, linked=False).kernel(stmt)
+                arguments += ["memory.failed"] * (FAILED in head)
                 return [
                     f"if (memory.grid(blocks, {', '.join(map(self.text, grid))})) {{",
                     f"  ::{name}<<<blocks, ::dim3{block}>>>({', '.join(arguments)});",
@@ -78,7 +79,6 @@ class _Host(Writer):
         parameters += [f"{TYPES[var.type.dtype]} &{name}" for var, name in results.items()]
         variables = {s.var for s in self._inside if isinstance(s, ir.Assign)} | set(function.results)
         storages: set[ir.Storage] = {*variables, *self._holders, *self._owners}
-        own = by_age(storages - set(function.inputs))
         with self.proving(False):
             lent = [
                 f"  memory.lend({self.name(array)}, {', '.join(map(self.text, reach(array)))});"
@@ -86,6 +86,7 @@ class _Host(Writer):
                 if isinstance(array, ir.Array)
             ]
             body = list(self.block(function.body, 1))
+        own = [*by_age(storages - set(function.inputs)), *self.temporaries]
         return [
             "// It throws if a check fails. Arrays that it returns last as long as `memory`.",
             "// The answer is the milliseconds from the first launch to the end of the last.",
@@ -107,11 +108,7 @@ def program_text(function: ir.Function, fast_math: bool) -> str:
     writer = _Host(function, fast_math)
     lines = writer.define()
     # On the host a failed check ends the call at once, since later code may rely on it.
-    helpers = [
-        re.sub(r"//.*\n|__device__ ", "", text).replace("*failed = 1", "pm::fail()")
-        for name, text in (HELPERS | {"mul": _MUL}).items()
-        if name in writer.helpers
-    ]
+    helpers = writer.definitions("inline", "pm::fail()", _MUL)
     launches = list(dict.fromkeys(s for s in statements(function.body) if isinstance(s, ir.Launch)))
     runtime = resources.files(__package__).joinpath("runtime.cuh").read_text(encoding="utf-8")
     host = ["namespace polymagic {", "", *helpers, "", *lines, "", "}  // namespace polymagic", ""]

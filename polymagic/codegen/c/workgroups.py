@@ -1,0 +1,144 @@
+"""Rewrites a kernel for OpenCL's work-groups, which promise less than CUDA's blocks.
+
+There are no warps, so a shuffle goes through local memory. And no thread may leave while others have a
+barrier before them, so in a kernel with barriers the threads stop only together.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from polymagic.codegen.polls import POLL_EVERY, STRIP, is_nested, is_short
+from polymagic.loops import ir
+from polymagic.loops.operations import cast, const, dense, op
+from polymagic.loops.structure import when
+from polymagic.loops.traverse import assigned, contains, mentioned, operands, rebuild, rewrite, statements
+from polymagic.loops.types import BOOL, I32, I64, Type
+from polymagic.mapping.gpu.grid import number_in, strides_by_grid
+from polymagic.mapping.gpu.versions import version
+
+# The stop flag of the call, as this thread sees it now.
+STOPPED = ir.Op("stopped", (), I64)
+
+
+def for_workgroups(launch: ir.Launch, switches: tuple[bool, ...]) -> ir.Launch:
+    """One version of a kernel, with its polls and with no shuffles."""
+    launch = _without_shuffles(replace(launch, body=version(launch, switches), switches=(), narrowed=None))
+    return _Polls(launch).kernel()
+
+
+def _without_shuffles(launch: ir.Launch) -> ir.Launch:
+    thread, exchanges = number_in("thread", launch.block), dict[Type, ir.Array]()
+
+    def rule(node: ir.Node) -> ir.Node | ir.Block:
+        match node:
+            case ir.Assign(var, ir.Op("shuffle", (value, mask))):
+                lanes = exchanges.setdefault(
+                    var.type, dense("lanes", var.type, [const(math.prod(launch.block))])
+                )
+                take = ir.Assign(var, ir.Load(lanes, (op("xor", thread, mask),), checked=False))
+                return ir.Store(lanes, (thread,), value, checked=False), ir.Barrier(), take, ir.Barrier()
+        return node
+
+    body = rewrite(launch.body, rule)
+    return replace(launch, body=body, shared=(*launch.shared, *exchanges.values()))
+
+
+def _has_barrier(stmt: ir.Stmt) -> bool:
+    return contains((stmt,), ir.Barrier)
+
+
+def _is_long(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.While) or (isinstance(stmt, ir.For) and not is_short(stmt))
+
+
+def _steering(body: ir.Block) -> set[ir.Storage]:
+    """What may decide whether a barrier is reached."""
+    inside = list(statements(body))
+    found = mentioned(tuple(each for stmt in inside if _has_barrier(stmt) for each in operands(stmt)))
+    sources = [(assigned((stmt,)), mentioned(stmt)) for stmt in inside if not _has_barrier(stmt)]
+    while (
+        more := {each for written, read in sources if not found.isdisjoint(written) for each in read} - found
+    ):
+        found |= more
+    return found
+
+
+class _Polls:
+    """A thread that sees the stop flag skips the rest of its statement, up to where barriers stand.
+    There the group *votes*: one thread looks at the flag for all, and they leave together."""
+
+    def __init__(self, launch: ir.Launch) -> None:
+        self._launch, self._end = launch, ir.Label("stopped")
+        self._verdict = dense("verdict", BOOL, [const(1)])
+        # The first is each thread's own. The second counts rounds of loops with barriers, alike in all.
+        self._chances, self._rounds = ir.Var("chances", I32), ir.Var("rounds", I32)
+        self._steering = _steering(launch.body)
+
+    def kernel(self) -> ir.Launch:
+        launch = self._launch
+        if not (loops := list(filter(_is_long, statements(launch.body)))):
+            return launch
+        if contains(launch.body, ir.Barrier):
+            first, body = self._vote(), self._together(launch.body)
+        else:
+            first, body = self._look(self._end), self._alone(launch.body, self._end)
+        # Once a call is stopped, the groups that have yet to start must not each run their loops.
+        if not all(isinstance(loop, ir.For) and strides_by_grid(loop) for loop in loops):
+            body = (*first, *body)
+        shared = (*launch.shared, self._verdict) if self._verdict in mentioned(body) else launch.shared
+        return replace(launch, body=(ir.Scope(self._end, body),), shared=shared)
+
+    def _look(self, way_out: ir.Label) -> ir.Block:
+        return when(cast(STOPPED, BOOL), (ir.Leave(way_out),))
+
+    def _vote(self) -> ir.Block:
+        at, halt = (const(0),), ir.Var("halt", BOOL)
+        look = ir.Store(self._verdict, at, cast(STOPPED, BOOL), checked=False)
+        return (
+            *when(op("eq", number_in("thread", self._launch.block), 0), (look,)),
+            ir.Barrier(),
+            ir.Assign(halt, ir.Load(self._verdict, at, checked=False)),
+            ir.Barrier(),
+            *when(halt, (ir.Leave(self._end),)),
+        )
+
+    def _at_times(self, counter: ir.Var, poll: ir.Block) -> ir.Block:
+        count = ir.Assign(counter, op("and", op("add", counter, 1), POLL_EVERY - 1))
+        return count, *when(op("eq", counter, 0), poll)
+
+    def _together(self, block: ir.Block) -> ir.Block:
+        code: list[ir.Stmt] = []
+        for stmt in block:
+            if _has_barrier(stmt):
+                stmt = rebuild(stmt, block=self._together)
+                if isinstance(stmt, ir.For | ir.While) and _is_long(stmt):
+                    stmt = replace(stmt, body=(*stmt.body, *self._at_times(self._rounds, self._vote())))
+                code.append(stmt)
+            elif any(map(_is_long, statements((stmt,)))):
+                code.append(ir.Scope(skip := ir.Label("skip"), self._alone((stmt,), skip)))
+                if not self._steering.isdisjoint(assigned((stmt,))):
+                    code += self._vote()
+            else:
+                code.append(stmt)
+        return tuple(code)
+
+    def _alone(self, block: ir.Block, way_out: ir.Label) -> ir.Block:
+        def polled(stmt: ir.Stmt) -> ir.Stmt:
+            if isinstance(stmt, ir.For) and _is_long(stmt) and not (stmt.step or is_nested(stmt)):
+                return self._in_strips(stmt, way_out)
+            stmt = rebuild(stmt, block=lambda inner: self._alone(inner, way_out))
+            if isinstance(stmt, ir.For | ir.While) and _is_long(stmt):
+                return replace(stmt, body=(*stmt.body, *self._at_times(self._chances, self._look(way_out))))
+            return stmt
+
+        return tuple(map(polled, block))
+
+    def _in_strips(self, loop: ir.For, way_out: ir.Label) -> ir.For:
+        """An innermost loop polls only between strips, which leaves the driver free to unroll it."""
+        first = ir.Var(f"{loop.var.name}_strip", loop.var.type)
+        following = op("add", first, STRIP)
+        strip = replace(loop, start=first, stop=op("min", following, loop.stop))
+        body = strip, *when(op("lt", following, loop.stop), self._look(way_out))
+        return ir.For(first, loop.start, loop.stop, body, const(STRIP, loop.var.type))
