@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The stand-in for CuPy is checked against this wheel. It is kept off the path, where every process would import it.
+CUPY := cupy-cuda13x==14.2.0
 
 .PHONY: lab test demo course lint benchmark
 
@@ -33,6 +35,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable '.[lab,mlir]'
 	touch $@
 
-.venv/development: pyproject.toml requirements-dev.txt | $(BIN)/pip
+.venv/development: pyproject.toml requirements-dev.txt Makefile | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable . --requirement requirements-dev.txt
+ifeq ($(shell uname -s),Linux)
+	rm -rf .venv/cupy
+	$(BIN)/pip install --quiet --no-deps --target .venv/cupy $(CUPY)
+endif
 	touch $@
