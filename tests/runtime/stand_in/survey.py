@@ -44,7 +44,10 @@ def parameters(function, is_real):
 
 def _instance(kind):
     """As far as it can be made without a GPU."""
-    made = kind.__new__(kind)
+    try:
+        made = kind.__new__(kind)
+    except TypeError:
+        return kind
     for args in ((), (1,), (True,) * 3):
         with contextlib.suppress(Exception):
             made.__init__(*args)
