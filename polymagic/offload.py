@@ -26,12 +26,16 @@ _ANY_LENGTH = 1 << 24
 
 @dataclass(frozen=True)
 class Offload:
-    """Whether a call `pays` on this `gpu`, or on a typical one if none is attached."""
+    """Whether a call `pays` on this `gpu`, or on a typical one if none is attached.
+
+    If the GPU `has_failed`, the `reason` is its error.
+    """
 
     pays: bool
     reason: str
     estimate: Estimate
     gpu: Device | None
+    has_failed: bool = False
 
 
 def limits(options: Options) -> Limits:
@@ -72,7 +76,7 @@ def offload(stages: Stages, arguments: Arguments | None, options: Options) -> Of
                 return Offload(False, why, found, gpu)
             pays, reason = decide(found, cores, sum(resident.values()), rates_of(gpu) if gpu else Rates())
         except DeviceError as error:
-            return Offload(False, str(error), found, gpu)
+            return Offload(False, str(error), found, gpu, has_failed=True)
         sizes = f" (with every integer argument taken as {ASSUMED_SIZE})" if assumed else ""
         return Offload(pays, reason + sizes, found, gpu)
 

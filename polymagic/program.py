@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 MACHINES: dict[str, Machine] = {
     "auto": "gpu", "cuda": "gpu", "opencl": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial",
 }  # fmt: skip
+_INSTEAD = "the call ran on the CPU, because {}"
 
 
 def compile(
@@ -275,20 +276,21 @@ class Program:
         serial = self.using(target="serial", fast_math=False, schedule=None)
         export.write(path, stages, arguments, lambda given: serial.prepare(*serial.bind(args, kwargs))(given))
 
-    def _device(self, stages: Stages, arguments: Arguments) -> Device | None:
-        """Where the kernels run, unless the CPU runs the loops."""
+    def _place(self, stages: Stages, arguments: Arguments) -> tuple[Run, Device | None]:
+        """Where a call is to run, and the device for its kernels."""
         target = self.options.target
         if target == "auto" and attached.gpus(self.options.device):
             choice = offload.offload(stages, arguments, self.options)
-            return choice.gpu if choice.pays else None
+            if choice.pays and choice.gpu:
+                return Run(choice.gpu.target), choice.gpu
+            return Run("cpu", _INSTEAD.format(choice.reason) if choice.has_failed else None), None
         if target in DEVICE_TARGETS:
-            return offload.device_for(stages, self.options)
-        return Simulator() if target == "sim" else None
+            return Run(target), offload.device_for(stages, self.options)
+        return Run("cpu" if target == "auto" else target), Simulator() if target == "sim" else None
 
     def prepare(self, stages: Stages, arguments: Arguments) -> Call:
         """Choose the target and compile for it, but do not run yet."""
-        device = self._device(stages, arguments)
-        run = Run(device.target if device else "serial" if self.options.target == "serial" else "cpu")
+        run, device = self._place(stages, arguments)
         code, kernels = stages.host_code(MACHINES[run.target]), stages.kernel_code() if device else None
         if resident := [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]:
             if device and device.target != "cuda":
@@ -322,7 +324,7 @@ class Program:
         self._routes.clear()
         stages, arguments = self.bind(args, kwargs)
         call = self.using(target="cpu").prepare(stages, arguments)
-        self.last_run, call.run.fallback = call.run, f"the call ran on the CPU, because {error}"
+        self.last_run, call.run.fallback = call.run, _INSTEAD.format(error)
         return call(arguments)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

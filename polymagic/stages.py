@@ -102,9 +102,7 @@ class Stages:
         """A GPU's host program is not cached, since it refers to kernels, which are compiled as they run."""
 
         def image() -> Image:
-            return compile_host(
-                self.function, self.mapped(kind).function, self.fast_math, listens=kind == "gpu"
-            )
+            return compile_host(self.function, self.mapped(kind).function, self.fast_math, kind == "gpu")
 
         if kind == "gpu":
             return HostCode(self.mapped(kind).function, image(), self.fast_math)

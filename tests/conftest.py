@@ -1,6 +1,7 @@
 import pytest
 
-from polymagic.runtime import cache, cuda
+from polymagic.mapping.gpu.cost import Rates
+from polymagic.runtime import cache, cuda, rates
 from tests.runtime import stand_in
 
 
@@ -20,7 +21,15 @@ def cache_directory(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def cupy(monkeypatch):
+def typical_rates(monkeypatch):
+    """For a device that only plays a GPU, and would be measured as slower than any CPU."""
+    monkeypatch.setattr(rates, "measure", lambda device: Rates())
+    monkeypatch.setattr(rates, "_known", {})
+
+
+@pytest.fixture
+def cupy(monkeypatch, typical_rates):
+    monkeypatch.setattr(cuda, "_owner", None)
     cuda.is_available.cache_clear()
     yield stand_in.install(monkeypatch)
     cuda.is_available.cache_clear()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -97,12 +97,9 @@ def reporting(has_watchdog: bool = False) -> Iterator[Any]:
 
 
 @functools.cache
-def _properties(runtime: Any, number: int) -> tuple[str, str, int, bool]:
-    """Asking takes milliseconds."""
-    attributes = runtime.cudaDevAttrMultiProcessorCount, runtime.cudaDevAttrKernelExecTimeout
-    multiprocessors, has_watchdog = (runtime.deviceGetAttribute(each, number) for each in attributes)
-    name = runtime.getDeviceProperties(number)["name"].decode()
-    return name, str(runtime.driverGetVersion()), multiprocessors, bool(has_watchdog)
+def _name(properties: Callable[[int], Any], number: int) -> str:
+    """Asking for a GPU's properties takes milliseconds."""
+    return str(properties(number)["name"].decode())
 
 
 class Cuda(Device):
@@ -113,11 +110,20 @@ class Cuda(Device):
 
     def __init__(self, arrays: Sequence[tuple[str, Any]] = ()) -> None:
         with reporting() as self._cupy:
-            self._cuda, self._runtime = self._cupy.cuda, self._cupy.cuda.runtime
+            self._cuda = self._cupy.cuda
+            self._runtime = runtime = self._cuda.runtime
             device = self._cuda.Device()
             self.arch, self._number, self._process = f"sm_{device.compute_capability}", device.id, os.getpid()
-            self.name, self.driver, self.multiprocessors, self._has_watchdog = _properties(
-                self._runtime, device.id
+            self.multiprocessors, self._has_watchdog = (
+                runtime.deviceGetAttribute(attribute, device.id)
+                for attribute in (
+                    runtime.cudaDevAttrMultiProcessorCount,
+                    runtime.cudaDevAttrKernelExecTimeout,
+                )
+            )
+            self.name, self.driver = (
+                _name(runtime.getDeviceProperties, device.id),
+                str(runtime.driverGetVersion()),
             )
         self.identity = f"cuda:{device.id}"
         for name, array in arrays:

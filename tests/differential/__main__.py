@@ -26,6 +26,7 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("last", type=int, help="the last seed, which is run too")
     parser.add_argument("--of", choices=CHECKS, default="c", help="what to test (default c)")
+    parser.add_argument("--targets", help="such as opencl or cuda,cpu, in place of the usual ones")
     parser.add_argument("-v", "--verbose", action="store_true", help="name each seed, and show tracebacks")
     options = parser.parse_args()
     if options.last < options.first:
@@ -33,12 +34,13 @@ def main():
 
     os.environ.setdefault(cache.VARIABLE, "off")
     seeds = range(options.first, options.last + 1)
+    targets = [options.targets.split(",")] if options.targets else []
     failed, parallel = [], 0
     for seed in seeds:
         if options.verbose:
             print(f"seed {seed}", flush=True)
         try:
-            parallel += CHECKS[options.of](seed)
+            parallel += CHECKS[options.of](seed, *targets)
         except AssertionError as failure:
             failed.append(seed)
             if options.verbose:

@@ -11,14 +11,14 @@ from .cases import make_case
 TARGETS = ("serial", "cpu", "sim")
 
 
-def check(seed):
+def check(seed, targets=TARGETS):
     """Raise `AssertionError` at the first disagreement. Return whether the simulator ran in parallel."""
     case = make_case(seed)
     parallel = False
     doing = "compiling"
     try:
         compiled = polymagic.compile(case.source)
-        for target in TARGETS:
+        for target in targets:
             program = compiled.using(target=target)
             for call, expected in case.calls:
                 doing = f"on {target} with {call}"

@@ -25,7 +25,19 @@ STOPPED = ir.Op("stopped", (), I64)
 def for_workgroups(launch: ir.Launch, switches: tuple[bool, ...]) -> ir.Launch:
     """One version of a kernel, with its polls and with no shuffles."""
     launch = _without_shuffles(replace(launch, body=version(launch, switches), switches=(), narrowed=None))
-    return _Polls(launch).kernel()
+    launch = _Polls(launch).kernel()
+    return replace(launch, body=rewrite(launch.body, _closed))
+
+
+def _closed(node: ir.Node) -> ir.Node:
+    """A branch with barriers ends in one. Otherwise PoCL takes a last condition, which differs from thread to
+    thread, for a choice between barriers, and lets the first thread make it for all."""
+
+    def close(block: ir.Block) -> ir.Block:
+        is_open = contains(block, ir.Barrier) and not isinstance(block[-1], ir.Barrier)
+        return (*block, ir.Barrier()) if is_open else block
+
+    return rebuild(node, block=close) if isinstance(node, ir.If) else node
 
 
 def _without_shuffles(launch: ir.Launch) -> ir.Launch:

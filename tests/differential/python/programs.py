@@ -20,7 +20,7 @@ LAYOUTS = {
 }
 
 
-def check(seed):
+def check(seed, targets=TARGETS):
     """Raise `AssertionError` at the first disagreement. Return whether the simulator ran in parallel."""
     rng = random.Random(seed)
     generator = Generator(rng)
@@ -48,7 +48,7 @@ def check(seed):
     doing = "compiling"
     try:
         compiled = polymagic.compile(source)
-        for target in TARGETS:
+        for target in targets:
             program = compiled.using(target=target, threads=2)
             for call, want in zip(calls, expected, strict=True):
                 doing = f"on {target} with n, m, k, overlaps = {call} and {layouts}"
