@@ -15,7 +15,8 @@ def _request() -> tuple[str | None, list[str]]:
     """The cell that is running, and those that are gone. Without an id, a cell is known by its text."""
     message: dict[str, Any] = getattr(get_ipython(), "get_parent", dict)()
     metadata = message.get("metadata", {})
-    return metadata.get("cellId") or message.get("content", {}).get("code"), metadata.get("deletedCells", [])
+    cell = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    return cell or message.get("content", {}).get("code"), metadata.get("deletedCells", [])
 
 
 def _before_a_cell(info: Any) -> None:

@@ -24,6 +24,8 @@ class Explorer(anywidget.AnyWidget):
 
     _esm = assets.text("loader.js")
     _css = assets.text("palette.css") + assets.text("explorer.css")
+    # ipywidgets 7 displays through this, which IPython prefers to the bundle that has the picture.
+    _ipython_display_ = None
     modules = traitlets.Dict().tag(sync=True)
     page = traitlets.Dict().tag(sync=True)
 
@@ -65,6 +67,8 @@ class Explorer(anywidget.AnyWidget):
         super().close()
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        if self._session is None:
+            return None
         data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
         return data | self._picture, metadata
 

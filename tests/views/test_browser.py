@@ -118,13 +118,14 @@ def test_a_cell_that_runs_again_lets_go_of_its_widget_and_its_program(book, expe
     watch = """import gc, weakref, ipywidgets
 def explorers(): return [each for each in gc.get_objects() if type(each).__name__ == "Explorer"]
 old = [weakref.ref(each) for each in (matmul, *explorers(), explorers()[0].session.subject.stages)]
-widgets = len(ipywidgets.widgets.widget._instances)"""
+def open_widgets(): return sum(issubclass(type(each), ipywidgets.Widget) and bool(each.comm) for each in gc.get_objects())
+widgets = open_widgets()"""
     book.open_tab(book.explorer(1, f"%%polyacc\n{MATMUL}"), "grid")
     book.run(2, watch)
     explorer = book.explorer(1, f"%%polyacc\n{MATMUL}")
     book.open_tab(explorer, "memory")
     expect(book.page.locator(".polymagic")).to_have_count(1)
-    count = "gc.collect(); print('alive', [each() for each in old if each()], len(ipywidgets.widgets.widget._instances) - widgets)"
+    count = "gc.collect(); print('alive', [each() for each in old if each()], open_widgets() - widgets)"
     output = book.run(3, count).locator(".jp-OutputArea-output")
     output.wait_for()
     assert output.inner_text().strip() == "alive [] 0"

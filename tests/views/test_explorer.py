@@ -6,6 +6,7 @@ import weakref
 import islpy as isl
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import polymagic
 from polymagic import views
@@ -137,6 +138,12 @@ def test_what_a_cell_first_shows_is_small_json_and_needs_no_stage_to_show_again(
     assert len(json.dumps(sent)) < 500_000 and not subject.stages.built
     explorer.show()
     assert json.loads(json.dumps(explorer.page)) == first["page"]
+
+
+def test_a_closed_explorer_is_displayed_as_plain_text():
+    explorer = polymagic.compile(MATMUL).explore()
+    explorer.close()
+    assert DisplayFormatter().format(explorer)[0].keys() == {"text/plain"}
 
 
 def test_an_explorer_keeps_neither_the_program_nor_its_arrays():
