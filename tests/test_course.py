@@ -24,8 +24,15 @@ def test_a_stored_notebook_reads_well_without_a_kernel(file):
         "image/png" in data for data in shown if re.match("<(Figure|Drawing|Axes)", data["text/plain"])
     )
     assert "vnd.jupyter.widget" not in text and "site-packages" not in text and len(text) < 500_000
-    assert "REPOSITORY" in code[0].source and "## Exercises" in text
+    assert "## Exercises" in text
     assert all((file.parent / link).exists() for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))\)", text))
+
+
+def test_every_notebook_starts_with_the_cell_that_is_tried_on_colabs_packages():
+    books = [nbformat.read(file, as_version=4) for file in FILES]
+    firsts = [next(cell.source for cell in book.cells if cell.cell_type == "code") for book in books]
+    assert '"polymagic[colab] @ git+{REPOSITORY}"' in firsts[0]
+    assert {first.replace("[colab,mlir]", "[colab]") for first in firsts} == {firsts[0]}
 
 
 def pins(file):
