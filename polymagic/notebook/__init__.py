@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import IPython
+
 from polymagic.notebook.completion import Matcher
 from polymagic.notebook.magic import PolyaccMagics, line_parser
 
@@ -20,5 +22,6 @@ def load_ipython_extension(shell: Any) -> None:
     if _without_byte_order_mark not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, _without_byte_order_mark)
     matchers = shell.Completer.custom_matchers
-    if not any(isinstance(matcher, Matcher) for matcher in matchers):
+    # An older IPython, such as Colab's, gives a matcher one word and not the cell.
+    if IPython.version_info >= (8, 6) and not any(isinstance(matcher, Matcher) for matcher in matchers):
         matchers.append(Matcher(line_parser(), shell.user_ns))

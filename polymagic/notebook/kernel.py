@@ -55,10 +55,10 @@ class Shell(ZMQInteractiveShell):  # type: ignore[misc]
             return f"get_ipython().run_cell_magic('polyacc', '', {raw_cell!r})\n"
         return str(super().transform_cell(raw_cell))
 
-    def object_inspect_mime(self, oname: str, detail_level: int = 0, omit_sections: Any = ()) -> Any:
+    def object_inspect_mime(self, oname: str, detail_level: int = 0, *args: Any, **kwargs: Any) -> Any:
         found = self._object_find(oname).obj
         if "polymagic.program" not in sys.modules or not isinstance(found, polymagic.Program):
-            return super().object_inspect_mime(oname, detail_level, omit_sections)
+            return super().object_inspect_mime(oname, detail_level, *args, **kwargs)
         from polymagic.notebook.tooltip import tooltip
 
         text = tooltip(found, with_source=detail_level > 0)

@@ -97,6 +97,8 @@ def main(address):
         fresh.run(NUMBA)
         check_the_explorer(fresh)
         fresh.run(CALL)
+        completing = fresh.send("complete_request", {"code": "numpy.ze", "cursor_pos": 8})
+        assert not completing.keys() & {"error", "stream"}, completing
         fresh.run(NUMBA)
         fresh.run(first)
     print("polymagic and Numba work among Colab's packages")
