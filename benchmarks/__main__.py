@@ -1,17 +1,17 @@
 """Time polymagic, and write the tables and figures of docs/performance.md."""
 
 import argparse
+import dataclasses
 import os
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from polymagic.options import DEVICE_TARGETS
 from polymagic.runtime import cache
 
-from . import cpu, gpu, growth, matmul, overheads, page, traffic, tuning
-from .peers import all_peers
-from .python import compare as python
+from . import gpu
 from .suite import KERNELS
 
 _PARTS = {
@@ -35,35 +35,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--peers", metavar="NAME[,NAME]", help="only these peers, and leave the page alone")
     add("--clang", default="clang-22", help="the clang to use (default clang-22)")
     add("--saved", action="store_true", help="measure nothing, and draw the page from its saved samples")
-    other = parser.add_argument_group("reports that are only printed").add_mutually_exclusive_group()
-    other.add_argument("--gpu", action="store_true", help="check the cuda target, and time it beside CuPy")
+    other = parser.add_argument_group("reports that leave the page alone").add_mutually_exclusive_group()
+    other.add_argument("--gpu", action="store_true", help="check a card, time it, and save the results")
     other.add_argument("--traffic", action="store_true", help="count the GPU's traffic on the simulator")
     other.add_argument(
         "--overheads", action="store_true", help="measure calls, the cache, memory and threads"
     )
+    add = parser.add_argument_group("options of --gpu").add_argument
+    add("--target", choices=DEVICE_TARGETS, help="by default, that of the attached GPU")
+    add("--device", metavar="NAME", help="a part of the name of the OpenCL device")
+    add("--output", type=Path, metavar="FILE", help=f"the results file (default {gpu.Settings.output})")
+    add("--size", choices=("small", "large"), help="small sizes try the command, and give no useful figure")
+    add("--programs", type=int, metavar="N", help=f"random programs (default {gpu.Settings.programs})")
+    add("--minutes", type=float, help=f"the time for the whole run (default {gpu.Settings.minutes})")
     return parser
-
-
-def run(part: page.Part, kernels: Sequence[str], docs: Path | None) -> bool:
-    """Whether every result was right. Only then is the page in `docs`, if there is one, rewritten."""
-    runs = {}
-    for name in kernels:
-        try:
-            runs[name] = timings = part.measure(name)
-        except Exception as error:  # One kernel's failure must not hide the others' figures.
-            print(f"FAILED {name}: {type(error).__name__}: {error}", flush=True)
-            continue
-        if any("interrupted" in note for note in timings.notes):
-            raise KeyboardInterrupt
-        print(f"{part.name}: {name} is measured", flush=True)
-    if runs:
-        print("", *part.render(runs).paragraphs, sep="\n\n", end="\n\n", flush=True)
-    ours = [r for each in runs.values() for r in each.results if r.target]
-    right = len(runs) == len(kernels) and not any(r.status in ("wrong", "failed") for r in ours)
-    if right and docs:
-        part.save(runs, docs)
-        part.publish(runs, docs)
-    return right
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -78,36 +63,23 @@ def main(argv: Sequence[str] | None = None) -> int:
                 parser.error(f"{name!r} is not one of {', '.join(dict.fromkeys(known))}")
         return wanted
 
+    names = [kernel.name for kernel in KERNELS]
+    if options.gpu or options.traffic:
+        kernels = [kernel for kernel in KERNELS if kernel.name in select(names, options.kernels)]
+    if options.gpu:
+        given = {field.name: getattr(options, field.name) for field in dataclasses.fields(gpu.Settings)}
+        settings = gpu.Settings(**{name: value for name, value in given.items() if value is not None})
+        return 0 if gpu.check_and_measure(kernels, settings) else 1
+
+    # These need packages that a machine with a card may lack.
+    from . import overheads, parts, traffic
+
     if options.overheads:
         overheads.report()
         return 0
-    if options.traffic or options.gpu:
-        names = select([kernel.name for kernel in KERNELS], options.kernels)
-        kernels = [kernel for kernel in KERNELS if kernel.name in names]
-        if options.traffic:
-            return 0 if traffic.compare(kernels) else 1
-        return 0 if gpu.compare(kernels, options.rounds or gpu.ROUNDS) else 1
-
-    peers = all_peers(options.clang)
-    names = select([peer.name for peer in peers], options.peers)
-    every = (
-        cpu.part([peer for peer in peers if peer.name in names], options.rounds),
-        python.part(options.rounds),
-        matmul.part(options.rounds),
-        growth.part(options.rounds),
-        tuning.part(),
-    )
-    parts = [
-        part for part in every if part.name in (options.parts or (("c",) if options.kernels else _USUAL))
-    ]
-    if options.saved:
-        for part in parts:
-            part.publish(part.saved(page.DOCS), page.DOCS)
-        return 0
-    names = select([name for part in parts for name in part.kernels], options.kernels)
-    docs = None if options.kernels or options.peers else page.DOCS
-    verdicts = [run(part, [name for name in part.kernels if name in names], docs) for part in parts]
-    return 0 if all(verdicts) else 1
+    if options.traffic:
+        return 0 if traffic.compare(kernels) else 1
+    return parts.measure(options, _USUAL, select)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 import polymagic
 from polymagic.runtime.team import usable_cores
 
-from . import trials
+from . import device_calls, trials
 from .python.suite import KERNELS as PYTHON_KERNELS
 from .report import Table, milliseconds, processor
 from .suite import KERNELS
@@ -48,6 +48,7 @@ T = TypeVar("T")
 def report() -> None:
     print(f"CPU: {processor()}.")
     calls()
+    calls_on_a_gpu()
     cells()
     memory()
     threads()
@@ -77,6 +78,12 @@ def calls() -> None:
     for name, call in cases.items():
         call()
         table.row([name, f"{median(timeit.repeat(call, number=100, repeat=25)) * 1e4:.1f}"])
+
+
+def calls_on_a_gpu() -> None:
+    table = Table(["own time in a call on a GPU", "microseconds"], 32)
+    for name, seconds in _in_a_new_process(device_calls.seconds).items():
+        table.row([name, f"{seconds * 1e6:.0f}"])
 
 
 def _in_a_new_process(function: Callable[..., T], *args: object) -> T:

@@ -6,10 +6,9 @@ import shutil
 import subprocess
 import tempfile
 import warnings
-from unittest import mock
+from unittest import SkipTest, mock
 
 import numpy as np
-import pytest
 
 import polymagic
 from polymagic.runtime.executable import HostCode
@@ -35,7 +34,7 @@ def arguments(text, seed=0):
 
 def shared_library(source, *command):
     if not shutil.which(command[0]):
-        pytest.skip(f"{command[0]}, which gives the expected bits, is not installed")
+        raise SkipTest(f"{command[0]}, which gives the expected bits, is not installed")
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-O0", "-ffp-contract=off", "-w", "-shared", "-fPIC", "-", "-lm", "-o", f"{folder}/f.so"]
         subprocess.run([*command, *flags], input=source.encode(), check=True)

@@ -29,7 +29,7 @@ class Type:
     @property
     def size(self) -> int:
         """Bytes in memory."""
-        return max(1, self.bits // 8)
+        return (self.bits + 7) // 8
 
     @property
     def lowest(self) -> int:

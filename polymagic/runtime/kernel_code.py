@@ -12,7 +12,6 @@ from polymagic.codegen.abi import Tables
 from polymagic.codegen.c import opencl
 from polymagic.codegen.kernels import lower_kernels
 from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
 from polymagic.loops.operations import LIBRARY_MATH
 from polymagic.loops.traverse import statements, walk
 from polymagic.runtime.demands import Demand, demands
@@ -40,7 +39,6 @@ class KernelCode:
 
     def __init__(self, body: ir.Block, fast_math: bool) -> None:
         self.launches = [stmt for stmt in statements(body) if isinstance(stmt, ir.Launch)]
-        self.arguments = {launch: kernel_arguments(launch) for launch in self.launches}
         self.tables, self.fast_math = Tables(), fast_math
         self.loaded: dict[tuple[str, ir.Launch, tuple[bool, ...]], Any] = {}
 

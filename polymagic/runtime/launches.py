@@ -8,13 +8,13 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from polymagic.codegen.kernels import shared_bytes
 from polymagic.loops import ir
+from polymagic.loops.liveness import kernel_arguments
+from polymagic.loops.types import U64
 from polymagic.runtime.device import Device, Dim3, KernelCall
 from polymagic.runtime.kernel_code import KernelCode
 from polymagic.runtime.slots import from_slot, slot_mask
@@ -69,6 +69,29 @@ class _History:
             return known
 
 
+class _Layout(NamedTuple):
+    """The `masks` of a launch's slots, the places of its `arrays` in them, and its parameters' `dtypes`."""
+
+    masks: list[int]
+    arrays: list[int]
+    dtypes: list[str]
+    threads: int
+    shared_bytes: int
+
+
+def _layout(launch: ir.Launch) -> _Layout:
+    arguments = kernel_arguments(launch)
+    types = [U64 if isinstance(storage, ir.Array) else storage.type for storage in arguments]
+    return _Layout(
+        [-1, -1, -1, *map(slot_mask, types)],
+        [k for k, storage in enumerate(arguments, 3) if isinstance(storage, ir.Array)],
+        [type.dtype for type in (U64, *types)],
+        math.prod(launch.block),
+        shared_bytes(launch),
+    )
+
+
+_LAYOUTS: WeakKeyDictionary[KernelCode, dict[ir.Launch, _Layout]] = WeakKeyDictionary()
 _HISTORIES: WeakKeyDictionary[KernelCode, _History] = WeakKeyDictionary()
 
 
@@ -82,9 +105,10 @@ class Launcher:
     def __init__(self, device: Device, kernels: KernelCode, device_address: Callable[[int], int]) -> None:
         self._device, self._kernels, self._device_address = device, kernels, device_address
         self._history = _HISTORIES.setdefault(kernels, _History())
-        self._layouts: dict[ir.Launch, tuple[list[int], list[int], int]] = {}
+        self._layouts = _LAYOUTS.get(kernels) or _LAYOUTS.setdefault(
+            kernels, {e: _layout(e) for e in kernels.launches}
+        )
         self._resolved: dict[_Key, tuple[KernelCall, Launched]] = {}
-        self._shared_bytes = {launch: shared_bytes(launch) for launch in kernels.launches}
         self._state = 0
         self.launched: list[Launched] = []
         self.replayed = 0
@@ -99,17 +123,9 @@ class Launcher:
         self._start: Any = None
         self.launched, self.replayed, self._threads = [], 0, 0
 
-    def _layout(self, launch: ir.Launch) -> tuple[list[int], list[int], int]:
-        """The mask of each slot, the positions of those that hold an address, and a block's threads."""
-        arguments = self._kernels.arguments[launch]
-        masks = [-1 if isinstance(storage, ir.Array) else slot_mask(storage.type) for storage in arguments]
-        arrays = [k for k, storage in enumerate(arguments, 3) if isinstance(storage, ir.Array)]
-        self._layouts[launch] = layout = [-1, -1, -1, *masks], arrays, math.prod(launch.block)
-        return layout
-
     def add(self, launch: ir.Launch, slots: Any) -> None:
         """`slots` has the grid and then the arguments. For a replayed launch, this is all the host's work."""
-        masks, arrays, threads = self._layouts.get(launch) or self._layout(launch)
+        masks, arrays, _, threads, _ = self._layouts[launch]
         words = list(map(operator.and_, slots[: len(masks)], masks))
         x, y, z = words[:3]
         if x <= 0 or y <= 0 or z <= 0:
@@ -163,17 +179,15 @@ class Launcher:
 
     def _resolve(self, key: _Key) -> tuple[KernelCall, Launched]:
         launch, (x, y, z, *words) = key
-        args = [
-            np.uint64(word) if isinstance(storage, ir.Array) else from_slot(word, storage.type)
-            for storage, word in zip(self._kernels.arguments[launch], words, strict=True)
-        ]
+        layout = self._layouts[launch]
+        args = tuple(map(from_slot, (self._state, *words), layout.dtypes))
         switches = tuple(map(bool, words[len(words) - len(launch.switches) :]))
         module, grid = self._device.module(self._kernels, launch, switches), (x, y, z)
-        call = KernelCall(module, launch.name, grid, launch.block, (np.uint64(self._state), *args))
+        call = KernelCall(module, launch.name, grid, launch.block, args)
         if len(self._resolved) >= _MOST_RESOLVED:
             self._resolved.clear()
         self._resolved[key] = both = (
             call,
-            Launched(launch.name, grid, launch.block, self._shared_bytes[launch]),
+            Launched(launch.name, grid, launch.block, layout.shared_bytes),
         )
         return both

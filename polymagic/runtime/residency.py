@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 import math
 import mmap
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ from polymagic.runtime.slots import picker
 _ALIGNMENT = 16
 # Linux's MAP_NORESERVE, without which it refuses a range that is larger than the host's memory.
 _NO_RESERVE = 0x4000
+_NOTHING = Freshness(0, None)
+_host = operator.attrgetter("host")
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -160,9 +163,9 @@ class Residency:
             self._found[address] = buffer
 
     def forget(self, address: int, size: int) -> None:
-        for old in [b for b in self._buffers if b.host < address + size and address < b.host + b.size]:
-            self._buffers.remove(old)
-            del self._found[old.host]
+        position = bisect.bisect_left(self._buffers, address + size, key=_host)
+        while position and (old := self._buffers[position := position - 1]).host + old.size > address:
+            del self._buffers[position], self._found[old.host]
             if old.device is not None:
                 self._before_changing()
                 self._device.release(old.device - old.host % _ALIGNMENT)
@@ -210,10 +213,3 @@ class Residency:
                 self._device.copy_out(host + start, device + start, stop - start)
             size += stop - start
         self.moved[buffer.name, side] = self.moved.get((buffer.name, side), 0) + size
-
-
-_NOTHING = Freshness(0, None)
-
-
-def _host(buffer: _Buffer) -> int:
-    return buffer.host

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -25,8 +26,10 @@ def picker(places: Sequence[int]) -> Callable[[Any], tuple[Any, ...]]:
     return (lambda items: (items[places[0]],)) if places else lambda items: ()
 
 
-def from_slot(word: int, type: Type) -> np.generic:
-    return np.frombuffer(word.to_bytes(8, "little", signed=True), type.dtype, 1)[0]  # type: ignore[no-any-return]
+@functools.lru_cache(maxsize=1024)
+def from_slot(word: int, dtype: str) -> np.generic:
+    """Most of a kernel's arguments are the same from one launch to the next."""
+    return np.frombuffer(word.to_bytes(8, "little", signed=True), dtype, 1)[0]  # type: ignore[no-any-return]
 
 
 def slot_mask(type: Type) -> int:

@@ -29,6 +29,8 @@ def main():
     parser.add_argument("--targets", help="such as opencl or cuda,cpu, in place of the usual ones")
     parser.add_argument("-v", "--verbose", action="store_true", help="name each seed, and show tracebacks")
     options = parser.parse_args()
+    if options.targets and options.of in ("damaged", "scalars"):
+        parser.error(f"{options.of} runs no kernels, and takes no targets")
     if options.last < options.first:
         parser.error("the last seed is before the first")
 
@@ -47,7 +49,7 @@ def main():
                 traceback.print_exception(failure.__cause__ or failure)
             print(f"{failure}\n", flush=True)
     print(
-        f"{len(seeds) - len(failed)} of {len(seeds)} seeds agree; {parallel} of those ran in parallel on sim."
+        f"{len(seeds) - len(failed)} of {len(seeds)} seeds agree; {parallel} of those were seen to run in parallel."
     )
     if failed:
         print("Failed:", *failed)

@@ -11,13 +11,13 @@ from .cases import make_case
 TARGETS = ("serial", "cpu", "sim")
 
 
-def check(seed, targets=TARGETS):
+def check(seed, targets=TARGETS, device=None):
     """Raise `AssertionError` at the first disagreement. Return whether the simulator ran in parallel."""
     case = make_case(seed)
     parallel = False
     doing = "compiling"
     try:
-        compiled = polymagic.compile(case.source)
+        compiled = polymagic.compile(case.source, device=device)
         for target in targets:
             program = compiled.using(target=target)
             for call, expected in case.calls:

@@ -4,7 +4,6 @@ They are larger than a tile, which the interpreter of the other tests is too slo
 """
 
 import contextlib
-import ctypes
 import random
 import warnings
 from unittest import mock
@@ -13,7 +12,7 @@ import numpy as np
 
 import polymagic
 from polymagic.mapping.gpu import kernels, versions
-from tests.oracle import bits, on_every_thread, shared_library, to_c
+from tests.oracle import bits, by_gcc, on_every_thread
 
 DTYPES = {"float": "f4", "double": "f8", "int": "i4", "unsigned": "u4", "long": "i8", "short": "i2"}
 MATRICES, VECTORS = ("A", "B", "C", "D"), ("x", "y", "z")
@@ -202,12 +201,11 @@ def _as_if_huge():
         yield
 
 
-def check(seed, targets=("cpu", "sim"), kind=Writer):
+def check(seed, targets=("cpu", "sim"), kind=Writer, device=None, make_oracle=by_gcc):
     """Raise `AssertionError` at the first disagreement. Return whether a kernel used shared memory."""
     rng = random.Random(seed)
     source = (writer := kind(rng)).function()
-    oracle = shared_library(source, "gcc", "-xc", "-fwrapv").f
-    oracle.restype = ctypes.c_long
+    oracle = make_oracle(source)
     large = [rng.choice([128, 140, 257, 300] if writer.deepest < 4 else [64, 70]), rng.choice([64, 131, 150])]
     large += [rng.choice([32, 37, 70]), rng.choice([2, 5, 18] if writer.deepest < 4 else [2, 5])]
     calls = [
@@ -225,11 +223,11 @@ def check(seed, targets=("cpu", "sim"), kind=Writer):
             compiled = writer.compiled(source)
             source += f"// schedule: {compiled.schedule}\n" * bool(compiled.schedule)
             for target in targets:
-                program = compiled.using(target=target)
+                program = compiled.using(target=target, device=device)
                 for sizes, aligned in calls:
                     doing = f"on {target} with n, m, p, q = {sizes}, {'' if aligned else 'not '}aligned"
                     got, want = (_arguments(seed, DTYPES[writer.type], sizes, aligned) for _ in range(2))
-                    results = program(*got), oracle(*map(to_c, want))
+                    results = program(*got), oracle(*want)
                     for name, a, b in zip(
                         ["the result", *MATRICES, *VECTORS, "H"],
                         [results[0], *got[5:]],

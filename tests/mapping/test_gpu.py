@@ -5,7 +5,7 @@ import pytest
 
 import polymagic
 from polymagic import schedule
-from polymagic.mapping.gpu.freshness import Intervals
+from polymagic.mapping.gpu.freshness import Freshness
 from tests.oracle import arguments, assert_like_gcc
 
 MATMUL = """void f(int n, double A[n][n], double B[n][n], double C[n][n]) {
@@ -98,12 +98,14 @@ def test_isls_scheduler_finds_a_skew_and_the_source_order_stands_in_for_it(monke
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_intervals_behave_as_a_set(seed):
-    rng, intervals, members = np.random.default_rng(seed), Intervals(), np.zeros(30, bool)
+def test_what_is_stale_is_copied_and_nothing_else(seed):
+    rng, freshness = np.random.default_rng(seed), Freshness(30, "host")
+    stale = {"host": np.zeros(30, bool), "device": np.ones(30, bool)}
     for _ in range(300):
-        a, b, c, d = rng.integers(0, 31, 4).tolist()
-        members[a:b] = member = bool(rng.integers(2))
-        intervals.set(a, b, member)
-        assert [k for run in intervals.within(c, d) for k in range(*run)] == [
-            k for k in range(c, d) if members[k]
-        ]
+        (side, other), (start, stop) = rng.permutation(list(stale)), rng.integers(-3, 34, 2).tolist()
+        reads, writes = (rng.random(2) < 0.7).tolist()
+        used = [k for k in range(30) if start <= k < stop]
+        copied = [k for run in freshness.need(side, start, stop, reads, writes) for k in range(*run)]
+        assert copied == [k for k in used if stale[side][k] and reads]
+        stale[side][used] = False
+        stale[other][used] |= writes

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from polymagic.codegen.c.barriers import has_barrier, unconditional
 from polymagic.codegen.polls import POLL_EVERY, STRIP, is_nested, is_short
 from polymagic.loops import ir
 from polymagic.loops.operations import cast, const, dense, op
@@ -26,18 +27,7 @@ def for_workgroups(launch: ir.Launch, switches: tuple[bool, ...]) -> ir.Launch:
     """One version of a kernel, with its polls and with no shuffles."""
     launch = _without_shuffles(replace(launch, body=version(launch, switches), switches=(), narrowed=None))
     launch = _Polls(launch).kernel()
-    return replace(launch, body=rewrite(launch.body, _closed))
-
-
-def _closed(node: ir.Node) -> ir.Node:
-    """A branch with barriers ends in one. Otherwise PoCL takes a last condition, which differs from thread to
-    thread, for a choice between barriers, and lets the first thread make it for all."""
-
-    def close(block: ir.Block) -> ir.Block:
-        is_open = contains(block, ir.Barrier) and not isinstance(block[-1], ir.Barrier)
-        return (*block, ir.Barrier()) if is_open else block
-
-    return rebuild(node, block=close) if isinstance(node, ir.If) else node
+    return replace(launch, body=unconditional(launch.body))
 
 
 def _without_shuffles(launch: ir.Launch) -> ir.Launch:
@@ -57,10 +47,6 @@ def _without_shuffles(launch: ir.Launch) -> ir.Launch:
     return replace(launch, body=body, shared=(*launch.shared, *exchanges.values()))
 
 
-def _has_barrier(stmt: ir.Stmt) -> bool:
-    return contains((stmt,), ir.Barrier)
-
-
 def _is_long(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.While) or (isinstance(stmt, ir.For) and not is_short(stmt))
 
@@ -68,8 +54,8 @@ def _is_long(stmt: ir.Stmt) -> bool:
 def _steering(body: ir.Block) -> set[ir.Storage]:
     """What may decide whether a barrier is reached."""
     inside = list(statements(body))
-    found = mentioned(tuple(each for stmt in inside if _has_barrier(stmt) for each in operands(stmt)))
-    sources = [(assigned((stmt,)), mentioned(stmt)) for stmt in inside if not _has_barrier(stmt)]
+    found = mentioned(tuple(each for stmt in inside if has_barrier(stmt) for each in operands(stmt)))
+    sources = [(assigned((stmt,)), mentioned(stmt)) for stmt in inside if not has_barrier(stmt)]
     while (
         more := {each for written, read in sources if not found.isdisjoint(written) for each in read} - found
     ):
@@ -123,7 +109,7 @@ class _Polls:
     def _together(self, block: ir.Block) -> ir.Block:
         code: list[ir.Stmt] = []
         for stmt in block:
-            if _has_barrier(stmt):
+            if has_barrier(stmt):
                 stmt = rebuild(stmt, block=self._together)
                 if isinstance(stmt, ir.For | ir.While) and _is_long(stmt):
                     stmt = replace(stmt, body=(*stmt.body, *self._at_times(self._rounds, self._vote())))

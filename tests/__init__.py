@@ -1,0 +1,1 @@
+"""The tests. `python -m benchmarks --gpu` borrows their random programs."""
