@@ -12,7 +12,7 @@ from dataclasses import replace
 from polymagic.codegen.c.barriers import has_barrier, unconditional
 from polymagic.codegen.polls import POLL_EVERY, STRIP, is_nested, is_short
 from polymagic.loops import ir
-from polymagic.loops.operations import cast, const, dense, op
+from polymagic.loops.operations import ONE, TRUE, ZERO, all_of, cast, const, dense, op
 from polymagic.loops.structure import when
 from polymagic.loops.traverse import assigned, contains, mentioned, operands, rebuild, rewrite, statements
 from polymagic.loops.types import BOOL, I32, I64, Type
@@ -63,48 +63,46 @@ def _steering(body: ir.Block) -> set[ir.Storage]:
     return found
 
 
+def _counted(counter: ir.Var) -> tuple[ir.Stmt, ir.Expr]:
+    """What counts a chance to poll, and whether this one is to be taken."""
+    return ir.Assign(counter, op("and", op("add", counter, 1), POLL_EVERY - 1)), op("eq", counter, 0)
+
+
 class _Polls:
     """A thread that sees the stop flag skips the rest of its statement, up to where barriers stand.
     There the group *votes*: one thread looks at the flag for all, and they leave together."""
 
     def __init__(self, launch: ir.Launch) -> None:
         self._launch, self._end = launch, ir.Label("stopped")
-        self._verdict = dense("verdict", BOOL, [const(1)])
-        # The first is each thread's own. The second counts rounds of loops with barriers, alike in all.
-        self._chances, self._rounds = ir.Var("chances", I32), ir.Var("rounds", I32)
-        self._steering = _steering(launch.body)
+        self._chances, self._steering = ir.Var("chances", I32), _steering(launch.body)
+        self._verdicts: list[ir.Array] = []
 
     def kernel(self) -> ir.Launch:
         launch = self._launch
         if not (loops := list(filter(_is_long, statements(launch.body)))):
             return launch
-        if contains(launch.body, ir.Barrier):
-            first, body = self._vote(), self._together(launch.body)
-        else:
-            first, body = self._look(self._end), self._alone(launch.body, self._end)
         # Once a call is stopped, the groups that have yet to start must not each run their loops.
-        if not all(isinstance(loop, ir.For) and strides_by_grid(loop) for loop in loops):
-            body = (*first, *body)
-        shared = (*launch.shared, self._verdict) if self._verdict in mentioned(body) else launch.shared
-        return replace(launch, body=(ir.Scope(self._end, body),), shared=shared)
+        at_start = not all(isinstance(loop, ir.For) and strides_by_grid(loop) for loop in loops)
+        if contains(launch.body, ir.Barrier):
+            body = (*(self._vote((ir.Barrier(),)) if at_start else ()), *self._together(launch.body))
+        else:
+            body = (*(self._look(self._end) if at_start else ()), *self._alone(launch.body, self._end))
+        return replace(launch, body=(ir.Scope(self._end, body),), shared=(*launch.shared, *self._verdicts))
 
     def _look(self, way_out: ir.Label) -> ir.Block:
         return when(cast(STOPPED, BOOL), (ir.Leave(way_out),))
 
-    def _vote(self) -> ir.Block:
-        at, halt = (const(0),), ir.Var("halt", BOOL)
-        look = ir.Store(self._verdict, at, cast(STOPPED, BOOL), checked=False)
+    def _vote(self, between: ir.Block, is_due: ir.Expr = TRUE) -> ir.Block:
+        """The code `between` the look and the leaving has a barrier, as must the way to this same vote again."""
+        self._verdicts.append(verdict := dense("verdict", BOOL, [ONE]))
+        is_first = op("eq", number_in("thread", self._launch.block), 0)
         return (
-            *when(op("eq", number_in("thread", self._launch.block), 0), (look,)),
-            ir.Barrier(),
-            ir.Assign(halt, ir.Load(self._verdict, at, checked=False)),
-            ir.Barrier(),
-            *when(halt, (ir.Leave(self._end),)),
+            *when(
+                all_of([is_due, is_first]), (ir.Store(verdict, (ZERO,), cast(STOPPED, BOOL), checked=False),)
+            ),
+            *between,
+            *when(all_of([is_due, ir.Load(verdict, (ZERO,), checked=False)]), (ir.Leave(self._end),)),
         )
-
-    def _at_times(self, counter: ir.Var, poll: ir.Block) -> ir.Block:
-        count = ir.Assign(counter, op("and", op("add", counter, 1), POLL_EVERY - 1))
-        return count, *when(op("eq", counter, 0), poll)
 
     def _together(self, block: ir.Block) -> ir.Block:
         code: list[ir.Stmt] = []
@@ -112,12 +110,14 @@ class _Polls:
             if has_barrier(stmt):
                 stmt = rebuild(stmt, block=self._together)
                 if isinstance(stmt, ir.For | ir.While) and _is_long(stmt):
-                    stmt = replace(stmt, body=(*stmt.body, *self._at_times(self._rounds, self._vote())))
+                    # The body's own barriers serve, since `unconditional` makes every round reach them.
+                    count, is_due = _counted(ir.Var("rounds", I32))
+                    stmt = replace(stmt, body=(count, *self._vote(stmt.body, is_due)))
                 code.append(stmt)
             elif any(map(_is_long, statements((stmt,)))):
                 code.append(ir.Scope(skip := ir.Label("skip"), self._alone((stmt,), skip)))
                 if not self._steering.isdisjoint(assigned((stmt,))):
-                    code += self._vote()
+                    code += (*self._vote((ir.Barrier(),)), ir.Barrier())
             else:
                 code.append(stmt)
         return tuple(code)
@@ -128,7 +128,8 @@ class _Polls:
                 return self._in_strips(stmt, way_out)
             stmt = rebuild(stmt, block=lambda inner: self._alone(inner, way_out))
             if isinstance(stmt, ir.For | ir.While) and _is_long(stmt):
-                return replace(stmt, body=(*stmt.body, *self._at_times(self._chances, self._look(way_out))))
+                count, is_due = _counted(self._chances)
+                return replace(stmt, body=(*stmt.body, count, *when(is_due, self._look(way_out))))
             return stmt
 
         return tuple(map(polled, block))
