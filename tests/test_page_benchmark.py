@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import cpu, page
-from benchmarks.__main__ import run
+from benchmarks.parts import run
 from benchmarks.peers import GCC
 
 

@@ -33,7 +33,7 @@ LONG = {
     " for (int i = 1; i < n; i++) A[0][i] = C[0][i - 1] + 1;"
     " for (int i = 1; i < n; i++) C[0][i] = A[0][i - 1]; }",
 }
-_HEAD = "void f(long steps, int n, int A[n][n], int C[n][n])"
+HEAD = "void f(long steps, int n, int A[n][n], int C[n][n])"
 # Seconds: the work, which stays below a display's watchdog; the interrupt's time; and the longest answer.
 _WORK, _PRESS, _ANSWER = 1.8, 0.2, 0.8
 _SANITIZER_LIMIT = 90
@@ -70,11 +70,11 @@ def random_program(card: Card, seed: int) -> str:
     return "the bits of serial"
 
 
-def _long_call(
+def long_call(
     card: Card, kind: str, steps: int, program: polymagic.Program | None = None
 ) -> polymagic.Program:
     """It is checked against `serial`."""
-    program = program or card.compile(f"{_HEAD} {{ {LONG[kind]} }}")
+    program = program or card.compile(f"{HEAD} {{ {LONG[kind]} }}")
     got, want = (np.arange(2 * 64 * 64, dtype="i4").reshape(2, 64, 64) for _ in range(2))
     program(steps, *got), program.using(target="serial")(steps, *want)
     if not np.array_equal(got, want):
@@ -83,7 +83,7 @@ def _long_call(
 
 
 def interrupt(card: Card, kind: str) -> str:
-    program, arrays = _long_call(card, kind, 2), np.ones((2, 64, 64), "i4")
+    program, arrays = long_call(card, kind, 2), np.ones((2, 64, 64), "i4")
     steps, seconds = 4, 0.0
     while seconds < _WORK / 40:
         steps, start = 4 * steps, time.monotonic()
@@ -101,13 +101,13 @@ def interrupt(card: Card, kind: str) -> str:
         press.cancel()
     if (waited := time.monotonic() - start - _PRESS) > _ANSWER:
         raise AssertionError(f"the device was free only {waited:.1f} s after the interrupt")
-    _long_call(card, kind, 2, program)
+    long_call(card, kind, 2, program)
     return f"stopped in {waited * 1000:.0f} ms"
 
 
 def graphs(card: Card) -> str:
-    program = _long_call(card, "launches", 2 * BATCH)
-    run = _long_call(card, "launches", 2 * BATCH, program).last_run
+    program = long_call(card, "launches", 2 * BATCH)
+    run = long_call(card, "launches", 2 * BATCH, program).last_run
     assert run
     if not card.device.has_graphs:
         return f"this target has none; {len(run.launches)} plain launches were right"

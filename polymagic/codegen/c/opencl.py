@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from polymagic.codegen.abi import Failure, Slot, Tables
 from polymagic.codegen.c.printer import CALL, HELPERS, TYPES, CPrinter, Spelling
-from polymagic.codegen.c.workgroups import STOPPED, for_workgroups
+from polymagic.codegen.c.workgroups import STOPPED, VERDICT, for_workgroups
 from polymagic.loops import ir
 from polymagic.loops.liveness import kernel_arguments
 from polymagic.loops.traverse import statements, walk
@@ -97,6 +97,8 @@ class _OpenCLC(CPrinter):
 
     def storage(self, array: ir.Array, count: int, shared: bool) -> str:
         text = f"{self._in_memory(array.type)} {self.name(array)}[{count}]"
+        if shared and array.name == VERDICT:
+            return f"volatile __local {text}"
         return f"__local {text} __attribute__((aligned(16)))" if shared else text
 
     def statement(self, stmt: ir.Stmt) -> Sequence[str]:

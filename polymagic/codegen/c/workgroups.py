@@ -21,6 +21,8 @@ from polymagic.mapping.gpu.versions import version
 
 # The stop flag of the call, as this thread sees it now.
 STOPPED = ir.Op("stopped", (), I64)
+# The name of each local copy of it. They must be volatile, or a compiler may read them when no vote is due.
+VERDICT = "verdict"
 
 
 def for_workgroups(launch: ir.Launch, switches: tuple[bool, ...]) -> ir.Launch:
@@ -94,7 +96,7 @@ class _Polls:
 
     def _vote(self, between: ir.Block, is_due: ir.Expr = TRUE) -> ir.Block:
         """The code `between` the look and the leaving has a barrier, as must the way to this same vote again."""
-        self._verdicts.append(verdict := dense("verdict", BOOL, [ONE]))
+        self._verdicts.append(verdict := dense(VERDICT, BOOL, [ONE]))
         is_first = op("eq", number_in("thread", self._launch.block), 0)
         return (
             *when(
