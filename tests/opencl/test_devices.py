@@ -99,7 +99,7 @@ def test_a_device_is_chosen_by_a_part_of_its_name(device, monkeypatch, name):
 
 @pytest.mark.parametrize("target", ["opencl", "auto"])
 def test_a_name_that_no_device_has_is_an_error_that_lists_them(device, target):
-    with pytest.raises(polymagic.DeviceError, match="no OpenCL device has 'radeon'.*Trial GPU 9000"):
+    with pytest.raises(polymagic.DeviceError, match=r"no OpenCL device has 'radeon'.*Trial GPU 9000"):
         heavy(target=target, device="radeon")
 
 

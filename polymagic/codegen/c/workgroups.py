@@ -95,7 +95,7 @@ class _Polls:
         return when(cast(STOPPED, BOOL), (ir.Leave(way_out),))
 
     def _vote(self, between: ir.Block, is_due: ir.Expr = TRUE) -> ir.Block:
-        """The code `between` the look and the leaving has a barrier, as must the way to this same vote again."""
+        """There must be a barrier `between` the look and the leaving, and another before its next look."""
         self._verdicts.append(verdict := dense(VERDICT, BOOL, [ONE]))
         is_first = op("eq", number_in("thread", self._launch.block), 0)
         return (
