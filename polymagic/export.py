@@ -152,6 +152,13 @@ def _returned(outcome: ir.Outcome, value: Any, names: dict[ir.Var, str], title: 
                 yield from _returned(each, value[name], names, name) if name in value else ()
         case ir.MaybeResult(inner, _) if value is not None:
             yield from _returned(inner, value, names, title)
+        case ir.EitherResult(_, first, second):
+            assert isinstance(first, ir.NumberResult)
+            has_kind = first.native != isinstance(value, np.generic) and len(
+                first.parts
+            ) == 1 + np.iscomplexobj(value)
+            is_first = has_kind and np.asarray(value).real.dtype == first.parts[0].type.dtype
+            yield from _returned(first if is_first else second, value, names, title)
         case tuple():
             for each, item in zip(outcome, value, strict=True):
                 yield from _returned(each, item, names, title)

@@ -54,7 +54,7 @@ class Kind:
     """What code is specialised on: a number (of rank 0), an array, a tuple of `items`, or a `fixed` object.
 
     A `native` number is Python's own. `single` has the dimensions of length 1, and `adjacent` those
-    along which the elements are next to each other.
+    along which the elements are next to each other. An array of no dimensions `is_cell`.
     """
 
     name: str
@@ -67,6 +67,7 @@ class Kind:
     adjacent: tuple[int, ...] = ()
     items: tuple[Kind, ...] = ()
     fixed: Same | None = None
+    is_cell: bool = False
 
 
 Kinds = tuple[Kind, ...]

@@ -307,11 +307,26 @@ class MaybeResult:
 
 
 @dataclass(frozen=True)
+class EitherResult:
+    flag: Var
+    if_set: Outcome
+    otherwise: Outcome
+
+
+@dataclass(frozen=True)
 class FixedResult:
     value: object = None
 
 
-Outcome = NumberResult | ArrayResult | NamedResults | MaybeResult | FixedResult | tuple["Outcome", ...]
+Outcome = (
+    NumberResult
+    | ArrayResult
+    | NamedResults
+    | MaybeResult
+    | EitherResult
+    | FixedResult
+    | tuple["Outcome", ...]
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from polymagic.loops.traverse import (
     must_be_evaluated,
     operands,
     rebuild,
+    statements,
     walk,
 )
 
@@ -120,6 +121,23 @@ def without_dead_code(block: ir.Block, live: Set[ir.Storage]) -> ir.Block:
         if not dead:
             return block
         block = _without(block, dead.__contains__)
+
+
+def without_unread(block: ir.Block, spare: Set[ir.Var]) -> ir.Block:
+    """Drop the assignments to those `spare` variables that nothing reads, unless to set others of them."""
+    sources: dict[ir.Var, set[ir.Storage]] = {}
+    read: set[ir.Storage] = set()
+    for stmt in statements(block):
+        is_spare = isinstance(stmt, ir.Assign) and stmt.var in spare
+        reader = sources.setdefault(stmt.var, set()) if isinstance(stmt, ir.Assign) and is_spare else read
+        reader |= mentioned(tuple(operands(stmt))) | layout_reads(stmt)
+    while more := sources.keys() & read:
+        read = read.union(*map(sources.pop, more))
+    return (
+        _without(block, lambda stmt: isinstance(stmt, ir.Assign) and stmt.var in sources)
+        if sources
+        else block
+    )
 
 
 def _is_dead(stmt: ir.Stmt, after: Live) -> bool:

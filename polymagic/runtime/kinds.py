@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,10 @@ def _kind(name: str, value: Any, strict: bool, strided: bool, flat: dict[str, An
             raise TypeError(
                 f"`{name}` has dtype {dtype}, which is not supported; convert it with {name}.astype(...)"
             )
+        if found and strided and not found.array.ndim:
+            cell = replace(found, array=found.array[None])
+            flat[name] = cell.as_reals() if element[1] else cell
+            return Kind(name, element[0], is_complex=element[1], is_cell=True)
         if found and (array := found.array).ndim:
             flat[name] = found.as_reals() if element[1] else found
             if not strided:

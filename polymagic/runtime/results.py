@@ -92,6 +92,13 @@ def reader(outcome: ir.Outcome, places: Mapping[ir.Var, int]) -> Reader:
     if isinstance(outcome, ir.MaybeResult):
         inner, flag = reader(outcome.outcome, places), places[outcome.flag]
         return lambda values, memory: inner(values, memory) if values[flag] else None
+    if isinstance(outcome, ir.EitherResult):
+        flag, first, second = (
+            places[outcome.flag],
+            reader(outcome.if_set, places),
+            reader(outcome.otherwise, places),
+        )
+        return lambda values, memory: (first if values[flag] else second)(values, memory)
     if isinstance(outcome, ir.NumberResult):
         part, last, type = places[outcome.parts[0]], places[outcome.parts[-1]], outcome.parts[0].type
         if len(outcome.parts) == 2:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from polymagic.frontends.python import mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, forced, stored
 from polymagic.frontends.python.values import (
@@ -14,10 +15,12 @@ from polymagic.frontends.python.values import (
     Dtype,
     Fixed,
     Lazy,
+    Number,
     Scalar,
     Value,
     View,
     describe,
+    settled,
 )
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
@@ -102,7 +105,8 @@ def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir
 
 
 def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
-    """A view, which has no dimensions left if it is one element."""
+    """A view, even of one element."""
+    keys = [key if isinstance(key, Slice) else by_value(b, key) for key in keys]
     used = sum(key not in (NONE, Fixed(...)) for key in keys)
     if used > len(view.shape):
         raise Refusal(f"too many subscripts for {describe(view)}")
@@ -136,7 +140,7 @@ def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
                 op("mul", axis.step, own.step),
             )
         axes.append(axis if axis.along is not None else Axis(axis.start))
-    return View(view.array, tuple(axes), tuple(shape), view.dtype)
+    return View(view.array, tuple(axes), tuple(shape), view.dtype, not shape and Fixed(...) not in keys)
 
 
 def transposed(view: View) -> View:
@@ -154,10 +158,26 @@ def _places(view: View, index: Sequence[ir.Expr]) -> list[tuple[ir.Expr, ...]]:
     return [(*place, ZERO), (*place, ONE)] if view.dtype.is_complex else [place]
 
 
-def load(b: Builder, view: Arrayish, index: Sequence[ir.Expr] = ()) -> Scalar:
-    if isinstance(view, Lazy):
-        return view.element(index)
+def load(b: Builder, view: View, index: Sequence[ir.Expr] = ()) -> Scalar:
     return Scalar(tuple(ir.Load(view.array, place, b.span) for place in _places(view, index)), view.dtype)
+
+
+def by_value(b: Builder, value: Value) -> Value:
+    """The number in an array of no dimensions, and any other value as it is."""
+    return load(b, value) if isinstance(value, View) and not value.shape else value
+
+
+def read_early(b: Builder, value: Value) -> Value:
+    """As `by_value`, where Python would go on with the array. That is the same if nothing writes to it."""
+    if isinstance(value, View) and not value.shape:
+        b.read_early.setdefault(value.array, b.span)
+    return by_value(b, value)
+
+
+def converted(b: Builder, how: Callable[..., Scalar], number: Number, dtype: Dtype) -> Scalar:
+    result = mixed.apply(b, lambda b, x: how(b, x, dtype), number)
+    assert isinstance(result, Scalar)
+    return result
 
 
 def _store(b: Builder, view: View, index: Sequence[ir.Expr], value: Scalar) -> None:
@@ -170,7 +190,7 @@ def _store(b: Builder, view: View, index: Sequence[ir.Expr], value: Scalar) -> N
 
 def _stretched(
     b: Builder, source: Arrayish, shape: Sequence[ir.Expr]
-) -> Callable[[Sequence[ir.Expr]], Scalar]:
+) -> Callable[[Sequence[ir.Expr]], Number]:
     """Check that an array broadcasts to a shape, and give its element at each index of that."""
     extra = len(source.shape) - len(shape)
     matches = []
@@ -180,9 +200,10 @@ def _stretched(
         )
         b.check(any_of([matches[-1], op("eq", own, 1)]), ValueError, "the shapes do not broadcast together")
 
-    def element(index: Sequence[ir.Expr]) -> Scalar:
+    def element(index: Sequence[ir.Expr]) -> Number:
         aligned = [ZERO] * extra + list(index[max(0, -extra) :])
-        return load(b, source, [select(match, i, 0) for match, i in zip(matches, aligned, strict=True)])
+        own = [select(match, i, 0) for match, i in zip(matches, aligned, strict=True)]
+        return source.element(own) if isinstance(source, Lazy) else load(b, source, own)
 
     return element
 
@@ -191,14 +212,16 @@ def _sources(value: Value) -> tuple[View, ...]:
     return (value,) if isinstance(value, View) else value.sources if isinstance(value, Lazy) else ()
 
 
-def elementwise(b: Builder, function: Callable[..., Scalar], *operands: Value) -> Scalar | Lazy:
-    """Apply a function of scalars, to scalars at once and to arrays lazily."""
-    for operand in operands:
-        if not isinstance(operand, Scalar | View | Lazy):
+def elementwise(b: Builder, function: mixed.Function, *given: Value) -> Number | Lazy:
+    """Apply a function of a builder and scalars, to numbers at once and to arrays lazily."""
+    operands: list[Number | Arrayish] = []
+    for operand in (by_value(b, each) for each in given):
+        if not isinstance(operand, Number | View | Lazy):
             raise Refusal(f"a number or an array is needed here, not {describe(operand)}")
+        operands.append(operand)
     shapes = [operand.shape[::-1] for operand in operands if isinstance(operand, View | Lazy)]
     if not shapes:
-        return function(*operands)
+        return mixed.apply(b, function, *(x for x in operands if isinstance(x, Number)))
 
     def wider(x: ir.Expr, y: ir.Expr) -> ir.Expr:
         if x in (y, ONE):
@@ -210,31 +233,30 @@ def elementwise(b: Builder, function: Callable[..., Scalar], *operands: Value) -
 
     rank = max(map(len, shapes))
     shape = tuple(functools.reduce(wider, [s[d] for s in shapes if d < len(s)]) for d in range(rank))[::-1]
-    parts = [
-        b.kept(x) if isinstance(x, Scalar) else _stretched(b, x, shape)
-        for x in operands
-        if isinstance(x, Scalar | View | Lazy)
-    ]
+    parts = [b.kept(x) if isinstance(x, Number) else _stretched(b, x, shape) for x in operands]
 
-    def element(index: Sequence[ir.Expr]) -> Scalar:
-        return function(*(part if isinstance(part, Scalar) else part(index) for part in parts))
+    def element(index: Sequence[ir.Expr]) -> Number:
+        return mixed.apply(
+            b, function, *(part if isinstance(part, Number) else part(index) for part in parts)
+        )
 
     with b.apart():
-        dtype = element([ZERO] * rank).dtype.strong
-    return Lazy(shape, dtype, element, tuple(view for operand in operands for view in _sources(operand)))
+        dtype, *rivals = dict.fromkeys(each.strong for each in mixed.types_of(element([ZERO] * rank)))
+    sources = tuple(view for operand in operands for view in _sources(operand))
+    return Lazy(shape, dtype, element, sources, tuple(rivals))
 
 
 def new_array(b: Builder, name: str, shape: Sequence[ir.Expr], dtype: Dtype) -> View:
     """Full of zeros."""
-    extents = [b.saved(extent, f"{name}_size") for extent in shape]
+    extents = [b.saved(extent, f"{name}_size") for extent in shape] or [ONE]
     array = dense(name, dtype.type, [*extents, *[const(2)] * dtype.is_complex], wraps=True)
     b.fresh.add(array)
     b.code.append(ir.Declare(array, b.span))
-    return View.whole(array, dtype.strong)
+    return View.whole(array, dtype.strong, is_cell=not shape)
 
 
 def evaluated(b: Builder, value: Arrayish, name: str) -> View:
-    result = new_array(b, name, value.shape, value.dtype)
+    result = new_array(b, name, value.shape, settled(value))
     assign(b, result, value)
     return result
 
@@ -259,10 +281,10 @@ def assign(b: Builder, target: View, value: Value) -> None:
         for k, item in enumerate(value):
             assign(b, subscript(b, target, [Scalar((const(k),), Dtype(I64), nonnegative=True)]), item)
         return None
-    if isinstance(value, Scalar):
-        converted = stored(b, value, target.dtype)
-        converted = b.kept(converted) if target.shape else converted
-        return _fill(b, target, lambda index: converted)
+    if isinstance(number := by_value(b, value), Number):
+        own = converted(b, stored if number is value else forced, number, target.dtype)
+        own = b.kept(own) if target.shape else own
+        return _fill(b, target, lambda index: own)
     if not (isinstance(value, View | Lazy) and target.shape):
         raise Refusal(
             f"{describe(value)} cannot be stored in {'an array' if target.shape else 'one element'}"
@@ -270,7 +292,7 @@ def assign(b: Builder, target: View, value: Value) -> None:
     source = _stretched(b, value, target.shape)
 
     def element(index: Sequence[ir.Expr]) -> Scalar:
-        return forced(b, source(index), target.dtype)
+        return converted(b, forced, source(index), target.dtype)
 
     safe = all_of(dict.fromkeys(_apart(b, target, other) for other in _sources(value)))
     with b.apart() as direct:
@@ -278,11 +300,11 @@ def assign(b: Builder, target: View, value: Value) -> None:
     with b.apart() as buffered:
         # As large as the whole array if need be, so that its size is the same in each iteration of a loop.
         bounds = {a.along: n for a, n in zip(target.axes, target.array.shape, strict=False)}
-        own = [
+        sizes = [
             n if mentioned(n) <= mentioned(target.array.shape) else bounds.get(d, ONE)
             for d, n in enumerate(target.shape)
         ]
-        copy = replace(new_array(b, "copy", own, target.dtype), shape=target.shape)
+        copy = replace(new_array(b, "copy", sizes, target.dtype), shape=target.shape)
         _fill(b, copy, element, hidden=safe != FALSE)
         _fill(b, target, lambda index: load(b, copy, index), hidden=True)
     if isinstance(safe, ir.Const):

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import overload
 
 from polymagic.errors import Span
-from polymagic.frontends.python.values import Scalar
+from polymagic.frontends.python.values import Mixed, Number, Scalar
 from polymagic.frontends.writer import Writer
 from polymagic.loops import ir
 from polymagic.loops.operations import TRUE, ZERO, op, require
-from polymagic.loops.traverse import may_fail, walk
+from polymagic.loops.traverse import assigned, may_fail, walk
 from polymagic.loops.types import I64
 
 _LARGEST_STEADY = 40
@@ -27,6 +28,10 @@ class Builder(Writer):
         # Arrays that this function made, which only those that are `roaming` views can overlap.
         self.fresh: set[ir.Array] = set()
         self.roaming: set[ir.Array] = set()
+        # The flags and the other types of mixed numbers, which are dropped if nothing reads them.
+        self.spare: set[ir.Var] = set()
+        # Arrays of no dimensions that were read where Python would have kept the array, and the places.
+        self.read_early: dict[ir.Array, Span] = {}
         # What the statement being translated assigns, to name a new array after.
         self.wanted_name = "t"
 
@@ -47,8 +52,19 @@ class Builder(Writer):
         self.code.append(ir.Assign(var, expr, self.span))
         return var
 
-    def kept(self, scalar: Scalar, name: str = "t") -> Scalar:
-        return replace(scalar, parts=tuple(self.saved(part, name) for part in scalar.parts))
+    @overload
+    def kept(self, number: Scalar, name: str = "t") -> Scalar: ...
+    @overload
+    def kept(self, number: Number, name: str = "t") -> Number: ...
+    def kept(self, number: Number, name: str = "t") -> Number:
+        if isinstance(number, Scalar):
+            return replace(number, parts=tuple(self.saved(part, name) for part in number.parts))
+        main = self.kept(number.main, name)
+        with self.apart() as code:
+            others = tuple((self.saved(flag, name), self.kept(own, name)) for flag, own in number.others)
+        self.spare |= assigned(tuple(code))
+        self.code += code
+        return Mixed(main, others)
 
     def require(self, cond: ir.Expr, value: ir.Expr, error: type[Exception], message: str) -> ir.Expr:
         return require(cond, value, error, message, self.span)

@@ -10,24 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from polymagic.frontends.python import arrays, library, numba_names
+from polymagic.frontends.python import arrays, library, mixed, numba_names
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, common, forced
-from polymagic.frontends.python.operators import binary
 from polymagic.frontends.python.values import (
     NONE,
     PY_INT,
+    Axis,
     Dtype,
     Fixed,
     Iteration,
     Lazy,
     Method,
+    Number,
     Scalar,
     Value,
     View,
     describe,
     integer,
     literal,
+    settled,
+    two_types,
 )
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
@@ -51,12 +54,12 @@ def pick(b: Builder, items: Sequence[Value], index: ir.Expr) -> Value:
         return items[int(index.value)]
     if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):  # type: ignore[arg-type]
         return tuple(pick(b, column, index) for column in zip(*items, strict=True))
-    scalars = [item for item in items if isinstance(item, Scalar)]
+    scalars = [item for item in (arrays.read_early(b, each) for each in items) if isinstance(item, Number)]
     if len(scalars) < len(items) or not items:
         raise Refusal("only a tuple of numbers can be looped over, or indexed by a variable")
     result = scalars[-1]
     for k in reversed(range(len(scalars) - 1)):
-        result = b.kept(library.choose(b, op("eq", index, k), scalars[k], result))
+        result = b.kept(mixed.choose(b, op("eq", index, k), scalars[k], result))
     return result
 
 
@@ -65,7 +68,7 @@ def iteration(b: Builder, value: Value) -> Iteration:
         return value
     if isinstance(value, tuple):
         return Iteration(const(len(value)), functools.partial(pick, b, value))
-    if not isinstance(value, View | Lazy):
+    if not (isinstance(value, View | Lazy) and value.shape):
         raise Refusal(f"{describe(value)} cannot be looped over", "Loop over a range or an array.")
     view = value if isinstance(value, View) else arrays.evaluated(b, value, "items")
 
@@ -88,7 +91,7 @@ def _progression(
 
 def _range(b: Builder, first: Value, second: Value | None = None, third: Value | None = None) -> Iteration:
     given = [value for value in (first, second, third) if value is not None]
-    numbers = [b.saved(as_index(value, "an argument of range")) for value in given]
+    numbers = [b.saved(as_index(arrays.by_value(b, value), "an argument of range")) for value in given]
     start, stop, step = (*[ZERO] * (len(numbers) == 1), *numbers, ONE)[:3]
     step = b.saved(b.require(op("ne", step, 0), step, ValueError, "the step of a range must not be zero"))
     up, down = (op("checked_sub", x, y, span=b.span) for x, y in ((stop, start), (start, stop)))
@@ -116,7 +119,10 @@ def _reversed(b: Builder, items: Value) -> Value:
 
 
 def _enumerate(b: Builder, iterable: Value, start: Value | None = None) -> Value:
-    inner, first = iteration(b, iterable), ZERO if start is None else b.saved(as_index(start, "a start"))
+    inner, first = (
+        iteration(b, iterable),
+        ZERO if start is None else b.saved(as_index(arrays.by_value(b, start), "a start")),
+    )
     return Iteration(
         inner.count,
         lambda k: (
@@ -143,24 +149,22 @@ def _zip(b: Builder, first: Value, *others: Value, strict: Value | None = None) 
 
 
 def _len(b: Builder, value: Value) -> Value:
-    if isinstance(value, View | Lazy):
+    if isinstance(value, View | Lazy) and value.shape:
         return Scalar((value.shape[0],), PY_INT, nonnegative=True)
     return integer(op("max", iteration(b, value).count, 0))
 
 
 def _extreme(name: str, b: Builder, first: Value, *others: Value) -> Value:
     values = first if isinstance(first, tuple) and not others else (first, *others)
-    numbers = [value for value in values if isinstance(value, Scalar)]
+    numbers = [x for x in (arrays.read_early(b, value) for value in values) if isinstance(x, Number)]
     if not numbers or len(numbers) < len(values) or not (others or isinstance(first, tuple)):
         raise Refusal(f"`{name}` only takes numbers here", _LOOP_INSTEAD)
     return library.extreme(name, b, *numbers)
 
 
 def _divmod(b: Builder, x: Value, y: Value) -> Value:
-    x, y = (b.kept(v) if isinstance(v, Scalar) else v for v in (x, y))
-    return tuple(
-        arrays.elementwise(b, functools.partial(binary, b, name), x, y) for name in ("floordiv", "mod")
-    )
+    x, y = (b.kept(v) if isinstance(v, Number) else v for v in (x, y))
+    return tuple(arrays.elementwise(b, library.operator(name), x, y) for name in ("floordiv", "mod"))
 
 
 def dtype_of(value: Value, default: Dtype) -> Dtype:
@@ -172,12 +176,28 @@ def dtype_of(value: Value, default: Dtype) -> Dtype:
         raise Refusal(f"{describe(value)} is not a dtype") from None
 
 
+def _wanted(dtype: Value, contents: Sequence[Number | View | Lazy]) -> Dtype:
+    """The type of a new array, which unless it is given follows from its contents."""
+    if dtype != NONE:
+        return dtype_of(dtype, Dtype(F64))
+    choices = [mixed.types_of(x) if isinstance(x, Number) else [settled(x)] for x in contents]
+    result = common(*(first.strong for first, *_ in choices)) if choices else Dtype(F64)
+    for k, types in enumerate(choices):
+        rest = [first.strong for first, *_ in (*choices[:k], *choices[k + 1 :])]
+        if any(common(own.strong, *rest) != result for own in types):
+            raise two_types("a number for this array", types)
+    return result
+
+
 def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
-    sizes = [as_index(size, "a size") for size in (shape if isinstance(shape, tuple) else (shape,))]
-    if not sizes or not isinstance(fill_value, Scalar):
-        raise Refusal("a new array needs at least one dimension, and a number to fill it with")
-    view = arrays.new_array(b, b.wanted_name, sizes, dtype_of(dtype, fill_value.dtype))
-    value = forced(b, fill_value, view.dtype)
+    sizes = [
+        as_index(arrays.by_value(b, size), "a size")
+        for size in (shape if isinstance(shape, tuple) else (shape,))
+    ]
+    if not isinstance(number := arrays.by_value(b, fill_value), Number):
+        raise Refusal("a new array needs a number to fill it with")
+    view = arrays.new_array(b, b.wanted_name, sizes, _wanted(dtype, [number]))
+    value = arrays.converted(b, forced, number, view.dtype)
     if any(part != const(0, part.type) for part in value.parts):
         arrays.assign(b, view, value)
     return view
@@ -195,7 +215,7 @@ def _array(value: Value) -> View | Lazy:
 
 def _full_like(b: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> Value:
     return _full(
-        b, tuple(map(integer, _array(a).shape)), fill_value, Fixed(dtype_of(dtype, _array(a).dtype).numpy)
+        b, tuple(map(integer, _array(a).shape)), fill_value, Fixed(_wanted(dtype, [_array(a)]).numpy)
     )
 
 
@@ -207,14 +227,14 @@ def _copy(b: Builder, a: Value) -> Value:
     return arrays.evaluated(b, _array(a), b.wanted_name)
 
 
-def _leaves(value: Value) -> list[Scalar | View | Lazy]:
+def _leaves(value: Value) -> list[Number | View | Lazy]:
     if isinstance(value, tuple):
         return [leaf for item in value for leaf in _leaves(item)]
-    return [value if isinstance(value, Scalar) else _array(value)]
+    return [value if isinstance(value, Number) else _array(value)]
 
 
 def _shape(value: Value) -> tuple[ir.Expr, ...]:
-    if isinstance(value, Scalar):
+    if isinstance(value, Number):
         return ()
     if not isinstance(value, tuple):
         return _array(value).shape
@@ -225,10 +245,9 @@ def _shape(value: Value) -> tuple[ir.Expr, ...]:
 
 
 def _new_from(b: Builder, items: Value, dtype: Value = NONE) -> Value:
-    if isinstance(items, Scalar):
-        raise Refusal("a new array needs at least one dimension")
-    dtypes = [leaf.dtype.strong for leaf in _leaves(items)] or [Dtype(F64)]
-    view = arrays.new_array(b, b.wanted_name, _shape(items), dtype_of(dtype, common(*dtypes)))
+    view = arrays.new_array(b, b.wanted_name, _shape(items), _wanted(dtype, _leaves(items)))
+    if isinstance(items, Number):
+        items = arrays.converted(b, forced, items, view.dtype)
     arrays.assign(b, view, items)
     return view
 
@@ -258,7 +277,33 @@ def _limits(lookup: Callable[[Any], object], b: Builder, dtype: Value) -> Value:
 
 
 def _astype(b: Builder, a: Value, dtype: Value) -> Value:
-    return arrays.elementwise(b, functools.partial(library.converter(dtype_of(dtype, Dtype(F64))), b), a)
+    if isinstance(a, View) and not a.shape:
+        return _new_from(b, a, dtype)
+    return arrays.elementwise(b, library.converter(dtype_of(dtype, Dtype(F64))), a)
+
+
+def component(is_imaginary: bool, b: Builder, val: Value) -> Value:
+    """Of an array this is a view."""
+    if isinstance(val, View) and val.dtype.is_complex:
+        axes = (*val.axes, Axis(const(is_imaginary)))
+        return replace(val, axes=axes, dtype=replace(val.dtype, is_complex=False))
+    if isinstance(val, View) and not is_imaginary:
+        return val
+    return arrays.elementwise(b, functools.partial(library.component, is_imaginary), val)
+
+
+def _conjugate(b: Builder, z: Value) -> Value:
+    """The method, which unlike the function gives a real array itself."""
+    is_real_array = isinstance(z, View) and not z.dtype.is_complex
+    return z if is_real_array else arrays.elementwise(b, library.conjugate, z)
+
+
+def power(b: Builder, base: Value, exp: Value, is_ufunc: bool = False) -> Value:
+    if (is_ufunc or isinstance(base, View | Lazy)) and isinstance(arrays.by_value(b, exp), Number):
+        return arrays.elementwise(b, library.POWER_BY_A_NUMBER, base, exp)
+    return arrays.elementwise(
+        b, library.ELEMENTWISE[np.power] if is_ufunc else library.operator("pow"), base, exp
+    )
 
 
 def _fill(b: Builder, a: Value, value: Value) -> Value:
@@ -275,12 +320,14 @@ _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.zeros_like: _filled_like(0), np.empty_like: _filled_like(0), np.ones_like: _filled_like(1),
     np.full_like: _full_like, np.array: _new_from, np.asarray: _asarray, np.arange: _arange,
     np.finfo: functools.partial(_limits, np.finfo), np.iinfo: functools.partial(_limits, np.iinfo),
+    np.real: functools.partial(component, False), np.imag: functools.partial(component, True), pow: power,
+    np.power: lambda b, x1, x2, /: power(b, x1, x2, is_ufunc=True),
 }  # fmt: skip
 METHODS: dict[str, Callable[..., Value]] = {
     "copy": _copy,
     "astype": _astype,
     "fill": _fill,
-    "conjugate": lambda b, z: arrays.elementwise(b, functools.partial(library.conjugate, b), z),
+    "conjugate": _conjugate,
 }
 METHODS["conj"] = METHODS["conjugate"]
 
@@ -303,8 +350,12 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
     """`name` is the callee as the source spells it."""
     thing = numba_names.plain(callee.value) if isinstance(callee, Fixed) else None
     thing = thing if isinstance(thing, Hashable) else None
-    on_numbers = library.ON_SCALARS.get(thing) or library.ELEMENTWISE.get(thing)
+    on_numbers = (
+        None if thing in _FUNCTIONS else library.ON_SCALARS.get(thing) or library.ELEMENTWISE.get(thing)
+    )
     if isinstance(thing, type) and issubclass(thing, np.generic):
+        if len(args) == 1 and not kwargs and isinstance(args[0], View) and args[0].shape:
+            return _asarray(b, args[0], Fixed(thing))
         on_numbers = library.converter(dtype_of(Fixed(thing), Dtype(F64)))
     if on_numbers and isinstance(thing, type) and len(args) == 1 and isinstance(args[0], Fixed):
         return _parsed(thing, args[0].value)
@@ -319,6 +370,8 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
         raise Refusal(f"`{name}` does not take these arguments here", _HINTS.get(name, "")) from None
     if on_numbers is None:
         return function(b, *args, **kwargs)
-    if kwargs or (thing in library.ON_SCALARS and not all(isinstance(arg, Scalar) for arg in args)):
+    if kwargs or (
+        thing in library.ON_SCALARS and not all(isinstance(arrays.by_value(b, x), Number) for x in args)
+    ):
         raise Refusal(f"`{name}` only takes numbers here, by position", "NumPy's functions also take arrays.")
-    return arrays.elementwise(b, functools.partial(on_numbers, b), *args)
+    return arrays.elementwise(b, on_numbers, *args)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Scalar, Value, describe
+from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Mixed, Scalar, Value, describe
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
-from polymagic.loops.operations import all_of, any_of, cast, const, op, select, within_range
-from polymagic.loops.types import BOOL, F64, I64, U64, Type
+from polymagic.loops.operations import all_of, cast, const, op, select, within_range
+from polymagic.loops.types import BOOL, F64, I32, I64, U64, Type
 
 
 def common(*dtypes: Dtype) -> Dtype:
@@ -21,22 +20,6 @@ def common(*dtypes: Dtype) -> Dtype:
     if all(dtype.weak for dtype in dtypes):
         return WEAK[max(dtype.level for dtype in dtypes)]
     return Dtype.of(np.result_type(*((False, 0, 0.0, 0j)[d.level] if d.weak else d.numpy for d in dtypes)))
-
-
-def agreed(rule: Callable[..., Dtype], *operands: Scalar) -> Dtype:
-    """The type of a result, which must be the same whichever type a joined variable really has."""
-    result = rule(*(operand.dtype for operand in operands))
-    for dtypes in itertools.product(*([x.dtype, *x.also] for x in operands)):
-        if (other := rule(*dtypes)) != result:
-            raise Refusal(
-                f"this would be {result} or {other}, since a variable in it may have either of two types",
-                f"Give the variable one type wherever it is assigned, as in {result.strong}(...).",
-            )
-    return result
-
-
-def truth(x: Scalar) -> ir.Expr:
-    return x.expr if x.dtype.type == BOOL else any_of(op("ne", part, 0) for part in x.parts)
 
 
 def fitted(b: Builder, value: ir.Expr, type: Type) -> ir.Expr:
@@ -78,18 +61,50 @@ def promoted(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
     return Scalar(tuple(parts), dtype, nonnegative=x.nonnegative and not (dtype.is_complex or wraps))
 
 
+def nearest(x: Scalar, dtype: Dtype) -> Scalar:
+    """The number of another type that is nearest to it. If it fits, that is what `promoted` gives."""
+    type, source = dtype.type, x.dtype.type
+    if x.dtype == dtype:
+        return x
+    parts = [cast(part, F64) if x.dtype == PY_INT and type.is_float else part for part in x.parts]
+    if type.is_integer and source.is_integer:
+        parts = [op("max", parts[0], type.lowest)] if source.lowest < type.lowest else parts
+        parts = [op("min", parts[0], type.highest)] if source.highest > type.highest else parts
+    parts = [*(cast(part, type) for part in parts), const(0, type)][: 1 + dtype.is_complex]
+    return Scalar(tuple(parts), dtype, x.nonnegative and not dtype.is_complex)
+
+
 def forced(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
     """As `np.int32(x)` and `astype` convert: a NumPy number wraps, and a Python one must fit."""
     if dtype.type == BOOL:
-        return Scalar((truth(x),), dtype)
+        return Scalar((x.truth,), dtype)
     if x.dtype.is_complex and not dtype.is_complex:
         raise Refusal(f"{x.dtype} cannot become {dtype}", "Take its .real, its .imag or its abs().")
     if not (x.dtype.level == 2 and dtype.level == 1):
         return promoted(b, x, dtype)
     if x.dtype.weak:
         return Scalar((truncated(b, x.expr, dtype.type),), dtype)
-    # Out of range NumPy leaves this to the machine, where a small type wraps.
-    return Scalar((cast(cast(x.expr, I64) if dtype.type.bits < 64 else x.expr, dtype.type),), dtype)
+    return Scalar((_as_numpy_truncates(b.saved(x.expr), dtype.type),), dtype)
+
+
+@functools.cache
+def _beyond(source: Type, type: Type) -> list[int]:
+    """What NumPy makes of NaN, infinity and minus infinity, which it leaves to the processor."""
+    with np.errstate(invalid="ignore"):
+        found = np.tile(np.array([np.nan, np.inf, -np.inf], source.dtype), 64).astype(type.dtype)
+    return list(found[:3].tolist())
+
+
+def _as_numpy_truncates(value: ir.Expr, type: Type) -> ir.Expr:
+    """The processor converts to 32 or 64 bits, from which a narrower type wraps."""
+    wide = I32 if I32.holds(type) else I64
+    within, highest = cast(cast(value, wide), type), max(wide.highest, type.highest)
+    if type == U64:
+        within = select(op("lt", value, 0), within, cast(value, U64))
+    nan, above, below = (const(each, type) for each in _beyond(value.type, type))
+    is_above = op("le", const(highest + 1, value.type), value)
+    outside = select(op("ne", value, value), nan, below)
+    return select(op("le", const(wide.lowest, value.type), value), select(is_above, above, within), outside)
 
 
 def stored(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
@@ -100,6 +115,13 @@ def stored(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
 
 
 def as_index(x: Value, what: str = "a subscript") -> ir.Expr:
+    if isinstance(x, Mixed):
+        index = as_index(x.main, what)
+        for flag, own in x.others:
+            exact = as_index(own, what)
+            fits = own.constant is not None and own.constant == nearest(own, x.main.dtype).constant
+            index = index if fits or x.main.dtype.type.holds(own.dtype.type) else select(flag, exact, index)
+        return index
     if not (isinstance(x, Scalar) and x.dtype.level == 1):
         raise Refusal(
             f"{what} must be an integer, not {describe(x)}", "Use int(), or a loop over the elements."

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from polymagic.errors import SourceError
-from polymagic.frontends.python import arrays, calls, library, operators
+from polymagic.frontends.python import arrays, calls, library, mixed, operators
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import as_index, truth
+from polymagic.frontends.python.conversions import as_index
 from polymagic.frontends.python.definitions import Definition, definition_of, dotted, is_library, span_of
 from polymagic.frontends.python.joins import Edge, Joins, Scope
 from polymagic.frontends.python.names import Liveness
@@ -23,16 +23,19 @@ from polymagic.frontends.python.values import (
     NONE,
     PY_BOOL,
     PY_INT,
-    Axis,
     Fixed,
     Lazy,
     Maybe,
     Method,
+    Mixed,
+    Number,
     Scalar,
     Value,
     View,
     describe,
     literal,
+    settled,
+    two_types,
 )
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
@@ -112,7 +115,7 @@ class Expressions(Builder, abc.ABC):
     def frozen(self, value: Value, name: str = "t") -> Value:
         """A value that stays as it is now, whatever is assigned or stored later."""
         match value:
-            case Scalar():
+            case Scalar() | Mixed():
                 return self.kept(value, name)
             case Lazy():
                 return arrays.evaluated(self, value, name)
@@ -147,11 +150,15 @@ class Expressions(Builder, abc.ABC):
                 )
             return result
         with self.at(node):
+            if isinstance(node, ast.Compare) and len(node.ops) > 1:
+                return self.truth(
+                    self._comparisons(self.value(node.left), node.ops, node.comparators, is_test=True)
+                )
             return self.truth(self.value(node))
 
     def truth(self, value: Value) -> ir.Expr:
-        if isinstance(value, Scalar):
-            return truth(value)
+        if isinstance(number := arrays.by_value(self, value), Number):
+            return mixed.truth_of(self, number)
         if isinstance(value, tuple) or (isinstance(value, Fixed) and isinstance(value.value, str | None)):
             return TRUE if getattr(value, "value", value) else FALSE
         raise Refusal(f"{describe(value)} is neither true nor false", "Test its elements in a loop.")
@@ -190,12 +197,12 @@ class Expressions(Builder, abc.ABC):
                 return tuple(self.values(items))
             case ast.Subscript():
                 found = self.subscript(node)
-                return arrays.load(self, found) if isinstance(found, View) and not found.shape else found
+                return arrays.load(self, found) if isinstance(found, View) and found.is_element else found
             case ast.UnaryOp(ast.Not(), operand):
                 return Scalar((op("not", self.condition(operand)),), PY_BOOL)
             case ast.UnaryOp(operator, operand):
-                function = functools.partial(operators.unary, self, OPERATORS[type(operator)])
-                return arrays.elementwise(self, function, self.value(operand))
+                name = OPERATORS[type(operator)]
+                return arrays.elementwise(self, lambda b, x: operators.unary(b, name, x), self.value(operand))
             case ast.BinOp():
                 return self._chain(node)
             case ast.Compare(left, comparisons, others):
@@ -204,7 +211,7 @@ class Expressions(Builder, abc.ABC):
                 return self._and_or(node)
             case ast.IfExp(test, then, orelse):
                 cond = self.condition(test)
-                return self._either(cond, lambda: self.value(then), lambda: self.value(orelse))
+                return self.either(cond, lambda: self.value(then), lambda: self.value(orelse))
             case ast.Call():
                 return self._call(node)
         raise Refusal("this expression is not supported")
@@ -214,8 +221,8 @@ class Expressions(Builder, abc.ABC):
         left = self.frozen(self.value(first))
         rest = others[0] if len(others) == 1 else ast.copy_location(ast.BoolOp(node.op, others), node)
         if isinstance(node.op, ast.And):
-            return self._either(self.truth(left), lambda: self.value(rest), lambda: left)
-        return self._either(self.truth(left), lambda: left, lambda: self.value(rest))
+            return self.either(self.truth(left), lambda: self.value(rest), lambda: left)
+        return self.either(self.truth(left), lambda: left, lambda: self.value(rest))
 
     def _call(self, node: ast.Call) -> Value:
         function = self.value(node.func)
@@ -246,8 +253,8 @@ class Expressions(Builder, abc.ABC):
                 return (
                     literal(found) if isinstance(found, int | float | complex | np.number) else Fixed(found)
                 )
-        if isinstance(owner, Scalar | View | Lazy):
-            shape = () if isinstance(owner, Scalar) else owner.shape
+        if isinstance(owner, Number | View | Lazy):
+            shape = () if isinstance(owner, Number) else owner.shape
             match name:
                 case "shape":
                     return tuple(Scalar((extent,), PY_INT, nonnegative=True) for extent in shape)
@@ -255,19 +262,14 @@ class Expressions(Builder, abc.ABC):
                     return Scalar(
                         (product(shape) if name == "size" else const(len(shape)),), PY_INT, nonnegative=True
                     )
-                case "dtype":
-                    return Fixed(owner.dtype.numpy)
+                case "dtype" if isinstance(owner, Mixed):
+                    raise two_types(f"`{ast.unparse(node).removesuffix('.dtype')}`", mixed.types_of(owner))
+                case "dtype" if not isinstance(owner, Mixed):
+                    return Fixed((owner.dtype if isinstance(owner, Scalar) else settled(owner)).numpy)
                 case "T" if isinstance(view := self.frozen(owner), View):
                     return arrays.transposed(view)
-                case "real" | "imag" if isinstance(owner, View) and owner.dtype.is_complex:
-                    axes = (*owner.axes, Axis(const(name == "imag")))
-                    return replace(owner, axes=axes, dtype=replace(owner.dtype, is_complex=False))
-                case "real" if isinstance(owner, View):
-                    return owner
                 case "real" | "imag":
-                    return arrays.elementwise(
-                        self, functools.partial(library.component, name == "imag", self), owner
-                    )
+                    return calls.component(name == "imag", self, owner)
                 case _ if name in calls.METHODS:
                     return Method(owner, name)
         raise calls.unsupported(ast.unparse(node))
@@ -280,8 +282,9 @@ class Expressions(Builder, abc.ABC):
         for part in parts:
             if isinstance(part, ast.Slice):
                 ends = (part.lower, part.upper, part.step)
-                keys.append(arrays.Slice(*(self.frozen(self.value(end)) if end else NONE for end in ends)))
-            elif isinstance(key := self.value(part), Scalar):
+                values = (arrays.by_value(self, self.value(end)) if end else NONE for end in ends)
+                keys.append(arrays.Slice(*map(self.frozen, values)))
+            elif isinstance(key := arrays.by_value(self, self.value(part)), Number):
                 keys.append(self.kept(key, "index"))
             elif isinstance(key, tuple) and len(parts) == 1 and not isinstance(part, ast.List):
                 keys += key
@@ -313,9 +316,9 @@ class Expressions(Builder, abc.ABC):
     def operate(self, operator: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(operator, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
             return left + right
-        return arrays.elementwise(
-            self, functools.partial(operators.binary, self, OPERATORS[type(operator)]), left, right
-        )
+        if isinstance(operator, ast.Pow):
+            return calls.power(self, left, right)
+        return arrays.elementwise(self, library.operator(OPERATORS[type(operator)]), left, right)
 
     def _chain(self, node: ast.expr) -> Value:
         """Long sums are cut into statements, which keeps every later recursion shallow."""
@@ -328,23 +331,26 @@ class Expressions(Builder, abc.ABC):
             with self.at(link):
                 value = self.operate(link.op, *self.values([link.right], [value]))
                 value = (
-                    self.kept(value) if isinstance(value, Scalar) and count % _LONGEST_CHAIN == 0 else value
+                    self.kept(value) if isinstance(value, Number) and count % _LONGEST_CHAIN == 0 else value
                 )
         return value
 
     def _comparisons(
-        self, left: Value, comparisons: Sequence[ast.cmpop], others: Sequence[ast.expr]
+        self, left: Value, comparisons: Sequence[ast.cmpop], others: Sequence[ast.expr], is_test: bool = False
     ) -> Value:
+        """A chain gives its first false comparison, or its last. In a test their types do not matter."""
         left, right = self.values(others[:1], [left])
         right = self.frozen(right) if others[1:] else right
         first = self._compare(comparisons[0], left, right)
         if not others[1:]:
             return first
-        rest = self._short_circuit(
-            self.truth(first), True, lambda: self.truth(self._comparisons(right, comparisons[1:], others[1:]))
-        )
-        assert isinstance(first, Scalar)
-        return replace(first, parts=(rest,))
+        rest = functools.partial(self._comparisons, right, comparisons[1:], others[1:], is_test)
+        if is_test:
+            return Scalar(
+                (self._short_circuit(self.truth(first), True, lambda: self.truth(rest())),), PY_BOOL
+            )
+        first = self.frozen(first)
+        return self.either(self.truth(first), rest, lambda: first)
 
     def _compare(self, comparison: ast.cmpop, left: Value, right: Value) -> Value:
         negated = isinstance(comparison, ast.IsNot | ast.NotEq | ast.NotIn)
@@ -367,11 +373,10 @@ class Expressions(Builder, abc.ABC):
         if type(comparison) not in OPERATORS:
             raise Refusal("`is` only takes None here, and `in` a tuple", "Use == or a loop.")
         sides = (right, left) if isinstance(comparison, ast.Gt | ast.GtE) else (left, right)
-        return arrays.elementwise(
-            self, functools.partial(operators.compare, self, OPERATORS[type(comparison)]), *sides
-        )
+        name = OPERATORS[type(comparison)]
+        return arrays.elementwise(self, lambda b, x, y: operators.compare(b, name, x, y), *sides)
 
-    def _either(self, cond: ir.Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
+    def either(self, cond: ir.Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
         if isinstance(cond, ir.Const):
             return then() if cond.value else orelse()
         blocks, results = [], []
@@ -380,14 +385,14 @@ class Expressions(Builder, abc.ABC):
                 results.append(side())
             blocks.append(code)
         x, y = results
-        if not any(blocks) and isinstance(x, Scalar) and isinstance(y, Scalar) and x.dtype == y.dtype:
-            return library.choose(self, cond, x, y)
+        if not any(blocks) and isinstance(x, Number) and isinstance(y, Number):
+            return mixed.choose(self, cond, x, y)
         joins = Joins(self, self.frame.joins.gaps)
         edges = []
         for code, result in zip(blocks, results, strict=True):
             with self.apart() as more:
                 edges.append(
-                    joins.edge({"this": result if isinstance(result, Scalar) else self.frozen(result)})
+                    joins.edge({"this": result if isinstance(result, Number) else self.frozen(result)})
                 )
             code += more
         self.code.append(ir.If(cond, tuple(blocks[0]), tuple(blocks[1])))

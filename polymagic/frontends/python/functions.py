@@ -12,12 +12,13 @@ from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.statements import Statements
-from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Scalar, Value, View, describe
+from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Mixed, Scalar, Value, View, describe
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.lifetimes import with_lasting_memory
+from polymagic.loops.liveness import without_unread
 from polymagic.loops.operations import ONE, const, dense, op
-from polymagic.loops.traverse import rewrite
+from polymagic.loops.traverse import rewrite, statements
 from polymagic.loops.types import I64
 
 
@@ -65,13 +66,26 @@ class _Function(Statements):
             tuple(self.code),
             lambda n: self.gaps.get(n.label, ()) if isinstance(n, ir.Scope) and not n.body else n,
         )
-        return with_lasting_memory(body, self._returned)
+        self._check_early_reads(body)
+        return with_lasting_memory(without_unread(body, self.spare), self._returned)
+
+    def _check_early_reads(self, body: ir.Block) -> None:
+        written = {stmt.array for stmt in statements(body) if isinstance(stmt, ir.Store)}
+        for array, span in self.read_early.items():
+            if (
+                array in written
+                or not self.roaming.isdisjoint(written)
+                or (array in self.roaming and written)
+            ):
+                cause = f"`{array.name}` has no dimensions and is written, and here it may be kept or read"
+                self.span = span
+                raise self.error(cause, f"Read its number with {array.name}[()].")
 
     def _parameter(self, kind: Kind) -> Value:
         if kind.type is None:
             return Fixed(kind.fixed.value) if kind.fixed else tuple(map(self._parameter, kind.items))
         dtype = Dtype(kind.type, kind.is_complex, kind.native)
-        if not kind.rank:
+        if not (kind.rank or kind.is_cell):
             names = (f"{kind.name}.real", f"{kind.name}.imag") if kind.is_complex else (kind.name,)
             parts = tuple(ir.Var(name, kind.type) for name in names)
             self._parameters += map(ir.Parameter, parts)
@@ -87,14 +101,14 @@ class _Function(Statements):
         array = dense(
             kind.name,
             kind.type,
-            extents("shape", set(kind.single)) + [const(2)] * kind.is_complex,
+            (extents("shape", set(kind.single)) or [ONE]) + [const(2)] * kind.is_complex,
             wraps=True,
         )
         if kind.layout != "dense":
             strides = extents("stride", set(kind.adjacent)) + [ONE] * kind.is_complex
             array = replace(array, strides=tuple(strides), layout=kind.layout)
         self._parameters.append(ir.Parameter(array))
-        return View.whole(array, dtype)
+        return View.whole(array, dtype, kind.is_cell)
 
     def _result(self, expr: ir.Expr) -> ir.Var:
         self._results.append(var := ir.Var("result", expr.type))
@@ -104,12 +118,12 @@ class _Function(Statements):
     def _outcome(self, value: Value) -> ir.Outcome:
         match value:
             case Scalar():
-                if any(other.level != value.dtype.level for other in value.also):
-                    kinds = " or ".join(sorted(map(str, {value.dtype, *value.also})))
-                    raise Refusal(
-                        f"a result may be {kinds}", "Start its variable from a number of the same kind."
-                    )
                 return ir.NumberResult(tuple(map(self._result, value.parts)), value.dtype.weak)
+            case Mixed(main, others):
+                outcome = self._outcome(main)
+                for flag, own in others:
+                    outcome = ir.EitherResult(self._result(flag), self._outcome(own), outcome)
+                return outcome
             case View():
                 check_rows(self, value)
                 self._returned.add(value.array)

@@ -1,19 +1,21 @@
-"""Where paths meet, each live variable gets one type and one place, and each path moves its value there."""
+"""Where paths meet, each live variable gets one place, and each path moves its value there."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from polymagic.frontends.python import arrays, mixed
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import common, promoted
-from polymagic.frontends.python.values import PY_INT, Dtype, Maybe, Scalar, Value, View, describe
+from polymagic.frontends.python.values import Dtype, Maybe, Mixed, Number, Scalar, Value, View, describe
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, cast, const, dense, offset, op, total
+from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, const, dense, offset, op, total
+from polymagic.loops.traverse import mentioned
 from polymagic.loops.types import BOOL, I64
 
 Scope = dict[str, Value]
+_SOME_FLAG = ir.Var("flag", BOOL)
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,14 @@ class Edge:
 
 
 def unify(a: Value, b: Value, name: str) -> Value:
-    """A value whose type serves for both. Only its type matters."""
+    """A value whose type serves for both. Only its type matters, and the constants in a mixed number."""
     if isinstance(a, Maybe) or isinstance(b, Maybe):
         flag = a.flag if isinstance(a, Maybe) else b.flag  # type: ignore[union-attr]
         return Maybe(unify(_bare(a), _bare(b), name), flag)
-    if isinstance(a, Scalar) and isinstance(b, Scalar):
-        return _unify_scalars(a, b)
     if isinstance(a, View) and isinstance(b, View) and (a.dtype, len(a.shape)) == (b.dtype, len(b.shape)):
         return max(a, b, key=_disorder)
+    if isinstance(x := _as_number(a), Number) and isinstance(y := _as_number(b), Number):
+        return _unify_numbers(x, y)
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
         return tuple(unify(x, y, name) for x, y in zip(a, b, strict=True))
     if a == b:
@@ -50,16 +52,42 @@ def _disorder(view: View) -> int:
     return 2 if view.array.layout == "tangled" else not view.is_dense
 
 
-def _unify_scalars(a: Scalar, b: Scalar) -> Scalar:
-    """A Python number takes a NumPy type of its own kind. Otherwise the wider type stands for both."""
-    dtype = common(a.dtype, b.dtype)
-    if dtype.level == 1 and any(
-        x.dtype.weak and x.constant not in (None, dtype.type.convert(x.constant or 0)) for x in (a, b)
-    ):
-        dtype = Dtype(I64)
-    narrower = {d for x in (a, b) for d in (x.dtype, *x.also) if not d.weak and d != dtype}
-    parts = tuple(const(0, dtype.type) for _ in range(1 + dtype.is_complex))
-    return Scalar(parts, dtype, frozenset(narrower), a.nonnegative and b.nonnegative)
+def _as_number(value: Value) -> Value:
+    """An array of no dimensions that meets anything but its like is read."""
+    return _any(value.dtype, False) if isinstance(value, View) and not value.shape else value
+
+
+def _any(dtype: Dtype, nonnegative: bool) -> Scalar:
+    return Scalar(tuple(ir.Var("any", dtype.type) for _ in range(1 + dtype.is_complex)), dtype, nonnegative)
+
+
+def _constants(x: Scalar) -> tuple[ir.Expr, ...] | None:
+    return x.parts if all(isinstance(part, ir.Const) for part in x.parts) else None
+
+
+def _unify_numbers(a: Number, b: Number) -> Number:
+    dtypes = dict.fromkeys([*mixed.types_of(a), *mixed.types_of(b)])
+    dtype, others = mixed.main_type(dtypes), []
+    main = _any(dtype, all(mixed.held_in(x, dtype).nonnegative for x in (a, b)))
+    for other in (each for each in dtypes if each != dtype):
+        first, *_, last = [own for x in (a, b) if (own := mixed.arm(x, other)[1])] * 2
+        is_constant = _constants(first) and first.parts == last.parts
+        others.append(
+            (_SOME_FLAG, first if is_constant else _any(other, first.nonnegative and last.nonnegative))
+        )
+    if others:
+        return Mixed(main, tuple(others))
+    is_constant = isinstance(a, Scalar) and isinstance(b, Scalar) and _constants(a) and a.parts == b.parts
+    return a if is_constant else main
+
+
+def hoping(like: Value | None, entry: Value | None) -> Value | None:
+    """The type at the top of a loop, on the guess that its other types keep their first values."""
+    if not (isinstance(like, Mixed) and isinstance(entry, Number)):
+        return like
+    return replace(
+        like, others=tuple((flag, mixed.arm(entry, own.dtype)[1] or own) for flag, own in like.others)
+    )
 
 
 def _keeps_sign(value: Scalar) -> bool:
@@ -71,7 +99,9 @@ def signature(value: Value | None) -> object:
     """Equal for values of the same type."""
     match value:
         case Scalar():
-            return value.dtype, value.also, _keeps_sign(value)
+            return value.dtype, _keeps_sign(value)
+        case Mixed(main, others):
+            return signature(main), {(signature(own), _constants(own)) for _, own in others}
         case View():
             return value.dtype, len(value.shape), _disorder(value)
         case Maybe(inner):
@@ -123,7 +153,12 @@ class Joins:
     def place(self, name: str, like: Value) -> Value:
         match like:
             case Scalar():
-                return Scalar(self.variables(name, like.dtype), like.dtype, like.also, _keeps_sign(like))
+                return Scalar(self.variables(name, like.dtype), like.dtype, _keeps_sign(like))
+            case Mixed(main, others):
+                places = (self._other(name, own) for _, own in others)
+                return Mixed(
+                    Scalar(self.variables(name, main.dtype), main.dtype, _keeps_sign(main)), tuple(places)
+                )
             case View():
                 return self._view(name, like)
             case Maybe(inner):
@@ -132,22 +167,30 @@ class Joins:
                 return tuple(self.place(f"{name}[{k}]", item) for k, item in enumerate(like))
         return like
 
+    def _other(self, name: str, like: Scalar) -> tuple[ir.Expr, Scalar]:
+        (flag,) = self.variables(f"{name} is {like.dtype}", Dtype(BOOL))
+        self.b.spare.add(flag)
+        if _constants(like):
+            return flag, like
+        self.b.spare.update(parts := self.variables(f"{name} as {like.dtype}", like.dtype))
+        return flag, Scalar(parts, like.dtype, _keeps_sign(like))
+
     def _view(self, name: str, like: View) -> View:
         sizes, steps = (
             [ir.Var(f"{name}_{what}{d}", I64) for d in range(len(like.shape))] for what in ("shape", "stride")
         )
         pair = [const(2)] * like.dtype.is_complex
-        array = dense(name, like.dtype.type, [*sizes, *pair], wraps=True)
-        if disorder := _disorder(like):
+        array = dense(name, like.dtype.type, [*sizes, *pair] if sizes else [ONE, *pair], wraps=True)
+        if sizes and (disorder := _disorder(like)):
             array = replace(
                 array, strides=(*steps, *[ONE] * len(pair)), layout="tangled" if disorder > 1 else "strided"
             )
         self.b.steady |= {*sizes, *steps}
         self.b.roaming.add(array)
-        return View.whole(array, like.dtype)
+        return View.whole(array, like.dtype, is_cell=not sizes)
 
-    def join(self, edges: Sequence[Edge], names: Iterable[str]) -> Scope | None:
-        """The variables after the join, or None if no path reaches it."""
+    def join(self, edges: Sequence[Edge], names: Iterable[str], before: Scope | None = None) -> Scope | None:
+        """The variables after the join, or None if no path reaches it. `before` has them at the fork."""
         if not edges:
             return None
         scope: Scope = {}
@@ -158,15 +201,15 @@ class Joins:
                 scope[name] = values[0]
             elif (like := self.common_type(name, values)) is not None:
                 places[name] = self.place(name, like)
-        self.connect(edges, places)
+        self.connect(edges, places, before or {})
         return scope | places
 
-    def connect(self, edges: Iterable[Edge], places: Scope) -> None:
+    def connect(self, edges: Iterable[Edge], places: Scope, before: Scope) -> None:
         for edge in edges:
             views: list[tuple[View, View]] = []
             with self.b.apart() as moves:
                 for name, place in places.items():
-                    self.move(edge.scope.get(name), place, views)
+                    self.move(edge.scope.get(name), place, views, before.get(name))
                 # Views may swap, so with several each goes by way of a spare one.
                 if len(views) > 1:
                     spares = [self._view(place.array.name, place) for _, place in views]
@@ -177,31 +220,50 @@ class Joins:
                     self._rebind(value, place)
             self.gaps[edge.gap] = tuple(moves)
 
-    def move(self, value: Value | None, place: Value, views: list[tuple[View, View]]) -> None:
+    def move(
+        self, value: Value | None, place: Value, views: list[tuple[View, View]], before: Value | None = None
+    ) -> None:
         b = self.b
         if isinstance(place, Maybe):
             flag = value.flag if isinstance(value, Maybe) else FALSE if value is None else TRUE
             b.code += [ir.Assign(place.flag, flag)] * (flag is not place.flag)
             if value is not None:
-                self.move(_bare(value), place.value, views)
-        elif isinstance(place, Scalar) and isinstance(value, Scalar):
-            if value.dtype == PY_INT and place.dtype.weak and place.dtype.level > 1:
-                whole = b.saved(value.expr)
-                exact = op("eq", cast(cast(whole, place.dtype.type), I64), whole)
-                b.check(
-                    exact, OverflowError, "an int that shares a variable with a float is too large to be one"
-                )
-            pairs = zip(place.parts, promoted(b, value, place.dtype).parts, strict=True)
-            b.code += [
-                ir.Assign(var, part, b.span)
-                for var, part in pairs
-                if isinstance(var, ir.Var) and var is not part
-            ]
+                self.move(_bare(value), place.value, views, before)
+        elif isinstance(place, Number) and value is not None:
+            number = arrays.read_early(b, value)
+            assert isinstance(number, Number)
+            self._move_number(number, place, before)
         elif isinstance(place, View) and isinstance(value, View) and value != place:
             views.append((value, place))
         elif isinstance(place, tuple) and isinstance(value, tuple):
             for item, own in zip(value, place, strict=True):
                 self.move(item, own, views)
+
+    def _move_number(self, value: Number, place: Number, before: Value | None) -> None:
+        """The flags and other values that are in their places `before` have been set on every path."""
+        main, moves = place.main if isinstance(place, Mixed) else place, dict[ir.Expr, ir.Expr]()
+        moves.update(zip(main.parts, mixed.held_in(value, main.dtype).parts, strict=True))
+        others = before.others if isinstance(before, Mixed) else ()
+        is_set = {part for flag, own in others for part in (flag, *own.parts)}
+        for flag, own in place.others if isinstance(place, Mixed) else ():
+            moves[flag], given = mixed.arm(value, own.dtype)
+            if given:
+                moves.update(zip(own.parts, given.parts, strict=True))
+                continue
+            moves.update({part: const(0, part.type) for part in own.parts if part not in is_set})
+            if flag in is_set:  # as an update, which unlike an assignment may be a reduction
+                moves[flag] = op("and", flag, FALSE)
+        left = {var: new for var, new in moves.items() if isinstance(var, ir.Var) and var is not new}
+        while left:  # all at once: none is set while another still reads it
+            free = (v for v in left if not any(v in mentioned(new) for w, new in left.items() if w is not v))
+            if var := next(free, None):
+                self.b.code.append(ir.Assign(var, left.pop(var), self.b.span))
+                continue
+            var = next(v for v in reversed(left) if left[v] not in self.b.steady)
+            self.b.code.append(ir.Assign(copy := ir.Var(var.name, var.type), left[var], self.b.span))
+            self.b.steady.add(copy)
+            self.b.spare |= {copy} if var in self.b.spare else set()
+            left[var] = copy
 
     def _rebind(self, value: View, place: View) -> None:
         b = self.b

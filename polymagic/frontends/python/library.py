@@ -11,16 +11,26 @@ from typing import Any
 
 import numpy as np
 
+from polymagic.frontends.python import mixed
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import agreed, common, fitted, forced, promoted, truncated, truth
-from polymagic.frontends.python.joins import unify
-from polymagic.frontends.python.operators import binary, compare, defined, finite, is_finite, unary
+from polymagic.frontends.python.conversions import common, fitted, forced, promoted, truncated
+from polymagic.frontends.python.operators import (
+    binary,
+    compare,
+    defined,
+    finite,
+    is_finite,
+    power_by_a_number,
+    unary,
+)
 from polymagic.frontends.python.values import (
     PY_BOOL,
     PY_COMPLEX,
     PY_FLOAT,
     PY_INT,
     Dtype,
+    Mixed,
+    Number,
     Scalar,
 )
 from polymagic.frontends.writer import Refusal
@@ -48,30 +58,29 @@ def _strong(x: Scalar) -> Scalar:
     return replace(x, dtype=x.dtype.strong)
 
 
-def choose(b: Builder, cond: ir.Expr, x: Scalar, y: Scalar) -> Scalar:
-    like = x if (x.dtype, x.also) == (y.dtype, y.also) else unify(x, y, "this")
-    assert isinstance(like, Scalar)
-    cond = b.saved(cond) if like.dtype.is_complex else cond
-    pairs = zip(promoted(b, x, like.dtype).parts, promoted(b, y, like.dtype).parts, strict=True)
-    return Scalar(
-        tuple(select(cond, p, q) for p, q in pairs), like.dtype, like.also, x.nonnegative and y.nonnegative
-    )
-
-
-def extreme(name: str, b: Builder, *values: Scalar) -> Scalar:
+def extreme(name: str, b: Builder, *values: Number) -> Number:
     """Python's `min` or `max`: the first value stays unless a later one beats it."""
 
-    def better(best: Scalar, other: Scalar) -> Scalar:
-        best, other = b.kept(best), b.kept(other)
-        beats = compare(b, "lt", *((other, best) if name == "min" else (best, other)))
-        result = choose(b, beats.expr, other, best)
-        return replace(result, nonnegative=result.nonnegative or (name == "max" and best.nonnegative))
+    def better(best: Number, other: Number) -> Number:
+        best, other = (x if isinstance(x, Mixed) and _is_plain(x) else b.kept(x) for x in (best, other))
+        sides = (other, best) if name == "min" else (best, other)
+        beats = mixed.truth_of(b, mixed.apply(b, lambda b, x, y: compare(b, "lt", x, y), *sides))
+        result = mixed.choose(b, beats, other, best)
+        if name == "min" or not (best if isinstance(best, Scalar) else best.main).nonnegative:
+            return result
+        if isinstance(result, Scalar):
+            return replace(result, nonnegative=True)
+        return replace(result, main=replace(result.main, nonnegative=True))
 
     return functools.reduce(better, values)
 
 
+def _is_plain(x: Mixed) -> bool:
+    return isinstance(x.main.expr, ir.Var) and all(isinstance(flag, ir.Var) for flag, _ in x.others)
+
+
 def _abs(b: Builder, x: Scalar) -> Scalar:
-    dtype = agreed(lambda d: PY_INT if d == PY_BOOL else replace(d, is_complex=False), x)
+    dtype = PY_INT if x.dtype == PY_BOOL else replace(x.dtype, is_complex=False)
     if x.dtype.is_complex:
         x = b.kept(x)
         size = op("hypot", *x.parts)
@@ -180,7 +189,7 @@ def _ufunc(ufunc: np.ufunc, compute: Function) -> Function:
             raise Refusal(
                 f"np.{ufunc.__name__} takes {ufunc.nin} arguments here", "Assign its result instead of `out`."
             )
-        dtype = agreed(rule, *values)
+        dtype = rule(*(value.dtype for value in values))
         return compute(b, *(promoted(b, value, dtype) for value in values))
 
     return function
@@ -226,13 +235,14 @@ def _round(b: Builder, x: Scalar) -> Scalar:
 
 
 def _where(b: Builder, cond: Scalar, x: Scalar, y: Scalar) -> Scalar:
-    dtype = agreed(common, x, y).strong
+    dtype = common(x.dtype, y.dtype).strong
     x, y = (b.kept(promoted(b, _strong(side), dtype)) for side in (x, y))  # even a Python integer wraps
-    return choose(b, truth(cond), x, y)
+    test = b.saved(cond.truth) if dtype.is_complex else cond.truth
+    return Scalar(tuple(select(test, p, q) for p, q in zip(x.parts, y.parts, strict=True)), dtype)
 
 
 def _clip(b: Builder, x: Scalar, low: Scalar, high: Scalar) -> Scalar:
-    dtype = agreed(common, _strong(x), low, high).strong
+    dtype = common(x.dtype.strong, low.dtype, high.dtype).strong
     x = b.kept(promoted(b, x, dtype))
     for limit, name in ((low, "max"), (high, "min")):
         if limit.dtype == PY_INT and dtype.level == 1:  # a limit beyond the type's range is no limit
@@ -253,14 +263,14 @@ def _scaled(above: float, below: float) -> Function:
 
 
 def _logical(name: str) -> Function:
-    return lambda b, *values: Scalar((op(name, *map(truth, values)),), Dtype(BOOL))
+    return lambda b, *values: Scalar((op(name, *(value.truth for value in values)),), Dtype(BOOL))
 
 
 def converter(dtype: Dtype) -> Function:
     return lambda b, x: forced(b, x, dtype)
 
 
-def _operator(name: str) -> Function:
+def operator(name: str) -> Function:
     return lambda b, x, y: binary(b, name, x, y)
 
 
@@ -288,11 +298,11 @@ ON_SCALARS: dict[Any, Function] = {
     round: functools.partial(_integer, "rint"),
     float: _float,
     complex: _complex,
-    bool: lambda b, x: Scalar((truth(x),), PY_BOOL),
+    bool: lambda b, x: Scalar((x.truth,), PY_BOOL),
 }
 _UFUNCS: dict[np.ufunc, Function] = {
     **{getattr(np, own): _floating(name) for own, name in _NUMPY_NAMES.items()},
-    **{getattr(np, own): _operator(name) for own, name in _NUMPY_OPERATORS.items()},
+    **{getattr(np, own): operator(name) for own, name in _NUMPY_OPERATORS.items()},
     np.abs: _abs,
     np.minimum: _nan_wins("min"),
     np.maximum: _nan_wins("max"),
@@ -303,16 +313,14 @@ _UFUNCS: dict[np.ufunc, Function] = {
     np.deg2rad: _scaled(math.pi, 180),
     np.rad2deg: _scaled(180, math.pi),
 }
+POWER_BY_A_NUMBER = _ufunc(np.power, power_by_a_number)
 # These also take arrays, element by element.
 ELEMENTWISE: dict[Any, Function] = {
     **{ufunc: _ufunc(ufunc, compute) for ufunc, compute in _UFUNCS.items()},
     **{getattr(np, name): _test(name, weak=False) for name in ("isnan", "isinf", "isfinite")},
     **{getattr(np, f"logical_{name}"): _logical(name) for name in ("and", "or", "xor", "not")},
     abs: _abs,
-    pow: _operator("pow"),
     np.where: _where,
     np.clip: _clip,
     np.round: _round,
-    np.real: functools.partial(component, 0),
-    np.imag: functools.partial(component, 1),
 }

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import agreed, common, promoted, truth
+from polymagic.frontends.python.conversions import common, promoted
 from polymagic.frontends.python.values import (
     PY_BOOL,
     PY_COMPLEX,
@@ -44,7 +44,7 @@ def _result_type(name: str, a: Dtype, b: Dtype) -> Dtype:
 
 
 def binary(b: Builder, name: str, x: Scalar, y: Scalar) -> Scalar:
-    dtype = agreed(functools.partial(_result_type, name), x, y)
+    dtype = _result_type(name, x.dtype, y.dtype)
     if name == "pow":
         return _power(b, x, y, dtype)
     if name == "truediv" and dtype.weak and max(x.dtype.level, y.dtype.level) == 1:
@@ -202,6 +202,16 @@ def _power(b: Builder, x: Scalar, y: Scalar, dtype: Dtype) -> Scalar:
     return Scalar((value,), dtype, nonnegative=base.nonnegative and dtype.weak)  # NumPy's -0.0 ** -1 is -inf
 
 
+def power_by_a_number(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+    """Of an array, for which NumPy takes the root if the power is a half. That differs at -0.0 and -inf."""
+    dtype = _result_type("pow", x.dtype, y.dtype)
+    if dtype.level != 2 or y.constant not in (None, 0.5):
+        return binary(b, "pow", x, y)
+    x, y = b.kept(promoted(b, x, dtype)), b.kept(promoted(b, y, dtype))
+    is_half = op("eq", y.expr, const(0.5, dtype.type))
+    return Scalar((select(is_half, op("sqrt", x.expr), op("pow", x.expr, y.expr)),), dtype)
+
+
 def _integer_power(b: Builder, base: Scalar, exponent: ir.Expr) -> Scalar:
     b.check(op("le", 0, exponent), ValueError, "an integer cannot be raised to a negative power here")
     result, square, left = (ir.Var(name, exponent.type) for name in ("power", "square", "exponent"))
@@ -245,8 +255,8 @@ def finite(b: Builder, value: ir.Expr, *args: ir.Expr, pole: bool = False) -> ir
 
 def unary(b: Builder, name: str, x: Scalar) -> Scalar:
     if name == "not":
-        return Scalar((op("not", truth(x)),), PY_BOOL)
-    dtype = agreed(lambda d: PY_INT if d == PY_BOOL else d, x)
+        return Scalar((op("not", x.truth),), PY_BOOL)
+    dtype = PY_INT if x.dtype == PY_BOOL else x.dtype
     if (name == "invert" and dtype.level > 1) or (name != "invert" and dtype.level == 0):
         raise Refusal(f"this operator does not take {dtype}")
     if name == "neg" and x.dtype == Dtype(U64, weak=True) and x.constant is not None:

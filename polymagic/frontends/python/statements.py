@@ -10,10 +10,11 @@ import numpy as np
 
 from polymagic.errors import SourceError
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
-from polymagic.frontends.python import arrays, calls
+from polymagic.frontends.python import arrays, calls, mixed
+from polymagic.frontends.python.conversions import forced
 from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.expressions import Expressions, Frame, Unassigned
-from polymagic.frontends.python.joins import Edge, Joins, Scope, signature
+from polymagic.frontends.python.joins import Edge, Joins, Scope, hoping, signature
 from polymagic.frontends.python.names import Names, accumulations, bound
 from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.values import (
@@ -22,6 +23,8 @@ from polymagic.frontends.python.values import (
     Fixed,
     Iteration,
     Lazy,
+    Mixed,
+    Number,
     Scalar,
     Value,
     View,
@@ -31,7 +34,7 @@ from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, const, op, usually
 from polymagic.loops.structure import scope as structured
-from polymagic.loops.types import I64
+from polymagic.loops.types import BOOL, I64
 
 RESULT = "the result"
 
@@ -44,6 +47,8 @@ class Statements(Expressions):
         self.remarks: dict[str, None] = {}
         self._statements: set[tuple[object, ...]] = set()
         self._heads: dict[tuple[object, ...], Scope] = {}
+        # For each loop, the variables that may end an iteration with another type than their main one.
+        self._unsettled: dict[tuple[object, ...], set[str]] = {}
 
     def block(self, body: Sequence[ast.stmt]) -> None:
         for stmt in body:
@@ -147,6 +152,10 @@ class Statements(Expressions):
         return self.frozen(value, name)
 
     def _variable_for(self, name: str, value: Value) -> Value:
+        if isinstance(value, Mixed) and name in self.frame.changing:
+            place = self.frame.joins.place(name, value)
+            self.frame.joins.move(value, place, [])
+            return place
         if not isinstance(value, Scalar):
             return self._named(name, value)
         if all(isinstance(part, ir.Const) or part in self.steady for part in value.parts):
@@ -164,11 +173,17 @@ class Statements(Expressions):
             place = self.value(stmt.target)
         if not isinstance(place, View):
             return self.bind(stmt.target, self.operate(stmt.op, *self.values([stmt.value], [place])))
-        result = self.operate(
-            stmt.op, *self.values([stmt.value], [place if place.shape else arrays.load(self, place)])
-        )
-        if isinstance(result, Lazy) and not np.can_cast(result.dtype.numpy, place.dtype.numpy, "same_kind"):
-            raise Refusal(f"NumPy does not update an array of {place.dtype} in place with {result.dtype}")
+        old = arrays.load(self, place) if place.is_element else place
+        result = self.operate(stmt.op, *self.values([stmt.value], [old]))
+        if not place.is_element:
+            assert isinstance(result, Number | Lazy)
+            for dtype in (
+                (result.dtype, *result.rivals) if isinstance(result, Lazy) else mixed.types_of(result)
+            ):
+                if not np.can_cast(dtype.numpy, place.dtype.numpy, "same_kind"):
+                    raise Refusal(f"NumPy does not update an array of {place.dtype} in place with {dtype}")
+            if isinstance(result, Number):
+                result = arrays.converted(self, forced, result, place.dtype)
         arrays.assign(self, place, result)
 
     def _branch(self, body: Sequence[ast.stmt], variables: Scope, edges: list[Edge]) -> ir.Block:
@@ -183,11 +198,18 @@ class Statements(Expressions):
         cond, variables = self.condition(stmt.test), self.scope
         if isinstance(cond, ir.Const):
             return self.block(stmt.body if cond.value else stmt.orelse)
+        match stmt:
+            case ast.If(
+                _, [ast.Assign([ast.Name(name) as target], ast.Name() | ast.Subscript() as new)], []
+            ) if isinstance(
+                old := variables.get(name), Mixed
+            ):  # as one choice, in which `mixed` can see a running minimum or maximum
+                return self.bind(target, self.either(cond, lambda: self.value(new), lambda: old))
         edges: list[Edge] = []
         self.code.append(
             ir.If(cond, *(self._branch(side, variables, edges) for side in (stmt.body, stmt.orelse)))
         )
-        self.frame.scope = self.frame.joins.join(edges, self.frame.liveness.after[stmt])
+        self.frame.scope = self.frame.joins.join(edges, self.frame.liveness.after[stmt], variables)
 
     def _while(self, stmt: ast.While) -> None:
         def begin(stop: ir.Label) -> ir.Expr:
@@ -242,7 +264,7 @@ class Statements(Expressions):
                 self.code.append(ir.If(ran, tuple(some), tuple(none)))
                 self.frame.scope = self.frame.joins.join(edges, self.frame.liveness.head[stmt])
 
-        self._loop(stmt, name, own, begin, steps, finish)
+        self._loop(stmt, name, own, begin, steps, finish, op("lt", 0, items.count))
 
     def _loop(
         self,
@@ -252,10 +274,12 @@ class Statements(Expressions):
         begin: Callable[[ir.Label], ir.Expr],
         steps: ir.Block,
         finish: Callable[[bool], None] | None,
+        runs: ir.Expr | None = None,
     ) -> None:
         """Translate the body until the types at the top of the loop stop changing.
 
         `begin` starts an iteration and gives the loop's test. `finish` follows a normal end, if any.
+        It `runs` at least once on that condition, if that is known before it starts.
         """
         frame, joins, entry = self.frame, self.frame.joins, self.frame.joins.edge(self.scope)
         names = sorted(
@@ -264,13 +288,24 @@ class Statements(Expressions):
         )
         key, end, stop, again = (*frame.path, stmt), ir.Label("done"), ir.Label("stop"), ir.Label("next")
         known = self._heads.get(key, {})
-        types = {
-            n: joins.common_type(n, [entry.scope.get(n), *([known[n]] if n in known else [])]) for n in names
-        }
+        types = {}
+        for n in names:
+            earlier = [hoping(known[n], entry.scope.get(n))] if n in known else []
+            types[n] = joins.common_type(n, [entry.scope.get(n), *earlier])
+        unsettled = self._unsettled.setdefault(key, set())
         missed = len(self.unassigned)
         frame.changing.update(names)
         while True:
             places = {n: joins.place(n, like) for n, like in types.items() if like is not None}
+            settling = {
+                n: self._own_flags(place)
+                for n, place in places.items()
+                if isinstance(place, Mixed)
+                and runs
+                and n not in unsettled
+                and isinstance(entry.scope[n], Number)
+            }
+            places |= settling
             breaks: list[Edge] = []
             backs: list[Edge] = []
             frame.scope = {**entry.scope, **places}
@@ -286,13 +321,25 @@ class Statements(Expressions):
                 n: joins.common_type(n, [types[n], *(e.scope[n] for e in backs if n in e.scope)])
                 for n in names
             }
-            if all(signature(wider[n]) == signature(types[n]) for n in names):
+            if any(signature(wider[n]) != signature(types[n]) for n in names):
+                types = {
+                    n: wider[n] if isinstance(types[n], Mixed) else hoping(wider[n], entry.scope.get(n))
+                    for n in names
+                }
+            elif late := {
+                n for n, place in settling.items() if not all(_is_main(e.scope.get(n), place) for e in backs)
+            }:
+                unsettled |= late
+            else:
                 break
-            types = wider
             del self.unassigned[missed:]
         self._heads[key] = places
         self._remark_on_narrow_sums(stmt, entry, places)
-        joins.connect([entry, *backs], places)
+        joins.connect([entry], places, {})
+        joins.connect(backs, places, {n: place for n, place in places.items() if n not in settling})
+        for n, place in settling.items():
+            assert runs
+            self.scope[n] = _after_settling(place, entry.scope[n], runs)
         with self.apart() as code:
             loop = ir.While(cond, (*top, *structured(again, body), *steps), ir.SourceLoop(name, self.span))
             self.code += structured(stop, (loop,))
@@ -300,15 +347,22 @@ class Statements(Expressions):
                 finish(bool(breaks))
                 self.code += self._branch(stmt.orelse, self.scope, breaks)
         self.code += structured(end, tuple(code))
-        frame.scope = joins.join(breaks, frame.liveness.after[stmt])
+        frame.scope = joins.join(breaks, frame.liveness.after[stmt], places)
+
+    def _own_flags(self, place: Mixed) -> Mixed:
+        """For a variable that has its main type after one iteration. Its type after the loop follows from
+        whether that ran, so with flags of its own here it may need none in the loop."""
+        flags = [ir.Var("is_first", BOOL) for _ in place.others]
+        self.spare.update(flags)
+        return replace(place, others=tuple(zip(flags, (own for _, own in place.others), strict=True)))
 
     def _remark_on_narrow_sums(self, stmt: ast.stmt, entry: Edge, places: Scope) -> None:
         for name, line in accumulations(stmt):
             first, later = entry.scope.get(name), places.get(name)
-            if not (isinstance(first, Scalar) and isinstance(later, Scalar)):
+            if not (isinstance(first, Scalar) and isinstance(later, Mixed)):
                 continue
-            if first.dtype == PY_INT and later.dtype.level == 1 and later.dtype.type.bits < 64:
-                what = f"line {line}: `{name}` becomes {later.dtype}, and wraps as it does in NumPy"
+            if first.dtype == PY_INT and (dtype := later.main.dtype).level == 1 and dtype.type.bits < 64:
+                what = f"line {line}: `{name}` becomes {dtype}, and wraps as it does in NumPy"
                 self.remarks[f"{what} (not in Numba); add int(...) of each term to avoid that"] = None
 
     def enter(
@@ -347,6 +401,20 @@ class Statements(Expressions):
         finally:
             self.frames.pop()
         return self.assured(result, TypeError, f"`{definition.name}` returned None")
+
+
+def _is_main(value: Value | None, place: Mixed) -> bool:
+    return isinstance(value, Scalar) and value.dtype == place.main.dtype
+
+
+def _after_settling(place: Mixed, entry: Value, ran: ir.Expr) -> Mixed:
+    """It has another type only if it entered with that, and the loop never ran."""
+    assert isinstance(entry, Number)
+    others = []
+    for _, own in place.others:
+        flag = mixed.arm(entry, own.dtype)[0]
+        others.append((op("not", ran) if flag == TRUE else op("and", flag, op("not", ran)), own))
+    return replace(place, others=tuple(others))
 
 
 def _text(node: ast.expr | None, default: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
-from polymagic.loops.operations import ONE, ZERO, const
+from polymagic.loops.operations import ONE, ZERO, any_of, const, op
 from polymagic.loops.types import BOOL, F64, I64, U64, Type
 
 
@@ -58,11 +58,10 @@ PY_BOOL, PY_INT, PY_FLOAT, PY_COMPLEX = WEAK
 
 @dataclass(frozen=True)
 class Scalar:
-    """`also` has the narrower types that it may really have, if it comes from a join of several."""
+    """A number of one type. A complex one has two `parts`."""
 
     parts: tuple[ir.Expr, ...]
     dtype: Dtype
-    also: frozenset[Dtype] = frozenset()
     nonnegative: bool = False
 
     @property
@@ -72,6 +71,31 @@ class Scalar:
     @property
     def constant(self) -> int | float | None:
         return self.expr.value if isinstance(self.expr, ir.Const) and not self.dtype.is_complex else None
+
+    @property
+    def truth(self) -> ir.Expr:
+        return self.expr if self.dtype.type == BOOL else any_of(op("ne", part, 0) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """A number whose type depends on the path taken. It has the type and the value of one of the `others`
+    if that one's flag is set, and otherwise those of `main`. At most one flag is set.
+
+    Whatever its type, `main` holds its value as nearly as it can. The others raise nothing when evaluated.
+    """
+
+    main: Scalar
+    others: tuple[tuple[ir.Expr, Scalar], ...]
+
+
+Number = Scalar | Mixed
+
+
+def two_types(what: str, dtypes: Sequence[Dtype]) -> Refusal:
+    """The first type is the one to settle on."""
+    cast = f"Settle its type where it is assigned, as in {dtypes[0]}(...)."
+    return Refusal(f"{what} may be {' or '.join(map(str, dtypes))} here", cast)
 
 
 def integer(expr: ir.Expr) -> Scalar:
@@ -104,15 +128,22 @@ class Axis:
 @dataclass(frozen=True)
 class View:
     """Some elements of an array. The array of a complex one has a last dimension for the two parts,
-    which is among the `axes` only once a part has been chosen."""
+    which is among the `axes` only once a part has been chosen.
+
+    One with no shape is an array of no dimensions, unless it `is_element`, which is read where it stands.
+    """
 
     array: ir.Array
     axes: tuple[Axis, ...]
     shape: tuple[ir.Expr, ...]
     dtype: Dtype
+    is_element: bool = False
 
     @staticmethod
-    def whole(array: ir.Array, dtype: Dtype) -> View:
+    def whole(array: ir.Array, dtype: Dtype, is_cell: bool = False) -> View:
+        """The IR has no arrays of no dimensions, so a *cell* of one element stands for one."""
+        if is_cell:
+            return View(array, (Axis(),), (), dtype)
         shape = array.shape[: len(array.shape) - dtype.is_complex]
         return View(array, tuple(Axis(along=d) for d in range(len(shape))), shape, dtype)
 
@@ -136,12 +167,16 @@ class View:
 
 @dataclass(frozen=True)
 class Lazy:
-    """An element-wise expression, which is computed where it is assigned. It reads the `sources`."""
+    """An element-wise expression, which is computed where it is assigned. It reads the `sources`.
+
+    If it has `rivals`, its type depends on that of a mixed number, and may be one of those instead.
+    """
 
     shape: tuple[ir.Expr, ...]
     dtype: Dtype
-    element: Callable[[Sequence[ir.Expr]], Scalar]
+    element: Callable[[Sequence[ir.Expr]], Number]
     sources: tuple[View, ...]
+    rivals: tuple[Dtype, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,14 +222,27 @@ class Maybe:
     flag: ir.Var
 
 
-Value = Scalar | View | Lazy | Fixed | Method | Iteration | Maybe | tuple["Value", ...]
+Value = Scalar | Mixed | View | Lazy | Fixed | Method | Iteration | Maybe | tuple["Value", ...]
 NONE = Fixed(None)
+
+
+def settled(array: View | Lazy) -> Dtype:
+    """An array's type, where it must have only one."""
+    if isinstance(array, Lazy) and array.rivals:
+        types = " or ".join(map(str, (array.dtype, *array.rivals)))
+        raise Refusal(
+            f"this array may be of {types}, since a number in it may have either of two types",
+            f"Settle that number's type, as in {array.dtype}(...).",
+        )
+    return array.dtype
 
 
 def describe(value: Value) -> str:
     match value:
         case Scalar():
             return str(value.dtype)
+        case Mixed(main, others):
+            return " or ".join(str(each.dtype) for each in (main, *(own for _, own in others)))
         case View() | Lazy():
             return f"a {len(value.shape)}-D array of {value.dtype}"
         case Fixed(thing):
