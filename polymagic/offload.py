@@ -38,19 +38,24 @@ class Offload:
     has_failed: bool = False
 
 
+def gpus(options: Options) -> list[Device]:
+    """Those that are attached. Only the targets that choose a device heed its name."""
+    return attached.gpus(options.device if options.target in ("auto", "opencl") else None)
+
+
 def limits(options: Options) -> Limits:
     """What kernels are mapped within. An OpenCL device may have smaller blocks or less shared memory."""
     with contextlib.suppress(DeviceError):
         if options.target == "opencl":
             return attached.device_for("opencl", options.device).limits
-        if options.target == "auto" and (gpus := attached.gpus(options.device)):
-            return gpus[0].limits
+        if options.target == "auto" and (found := gpus(options)):
+            return found[0].limits
     return CUDA_LIMITS
 
 
 def attached_names(options: Options) -> list[str]:
     """The devices that a plan depends on."""
-    names = [gpu.name for gpu in attached.gpus(options.device)]
+    names = [gpu.name for gpu in gpus(options)]
     if options.target == "opencl" and attached.has_opencl():
         names.append(attached.device_for("opencl", options.device).name)
     return names
@@ -81,7 +86,7 @@ def offload(stages: Stages, arguments: Arguments | None, options: Options) -> Of
         return Offload(pays, reason + sizes, found, gpu)
 
     choices: list[Offload] = []
-    for gpu in attached.gpus(options.device):
+    for gpu in gpus(options):
         choices.append(on(gpu))
         if choices[-1].pays:
             return choices[-1]
@@ -106,4 +111,6 @@ def _obstacle(gpu: Device, stages: Stages, arguments: Arguments | None) -> str |
     needed = sum(view.last - view.first for view in views if not view.on_device)
     if needed >= gpu.free_bytes():
         return f"its arrays take {needed / 1e6:,.0f} MB, more than the GPU has free"
+    for view in (view for view in views if view.last - view.first > gpu.largest_buffer):
+        return f"`{view.name}` is larger than one buffer of the GPU may be"
     return gpu.shortfall(stages.kernel_code())

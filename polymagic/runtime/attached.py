@@ -38,6 +38,6 @@ def gpus(name: str | None = None) -> list[Device]:
             return []
         if (name or "").strip().casefold() in current.name.casefold():
             return [current]
-    if name or has_opencl():
+    if has_opencl() or (name and not opencl.is_forked()):
         return [opencl.OpenCL(each) for each in opencl.hardware(name) if each.is_gpu]
     return []

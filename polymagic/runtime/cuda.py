@@ -166,6 +166,10 @@ class Cuda(Device):
         self._drain()
         self._memory.clear()
 
+    def new_state(self) -> int:
+        state, self._state_is_ready = super().new_state(), self.mark()
+        return state
+
     def source(self, versions: Versions) -> str:
         return versions.llvm_ir(self.arch)
 
@@ -230,5 +234,7 @@ class Cuda(Device):
         return float(self._cuda.get_elapsed_time(start, end)) / 1000
 
     def interrupt(self, flag: int) -> None:
+        # Until then the memory may serve the caller's earlier work, and has yet to be zeroed.
+        self.wait(self._state_is_ready)
         one = np.ones(1, np.int64)
         self._copy(flag, one.ctypes.data, one.nbytes, self._cuda.Stream(non_blocking=True))

@@ -59,6 +59,9 @@ class Device(abc.ABC):
     limits: Limits = CUDA_LIMITS
     lacks: Sequence[Demand] = ()
     multiprocessors = 1
+    largest_buffer = math.inf
+    # The seconds that its driver may spend compiling a kernel as it first launches it.
+    late_compiling = 0.0
     _limit = _deadline = math.inf
 
     @property
@@ -111,11 +114,12 @@ class Device(abc.ABC):
         return self.allocate("state", 8 * KERNEL_SLOTS, 8, zeroed=True)
 
     def module(self, kernels: KernelCode, launch: ir.Launch, switches: tuple[bool, ...]) -> Any:
-        """One version of a kernel, which is compiled when it is first needed."""
+        """One version of a kernel, which is compiled when it is first needed. The time limit starts anew."""
         if (key := (self.identity, launch, switches)) not in kernels.loaded:
             with COMPILING:
                 source = self.source(Versions({launch: switches}, kernels.fast_math, kernels.tables))
                 kernels.loaded[key] = self.load(source)
+            self._deadline = time.monotonic() + self.late_compiling + self._limit
         return kernels.loaded[key]
 
     def capture(self, calls: Sequence[KernelCall]) -> Any:

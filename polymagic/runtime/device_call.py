@@ -87,9 +87,9 @@ class DeviceCall(Call):
     def execute(self, slots: Any, arrays: Sequence[Any], views: Views, limit: float = math.inf) -> Any:
         device, residency, launcher, run = self.device, self._residency, self._launcher, self.run
         assert residency
+        residency.begin(slots)
         try:
             device.open(limit)
-            residency.begin(slots)
             if self._has_residents:
                 arrays, views = (), self._as_twins(arrays, views)
             if launcher:

@@ -11,6 +11,7 @@ import os
 import re
 import threading
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ import numpy as np
 
 from polymagic.codegen.abi import KERNEL_SLOTS, Slot
 from polymagic.codegen.c.opencl import WIDE_ATOMICS
+from polymagic.codegen.kernels import shared_bytes
 from polymagic.codegen.targets import CUDA_LIMITS
 from polymagic.errors import DeviceError
 from polymagic.runtime.demands import Demand
@@ -85,7 +87,8 @@ class Hardware:
         self.lacks = [demand for demand, met in meets.items() if not met]
         # A driver may take milliseconds to make a queue.
         self.idle: list[_Queue] = []
-        self.abandoned: list[_Queue] = []
+        # Those whose kernels may still read their state, by the event of their end.
+        self.abandoned: dict[Any, _Queue] = {}
 
     @functools.cached_property
     def context(self) -> Any:
@@ -121,12 +124,16 @@ def _discover() -> tuple[Hardware, ...]:
     return tuple(sorted(found, key=lambda each: (not each.is_gpu, each.shares_memory, -each.units)))
 
 
+def is_forked() -> bool:
+    return _owner not in (None, os.getpid())
+
+
 def hardware(name: str | None = None) -> Sequence[Hardware]:
     """The devices that have this in their own name or their platform's, whatever its case.
 
     GPUs come first, and of them those with their own memory. There is at least one.
     """
-    if _owner not in (None, os.getpid()):
+    if is_forked():
         raise DeviceError(AFTER_FORK.format("OpenCL"))
     if not (every := _discover()):
         raise DeviceError(_NO_DRIVER)
@@ -166,13 +173,14 @@ class _Module:
 
 
 class OpenCL(Device):
-    target, has_graphs = "opencl", False
+    target, has_graphs, late_compiling = "opencl", False, 10.0
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware, self._cl, self._process = hardware, hardware.cl, os.getpid()
         self.name, self.driver, self.is_gpu = hardware.name, hardware.driver, hardware.is_gpu
         self.identity, self.limits = f"opencl:{hardware.device.int_ptr}", hardware.limits
         self.multiprocessors, self.lacks = hardware.units, hardware.lacks
+        self.largest_buffer = hardware.device.max_mem_alloc_size
         self._queue: _Queue | None = None
 
     def is_current(self) -> bool:
@@ -184,6 +192,8 @@ class OpenCL(Device):
             return f"{self.name} lacks {demand.feature}, and this program {demand.use}{where}"
         for launch in (each for each in kernels.launches if math.prod(each.block) > self.limits.threads):
             return f"{self.name} has groups of {self.limits.threads} threads, too few for {launch.name}"
+        for launch in (each for each in kernels.launches if shared_bytes(each) > self.limits.shared_bytes):
+            return f"{self.name} has too little local memory for {launch.name}"
         return None
 
     def free_bytes(self) -> float:
@@ -202,7 +212,7 @@ class OpenCL(Device):
             self._queue = _Queue(self._hardware)
         self._commands, self._last = self._queue.commands, None
         self._buffers: dict[int, Any] = {0: None, 1: self._queue.state}
-        self._numbers = itertools.count(2)
+        self._numbers, self._unchecked = itertools.count(2), deque[Any]()
 
     def close(self) -> None:
         if self._queue:
@@ -213,12 +223,14 @@ class OpenCL(Device):
     def abort(self, state: int | None) -> None:
         """The queue is not used again, since its state is no longer zero."""
         if queue := self._queue:
-            self._hardware.abandoned.append(queue)
+            abandoned = self._hardware.abandoned
             self.interrupt(_STATE)
+            abandoned[end := self.mark()] = queue
             Device.open(self, _PATIENCE)
             with suppress(TimeoutError):
-                self.wait(self.mark())
-                self._hardware.abandoned.remove(queue)
+                self.wait(end)
+            for ended in [event for event in list(abandoned) if event.command_execution_status <= 0]:
+                abandoned.pop(ended, None)
             self._queue, self._buffers = None, {}
 
     def interrupt(self, flag: int) -> None:
@@ -242,7 +254,7 @@ class OpenCL(Device):
             return _Module(program, source)
 
     def allocate(self, name: str, size: int, itemsize: int, zeroed: bool) -> int:
-        if size > (most := self._hardware.device.max_mem_alloc_size):
+        if size > (most := self.largest_buffer):
             raise DeviceError(f"`{name}` takes {size:,} bytes, and a buffer of {self.name} at most {most:,}")
         buffer = self._cl.Buffer(self._hardware.context, self._cl.mem_flags.READ_WRITE, size)
         self._buffers[number := next(self._numbers)] = buffer
@@ -281,6 +293,7 @@ class OpenCL(Device):
         with module.lock:
             module.kernel.set_args(*values)
             self._last = self._cl.enqueue_nd_range_kernel(self._commands, module.kernel, threads, block)
+        self._unchecked.append(self._last)
 
     def mark(self) -> Any:
         self._last = self._cl.enqueue_marker(self._commands)
@@ -292,9 +305,16 @@ class OpenCL(Device):
         # A status counts down to zero, and is negative after a failure, which waiting raises.
         self.wait_while(lambda: mark.command_execution_status > 0)
         mark.wait()
+        # A kernel's failure need not spread to the commands after it.
+        while self._unchecked and self._unchecked[0].command_execution_status <= 0:
+            self._unchecked.popleft().wait()
 
-    def seconds(self, start: Any, end: Any) -> float:
-        return float(end.profile.end - start.profile.end) / 1e9
+    def seconds(self, start: Any, end: Any) -> float | None:
+        """A driver may keep no times for markers."""
+        with suppress(self._cl.Error):
+            if (elapsed := end.profile.end - start.profile.end) > 0:
+                return float(elapsed) / 1e9
+        return None
 
 
 def _bytes_at(address: int, size: int) -> Any:

@@ -201,7 +201,7 @@ def _breakdown(plot: _Plot) -> None:
     logarithmic(plot.axes.xaxis, duration)
     plot.notes.append("Compiling is done once, and may have come from the cache.")
     if any(result.phases for result in plot.at_size()):
-        plot.notes.append("Copies and kernels are from CUDA events in one more call.")
+        plot.notes.append("Copies and kernels are timed by the device in one more call.")
 
 
 def _counted(plot: _Plot) -> Sequence[Result]:

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from typing import Any
 
+from polymagic import offload
 from polymagic.codegen.machine import COMPILING
 from polymagic.errors import ScheduleError
 from polymagic.options import DEVICE_TARGETS
 from polymagic.program import Program
-from polymagic.runtime import attached
 from polymagic.schedule.steps import parse, text
 from polymagic.timing import hardware, jobs
 from polymagic.timing.results import Result, Timings
@@ -192,7 +192,7 @@ def search(
     timings.notes += [*walk.refusals * listed, f"{tried}{refused}: {verdict}"]
     timings.settings["chosen"] = best.contender
     # With a GPU at hand, `auto` might take a schedule that was tuned for one target to the other.
-    has_gpu = attached.gpus(program.options.device)
+    has_gpu = offload.gpus(program.options)
     tuned = program.using(schedule=schedule or None, target=target if has_gpu else program.options.target)
     tuned.tuning = timings
     return tuned

@@ -12,8 +12,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from polymagic import offload
 from polymagic.program import Program
-from polymagic.runtime import attached
 from polymagic.runtime.copies import copied_bytes
 from polymagic.timing import jobs
 from polymagic.timing.results import Result, Size, Timings, size_label
@@ -46,7 +46,7 @@ def _listed(values: Any) -> list[Any]:
 
 def _real_targets(program: Program) -> list[str]:
     """The CPU's, that of an attached GPU, and "opencl" on any device if that is the program's own."""
-    targets = ["serial", "cpu", *(gpu.target for gpu in attached.gpus(program.options.device))]
+    targets = ["serial", "cpu", *(gpu.target for gpu in offload.gpus(program.options))]
     return list(dict.fromkeys([*targets, "opencl"] if program.options.target == "opencl" else targets))
 
 

@@ -3,6 +3,7 @@
 import _thread
 import multiprocessing
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -103,6 +104,28 @@ def test_a_name_that_no_device_has_is_an_error_that_lists_them(device, target):
         heavy(target=target, device="radeon")
 
 
+@pytest.mark.parametrize("target", ["cpu", "sim", "cuda"])
+def test_other_targets_ignore_the_name(device, target):
+    assert polymagic.compile(MATMUL, target=target, device="radeon").plan().kernels
+
+
+def test_auto_passes_over_a_device_whose_buffers_are_too_small(device, monkeypatch):
+    small = opencl.OpenCL(device)
+    small.largest_buffer = 50_000
+    monkeypatch.setattr(polymagic.runtime.attached, "gpus", lambda name: [small])
+    program = heavy()
+    assert (program.last_run.target, program.last_run.fallback) == ("cpu", None)
+    assert "larger than one buffer" in program.plan(1000, np.zeros(20_000, "i4")).reason
+
+
+def test_compiling_does_not_count_against_a_time_limit(device):
+    device.build = lambda source: time.sleep(0.6) or opencl.Hardware.build(device, source)
+    timings = polymagic.compile(MATMUL).benchmark(
+        lambda n: list(np.ones((3, n, n))), [8], targets=["opencl"], repeats=1, limit=0.5, ceilings=False
+    )
+    assert timings["opencl", 8].status == "ok"
+
+
 def test_the_plan_fits_a_small_local_memory(device):
     usual = polymagic.compile(MATMUL, target="opencl").plan().kernels[0].shared_bytes
     device.limits = replace(device.limits, shared_bytes=usual // 2)
@@ -148,7 +171,7 @@ def test_a_kernel_that_cannot_be_stopped_is_left_behind(device, monkeypatch):
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         program(2**35, *arrays)
-    (stuck := opencl.OpenCL(device))._queue = device.abandoned.pop()
+    (stuck := opencl.OpenCL(device))._queue = device.abandoned.popitem()[1]
     interrupt(stuck, 0)
     stuck._queue.commands.finish()
 
@@ -178,7 +201,10 @@ def test_threads_share_a_program():
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_does_not_wait_for_its_parents_driver(device):
-    programs, (ours, theirs) = [heavy(), heavy(target="opencl")], multiprocessing.Pipe()
+    programs, (ours, theirs) = (
+        [heavy(), heavy(device="trial"), heavy(target="opencl")],
+        multiprocessing.Pipe(),
+    )
 
     def child():
         for program in programs:
@@ -191,7 +217,7 @@ def test_a_fork_does_not_wait_for_its_parents_driver(device):
     (process := multiprocessing.get_context("fork").Process(target=child)).start()
     answers = [ours.recv() for _ in programs if ours.poll(60)]
     process.kill()
-    assert answers[0] == "cpu" and "spawn" in answers[1]
+    assert answers[:2] == ["cpu", "cpu"] and "spawn" in answers[2]
 
 
 def test_timings_name_the_device(device, tmp_path):

@@ -189,3 +189,21 @@ def test_a_failed_check_is_raised_and_the_next_call_is_clean(statement, error, w
     with pytest.raises(error, match=words):
         program(np.zeros(600, "i8"), k)
     program(np.zeros(200, "i8"), k)
+
+
+def test_many_private_arrays_do_not_overflow_a_stack():
+    names = [f"t{k}" for k in range(9)]
+    source = f"""void f(int n, double x[n][n], int k[n]) {{
+      for (int i = 0; i < n; i++) for (int l = 0; l < n; l++) {{
+        double {", ".join(f"{name}[512]" for name in names)};
+        for (int j = 0; j < 512; j++) {{ {" ".join(f"{name}[j] = x[i][l] * j + {name[1]};" for name in names)} }}
+        x[i][l] = {" + ".join(f"{name}[k[i]]" for name in names)};
+      }}
+    }}"""
+    assert_like_gcc(source, "40, f8(40, 40), i4(40, hi=512)", targets=["opencl"])
+
+
+def test_a_constant_nan_has_the_bits_that_it_has_in_c():
+    source = "#include <math.h>\nvoid f(int n, float x[n], double y[n]) { for (int i = 0; i < n; i++) x[i] = y[i] = NAN; }"
+    polymagic.compile(source, target="opencl")(x := np.zeros(9, "f4"), y := np.zeros(9))
+    assert (x.view("u4") == 0x7FC00000).all() and (y.view("u8") == 0x7FF8 << 48).all()

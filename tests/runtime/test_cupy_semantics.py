@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import polymagic
+from polymagic.runtime import cuda
 from tests.runtime import stand_in
 
 AXPY = "void f(int n, float a, float x[n], float y[n]) { for (int i = 0; i < n; i++) y[i] += a * x[i]; }"
@@ -196,3 +197,18 @@ def test_an_interrupt_stops_a_kernel_that_never_ends(cupy, monkeypatch, resident
     assert not cupy.card.hung and not cupy.card.pending
     program(2, ones(), y := ones())
     assert (y == 3).all()
+
+
+def test_an_interrupt_is_not_lost_while_the_stream_is_at_earlier_work(cupy, monkeypatch):
+    program, y, wait = axpy(), cupy.asarray(ones()), cuda.Cuda.wait
+    program(2, x := cupy.asarray(ones()), y)
+
+    def pressed(self, mark):
+        monkeypatch.setattr(cuda.Cuda, "wait", wait)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cuda.Cuda, "wait", pressed)
+    cupy.card.hold(patience=2)
+    with pytest.raises(KeyboardInterrupt):
+        program(2, x, y)
+    assert not cupy.card.hung and not cupy.card.pending

@@ -6,9 +6,12 @@ as a buffer and an offset in bytes.
 
 from __future__ import annotations
 
+import math
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from polymagic.codegen.abi import Failure, Slot, Tables
 from polymagic.codegen.c.printer import CALL, HELPERS, TYPES, CPrinter, Spelling
@@ -84,6 +87,9 @@ class _OpenCLC(CPrinter):
         match expr:
             case ir.Op("bitcast", (value,), type):
                 return self.call(f"as_{self.type(type)}", value)
+            case ir.Const(value, type) if math.isnan(value):  # OpenCL's NAN has other bits than C's
+                bits = np.array(value, type.dtype).view(f"u{type.size}")
+                return f"as_{self.type(type)}({bits:#x}U{'L' * (type.bits == 64)})", CALL
             case _ if expr == STOPPED:
                 return f"state[{Slot.STOP:d}]", CALL
         return super().spell(expr)

@@ -81,7 +81,10 @@ class _Polls:
 
     def kernel(self) -> ir.Launch:
         launch = self._launch
-        if not (loops := list(filter(_is_long, statements(launch.body)))):
+        loops = [
+            s for s in statements(launch.body) if _is_long(s) or (isinstance(s, ir.For) and not s.bounded)
+        ]
+        if not loops:
             return launch
         # Once a call is stopped, the groups that have yet to start must not each run their loops.
         at_start = not all(isinstance(loop, ir.For) and strides_by_grid(loop) for loop in loops)

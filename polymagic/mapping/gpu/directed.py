@@ -37,7 +37,7 @@ from polymagic.loops.traverse import (
 from polymagic.loops.types import I64
 from polymagic.mapping.gpu.grid import BLOCK, MOST_BLOCKS, Limits, place
 from polymagic.mapping.gpu.kernels import Placement
-from polymagic.mapping.gpu.scratch import fits_a_thread
+from polymagic.mapping.gpu.scratch import Scratch
 from polymagic.mapping.gpu.trips import Counted, Trips
 from polymagic.model.budget import GaveUp
 from polymagic.model.regions import Region
@@ -60,9 +60,8 @@ class Directed:
         if region.results or region.loop not in trips.loops:
             raise GaveUp("a reduction must keep its order")
         self._body = self._spread(region.loop, set())
-        for stmt in statements(self._body):
-            if isinstance(stmt, ir.Declare) and not fits_a_thread(stmt.array):
-                raise GaveUp(f"`{stmt.array.name}` is too large for a thread, or has no fixed size")
+        for array in Scratch(self._body).arrays:
+            raise GaveUp(f"`{array.name}` is too large for a thread, or has no fixed size")
 
     def launch(self, name: str) -> tuple[ir.Block, Placement]:
         block = self._block()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence as Seq
 
@@ -11,19 +12,24 @@ from polymagic.loops.traverse import rebuild, statements
 from polymagic.loops.types import I64
 from polymagic.mapping.gpu.grid import number_in, place
 
-_LARGEST_LOCAL = 4096
+# Bytes, for all the arrays of a thread. A driver may put those of a whole block on one stack.
+_MOST_LOCAL = 4096
 _SCRATCH_BYTES = 1 << 28
 
 
-def fits_a_thread(array: ir.Array) -> bool:
+def _bytes(array: ir.Array) -> float:
     size = evaluate(product(array.shape), {})
-    return size is not None and size * array.type.size <= _LARGEST_LOCAL
+    return math.inf if size is None else size * array.type.size
 
 
 class Scratch:
+    """`arrays` are those that a thread has no room for, once it has taken the smallest."""
+
     def __init__(self, body: ir.Block) -> None:
         declared = dict.fromkeys(s.array for s in statements(body) if isinstance(s, ir.Declare))
-        self.arrays = [array for array in declared if not fits_a_thread(array)]
+        by_size = sorted(declared, key=_bytes)
+        totals = dict(zip(by_size, itertools.accumulate(map(_bytes, by_size)), strict=True))
+        self.arrays = [array for array in declared if totals[array] > _MOST_LOCAL]
 
     def most_blocks(self, allowed: ir.Expr, block: Seq[int]) -> ir.Expr:
         for array in self.arrays:
