@@ -8,7 +8,7 @@ import traceback
 from polymagic.runtime import cache
 
 from . import compare, damaged, ordered, scheduled, tiled
-from .python import programs, scalars
+from .python import mixed, programs, scalars
 
 CHECKS = {
     "c": compare.check,
@@ -17,6 +17,7 @@ CHECKS = {
     "scheduled": scheduled.check,
     "damaged": damaged.check,
     "python": programs.check,
+    "mixed": mixed.check,
     "scalars": scalars.check,
 }
 

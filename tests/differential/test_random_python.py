@@ -2,7 +2,7 @@
 
 import pytest
 
-from .python import programs, scalars
+from .python import mixed, programs, scalars
 
 SEEDS_PER_TEST = 5
 
@@ -10,6 +10,11 @@ SEEDS_PER_TEST = 5
 @pytest.mark.parametrize("first", range(0, 15, SEEDS_PER_TEST))
 def test_programs_agree_and_some_run_in_parallel(first):
     assert sum(map(programs.check, range(first, first + SEEDS_PER_TEST)))
+
+
+@pytest.mark.parametrize("first", range(0, 10, SEEDS_PER_TEST))
+def test_programs_with_mixed_types_agree_and_some_are_accepted(first):
+    assert sum(map(mixed.check, range(first, first + SEEDS_PER_TEST)))
 
 
 @pytest.mark.parametrize("seed", range(len(scalars.TYPES)), ids=lambda seed: scalars.TYPES[seed].__name__)
