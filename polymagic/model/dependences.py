@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -80,14 +80,15 @@ def carried(nest: Nest, loop: Loop) -> list[Dependence]:
     return found
 
 
-def drop_carried(nest: Nest, loop: Loop) -> None:
-    """Those through arrays. One through a scalar is certain, so no claim can be about it.
+def drop_carried(nest: Nest, loop: Loop, kept: Container[ir.Storage] = ()) -> None:
+    """Those through arrays that are not `kept`. One through a scalar is certain, so no claim can be about it.
 
     The accesses to those arrays then count as inexact, or a mapping might store where the source does not.
     """
 
     def rest(d: Dependence) -> Dependence:
-        if isinstance(d.storage, ir.Var) or loop not in d.source.loops or loop not in d.sink.loops:
+        covered = isinstance(d.storage, ir.Array) and d.storage not in kept
+        if not covered or loop not in d.source.loops or loop not in d.sink.loops:
             return d
         across = within(d, loop.depth).relation.order_lt(IN, loop.depth, OUT, loop.depth)
         for access in (a for s in (d.source, d.sink) for a in s.accesses if a.storage is d.storage):

@@ -21,7 +21,7 @@ _LARGEST_SCRATCH = 4096
 _NEVER = "{ : false }"
 
 
-def find_dependences(nest: Nest, claimed: Container[ir.SourceLoop | None]) -> None:
+def find_dependences(nest: Nest, code: ir.Block, claimed: Container[ir.SourceLoop | None]) -> None:
     """Loops that are `claimed` to be parallel are taken to carry none through arrays."""
     for storage in dict.fromkeys(access.storage for access in nest.accesses()):
         analyse(nest, storage)

@@ -223,7 +223,7 @@ def _region(
         except Uncounted as found:
             failures.update(found.loops)
     nest.fast_math = model.fast_math
-    find_dependences(nest, model.requests.claimed)
+    find_dependences(nest, block[:end], model.requests.claimed)
     arrays = {storage for storage in mentioned(whole) if isinstance(storage, ir.Array)} - declared
     guard = Guard(nest, loop.source.span.line, arrays, written)
     before = tuple(ir.Assign(copy, var) for var, copy in copies.items())
