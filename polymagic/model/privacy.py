@@ -8,9 +8,10 @@ from collections.abc import Container, Iterable
 import islpy as isl
 
 from polymagic.loops import ir
+from polymagic.loops.liveness import Liveness, exposed
 from polymagic.loops.operations import dense, evaluate, product
 from polymagic.loops.polynomial import Poly
-from polymagic.loops.traverse import rename
+from polymagic.loops.traverse import rename, statements
 from polymagic.loops.types import I64
 from polymagic.model.dependences import analyse, carried, drop_carried, maps, within
 from polymagic.model.expansion import can_expand, expand
@@ -19,10 +20,15 @@ from polymagic.model.reductions import is_crowded, shared_by
 
 _LARGEST_SCRATCH = 4096
 _NEVER = "{ : false }"
+_ByCounter = dict[ir.Var, set[ir.Storage]]
 
 
 def find_dependences(nest: Nest, code: ir.Block, claimed: Container[ir.SourceLoop | None]) -> None:
-    """Loops that are `claimed` to be parallel are taken to carry none through arrays."""
+    """`code` is what the nest models. A loop that is `claimed` to be parallel is taken to carry none
+    through the arrays that the source has when the loop starts. Whether iterations share any other
+    memory is our own choice, of which the user can claim nothing."""
+    declared, fresh = _declarations(nest, code)
+    expanded: set[ir.Storage] = set()
     for storage in dict.fromkeys(access.storage for access in nest.accesses()):
         analyse(nest, storage)
         _drop_overwritten(nest, storage)
@@ -31,7 +37,9 @@ def find_dependences(nest: Nest, code: ir.Block, claimed: Container[ir.SourceLoo
         inside, found = nest.inside(loop), carried(nest, loop)
         totals = [each for each in shared_by(inside, nest.fast_math) if is_crowded(each, inside, loop.depth)]
         obstacles = list(dict.fromkeys(d.storage for d in found if d.storage not in totals))
-        conditions = {storage: _private_unless(nest, storage, loop) for storage in obstacles}
+        conditions = {each: _private_unless(nest, each, loop, loop.source in claimed) for each in obstacles}
+        unproved = {each for each in obstacles if conditions[each] is None}
+        conditions |= {each: isl.Set(_NEVER) for each in obstacles if each in fresh.get(loop.counter, ())}
         free = loop.source in claimed or all(condition is not None for condition in conditions.values())
         if free and all(d.storage in obstacles for d in found):
             parallel.add(loop)
@@ -39,16 +47,35 @@ def find_dependences(nest: Nest, code: ir.Block, claimed: Container[ir.SourceLoo
             if condition is None:
                 continue
             if free or (condition.is_empty() and _hides_nothing(nest, storage, loop, parallel)):
-                _make_private(nest, storage, loop)
+                _make_private(nest, storage, loop, zeroed=storage in unproved)
                 if not condition.is_empty():
                     reason = f"a loop that sets `{storage.name}` has no iterations"
                     nest.assumptions.append(Assumption(condition, reason))
             elif condition.is_empty() and can_expand(nest, storage, loop, parallel):
                 expand(nest, storage, loop)
+                expanded.add(nest.locals[-1].array)
     for loop in (loop for loop in nest.domains if loop.source in claimed):
-        drop_carried(nest, loop)
+        drop_carried(nest, loop, expanded.union(declared.get(loop.counter, ())))
     for loop in dict.fromkeys(nest.private.values()):
         nest.units += _units(nest, loop)
+
+
+def _declarations(nest: Nest, code: ir.Block) -> tuple[_ByCounter, _ByCounter]:
+    """The arrays that each loop declares, and those of them that last for only one iteration.
+
+    Dataflow cannot tell the latter, since it also follows the elements past the end of a short array.
+    """
+    if not nest.locals:
+        return {}, {}
+    liveness = Liveness()
+    liveness.before(code, nest.live)
+    loops = [stmt for stmt in statements(code) if isinstance(stmt, ir.For)]
+    declared: _ByCounter = {
+        loop.var: {s.array for s in statements(loop.body) if isinstance(s, ir.Declare)} for loop in loops
+    }
+    return declared, {
+        loop.var: declared[loop.var] - exposed(loop.body) - liveness.after[loop] for loop in loops
+    }
 
 
 def _any(sets: Iterable[isl.Set]) -> isl.Set:
@@ -124,9 +151,11 @@ def _written(nest: Nest, storage: ir.Storage, loop: Loop, surely: bool) -> isl.M
     return functools.reduce(isl.Map.union, parts).coalesce() if parts else None
 
 
-def _private_unless(nest: Nest, storage: ir.Storage, loop: Loop) -> isl.Set | None:
+def _private_unless(nest: Nest, storage: ir.Storage, loop: Loop, claimed: bool) -> isl.Set | None:
     """The parameters for which the storage is not private to the loop, or None if that is the rule."""
-    if isinstance(storage, ir.Array) and not _is_scratch(nest, storage, loop):
+    # A claimed loop is spread in any case, so a temporary of any size needs its copies.
+    needed = claimed and storage not in nest.live
+    if isinstance(storage, ir.Array) and not (needed or _is_scratch(nest, storage, loop)):
         return None
     inside = {s.name for s in nest.inside(loop)}
     leaks = [m.domain() for m in maps(nest.exposed[storage]) if m.get_tuple_name(IN) in inside]
@@ -161,7 +190,8 @@ def _hides_nothing(nest: Nest, storage: ir.Storage, loop: Loop, parallel: set[Lo
     )
 
 
-def _make_private(nest: Nest, storage: ir.Storage, loop: Loop) -> None:
+def _make_private(nest: Nest, storage: ir.Storage, loop: Loop, zeroed: bool) -> None:
+    """A copy is `zeroed` if only the guard keeps a read from coming first: LLVM may then load it early."""
     inside = nest.inside(loop)
     copy: ir.Storage
     if isinstance(storage, ir.Var):
@@ -170,7 +200,7 @@ def _make_private(nest: Nest, storage: ir.Storage, loop: Loop) -> None:
         copy = dense(storage.name, storage.type, storage.shape, storage.wraps)
         nest.strides[copy] = nest.strides[storage]
         nest.recovered |= {copy} if storage in nest.recovered else set()
-        nest.locals.append(ir.Declare(copy, inside[0].span, zeroed=False))
+        nest.locals.append(ir.Declare(copy, inside[0].span, zeroed))
     written = _written(nest, storage, loop, surely=True) if _leaves_loop(nest, storage, loop) else None
     for statement in inside:
         if statement.touches(storage):
