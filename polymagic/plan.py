@@ -132,7 +132,9 @@ def make_plan(stages: Stages, arguments: Arguments | None, options: Options) -> 
         word = "parallel" if verdict.parallel else "wavefront" if "wave" in roles else word
         word, why = "reduction" if verdict.reduces else word, verdict.reason
         if not verdict.parallel and any(loop in each.directed for each in mapped.placements):
-            word, why = "parallel", "the source maps it to the GPU, and no conflict is proved"
+            claimed = loop in stages.model().requests.claimed
+            ground = "you claim with assume_parallel" if claimed else "it is proved"
+            word, why = "parallel", f"the source maps it to the GPU, and {ground} that it has no conflict"
         loops.append(LoopPlan(loop.name, loop.span.line, word, why, roles, names[loop]))
     tilings = {each.kernel: each.tiling for each in mapped.placements}
     kernels = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from polymagic.loops import ir
 from polymagic.loops.traverse import assigned, mentioned, statements, stored
+from polymagic.model import ranges
 from polymagic.model.budget import GaveUp, budget
 from polymagic.model.dependences import maps
 from polymagic.model.nest import IN, OUT, Dependence, Loop, Nest, iterations, union
@@ -60,9 +61,26 @@ def _modelled(loop: ir.While, region: Region, function: ir.Function) -> Finding:
         alone = replace(function, body=(*_setup(loop, function), loop), results=())
         if (own := build_model(alone, False, Requests()).regions.get(loop)) is None:
             return Finding()
-        # Its guard is not run, so what it assumes proves nothing.
-        return Finding(_examine(loop, own).conflict)
+        finding = _examine(loop, own)
+        return replace(finding, proved=finding.proved and _needs_no_guard(own.nest))
     return _examine(loop, region)
+
+
+def _needs_no_guard(nest: Nest) -> bool:
+    """Whether the dependences hold untested, as they must for a loop whose own guard is not run.
+
+    The region around it tests that arrays do not overlap, and its kernel checks each subscript.
+    """
+    claims = [*nest.control, *(claim for access in nest.guarded for claim in access.fits)]
+    try:
+        with budget(_BUDGET, "proving what it assumes"):
+            if not all(ranges.is_affine(claim, nest.parameters) for claim in claims):
+                return False
+            failures = [ranges.violations(claim, nest.parameters).params() for claim in claims]
+            failures += (assumption.violated for assumption in nest.assumptions)
+            return all(map(nest.parameters.context().is_disjoint, failures))
+    except GaveUp:
+        return False
 
 
 def _setup(loop: ir.While, function: ir.Function) -> ir.Block:

@@ -93,12 +93,18 @@ class Script:
     def _names(self, row: Row) -> frozenset[str]:
         return frozenset([row.name, self._labels[row.source]] if row.source in self._labels else ())
 
+    def _mapped(self) -> set[ir.SourceLoop]:
+        """The loops that the source puts on a GPU. They need no linear bounds, and take only a claim."""
+        heads = tuple(region.loop for region in self._model.regions.values() if region.loop.source.processor)
+        return {s.source for s in statements(heads) if isinstance(s, ir.While) and s.source.processor}
+
     def _having(self, step: Step, name: str) -> list[Region]:
         nodes = {region: list(order.nodes_of(body)) for region, body in self._orders.items()}
         if found := [region for region, each in nodes.items() if any(name in node.names for node in each)]:
             return found
         for loop in _named(self._model.function, [name]):
-            why = "the source maps it to the GPU" if loop.processor else verdicts(self._model)[loop].reason
+            mapped = loop in self._mapped()
+            why = "the source maps it to the GPU" if mapped else verdicts(self._model)[loop].reason
             raise ScheduleError(f"`{step}` cannot be applied: loop {name} runs as it is written, since {why}")
         known = [
             *self._labels.values(),
@@ -115,12 +121,16 @@ class Script:
                 if name not in arrays:
                     raise ScheduleError(f"in `{step}`, there is no array `{name}`{suggestion(name, arrays)}")
                 self.staging[name] = step.verb == "stage"
+        elif step.verb == "assume_parallel":
+            for name in step.names:
+                if _named(self._model.function, [name]).isdisjoint(self._mapped()):
+                    self._having(step, name)
         else:
             regions = dict.fromkeys(region for name in step.names for region in self._having(step, name))
             if step.verb in _WISHES:
                 for name, value in zip(step.names, step.values, strict=True):
                     self._wish(step, name, {_WISHES[step.verb]: value})
-            elif step.verb != "assume_parallel":
+            else:
                 self._rearrange(step, list(regions))
 
     def _wish(self, step: Step, name: str, change: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 import itertools
 import operator
+import re
 import sys
 
 import numpy as np
@@ -307,6 +308,7 @@ def test_a_product_is_bounded_only_if_no_factor_is_negative(room, threads):
 
     program = agrees(function(f"(%A: {M})", loops), oracle, data(8, 25))
     assert shapes(program) == [((8, 1, 1), (threads, 1, 1))]
+    assert "proved" in program.plan().loops[1].reason and not program.plan().notes
 
 
 def test_the_threads_of_a_block_share_what_stands_between_its_loops():
@@ -421,11 +423,63 @@ def test_iterations_that_conflict_run_in_their_original_order(body, oracle, word
     assert not shapes(program) and "conflict" in program.plan().notes[0]
 
 
-def test_a_scatter_is_mapped_on_the_sources_word():
-    body = "%k = memref.load %P[%i] : memref<?xindex>\n" + doubled("%k")
-    source = function(f"(%A: {V}, %P: memref<?xindex>)", parallel("%i", "%n", "thread_x", body))
-    program = agrees(source, double, data(9), np.arange(9)[::-1])
-    assert len(shapes(program)) == 1 and "not proved" in program.plan().notes[0]
+LOOKUP = "%k = memref.load %P[%j] : memref<?xindex>\n"
+# A bound that is not linear, and that is 9 for the one block.
+NINE = "%t = arith.addi %i, %c3 : index\n%s = arith.muli %t, %t : index\n"
+
+
+def in_a_block(body):
+    return parallel("%i", "%c1", "block_x", NINE + parallel("%j", "%s", "thread_x", body))
+
+
+@pytest.mark.parametrize(
+    "loops",
+    [parallel("%j", "%n", "thread_x", LOOKUP + doubled("%k")), in_a_block(LOOKUP + doubled("%k"))],
+    ids=["linear bound", "other bound"],
+)
+def test_a_scatter_is_mapped_only_on_a_claim(loops):
+    source = function(f"(%A: {V}, %P: memref<?xindex>)", loops)
+
+    def oracle(A, P):
+        for k in P:
+            A[k] *= 2
+
+    with pytest.warns(FallbackWarning, match="not proved"):
+        program = agrees(source, oracle, data(9), np.arange(9) // 3)
+    assert not shapes(program) and program.plan().loops[-1].verdict == "sequential"
+    (step,) = re.findall(r"`(assume_parallel\(.*?\))`", program.plan().notes[0])
+    for target in TARGETS:
+        program = program.using(schedule=step, target=target)
+        program(A := data(9), np.arange(9)[::-1])
+        assert A.tolist() == (2 * data(9)).tolist()
+    loop = program.plan().loops[-1]
+    assert len(shapes(program)) == 1 and loop.gpu == ("thread x",) and "you claim" in loop.reason
+    with pytest.raises(polymagic.DeviceError, match="race"):
+        program(A, np.arange(9) // 3)
+
+
+def test_a_claim_covers_only_the_loop_that_it_names():
+    loops = parallel("%i, %j", "%c2, %c4", "block_x thread_x", LOOKUP + doubled("%k"))
+    source = function(f"(%A: {V}, %P: memref<?xindex>)", loops)
+    program = polymagic.compile(source, target="sim", schedule="assume_parallel(j)")
+    with pytest.warns(FallbackWarning, match=r"assume_parallel\(i\)"):
+        program(A := np.ones(4), np.arange(4))
+    assert A.tolist() == [4] * 4
+
+
+def test_a_claim_accepts_a_conflict_that_the_sizes_avoid():
+    body = SHIFT.replace("%c1", "%d")
+    source = function(f"(%A: {V}, %d: index)", parallel("%i", "%c4", "block_x", body))
+    program = polymagic.compile(source, target="sim", schedule="assume_parallel(i)")
+    program(A := np.arange(8.0), 4)
+    assert A.tolist() == [0, 1, 2, 3] * 2 and shapes(program) == [((4, 1, 1), (1, 1, 1))]
+
+
+def test_a_subscript_that_could_wrap_proves_nothing():
+    step = f"%far = arith.constant {1 << 62} : index\n%k = arith.muli %j, %far : index\n"
+    body = step + f"%z = arith.cmpi eq, %k, %c0 : index\nscf.if %z {{ {doubled('%k')} }}"
+    with pytest.warns(FallbackWarning):
+        agrees(function(f"(%A: {V})", in_a_block(body)), lambda A: np.copyto(A, 8 * A), np.ones(1))
 
 
 @pytest.mark.parametrize(

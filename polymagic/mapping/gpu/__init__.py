@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from polymagic.errors import ScheduleError
@@ -20,7 +20,8 @@ from polymagic.model.budget import GaveUp
 from polymagic.model.conflicts import examine
 from polymagic.model.regions import Model, Region
 from polymagic.schedule.generate import generate
-from polymagic.schedule.script import Script
+from polymagic.schedule.script import Script, labels
+from polymagic.schedule.steps import Step
 from polymagic.schedule.tree import Tree
 
 
@@ -48,16 +49,12 @@ def map_gpu(model: Model, limits: Limits, script: Script) -> GpuMapped:
         except GaveUp as reason:
             note(f"their mapping was passed over, because {reason}")
             return None
-        findings = {loop.source: examine(loop, region, model.function) for loop in kernel.kept}
-        if loop := next((loop for loop, finding in findings.items() if finding.conflict), None):
-            why = f"the iterations of loop {loop.name} conflict: {findings[loop].conflict}"
+        if why := _doubt(model, region, kernel.kept):
             note(f"they run in their original order, because {why}")
             ran = f"the loops at line {region.loop.source.span.line} ran in their original order"
             return (ir.Fallback((region.loop,), (), (), lambda _: f"{ran}, because {why}"),)
-        for source in (s.source for s in statements((region.loop,)) if isinstance(s, ir.While)):
-            if source in findings and not findings[source].proved:
-                note(f"loop {source.name} is taken to be parallel on the source's word, which is not proved")
-            elif source.processor and source not in findings:
+        for loop in statements((region.loop,)):
+            if isinstance(loop, ir.While) and (source := loop.source).processor and loop not in kernel.kept:
                 why = "its axis is taken, it reduces, or it is not perfectly nested"
                 note(f"loop {source.name} runs in order, not on {source.processor}, because {why}")
         code, placement = kernel.launch(f"kernel{len(placements)}")
@@ -69,6 +66,22 @@ def map_gpu(model: Model, limits: Limits, script: Script) -> GpuMapped:
     function = replace(mapped.function, body=with_host_needs(mapped.function.body))
     _check_granted(script, function, placements)
     return GpuMapped(function, mapped.schedules, mapped.notes, placements)
+
+
+def _doubt(model: Model, region: Region, loops: Iterable[ir.While]) -> str:
+    """Why the source's mapping of these loops may not run, and the step that would let it."""
+    unclaimed = (loop for loop in loops if loop.source not in model.requests.claimed)
+    findings = {loop.source: examine(loop, region, model.function) for loop in unclaimed}
+    if not (doubted := [loop for loop, finding in findings.items() if not finding.proved]):
+        return ""
+    first = next((loop for loop in doubted if findings[loop].conflict), doubted[0])
+    conflict, names = findings[first].conflict, labels(model.function)
+    what = f"conflict: {conflict}" if conflict else "are not proved to be independent"
+    step = Step("assume_parallel", tuple(dict.fromkeys(names[loop] for loop in doubted)))
+    return (
+        f"the iterations of loop {first.name} {what}; "
+        f"if they are independent for your data, the schedule `{step}` accepts the mapping"
+    )
 
 
 def staged(launch: ir.Launch) -> tuple[str, ...]:
