@@ -1,5 +1,6 @@
 """Cells of LLVM IR, against NumPy, and against the random nests' interpreter by way of clang."""
 
+import re
 import shutil
 import subprocess
 
@@ -263,6 +264,128 @@ def test_random_nests_by_way_of_clang(seed):
         for call, expected in case.calls:
             if not expected.out_of_bounds:  # IR no longer says where a row ends
                 compare(compiled.using(target=target), call, expected)
+
+
+def returning(body, helpers=""):
+    """A function of `%c`, `%k` and an array of four i32. `at(n)` is the address of element n of `%t`."""
+    body = re.sub(
+        r"(%\w+) = at\((.*?)\)", r"\1 = getelementptr i32, ptr %t, i64 \2", body.replace("; ", "\n  ")
+    )
+    return f"define i32 @f(i1 %c, i64 %k, ptr %A) {{\nentry:\n  {body}\n}}\n{helpers}"
+
+
+IF_C = "br i1 %c, label %yes, label %end; yes:; {}; br label %end; end:"
+READ = "%x = load i32, ptr %t; ret i32 %x"
+TWO = "%t = alloca [2 x i32]; store i64 -1, ptr %t"
+THRICE = """br label %loop; loop:; %i = phi i32 [0, %entry], [%j, %loop]; %s = phi i32 [0, %entry], [%x, %loop]
+  {}; %old = load i32, ptr %p; %x = add i32 %s, %old; store i32 7, ptr %p
+  %j = add i32 %i, 1; %go = icmp slt i32 %j, 3; br i1 %go, label %loop, label %end; end:; ret i32 %x"""
+BEGIN = "call void @llvm.lifetime.start.p0(ptr %t)"
+COPY = "call void @llvm.memcpy.p0.p0.i64(ptr {}, ptr {}, i64 {}, i1 false)"
+SOMETIMES = f"%t = alloca i32; {IF_C.format('store i32 7, ptr %t')}; {READ}"
+# The results with `%c` set and clear.
+FRESH = {
+    "unwritten": ("%t = alloca i32; %y = load i32, ptr %t; %x = or i32 %y, 2; ret i32 %x", 2, 2),
+    "one path": (SOMETIMES, 7, 0),
+    "one byte": (f"%t = alloca i32; {IF_C.format('store i8 -1, ptr %t')}; {READ}", 255, 0),
+    "one element": (f"%t = alloca [9 x i32]; %p = at(5); {IF_C.format('store i32 7, ptr %p')}; %x = load i32, ptr %p; ret i32 %x", 7, 0),
+    "copied": (f"%u = alloca {{i32, i32}}; %t = alloca [2 x i32]; {IF_C.format('store i32 7, ptr %u')}; {COPY.format('%t', '%u', 8)}; {READ}", 7, 0),
+    "through a pointer": (f"%h = alloca ptr; %t = alloca i32; store ptr %t, ptr %h; %p = load ptr, ptr %h; {IF_C.format('store i32 7, ptr %p')}; {READ}", 7, 0),
+    "renumbered": (f"%0 = alloca ptr; %1 = alloca i32; %2 = alloca i32; store ptr %2, ptr %0; %t = load ptr, ptr %0; {IF_C.format('store i32 7, ptr %t')}; {READ}", 7, 0),
+    "branched on": ("%t = alloca i1; %b = load i1, ptr %t; br i1 %b, label %a, label %z; a:; ret i32 1; z:; ret i32 2", 2, 2),
+    "in a helper": ("%x = call i32 @g(i1 %c); ret i32 %x", 7, 0),
+    "carried": ("%p = alloca i32; " + THRICE.format(""), 14, 14),
+    "in a loop": (THRICE.format("%p = alloca i32"), 0, 0),
+    "lifetimes": ("%t = alloca i32; %p = at(0); " + THRICE.format(BEGIN), 0, 0),
+    "lifetimes in memory": ("%t = alloca [4 x i32]; %p = at(%k); " + THRICE.format(BEGIN), 0, 0),
+    "undef": (IF_C.format("") + "; %x = phi i32 [7, %yes], [undef, %entry]; ret i32 %x", 7, 0),
+    "poison": (IF_C.format("") + "; %x = phi i32 [7, %yes], [poison, %entry]; ret i32 %x", 7, 0),
+    "untrue hint": (IF_C.format("call void @llvm.assume(i1 false)") + "; %x = phi i32 [7, %yes], [0, %entry]; ret i32 %x", 7, 0),
+}  # fmt: skip
+
+
+@on_each_target
+@pytest.mark.parametrize("name", FRESH)
+def test_what_was_never_written_is_zero(name, target):
+    body, *expected = FRESH[name]
+    helper = returning(SOMETIMES).replace("@f(i1 %c, i64 %k, ptr %A)", "@g(i1 %c)")
+    program = polymagic.compile(returning(body, helper), function="f", target=target)
+    assert [program(c, 1, np.ones(4, np.int32)) for c in (True, False)] == expected
+
+
+OUTSIDE = {
+    "load": "%p = at(2); %y = load i32, ptr %p; store i32 %y, ptr %A",
+    "store": "%p = at(2); store i32 1, ptr %p",
+    "before": "%p = at(-1); store i32 1, ptr %p",
+    "astride": "%p = at(1); store i64 1, ptr %p",
+    "member": "%p = getelementptr [2 x i32], ptr %t, i64 0, i64 5; store i32 1, ptr %p",
+    "memset": "call void @llvm.memset.p0.i64(ptr %t, i8 0, i64 12, i1 false)",
+    "copy in": COPY.format("%t", "%A", 12),
+    "copy out": COPY.format("%A", "%t", 12),
+    "held pointer": "store ptr %t, ptr %h; %q = load ptr, ptr %h; %p = getelementptr i32, ptr %q, i64 2; store i32 1, ptr %p",
+    "held index": "store i64 2, ptr %h; %e = load i64, ptr %h; %p = at(%e); store i32 1, ptr %p",
+    "selected": "%q = at(2); %p = select i1 %c, ptr %q, ptr %t; store i32 1, ptr %p",
+    "in a helper": "call void @g()",
+    "null": "%p = select i1 %c, ptr null, ptr %A; store i32 1, ptr %p",
+}  # fmt: skip
+
+
+@on_each_target
+@pytest.mark.parametrize("name", OUTSIDE)
+def test_an_access_outside_an_alloca_raises_when_it_is_reached(name, target):
+    helper = "define void @g() {\n  %t = alloca i32\n  store i64 1, ptr %t\n  ret void\n}"
+    source = returning(f"%h = alloca i64; {TWO}; {IF_C.format(OUTSIDE[name])}; {READ}", helper)
+    program = polymagic.compile(source, function="f", target=target)
+    assert program(False, 0, np.ones(4, np.int32)) == -1
+    with pytest.raises(IndexError):
+        program(True, 0, np.ones(4, np.int32))
+
+
+def test_a_pointer_that_was_never_set_raises():
+    body = f"%h = alloca ptr; {IF_C.format('store ptr %A, ptr %h')}; %t = load ptr, ptr %h; {READ}"
+    program = polymagic.compile(returning(body))
+    assert program(True, 0, np.full(4, 5, np.int32)) == 5
+    with pytest.raises(IndexError):
+        program(False, 0, np.full(4, 5, np.int32))
+
+
+@on_each_target
+@pytest.mark.parametrize(
+    "branch", ["br i1 %c, label %never, label %end", "switch i64 %k, label %never [i64 0, label %end]"]
+)
+def test_a_branch_to_unreachable_raises(branch, target):
+    program = polymagic.compile(returning(f"{branch}; never:; unreachable; end:; ret i32 3"), target=target)
+    assert program(False, 0, np.ones(4, np.int32)) == 3
+    with pytest.raises(RuntimeError, match="unreachable"):
+        program(True, 1, np.ones(4, np.int32))
+
+
+def test_an_untrue_nsw_decides_no_branch():
+    body = """%x = load i32, ptr %A; %y = add nsw i32 %x, 1; %z = load i32, ptr @G; %p = icmp sle i32 %z, %x
+  br i1 %p, label %a, label %end; a:; store i32 0, ptr @G; %q = icmp sle i32 %z, %y
+  br i1 %q, label %b, label %end; b:; store i32 0, ptr %A; br label %end; end:; ret i32 0"""
+    polymagic.compile(returning(body, "@G = global i32 0"))(True, 0, A := np.full(4, 2**31 - 1, np.int32))
+    assert A[0] == 2**31 - 1
+
+
+@needs_clang
+@pytest.mark.parametrize("flags", ["-O0", "-O1"])
+def test_local_structs_and_arrays_leave_a_loop_parallel(flags):
+    source = """struct P { double x, y; const double *from; };
+    void f(int n, double *A, double *B) {
+      for (int i = 0; i < n; i++) {
+        struct P p, q, *r = &q;
+        double t[4];
+        p.from = A, p.x = A[i], p.y = 2;
+        *r = p;
+        for (int j = 0; j < 4; j++) t[j] = q.x * j;
+        B[i] = t[i & 3] * q.y + q.from[i];
+      }
+    }"""
+    program, A = polymagic.compile(through_clang(source, flags), target="sim"), np.arange(50.0)
+    program(50, A, B := np.zeros(50))
+    assert B.tolist() == (A * (A % 4) * 2 + A).tolist()
+    assert program.plan().loops[0].verdict == "parallel" and len(program.plan().loops) <= 2
 
 
 IRREDUCIBLE = """define void @f(i1 %c) {

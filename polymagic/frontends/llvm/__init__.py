@@ -10,8 +10,8 @@ from polymagic.frontends.entry import Cell, Entry
 from polymagic.frontends.llvm.control import Control
 from polymagic.frontends.llvm.instructions import Value
 from polymagic.frontends.llvm.memory import Knowledge, Pointer, Revised, Statics
-from polymagic.frontends.llvm.module import NAME, Function, Module, plain
-from polymagic.frontends.llvm.syntax import Operand
+from polymagic.frontends.llvm.module import Function, Module, plain
+from polymagic.frontends.llvm.syntax import NAME, Operand
 from polymagic.loops import ir
 from polymagic.loops.lifetimes import with_lasting_memory
 from polymagic.loops.operations import ZERO, const, op

@@ -13,6 +13,7 @@ from polymagic.errors import Span
 from polymagic.frontends.llvm import arithmetic, intrinsics
 from polymagic.frontends.llvm.memory import Knowledge, Memory, Pointer, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
+from polymagic.frontends.llvm.passes import OPAQUE
 from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Tokens
 from polymagic.frontends.writer import Refusal
 from polymagic.loops import ir
@@ -23,12 +24,14 @@ from polymagic.loops.types import F64, I32, I64
 Value = ir.Expr | Pointer
 _IGNORED = (
     "llvm.lifetime", "llvm.dbg", "llvm.assume", "llvm.experimental.noalias", "llvm.invariant",
-    "llvm.prefetch", "llvm.stacksave", "llvm.stackrestore", "llvm.donothing", "llvm.sideeffect",
+    "llvm.prefetch", "llvm.stacksave", "llvm.stackrestore", "llvm.donothing", "llvm.sideeffect", OPAQUE,
 )  # fmt: skip
 _PREDICATE = "[suo]?(eq|ne|lt|le|gt|ge)|ord|uno|true|false"
 _LARGEST_GLOBAL = 4 << 30
 _LARGEST_EXTENT = 24
 _NOWHERE = ("null", "undef", "poison")
+# The offset of a pointer that leads nowhere, so that an access through it is out of bounds.
+_FAR_AWAY = -(1 << 60)
 
 
 @dataclass
@@ -52,7 +55,8 @@ class Frame:
 
 
 class Instructions(Memory, abc.ABC):
-    """`externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size.
+    """`externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size
+    that are in no loop.
 
     A `renewed` array gets new memory in each iteration of a loop, while a phi may still hold the old.
     `compared` has the arguments whose addresses are compared with another array's, and where.
@@ -68,6 +72,8 @@ class Instructions(Memory, abc.ABC):
         self.read_only: set[ir.Array] = set()
         self.renewed: set[ir.Array] = set()
         self.depth = 0
+        # How deep in loops each alloca was declared, until its first lifetime begins.
+        self._unbegun: dict[ir.Array, int] = {}
         self._formulas: dict[ir.Var, ir.Expr] = {}
         self.compared: dict[ir.Array, Span] = {}
 
@@ -166,7 +172,9 @@ class Instructions(Memory, abc.ABC):
     def put(self, place: Joined, operand: Operand) -> None:
         if not place.is_pointer:
             self.code.append(ir.Assign(place.var, self.number(operand), self.span))
-        elif operand.word not in _NOWHERE:
+        elif operand.word in _NOWHERE:
+            self.code.append(ir.Assign(place.var, const(_FAR_AWAY), self.span))
+        else:
             self._point(place, self.pointer(operand))
 
     def _point(self, place: Joined, value: Pointer) -> None:
@@ -248,6 +256,8 @@ class Instructions(Memory, abc.ABC):
                 source, _, target = tokens.operand(), tokens.take(), tokens.type()
                 if "ptr" not in (source.type.kind, target.kind):
                     return arithmetic.convert(opcode, flags, self.number(source), source.type, target)
+                if opcode == "ptrtoint" and source.word == "null":  # SROA makes this of a fresh pointer
+                    return const(0, target.scalar)
                 spaces = source.type.number, target.number
                 if opcode == "addrspacecast" and not self.module.spaces.may_alias(*spaces):
                     raise Refusal(
@@ -313,9 +323,10 @@ class Instructions(Memory, abc.ABC):
     def _select(self, instruction: Instruction, cond: ir.Expr, *sides: Operand) -> Value:
         if sides[0].type.kind != "ptr":
             return select(cond, *map(self.number, sides))
-        a, b = map(self.pointer, sides)
-        if a.array is b.array:
-            return Pointer(a.array, select(cond, a.offset, b.offset))
+        if all(side.word not in _NOWHERE for side in sides):
+            a, b = map(self.pointer, sides)
+            if a.array is b.array:
+                return Pointer(a.array, select(cond, a.offset, b.offset))
         place, blocks = self.joined(instruction, self.module.spelling(instruction), sides[0].type), []
         for side in sides:
             with self.apart() as code:
@@ -363,12 +374,22 @@ class Instructions(Memory, abc.ABC):
         if tokens.accept(",") and tokens.next not in ("align", "addrspace"):
             size = op("mul", self._extent(tokens.operand()), size)
         array = self.array((self.frame.path, instruction), self.module.spelling(instruction), size)
-        # One in a helper is new at each call, which lets each iteration of a loop have its own.
+        # One in a loop, or in a helper that a loop calls, is new each time, so each iteration has its own.
         late = instruction not in next(iter(self.frame.function.blocks.values())).instructions
-        early = late and isinstance(size, ir.Const)
+        early = late and isinstance(size, ir.Const) and not self.depth
         (self.early if early else self.code).append(ir.Declare(array, self.span))
         self.renewed |= {array} if late and not early and self.depth else set()
+        self._unbegun[array] = self.depth
         return Pointer(array)
+
+    def _begin_lifetime(self, operand: Operand) -> Value | None:
+        """The memory is fresh again, unless it was only just declared."""
+        if operand.word not in _NOWHERE:
+            array = self.pointer(operand).array
+            if self.depth > self._unbegun.pop(array, -1):
+                size = op("mul", array.shape[0], array.type.size)
+                self.fill("memset", Pointer(array), ZERO, size, hidden=True)
+        return None
 
     def _malloc(self, instruction: Instruction, factors: list[Operand]) -> Pointer:
         size = fold("mul", map(self._extent, factors))
@@ -388,10 +409,13 @@ class Instructions(Memory, abc.ABC):
             raise Refusal("inline assembly is not supported")
         if not callee.startswith("@"):
             raise Refusal("pointers to functions are not supported")
-        if name.startswith(_IGNORED):
+        begins = name.startswith("llvm.lifetime.start")
+        if name.startswith(_IGNORED) and not begins:
             return None
         while tokens.next != ")":
             operands.append(tokens.operand())
+        if begins:
+            return self._begin_lifetime(operands[-1])
         if callee in self.module.functions:
             return self.inline(
                 self.module.functions[callee], [self.value(each) for each in operands], instruction
@@ -403,7 +427,9 @@ class Instructions(Memory, abc.ABC):
         stem = name.removeprefix("llvm.").partition(".")[0]
         if stem in ("memset", "memcpy", "memmove") and len(operands) > 2:
             target = self._writable(operands[0])
-            self.fill(stem, target, self.value(operands[1]), cast(self.number(operands[2]), I64))
+            # SROA may leave one of those that cleared an alloca, which is no loop of the user's.
+            hidden = stem == "memset" and stem not in self.module.lines[instruction.line - 1]
+            self.fill(stem, target, self.value(operands[1]), cast(self.number(operands[2]), I64), hidden)
             return target
         if name.startswith("llvm.threadlocal.address"):
             return self.value(operands[0])

@@ -84,12 +84,17 @@ class Memory(Writer):
             if self.is_typed(known) and not self.is_typed(other):
                 self.learn(other, known.type)
 
+    def _divide(self, array: ir.Array, size: ir.Expr) -> None:
+        """No caller sees the elements of a local array, so they are made small enough to make up `size`."""
+        if isinstance(size, ir.Const) and size.value % array.type.size and array.shape[0] not in self.extents:
+            self.learn(array, Type("i", 8 * (int(size.value) & -int(size.value))))
+
     def elements(self, array: ir.Array, count: ir.Expr, scale: int) -> ir.Expr:
         """How many of an array's elements make `count` times `scale` bytes."""
         size = array.type.size
         if scale % size == 0:
             return op("mul", count, scale // size)
-        total = op("mul", count, scale)
+        self._divide(array, total := op("mul", count, scale))
         whole = usually(
             op("eq", op("floormod", total, size), 0), f"a pointer into `{array.name}` is misaligned"
         )
@@ -133,9 +138,13 @@ class Memory(Writer):
                 part = cast(op("shr", whole, k * element.bits), Type("u", element.bits))
             self.code.append(ir.Store(pointer.array, index, reinterpreted(part, element), self.span))
 
-    def fill(self, name: str, target: Pointer, source: Pointer | ir.Expr, size: ir.Expr) -> None:
+    def fill(
+        self, name: str, target: Pointer, source: Pointer | ir.Expr, size: ir.Expr, hidden: bool
+    ) -> None:
         """`memset`, `memcpy` or `memmove`."""
         if isinstance(source, Pointer):
+            self._divide(source.array, size)
+            self._divide(target.array, size)
             self.share_type(target.array, source.array)
             if source.array.type.size > target.array.type.size:
                 self.learn(source.array, target.array.type)
@@ -143,12 +152,12 @@ class Memory(Writer):
         self.code.append(ir.Assign(count := ir.Var("count", I64), self.elements(target.array, size, 1)))
         if name == "memmove" and isinstance(source, Pointer):
             self.code.append(ir.Declare(spare := dense("moved", type, [count]), self.span))
-            self._each(name, Pointer(spare), source, count)
+            self._each(ir.SourceLoop(name, self.span), Pointer(spare), source, count)
             source = Pointer(spare)
-        self._each(name, target, source, count)
+        self._each(ir.SourceLoop(name, self.span, hidden), target, source, count)
 
-    def _each(self, name: str, target: Pointer, source: Pointer | ir.Expr, count: ir.Expr) -> None:
-        type, k = target.array.type, ir.Var(name, I64)
+    def _each(self, loop: ir.SourceLoop, target: Pointer, source: Pointer | ir.Expr, count: ir.Expr) -> None:
+        type, k = target.array.type, ir.Var(loop.name, I64)
         with self.apart() as code:
             if isinstance(source, Pointer):
                 value = self.load(self.advanced(source, k, type.size), type)
@@ -157,4 +166,4 @@ class Memory(Writer):
                 value = op("mul", cast(cast(source, Type("u", 8)), word), const(word.highest // 255, word))
             self.store(self.advanced(target, k, type.size), value)
         body = (*code, ir.Assign(k, op("add", k, 1)))
-        self.code += [ir.Assign(k, ZERO), ir.While(op("lt", k, count), body, ir.SourceLoop(name, self.span))]
+        self.code += [ir.Assign(k, ZERO), ir.While(op("lt", k, count), body, loop)]

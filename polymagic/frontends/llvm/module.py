@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import llvmlite.binding as llvm
 
 from polymagic import address_spaces
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.llvm.syntax import Operand, Tokens, sizes_in
+from polymagic.frontends.llvm.passes import simplified
+from polymagic.frontends.llvm.syntax import NAME, Operand, Tokens, named_types, sizes_in
 
-NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr|callbr)\b"
 _INSTRUCTION = re.compile(rf'^(\s*(?:%{NAME} *= *(?!type\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$')
 _TARGET = re.compile(r'^ *target (?:triple|datalayout) *= *"[^"\n]*"', re.MULTILINE)
@@ -79,7 +80,7 @@ def _tagged(line: str, number: int) -> str:
     return _INSTRUCTION.sub(lambda found: f"{found[1]}, !{_LINE_TAG} !{{i32 {number}}}", line)
 
 
-def _canonical(text: str) -> str:
+def _canonical(text: str, sizes: Mapping[str, tuple[int, int]]) -> str:
     """Each instruction is tagged with its line first, so that it can still be found afterwards."""
     depth = 0
     for bracket in re.finditer(r"[\[({<]|[\])}>]|\n", re.sub(r'"[^"\n]*"|;.*', "", text)):
@@ -96,17 +97,7 @@ def _canonical(text: str) -> str:
         module = _verified("\n".join(_tagged(each, k) for k, each in lines), shown)
     except SourceError:  # an instruction is spread over several lines
         module = _verified(text, shown)
-    llvm.initialize_native_target()
-    builder = llvm.create_pass_builder(
-        llvm.Target.from_default_triple().create_target_machine(), llvm.create_pipeline_tuning_options(0)
-    )
-    # The passes take their costs from this machine, which must then be the module's.
-    module.triple, module.data_layout = llvm.get_process_triple(), module.data_layout or "e-i64:64"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, builder)
-    return str(module)
+    return simplified(module, sizes)
 
 
 class Module:
@@ -125,9 +116,10 @@ class Module:
             raise SourceError("a big-endian data layout is not supported", Span(line), text)
         self._sizes = sizes_in(layout[0])
         self.spaces = address_spaces.of_target(triple[0], layout[0])
-        canonical = re.sub(r"\[\n( {4}.*\n)*  \]", lambda m: " ".join(m[0].split()), _canonical(text))
+        canonical = _canonical(text, self._sizes)
+        canonical = re.sub(r"\[\n( {4}.*\n)*  \]", lambda m: " ".join(m[0].split()), canonical)
         self._metadata = dict(re.findall(r"^(!\d+) = (.*)", canonical, re.MULTILINE))
-        self.named = dict(re.findall(rf"^(%{NAME}) = type (.*)", canonical, re.MULTILINE))
+        self.named = named_types(canonical)
         self.globals = dict(re.findall(rf"^(@{NAME}) = (.*)", canonical, re.MULTILINE))
         self.functions: dict[str, Function] = {}
         for header, name, body in re.findall(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from polymagic.frontends.writer import Refusal
 from polymagic.loops.types import BOOL, F32, F64, Type
 
+NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _TOKEN = re.compile(r'[%@!$#c]?"[^"]*"|[%@!$#]?[-+\w.$]+|<\{|\}>|\S')
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">", "<{": "}>"}
 _VALUE_WORDS = (
@@ -124,6 +125,10 @@ class Operand:
         if self.type.kind == "int":
             return (int(number) % (1 << self.type.number)).to_bytes(self.type.size, "little")
         return struct.pack("<f" if self.type.size == 4 else "<d", number)
+
+
+def named_types(module: str) -> dict[str, str]:
+    return dict(re.findall(rf"^(%{NAME}) = type (.*)", module, re.MULTILINE))
 
 
 def sizes_in(layout: str) -> dict[str, tuple[int, int]]:
