@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import ast
 import pickle
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 
 from polymagic import frontends
 from polymagic.frontends import python
-from polymagic.frontends.entry import Cell, Entry, is_data
-from polymagic.frontends.python.definitions import Definition, definition_of, outside, parse
+from polymagic.frontends.entry import Cell, Entry
+from polymagic.frontends.python.definitions import Definition, definition_of, parse
+from polymagic.frontends.python.outside import Outside
 from polymagic.loops import ir
 from polymagic.loops.traverse import arrays_of, stored, walk
 from polymagic.options import Options
@@ -33,14 +35,18 @@ class Recipe:
     lang: str
     name: str
     function: Any
+    is_from_text: bool
     options: Options
     variables: Variables
     statics: list[NDArray[Any]]
 
     def read(self) -> tuple[Cell, Entry]:
         if self.function:
-            cell = python.read_function(self.function)
-            return cell, next(iter(cell.entries.values()))
+            cell = python.read_function(self.function, {})  # it has its defines with it
+            entry = replace(*cell.entries.values(), name=self.name)
+            return Cell(
+                self.text, {self.name: entry}, function=None if self.is_from_text else self.function
+            ), entry
         cell = frontends.read(self.text, self.lang, self.options.defines, self.variables)
         return cell, cell.entries[self.name]
 
@@ -59,6 +65,9 @@ def dumps(
     elif entry.gather and cell.lang == "python":
         tree = parse(cell.text)
         names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        names |= {
+            word for v in options.defines.values() if isinstance(v, str) for word in re.findall(r"\w+", v)
+        }
         used = _among(variables, names)
         _attach_sources(Definition(entry.name, tree.body, cell.text, used))
     elif entry.gather:
@@ -66,7 +75,9 @@ def dumps(
         for array in (array for each in functions for array in stored(each.body) & set(each.statics)):
             raise pickle.PicklingError(f"bare loops that change the static `{array.name}` cannot be pickled")
     statics = [cell.statics[array] for array in _statics(functions if entry.declared else ())]
-    recipe = Recipe(cell.text, cell.lang, entry.name, entry.function, options, used, statics)
+    recipe = Recipe(
+        cell.text, cell.lang, entry.name, entry.function, not cell.function, options, used, statics
+    )
     return bytes(cloudpickle.dumps(recipe))
 
 
@@ -83,4 +94,4 @@ def _statics(functions: Iterable[ir.Function]) -> list[ir.Array]:
 def _attach_sources(definition: Definition | None) -> None:
     """Finding a helper attaches its source to it, which another process could not find in a notebook."""
     if definition:
-        outside(definition, {}, is_data)
+        Outside(definition, {})

@@ -21,7 +21,7 @@ from polymagic.codegen import targets
 from polymagic.codegen.machine import COMPILING, object_code
 from polymagic.errors import DeviceError, FallbackWarning
 from polymagic.frontends import python
-from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds
+from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
 from polymagic.frontends.python.definitions import Overlay
 from polymagic.listings import listing
 from polymagic.loops import ir
@@ -84,8 +84,17 @@ def polyacc(function: Callable[..., Any] | None = None, /, **options: Any) -> An
     """A decorator that makes a `Program` of a Python function. It takes the options of `compile`."""
     if function is None:
         return functools.partial(polyacc, **options)
-    cell = python.read_function(function)
-    return Program(cell, *cell.entries.values(), options=Options(**options))
+    chosen = Options(**options)
+    cell = python.read_function(function, chosen.defines)
+    return Program(cell, *cell.entries.values(), options=chosen)
+
+
+def _of_the_function(name: str) -> property:
+    """Setting it on a program must do what it would have done to the function that the program replaced."""
+    return property(
+        lambda self: getattr(self._entry.function, name),
+        lambda self, value: setattr(self._entry.function, name, value),
+    )
 
 
 def _unpickled(content: bytes) -> Program:
@@ -95,12 +104,15 @@ def _unpickled(content: bytes) -> Program:
     return program
 
 
-class Program:
+class Program(Transparent):
     """Call it to run it. Arrays change in place. It returns what the function does, or for bare
     loops a dict of the variables that they assign."""
 
     # The search that chose its schedule, if `tune` made it.
     tuning: Timings | None = None
+    __code__, __defaults__, __kwdefaults__ = map(
+        _of_the_function, ("__code__", "__defaults__", "__kwdefaults__")
+    )
 
     def __init__(
         self, cell: Cell, entry: Entry, *, options: Options, variables: dict[str, Any] | None = None
@@ -142,8 +154,11 @@ class Program:
         """The same program under other options. It shares its globals, unless `defines` change."""
         options = dataclasses.replace(self.options, **changes)
         if options.defines != self.options.defines:
+            if self._cell.function:
+                cell = python.read_function(self._cell.function, options.defines)
+                return Program(cell, *cell.entries.values(), options=options)
             function = self._entry.function
-            variables = Overlay(getattr(function, "__globals__", None) or self._variables or {})
+            variables = Overlay(self._variables or getattr(function, "__globals__", {}))
             given = variables if function or self._variables is not None else None
             cell = frontends.read(self.source, self._cell.lang, options.defines, given)
             return Program(cell, cell.entries[self.name], options=options, variables=given)
@@ -310,9 +325,9 @@ class Program:
         self.before_new_call(args, kwargs)
         stages, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
         call, signature = self.prepare(stages, arguments), stages.signature()
-        if call.run.target != "sim" and (inputs is None or inputs.watches):
-            names = self._entry.parameters if inputs else list(signature.by_name(args, kwargs))
-            watches = inputs.watches() if inputs and inputs.watches else ()
+        watches = inputs.watches if inputs else ()
+        if call.run.target != "sim" and watches is not None:
+            names = list(inputs.values if inputs else signature.by_name(args, kwargs))
             is_choice = self.options.target == "auto" and attached.gpus(self.options.device)
             with contextlib.suppress(NoRoute):
                 given, decisive = (names, args, kwargs), call.code.bounds if is_choice else ()

@@ -53,6 +53,26 @@ def test_programs_of_every_origin_run_in_another_process(tmp_path):
     assert list(map(float, ran.stdout.split())) == [6, 7, 21, 3, 2102, 5, 3, 9], ran.stderr.decode()
 
 
+def test_wrappers_closures_and_defines_come_along():
+    source = """def scaled(k):
+    def decorate(g):
+        def wrapper(x): return g(x) * k
+        return wrapper
+    return decorate
+@scaled(2)
+def helper(x): return x + N
+@scaled(3)
+def f(x): return helper(x)"""
+    programs = [polymagic.compile(source, defines={"N": 1}), in_a_module.using(defines={"OFFSET": 2})]
+    script = """import pickle, sys, numpy as np
+cell, decorated = pickle.load(sys.stdin.buffer)
+decorated(x := np.zeros(1)), decorated.using(defines={"OFFSET": 30})(x)
+print(cell(1), cell.using(defines={"N": 2})(1), x[0])"""
+    content = pickle.dumps(programs)
+    ran = subprocess.run([sys.executable, "-c", script], input=content, capture_output=True, timeout=120)
+    assert list(map(float, ran.stdout.split())) == [12, 18, 32], ran.stderr.decode()
+
+
 def test_options_come_along_and_globals_are_the_copys_own():
     program = polymagic.compile(COUNTING, defines={"K": 1}, target="serial", fast_math=True, threads=3)
     other = pickle.loads(pickle.dumps(program))

@@ -23,7 +23,7 @@ def read(
 ) -> Cell:
     """Parse a cell, in the language that it looks like if none is given.
 
-    A Python cell has the `variables` as its globals, and the `defines` are added to them.
+    A Python cell has the `variables` as its globals, and sees the `defines` in front of them.
     """
     if not isinstance(source, str):
         raise TypeError(f"source must be text, not {type(source).__name__}")

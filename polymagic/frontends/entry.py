@@ -83,9 +83,11 @@ class Watch:
     value: Any
     read: Callable[[], Any]
 
-    @staticmethod
-    def constant(name: str, value: Any) -> Watch:
-        return Watch(name, value, lambda: value)
+
+class Transparent:
+    """A callable that does just what its `__wrapped__` does, if it has one, so a kernel may inline that."""
+
+    __wrapped__: Any
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Inputs:
     translate: Callable[[Kinds], ir.Function]
     strict: Set[str]
     strided: bool = False
-    watches: Callable[[], Sequence[Watch]] | None = None
+    watches: Sequence[Watch] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +124,16 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """`statics` has the memory of global variables, and grows as entries that use them are translated."""
+    """`statics` has the memory of global variables, and grows as entries that use them are translated.
+
+    `function` is the Python function that was given in place of a text, if one was.
+    """
 
     text: str
     entries: Mapping[str, Entry]
     statics: dict[ir.Array, NDArray[Any]] = field(default_factory=dict)
     lang: str = "python"
+    function: Callable[..., Any] | None = None
 
 
 def by_name(

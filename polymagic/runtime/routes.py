@@ -28,7 +28,7 @@ from typing import Any
 import numpy as np
 
 from polymagic.errors import DeviceError
-from polymagic.frontends.entry import Watch, code_of, is_array, is_data
+from polymagic.frontends.entry import Watch, is_array, is_data
 from polymagic.loops import ir
 from polymagic.loops.types import BOOL, F32
 from polymagic.runtime.arguments import Arguments, Signature
@@ -94,14 +94,14 @@ class _Writer:
             layout["flags.num"] = value.flags.num
             self.require(typed, *(f"{v}.{part} == {known(now)}" for part, now in layout.items()))
             self.addresses[v] = f"addresses[id({v}) >> 3]"
-            self._leaf(name, v, value)
+            self.leaves[name] = v, value
         elif kind in _REALS:
             self.require(typed)
-            self._leaf(name, v, value)
+            self.leaves[name] = v, value
         elif kind in _COMPLEX:
             self.require(typed)
             for part in ("real", "imag"):
-                self._leaf(f"{name}.{part}", f"{v}.{part}", getattr(value, part))
+                self.leaves[f"{name}.{part}"] = f"{v}.{part}", getattr(value, part)
         elif kind in (tuple, list) and len(value) <= LONGEST_TUPLE:
             self.require(typed, f"len({v}) == {len(value)}")
             for k, item in enumerate(value):
@@ -111,11 +111,9 @@ class _Writer:
         elif is_array(value) and not isinstance(value, np.ndarray) and (found := view(name, value)).on_device:
             self.require(typed)
             self._take_from_gpu(v, found)
-            self._leaf(name, v, value)
+            self.leaves[name] = v, value
         elif is_data(value):  # such as a DLPack array on the host, or a subclass
             raise NoRoute
-        elif code := code_of(value):
-            self.require(f"{v} is {known(value)}", f"{v}.__code__ is {known(code)}")
         else:
             self.require(f"{v} is {known(value)}")
 
@@ -131,11 +129,6 @@ class _Writer:
         self.addresses[v] = address = f"{own}.data.ptr"
         tests = (f"{own}.{part} == {known(now)}" for part, now in layout.items())
         self.require(*tests, f"{address} % {found.alignment} == 0")
-
-    def _leaf(self, name: str, variable: str, value: Any) -> None:
-        """Values that share a name were one object, and have one parameter."""
-        if (first := self.leaves.setdefault(name, (variable, value))[0]) != variable:
-            self.require(f"{variable} is {first}")
 
     def function(self) -> Any:
         text = "\n    ".join(["def route(args, kwargs):", *self.lines])

@@ -138,10 +138,65 @@ def test_a_matrix_of_unknown_shape_is_planned_at_the_assumed_size(shell):
 
 
 def test_other_defines_still_follow_the_notebooks_globals(shell):
-    run(shell, "dt = 1\ndef helper(x): return x + 1")
+    run(shell, "dt, K = 1, 9\ndef helper(x): return x + 1")
     run(shell, "%%polyacc --quiet -D K=2\ndef f(x):\n    return helper(x) * K * dt")
     run(shell, "import pickle\nq = f.using(defines={'K': 3})\nbefore = q(1)\ndt = 10")
-    run(shell, "assert (before, q(1), f(1), K, pickle.loads(pickle.dumps(q))(1)) == (6, 60, 40, 2, 60)")
+    run(shell, "assert (before, q(1), f(1), K, pickle.loads(pickle.dumps(q))(1)) == (6, 60, 40, 9, 60)")
+
+
+def test_a_define_hides_a_global_from_its_cell_alone(shell):
+    run(shell, "rate, dt = 2.0, 1\ndef earlier(): return rate")
+    cell = """import math, dataclasses
+double: int = 2 * rate
+@dataclasses.dataclass
+class Settings:
+    rate: int = rate
+    step: int = dt
+settings, table = Settings(), tuple(rate * k for k in range(2))
+def helper(by=rate): return by + rate
+def f(): return rate * dt, earlier(), helper(), double, settings.rate, table[1], more, T(1)"""
+    run(shell, f"%%polyacc --quiet -D rate=5 -D more=rate+dt -D T=np.float32\n{cell}")
+    ns = shell.user_ns
+    assert ns["f"]() == (5, 2, 10, 10, 5, 5, 6, 1) and ns["helper"]() == 10
+    assert (ns["rate"], ns["double"], ns["math"].pi > 3) == (2, 10, True) and not {"more", "T"} & set(ns)
+    run(shell, "rate, dt, double = 3.0, 10, 0")
+    assert ns["f"]()[:4] == (50, 3, 10, 0)
+
+
+def test_bare_loops_see_defines_and_give_back_only_what_they_assign(shell):
+    run(shell, "n, total, x = 100, 100, np.arange(5)")
+    cell = "import math\ndef scaled(v): return v * n\nfor i in range(n): total += scaled(x[i])"
+    run(shell, f"%%polyacc --quiet -D n=3 -D total=1 --name again\n{cell}")
+    run(shell, "assert (n, total, i, scaled(1), math.pi > 3) == (100, 10, 2, 3, True)")
+    run(shell, "x = x * 2\nimport pickle\nsent = pickle.loads(pickle.dumps(again))")
+    run(shell, "assert again()['total'] == sent()['total'] == 19 and again(n=2)['total'] == 5")
+    run(shell, "assert again.using(defines={'n': 'np.int64(2)', 'total': 0})()['total'] == 4 and n == 100")
+
+
+def test_a_cell_that_fails_leaves_no_define_behind(shell):
+    run(shell, "rate = 2")
+    with pytest.raises(polymagic.SourceError, match="ZeroDivisionError"):
+        run(shell, "%%polyacc -D rate=0\nperiod = 1 / rate\ndef f(): return period")
+    assert shell.user_ns["rate"] == 2
+
+
+def test_a_helper_of_bare_loops_cannot_read_what_they_assign(shell):
+    run(shell, "k, x = 7, np.zeros(3)\ndef current(): return k")
+    with pytest.raises(polymagic.SourceError, match="`current` reads the global `k`"):
+        run(shell, "%%polyacc --quiet\nfor k in range(3): x[k] = current()")
+
+
+def test_a_cells_decorators_stay_python_and_its_defaults_can_be_set(shell):
+    cell = """def twice(g):
+    def wrapper(x, by=1): return g(g(x)) + by
+    return wrapper
+def same(g): return g
+@twice
+@same
+def f(x): return 3 * x"""
+    run(shell, f"%%polyacc --quiet\n{cell}")
+    run(shell, "assert f(1) == f(1) == 10 and f.name == 'f' and twice(abs)(-1) == 2 and same(len) is len")
+    run(shell, "f.__defaults__ = (5,)\nassert f(1) == 14")
 
 
 def test_a_cells_schedule_is_checked_at_once_and_spares_helpers(shell):

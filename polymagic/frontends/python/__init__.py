@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import ast
-import copy
-from collections.abc import Callable, Mapping, Sequence, Set
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.entry import BARE, MOST_STATEMENTS, Cell, Entry, Inputs, Watch, is_data
-from polymagic.frontends.python import numba_names
+from polymagic.frontends.entry import BARE, MOST_STATEMENTS, Cell, Entry, Inputs, Kinds, Watch, is_data
 from polymagic.frontends.python.definitions import (
     MISSING,
     Definition,
-    attach,
+    Overlay,
+    decoration,
     definition_of,
-    outside,
+    parameters_of,
     parse,
     span_of,
-    watches,
+    with_globals,
 )
 from polymagic.frontends.python.functions import translate
-from polymagic.frontends.python.names import Liveness, Names
+from polymagic.frontends.python.names import Liveness, Names, bound
+from polymagic.frontends.python.outside import Outside
 from polymagic.frontends.python.refusals import refusal
-
-_IMPORTS = ast.Import | ast.ImportFrom
+from polymagic.frontends.python.toplevel import IMPORTS, TopLevel
+from polymagic.loops import ir
 
 
 def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) -> Cell:
@@ -32,7 +33,7 @@ def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) ->
     tree = parse(text)
     _check_length(tree, text)
     functions = [stmt for stmt in tree.body if isinstance(stmt, ast.FunctionDef)]
-    others = [stmt for stmt in tree.body if not isinstance(stmt, ast.FunctionDef | _IMPORTS)]
+    others = [stmt for stmt in tree.body if not isinstance(stmt, ast.FunctionDef | IMPORTS)]
     bare = not functions or any(isinstance(stmt, ast.For | ast.While) for stmt in others)
     if bare and not others:
         raise SourceError("there is no function and no loop here", Span(1), text)
@@ -40,45 +41,55 @@ def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) ->
         compile(tree, "<polyacc>", "exec")
     except SyntaxError as error:  # such as `return` outside a function
         raise SourceError(error.msg, Span(error.lineno or 1, error.offset or 1), text) from None
-    for name, value in defines.items():
-        variables[name] = value
-        if isinstance(value, str):  # from the magic's line
-            _run(parse(f"{name} = {value}").body[0], f"{name} = {value}", variables)
-    definitions = {}
+    top = TopLevel(text, defines, variables)
     for stmt in tree.body:
         if not (bare and stmt in others):
-            _run(stmt, text, variables)
-        if isinstance(stmt, ast.FunctionDef):
-            definitions[stmt.name] = attach(variables[stmt.name], stmt, text)
+            top.run(stmt)
     if bare:
-        return Cell(text, {BARE: _bare_entry(Definition(BARE, others, text, variables))})
-    used = {path[0] for name, each in definitions.items() for path in each.paths if path[0] != name}
-    return Cell(text, {name: _entry(each, name in used) for name, each in definitions.items()})
+        return Cell(text, {BARE: _bare_entry(Definition(BARE, others, text, variables, cells=top.cells))})
+    # A decorator has done its work, and stays the plain Python that it is.
+    decorators = _mentioned(*(each for stmt in functions for each in stmt.decorator_list))
+    used = {
+        name
+        for stmt in functions
+        for name in _mentioned(*stmt.body) - bound(*stmt.body) - {stmt.name, *parameters_of(stmt)}
+    }
+    used |= {stmt.name for stmt in functions if _makes_functions(stmt)}
+    entries = {
+        stmt.name: _entry_in_cell(stmt, top.value(stmt.name), stmt.name in used, text)
+        for stmt in functions
+        if stmt.name not in decorators
+    }
+    if not entries:
+        raise SourceError("there is no function here but decorators", Span(1), text)
+    return Cell(text, entries)
 
 
-def read_function(function: Callable[..., Any]) -> Cell:
+def read_function(function: Callable[..., Any], defines: Mapping[str, object]) -> Cell:
+    """The `defines` are globals for this function alone."""
     if (definition := definition_of(function)) is None:
         raise TypeError(
             f"the source of {function!r} cannot be found; define it with `def` in a file or a notebook"
         )
-    return Cell(definition.text, {definition.name: _entry(definition, helper=False)})
+    if defines:
+        if found := decoration(definition.function):
+            raise ValueError(f"`defines` cannot reach through {found[0]}")
+        variables = Overlay(definition.globals)
+        cells = TopLevel(definition.text, defines, variables).cells
+        variables.update({name: cell.cell_contents for name, cell in cells.items()})
+        definition = with_globals(definition, variables)
+    return Cell(definition.text, {definition.name: _entry(definition.name, definition)}, function=function)
 
 
-def _run(stmt: ast.stmt, text: str, variables: dict[str, Any]) -> None:
-    """Decorators are left out, and so is a missing Numba, which lets its kernels be pasted in."""
-    if isinstance(stmt, ast.FunctionDef):
-        stmt = copy.copy(stmt)
-        stmt.decorator_list = []
-    try:
-        exec(compile(ast.Module([stmt], []), "<polyacc>", "exec"), variables)
-    except Exception as error:
-        if not (isinstance(error, ImportError) and isinstance(stmt, _IMPORTS) and error.name == "numba"):
-            raise SourceError(
-                f"{type(error).__name__}: {error}", span_of(stmt, text.split("\n")), text
-            ) from None
-        for alias in stmt.names:
-            if found := numba_names.stand_in(alias.name):
-                variables[alias.asname or alias.name] = found
+def _mentioned(*nodes: ast.AST) -> set[str]:
+    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def _makes_functions(function: ast.FunctionDef) -> bool:
+    """Such a one cannot be compiled, but kernels can call what it returns, so the notebook is to keep it."""
+    nodes = [node for stmt in function.body for node in ast.walk(stmt)]
+    inner = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    return any(isinstance(node, ast.Return) and getattr(node.value, "id", "") in inner for node in nodes)
 
 
 def _check_length(tree: ast.Module, text: str) -> None:
@@ -100,37 +111,67 @@ def _check(definition: Definition) -> None:
             raise SourceError(cause, span_of(node, definition.lines), definition.text, hint)
 
 
-def _inputs(definition: Definition, given: Mapping[str, Any], strict: Names, defaults: Set[str]) -> Inputs:
-    found = outside(definition, given, is_data)
+@contextlib.contextmanager
+def _naming_decorators(definitions: Sequence[Definition]) -> Iterator[None]:
+    """An error in a wrapper is in code that the user may never have seen, so it says how that got here."""
+    try:
+        yield
+    except SourceError as error:
+        for each in (each for each in definitions if each.function and each.text == error.source):
+            inside = each.body[0].lineno <= error.line <= (each.body[-1].end_lineno or 0)
+            if inside and (found := decoration(each.function)):
+                raise SourceError(
+                    f"{error.cause}, in {found[0]}", error.span, each.text, error.hint
+                ) from None
+        raise
 
-    def watched() -> list[Watch]:
-        return [*(Watch.constant(name, given[name]) for name in defaults), *watches(found, is_data)]
 
-    return Inputs(
-        found.values,
-        lambda kinds: translate(definition, found.keys, kinds),
-        strict,
-        strided=True,
-        watches=watched if definition.function else None,
-    )
+def _inputs(
+    definition: Definition, given: Mapping[str, Any], strict: Names, defaults: Sequence[Watch] = ()
+) -> Inputs:
+    found = Outside(definition, given)
+
+    def translated(kinds: Kinds) -> ir.Function:
+        with _naming_decorators(found.definitions):
+            return translate(definition, found.keys, kinds)
+
+    watches = [*defaults, *found.watches] if definition.function else None
+    return Inputs(found.values, translated, strict, strided=True, watches=watches)
 
 
-def _entry(definition: Definition, helper: bool) -> Entry:
+def _entry(name: str, first: Definition, helper: bool = False) -> Entry:
     def gather(args: Sequence[Any], kwargs: Mapping[str, Any], variables: Mapping[str, Any]) -> Inputs:
+        if (definition := definition_of(first.function)) is None:
+            raise TypeError(f"`{name}` has been given new code, whose source cannot be found")
         try:
-            given, defaults = definition.bind(args, kwargs)
+            given, defaulted = definition.bind(args, kwargs)
         except TypeError as error:
-            raise TypeError(f"{definition.name}({', '.join(definition.parameters)}): {error}") from None
+            raise TypeError(f"{name}({', '.join(definition.parameters)}): {error}") from None
+        defaults = [Watch(each, given[each], definition.default_reader(each)) for each in sorted(defaulted)]
         return _inputs(definition, given, Names(given), defaults)
 
-    return Entry(
-        definition.name,
-        definition.parameters,
-        gather=gather,
-        check=lambda: _check(definition),
-        helper=helper,
-        function=definition.function,
-    )
+    def check() -> None:
+        with _naming_decorators([first]):
+            _check(first)
+
+    return Entry(name, first.parameters, gather=gather, check=check, helper=helper, function=first.function)
+
+
+def _entry_in_cell(stmt: ast.FunctionDef, value: Any, helper: bool, text: str) -> Entry:
+    """`value` is what its name stands for once the cell has run. A refusal waits until it is used."""
+    try:
+        if definition := definition_of(value):
+            return _entry(stmt.name, definition, helper)
+        under = "".join(f", under the decorator `@{ast.unparse(each)}`" for each in stmt.decorator_list)
+        cause = f"`{stmt.name}` does not end up as a function that can be compiled{under}"
+        refused = SourceError(cause, span_of([*stmt.decorator_list, stmt][0], text.split("\n")), text)
+    except SourceError as error:
+        refused = error
+
+    def refuse(*_: Any) -> NoReturn:
+        raise refused
+
+    return Entry(stmt.name, parameters_of(stmt), gather=refuse, check=refuse, helper=helper, function=refuse)
 
 
 def _bare_entry(definition: Definition) -> Entry:
@@ -144,10 +185,10 @@ def _bare_entry(definition: Definition) -> Entry:
         if args:
             raise TypeError("bare loops take their variables by name")
         earlier = {
-            name: definition.globals[name]
-            for name in read_first & definition.locals
-            if name in definition.globals
+            name: value
+            for name in sorted(read_first & definition.locals)
+            if (value := definition.readers(name)[0]()) is not MISSING
         }
-        return _inputs(definition, earlier | dict(kwargs), Names(kwargs), set())
+        return _inputs(definition, earlier | dict(kwargs), Names(kwargs))
 
     return Entry(BARE, tuple(names), gather=gather, check=lambda: _check(definition))

@@ -1,21 +1,22 @@
-"""Python functions as syntax trees, and the values that they take from outside."""
+"""Python functions as syntax trees, and what their names refer to."""
 
 from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import functools
 import inspect
 import linecache
 import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.entry import Watch
+from polymagic.frontends.python import numba_names, wrappers
 from polymagic.frontends.python.names import bound
 
 LIBRARIES = ("builtins", "math", "cmath", "numpy", "numba")
@@ -64,8 +65,22 @@ def dotted(node: ast.AST) -> tuple[str, ...] | None:
 
 
 def is_library(value: Any) -> bool:
-    module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    if isinstance(value, types.FunctionType):  # whose `__module__` may have been copied from another
+        module = value.__globals__.get("__name__")
+    elif isinstance(value, types.ModuleType):
+        module = value.__name__
+    elif vars(value if isinstance(value, type) else type(value)).get("__module__") == "builtins":
+        return False  # a class statement that ran outside any module
+    else:
+        module = getattr(value, "__module__", None)
     return isinstance(module, str) and module.partition(".")[0] in LIBRARIES
+
+
+def has_fixed_attributes(value: Any) -> bool:
+    """Whether they may be read once, while translating. The user's classes, modules and functions are of
+    Python's own types, but can change between calls."""
+    can_be_users = isinstance(value, type | types.ModuleType | types.FunctionType)
+    return is_library(value) or (not can_be_users and is_library(type(value)))
 
 
 class Overlay(dict[str, Any]):
@@ -83,6 +98,13 @@ class Overlay(dict[str, Any]):
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
+    @staticmethod
+    def home(variables: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+        """The globals that a name really belongs to."""
+        while isinstance(variables, Overlay) and not dict.__contains__(variables, name):
+            variables = variables._below
+        return variables
+
 
 @dataclass(frozen=True, eq=False)
 class Definition:
@@ -95,10 +117,12 @@ class Definition:
     function: types.FunctionType | None = None
     parameters: tuple[str, ...] = ()
     code: types.CodeType | None = None
+    decorators: tuple[ast.expr, ...] = ()
+    cells: Mapping[str, types.CellType] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels with its function, which brings the globals that it uses and not the whole notebook."""
-        return _with_function, (self.function, self.name, self.body, self.text, self.parameters)
+        return _of, (self.function, self.name, self.body, self.text, self.parameters, self.decorators)
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -114,73 +138,148 @@ class Definition:
         found = (dotted(node) for stmt in self.body for node in ast.walk(stmt))
         return list(dict.fromkeys(path for path in found if path and path[0] not in self.locals))
 
+    def place(self, name: str) -> Hashable:
+        """The same for two definitions only if the name is one variable to both."""
+        return id(self.cells[name]) if name in self.cells else (id(Overlay.home(self.globals, name)), name)
+
     def lookup(self, name: str) -> Any:
-        if self.function and name in self.function.__code__.co_freevars:
-            cell = (self.function.__closure__ or ())[self.function.__code__.co_freevars.index(name)]
-            try:
-                return cell.cell_contents
-            except ValueError:
-                return MISSING
-        return self.globals.get(name, getattr(builtins, name, range if name == "prange" else MISSING))
+        return self.readers(name)[-1]()
 
     def readers(self, name: str) -> list[Callable[[], Any]]:
-        """Quicker than `lookup`, which gives the same as long as these do. The last gives what it does."""
-        if name in self.globals and not (self.function and name in self.function.__code__.co_freevars):
-            return [functools.partial(self.globals.get, name, MISSING)]
-        if self.function and name not in self.function.__code__.co_freevars:
-            default = range if name == "prange" else MISSING
-            places = (self.globals, MISSING), (vars(builtins), default)
-            return [functools.partial(place.get, name, otherwise) for place, otherwise in places]
-        return [functools.partial(self.lookup, name)]
+        """The last gives the name's value, for as long as the others give what they do now."""
+        if name in self.cells:
+            return [functools.partial(_contents, self.cells[name])]
+        own = functools.partial(self.globals.get, name, MISSING)
+        if name in self.globals:
+            return [own]
+        return [own, functools.partial(vars(builtins).get, name, range if name == "prange" else MISSING)]
+
+    def default_reader(self, name: str) -> Callable[[], Any]:
+        """Gives a parameter's default as it is then, or MISSING."""
+        assert self.code
+        function: Any = self.function
+        from_end = self.parameters.index(name) - self.code.co_argcount
+        if from_end >= 0:
+            return lambda: (function.__kwdefaults__ or {}).get(name, MISSING)
+        return lambda: found[from_end] if len(found := function.__defaults__ or ()) >= -from_end else MISSING
 
     def bind(self, args: Any, kwargs: Any) -> tuple[dict[str, Any], set[str]]:
         """Each parameter's value, and the names of those that took their defaults."""
-        assert self.function
-        bound_arguments = self.signature.bind(*args, **kwargs)
-        given = set(bound_arguments.arguments)
-        bound_arguments.apply_defaults()
-        return dict(bound_arguments.arguments), set(self.parameters) - given
+        given = self._signature.bind_partial(*args, **kwargs).arguments
+        values = {
+            name: given[name] if name in given else self.default_reader(name)() for name in self.parameters
+        }
+        for name in (name for name, value in values.items() if value is MISSING):
+            raise TypeError(f"missing a required argument: {name!r}")
+        return values, values.keys() - given.keys()
 
     @functools.cached_property
-    def signature(self) -> inspect.Signature:
-        assert self.function
-        return inspect.signature(self.function)
+    def _signature(self) -> inspect.Signature:
+        """From the code alone. `inspect` would give that of whatever the function says that it wraps."""
+        assert self.function and self.code
+        return inspect.signature(types.FunctionType(self.code, {}, closure=self.function.__closure__))
 
 
-def _with_function(
-    function: types.FunctionType, name: str, body: list[ast.stmt], text: str, parameters: tuple[str, ...]
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _of(
+    function: types.FunctionType,
+    name: str,
+    body: list[ast.stmt],
+    text: str,
+    parameters: tuple[str, ...],
+    decorators: tuple[ast.expr, ...],
 ) -> Definition:
-    return Definition(name, body, text, function.__globals__, function, parameters, function.__code__)
+    code = function.__code__
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    return Definition(name, body, text, function.__globals__, function, parameters, code, decorators, cells)
+
+
+def parameters_of(node: ast.FunctionDef) -> tuple[str, ...]:
+    return tuple(a.arg for a in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs))
 
 
 def attach(function: types.FunctionType, node: ast.FunctionDef, text: str) -> Definition:
-    arguments = node.args
-    if starred := arguments.vararg or arguments.kwarg:
+    if starred := node.args.vararg or node.args.kwarg:
         raise SourceError(
             "`*args` and `**kwargs` are not supported", span_of(starred, text.split("\n")), text
         )
-    names = tuple(a.arg for a in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs))
-    definition = Definition(
-        node.name, node.body, text, function.__globals__, function, names, function.__code__
-    )
+    definition = _of(function, node.name, node.body, text, parameters_of(node), tuple(node.decorator_list))
     setattr(function, _ATTRIBUTE, definition)
     return definition
 
 
+def with_globals(definition: Definition, variables: dict[str, Any]) -> Definition:
+    """That of a copy of its function."""
+    old: Any = definition.function
+    new = types.FunctionType(old.__code__, variables, old.__name__, old.__defaults__, old.__closure__)
+    new.__kwdefaults__, new.__doc__ = old.__kwdefaults__, old.__doc__
+    setattr(new, _ATTRIBUTE, copied := replace(definition, globals=variables, function=new))
+    return copied
+
+
 def definition_of(value: Any) -> Definition | None:
-    """The source of one of the user's functions, from under any decorators such as Numba's or ours."""
-    function = inspect.unwrap(value) if callable(value) else None
+    """The source of what Python would run for a call of it, if that is one of the user's functions.
+
+    It raises for a decorator's work that is anything else.
+    """
+    if not callable(value) or isinstance(value, type | types.MethodType):
+        return None
+    function, reason = wrappers.unwrapped(value), ""
+    try:
+        if definition := _source_of(function):
+            return definition
+    except SourceError as error:
+        if not decoration(function):
+            raise
+        reason = f": {error.cause}"
+    if found := decoration(function):
+        words, inner = found
+        hint = "Leave it out, or have it return a plain function with named parameters."
+        raise SourceError(
+            f"{words} cannot be compiled{reason}",
+            span_of((*inner.decorators, *inner.body)[0], inner.lines),
+            inner.text,
+            numba_names.HINT if hasattr(function, "targetoptions") else hint,
+        )
+    return None
+
+
+def decoration(wrapper: Any) -> tuple[str, Definition] | None:
+    """If a decorator made this of one of the user's functions: words that name both, and that function."""
+    maker, declared = wrappers.maker(wrapper), inspect.unwrap(wrapper)
+    for function in wrappers.beneath(wrapper):
+        with contextlib.suppress(SourceError):
+            if inner := _source_of(function):
+                heads = {
+                    ast.unparse(d): (dotted(getattr(d, "func", d)) or [""])[-1] for d in inner.decorators
+                }
+                names = [f"`@{text}`" for text, head in heads.items() if head in maker]
+                if not names and function is declared:
+                    names = [f"`@{text}`" for text, head in heads.items() if head != "polyacc"]
+                    names = names or [f"`{'.'.join(maker) or wrapper.__code__.co_name}`"]
+                if names:
+                    return f"what the decorator {' or '.join(names)} makes of `{inner.name}`", inner
+    return None
+
+
+def _source_of(function: Any) -> Definition | None:
     if not isinstance(function, types.FunctionType) or is_library(function):
         return None
-    known = function.__dict__.get(_ATTRIBUTE)
-    if known and known.function is function and known.code is function.__code__:
+    known, code = function.__dict__.get(_ATTRIBUTE), function.__code__
+    if known and known.function is function and known.code is code:
         return known  # type: ignore[no-any-return]
+    if code.co_name == "<lambda>":
+        return None
     _check_unedited(function)
     try:
-        lines, first = inspect.getsourcelines(function)
+        lines, first = inspect.getsourcelines(code)  # of the function, it would follow `__wrapped__`
     except OSError:
-        return None
-    if function.__name__ == "<lambda>":
         return None
     text = "\n" * (first - 1) + "".join(lines)
     node = parse(text).body[0]
@@ -208,80 +307,3 @@ def _functions_in(text: str) -> list[types.CodeType]:
     for code in found:
         found += (each for each in code.co_consts if isinstance(each, types.CodeType))
     return found
-
-
-@dataclass
-class Outside:
-    """The values that a definition and its helpers take from outside, as they are now.
-
-    `keys` has the name that each goes by, for a definition and a dotted name in it.
-    """
-
-    values: dict[str, Any] = field(default_factory=dict)
-    keys: dict[tuple[Definition, tuple[str, ...]], str] = field(default_factory=dict)
-    definitions: list[Definition] = field(default_factory=list)
-
-    def add(self, definition: Definition, path: tuple[str, ...], value: Any) -> None:
-        key = ".".join(path)
-        while key in self.values and self.values[key] is not value:
-            key += "'"
-        self.values[key], self.keys[definition, path] = value, key
-
-
-def outside(start: Definition, given: Mapping[str, Any], is_data: Callable[[Any], bool]) -> Outside:
-    """A dotted name is followed through the user's modules and objects, up to data or a function."""
-    result = Outside(dict(given))
-    result.definitions = queue = [start, *filter(None, map(definition_of, given.values()))]
-    for definition in queue:
-        defaults = () if definition is start else definition.signature.parameters.values()
-        found = [((f"{definition.name}({p.name})",), p.default) for p in defaults if p.default is not p.empty]
-        for path, value in (*found, *_resolved(definition, given if definition is start else {}, is_data)):
-            result.add(definition, path, value)
-            if (helper := definition_of(value)) and helper not in queue:
-                queue.append(helper)
-    return result
-
-
-def watches(found: Outside, is_data: Callable[[Any], bool]) -> list[Watch]:
-    """While none of these changes, nor any argument, `outside` finds the same for a function."""
-    result: dict[object, Watch] = {}
-    for definition in found.definitions:
-        for path in definition.paths:
-            name = found.keys.get((definition, path), "")
-            value = found.values[name] if name else MISSING
-            if len(path) == 1:
-                *others, last = definition.readers(path[0])
-                owner = definition if definition.function and definition.function.__closure__ else None
-                place = owner, id(definition.globals), path
-                result |= {(place, k): Watch("", read(), read) for k, read in enumerate(others)}
-                result[place, name] = Watch(name, value, last)
-            elif not _is_opaque(_follow(definition, path[:-1], {}, is_data), is_data):
-                result[definition, path] = Watch(
-                    name, value, functools.partial(_follow, definition, path, {}, is_data)
-                )
-    # A helper's default is always the same object, but an array can change its shape.
-    for (definition, path), name in found.keys.items():
-        if path not in definition.paths:
-            result[definition, path] = Watch.constant(name, found.values[name])
-    return list(result.values())
-
-
-def _is_opaque(value: Any, is_data: Callable[[Any], bool]) -> bool:
-    return value is MISSING or is_data(value) or is_library(value)
-
-
-def _follow(
-    definition: Definition, path: tuple[str, ...], given: Mapping[str, Any], is_data: Callable[[Any], bool]
-) -> Any:
-    value = given[path[0]] if path[0] in given else definition.lookup(path[0])
-    for name in path[1:]:
-        value = MISSING if _is_opaque(value, is_data) else getattr(value, name, MISSING)
-    return value
-
-
-def _resolved(
-    definition: Definition, given: Mapping[str, Any], is_data: Callable[[Any], bool]
-) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for path in definition.paths:
-        if (value := _follow(definition, path, given, is_data)) is not MISSING:
-            yield path, value

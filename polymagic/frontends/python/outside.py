@@ -1,0 +1,121 @@
+"""The values that a function and its helpers take from outside, and how to read each again.
+
+An input stands for a *place*: a global, a closure's cell, a default, or an attribute of one of those. Two
+places are two inputs whatever they hold now, since a translation outlives the values that it was made for.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from polymagic.errors import SourceError
+from polymagic.frontends.entry import Watch, is_data
+from polymagic.frontends.python.definitions import MISSING, Definition, definition_of, is_library, span_of
+
+Path = tuple[str, ...]
+
+
+class Outside:
+    """`values` has the `given` ones and then the others, as they are now. `keys` has the name that each
+    goes by, for a definition and a dotted name in it. While none of the `watches` changes, nor any
+    argument, all of it stays the same for a function.
+    """
+
+    def __init__(self, start: Definition, given: Mapping[str, Any]) -> None:
+        self.values = dict(given)
+        self.keys: dict[tuple[Definition, Path], str] = {}
+        self.definitions = [start]
+        self.watches: list[Watch] = []
+        # The variables of bare loops are globals, which their helpers see too.
+        self._names = {} if start.function else {start.place(name): name for name in given}
+        self._assigned = set() if start.function else {start.place(name) for name in start.locals}
+        self._given, self._taken, self._seen = given, {*given, *start.locals}, set(given)
+        self._find_helpers(given.values())
+        for definition in self.definitions:
+            if definition.function:
+                self._take_code(definition)
+            if definition is not start:
+                self._take_defaults(definition)
+            for path in definition.paths:
+                self._take_path(definition, path)
+
+    def _name(self, place: Hashable, wanted: str) -> str:
+        """An empty place gets one too, or the next would go by its name for as long as it is empty."""
+        if place not in self._names:
+            while wanted in self._taken:
+                wanted += "'"
+            self._names[place] = wanted
+            self._taken.add(wanted)
+        return self._names[place]
+
+    def _take(self, name: str, read: Callable[[], Any], *provided: Callable[[], Any]) -> bool:
+        """Whether the place holds anything. `read` is right while what the others give stays the same."""
+        if name not in self._seen:
+            self._seen.add(name)
+            self.watches += [
+                *(Watch("", each(), each) for each in provided),
+                Watch(name, now := read(), read),
+            ]
+            if now is not MISSING:
+                self.values[name] = now
+                self._find_helpers([now])
+        return name in self.values
+
+    def _find_helpers(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if isinstance(value, tuple | list):
+                self._find_helpers(value)
+                continue
+            # One that cannot be compiled is refused where it is called, if it is.
+            with contextlib.suppress(SourceError):
+                if (helper := definition_of(value)) and helper not in self.definitions:
+                    self.definitions.append(helper)
+
+    def _take_code(self, definition: Definition) -> None:
+        """IPython's autoreload gives a function new code in place."""
+        name = self._name(definition, f"{definition.name}()")
+        self._take(name, functools.partial(getattr, definition.function, "__code__"))
+
+    def _take_defaults(self, definition: Definition) -> None:
+        for parameter in definition.parameters:
+            path = (f"{definition.name}({parameter})",)
+            name, read = self._name((definition, parameter), *path), definition.default_reader(parameter)
+            # No call that was translated can depend on a default that is not there.
+            if read() is not MISSING and self._take(name, read):
+                self.keys[definition, path] = name
+
+    def _take_path(self, definition: Definition, path: Path) -> None:
+        """A dotted name is followed through the user's modules and objects, up to data or a function."""
+        if (place := definition.place(path[0])) in self._assigned:
+            raise _changing(definition, path[0])
+        root = self._name(place, path[0])
+        *provided, read = [lambda: self._given[root]] if root in self._given else definition.readers(path[0])
+        if path[1:]:
+            if _is_opaque(_follow(read, path[1:-1])):
+                return
+            provided, read = [], functools.partial(_follow, read, path[1:])
+        if self._take(name := ".".join((root, *path[1:])), read, *provided):
+            self.keys[definition, path] = name
+
+
+def _is_opaque(value: Any) -> bool:
+    return value is MISSING or is_data(value) or is_library(value)
+
+
+def _follow(read: Callable[[], Any], attributes: Path) -> Any:
+    value = read()
+    for name in attributes:
+        value = MISSING if _is_opaque(value) else getattr(value, name, MISSING)
+    return value
+
+
+def _changing(helper: Definition, name: str) -> SourceError:
+    nodes = (node for stmt in helper.body for node in ast.walk(stmt))
+    use = next(node for node in nodes if isinstance(node, ast.Name) and node.id == name)
+    cause = f"`{helper.name}` reads the global `{name}`, which the cell's compiled statements assign"
+    hint = "Pass it as an argument, or assign it in an earlier cell."
+    return SourceError(cause, span_of(use, helper.lines), helper.text, hint)

@@ -1,0 +1,129 @@
+"""Runs the statements of a cell that are not compiled, with the cell's `defines` in sight."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import hashlib
+import linecache
+import types
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+from polymagic.errors import SourceError, Span
+from polymagic.frontends.python import numba_names
+from polymagic.frontends.python.definitions import MISSING, attach, dotted, parse, span_of
+from polymagic.frontends.python.names import bound
+
+IMPORTS = ast.Import | ast.ImportFrom
+_HOMES = {"jit": "numba.core.decorators", "njit": "numba.core.decorators", "polyacc": "polymagic.program"}
+
+
+class TopLevel:
+    """Its globals are the `variables` themselves. The `defines` are `cells` of a closure around it, so that
+    its functions keep them, and a variable of the same name is hidden but not changed."""
+
+    def __init__(self, text: str, defines: Mapping[str, object], variables: dict[str, Any]) -> None:
+        self._text, self._variables = text, variables
+        self._file = f"<polyacc {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
+        self.cells: dict[str, types.CellType] = {}
+        for name, value in defines.items():
+            if not (isinstance(name, str) and name.isidentifier()):
+                raise SourceError(f"{name!r} cannot be defined, since it is not a Python name", Span(1))
+            self.cells[name] = types.CellType(self._evaluated(value) if isinstance(value, str) else value)
+
+    def _evaluated(self, text: str) -> Any:
+        """As from the magic's line."""
+        earlier = {name: cell.cell_contents for name, cell in self.cells.items()}
+        try:
+            return eval(text.strip(), self._variables, ChainMap(earlier, self._variables))
+        except Exception as error:
+            raise SourceError(f"{type(error).__name__}: {error}", Span(1, 1, len(text)), text) from None
+
+    def value(self, name: str) -> Any:
+        if name in self.cells:
+            return self.cells[name].cell_contents
+        return self._variables[name] if name in self._variables else MISSING  # noqa: SIM401
+
+    def run(self, stmt: ast.stmt) -> None:
+        """A missing Numba is no error, which lets its kernels be pasted in."""
+        if isinstance(stmt, ast.FunctionDef):
+            stmt = copy.copy(stmt)
+            stmt.decorator_list = [each for each in stmt.decorator_list if not self._changes_nothing(each)]
+        plain = stmt if isinstance(stmt, ast.FunctionDef) and not stmt.decorator_list else None
+        if any(isinstance(node, ast.FunctionDef) and node is not plain for node in ast.walk(stmt)):
+            # We never get hold of these as they are made, so `inspect` must be able to find their source.
+            lines = [f"{line}\n" for line in self._text.split("\n")]
+            linecache.cache[self._file] = len(self._text), None, lines, self._file
+        try:
+            self._execute(stmt)
+        except Exception as error:
+            if isinstance(error, ImportError) and isinstance(stmt, IMPORTS) and error.name == "numba":
+                found = {alias.asname or alias.name: numba_names.stand_in(alias.name) for alias in stmt.names}
+                return self._variables.update({name: thing for name, thing in found.items() if thing})
+            decorators = getattr(stmt, "decorator_list", [])
+            under = "".join(f", under `@{ast.unparse(each)}`" for each in decorators)
+            raise self._error(f"{type(error).__name__}: {error}{under}", [*decorators, stmt][0]) from None
+        if plain:
+            attach(self.value(plain.name), plain, self._text)
+
+    def _error(self, cause: str, node: ast.AST, hint: str = "") -> SourceError:
+        return SourceError(cause, span_of(node, self._text.split("\n")), self._text, hint)
+
+    def _changes_nothing(self, decorator: ast.expr) -> bool:
+        """Such a one is left out: Numba's `cache=True` would fail here, and ours would compile twice."""
+        call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
+        if not (path := dotted(call.func)):
+            return False
+        if (thing := self.value(path[0])) is MISSING:  # pasted without its imports
+            name = path[-1] if path[:-1] in ((), ("numba",), ("nb",), ("polymagic",)) else ""
+        else:
+            for attribute in path[1:]:
+                thing = getattr(thing, attribute, None)
+            name = getattr(thing, "__name__", "")
+            if thing is not numba_names.jit and getattr(thing, "__module__", "") != _HOMES.get(name):
+                return False
+        if name not in _HOMES:
+            return False
+        options = {keyword.arg for keyword in call.keywords}
+        harmless = not options & {"defines", None} if name == "polyacc" else options <= numba_names.HARMLESS
+        if call.args or not harmless:
+            cause = f"the decorator `@{ast.unparse(decorator)}` may change the result, and is not supported"
+            raise self._error(cause, decorator, "Use -D." if name == "polyacc" else numba_names.HINT)
+        return True
+
+    def _execute(self, stmt: ast.stmt) -> None:
+        named = (getattr(node, "id", None) or getattr(node, "name", None) for node in ast.walk(stmt))
+        if self.cells.keys().isdisjoint(named):
+            return exec(compile(ast.Module([stmt], []), self._file, "exec"), self._variables)
+        self._adapt(stmt := copy.deepcopy(stmt))
+        draft = self._enclosed(stmt, [])
+        code = self._enclosed(stmt, [*draft.co_varnames, *draft.co_cellvars])
+        closure = tuple(self.cells[name] for name in code.co_freevars)
+        types.FunctionType(code, self._variables, closure=closure)()
+
+    def _adapt(self, node: ast.AST, in_class: bool = False) -> None:
+        """Keep what a statement means at the top level, when it is in a function."""
+        if isinstance(node, ast.AnnAssign) and not in_class:  # or its name could not be declared global
+            node.simple = 0
+        if isinstance(node, ast.ClassDef):
+            # Its `n = n` would look past the closure to the globals, as a function inside it does not.
+            own = [stmt for stmt in node.body if not isinstance(stmt, ast.FunctionDef)]
+            names = [each for stmt in own for each in ast.walk(stmt) if isinstance(each, ast.Name)]
+            read = {each.id for each in names if isinstance(each.ctx, ast.Load)}
+            for name in sorted(read & bound(*own) & self.cells.keys()):
+                node.body.insert(0, parse(f"{name} = (lambda: {name})()").body[0])
+        for child in ast.iter_child_nodes(node):
+            self._adapt(child, in_class or isinstance(node, ast.ClassDef))
+
+    def _enclosed(self, stmt: ast.stmt, assigned: list[str]) -> types.CodeType:
+        """The statement as the body of a function inside one that has the defines."""
+        names = ", ".join(self.cells)
+        tree: Any = parse(f"def defines({names}):\n def cell():\n  nonlocal {names}")
+        declared = [ast.copy_location(ast.Global([name]), stmt) for name in assigned]
+        tree.body[0].body[0].body += [*declared, stmt]
+        code = compile(tree, self._file, "exec")
+        for _ in ("defines", "cell"):
+            code = next(each for each in code.co_consts if isinstance(each, types.CodeType))
+        return code
