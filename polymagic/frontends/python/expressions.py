@@ -15,7 +15,13 @@ from polymagic.errors import SourceError
 from polymagic.frontends.python import arrays, calls, library, mixed, operators
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index
-from polymagic.frontends.python.definitions import Definition, definition_of, dotted, is_library, span_of
+from polymagic.frontends.python.definitions import (
+    Definition,
+    definition_of,
+    dotted,
+    has_fixed_attributes,
+    span_of,
+)
 from polymagic.frontends.python.joins import Edge, Joins, Scope
 from polymagic.frontends.python.names import Liveness
 from polymagic.frontends.python.refusals import refusal
@@ -247,7 +253,7 @@ class Expressions(Builder, abc.ABC):
         return value
 
     def _attribute(self, owner: Value, name: str, node: ast.expr) -> Value:
-        if isinstance(owner, Fixed) and (is_library(owner.value) or is_library(type(owner.value))):
+        if isinstance(owner, Fixed) and has_fixed_attributes(owner.value):
             found = getattr(owner.value, name, self)
             if found is not self:
                 return (
