@@ -149,6 +149,17 @@ def test_a_decorator_of_your_own_is_not_taken_for_numbas():
     assert program(np.float64(0)) == 0.1 * 3 + 0.1
 
 
+def test_a_decorator_is_named_from_above_others(build):
+    with pytest.raises(polymagic.SourceError, match="`@starred` makes of `g`"):
+        build(DECORATORS + source("starred @twice", True))(1.0)
+
+
+def test_a_function_with_registered_variants_is_refused(build):
+    variant = "@f.register\ndef _(x: float):\n    return -x\n"
+    with pytest.raises(polymagic.SourceError, match="singledispatch"):
+        build(DECORATORS + source("functools.singledispatch", False) + variant)(1.0)
+
+
 def test_an_unknown_decorator_is_named():
     with pytest.raises(polymagic.SourceError, match="`@vectorize`"):
         polymagic.compile(source("vectorize", False))

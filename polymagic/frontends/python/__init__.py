@@ -48,7 +48,8 @@ def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) ->
     if bare:
         return Cell(text, {BARE: _bare_entry(Definition(BARE, others, text, variables, cells=top.cells))})
     # A decorator has done its work, and stays the plain Python that it is.
-    decorators = _mentioned(*(each for stmt in functions for each in stmt.decorator_list))
+    heads = (getattr(each, "func", each) for stmt in functions for each in stmt.decorator_list)
+    decorators = {head.id for head in heads if isinstance(head, ast.Name)}
     used = {
         name
         for stmt in functions

@@ -253,19 +253,21 @@ def definition_of(value: Any) -> Definition | None:
 def decoration(wrapper: Any) -> tuple[str, Definition] | None:
     """If a decorator made this of one of the user's functions: words that name both, and that function."""
     maker, declared = wrappers.maker(wrapper), inspect.unwrap(wrapper)
+    found: tuple[list[str], Definition] | None = None
     for function in wrappers.beneath(wrapper):
         with contextlib.suppress(SourceError):
-            if inner := _source_of(function):
-                heads = {
-                    ast.unparse(d): (dotted(getattr(d, "func", d)) or [""])[-1] for d in inner.decorators
-                }
-                names = [f"`@{text}`" for text, head in heads.items() if head in maker]
-                if not names and function is declared:
-                    names = [f"`@{text}`" for text, head in heads.items() if head != "polyacc"]
-                    names = names or [f"`{'.'.join(maker) or wrapper.__code__.co_name}`"]
-                if names:
-                    return f"what the decorator {' or '.join(names)} makes of `{inner.name}`", inner
-    return None
+            if not (inner := _source_of(function)):
+                continue
+            heads = {
+                f"`@{ast.unparse(d)}`": (dotted(getattr(d, "func", d)) or [""])[-1] for d in inner.decorators
+            }
+            if names := [text for text, head in heads.items() if head in maker]:
+                found = names, inner
+                break
+            if function is declared:  # a decorator that goes by another name, or that was simply called
+                names = [text for text, head in heads.items() if head != "polyacc"]
+                found = names or [f"`{'.'.join(maker) or wrapper.__code__.co_name}`"], inner
+    return found and (f"what the decorator {' or '.join(found[0])} makes of `{found[1].name}`", found[1])
 
 
 def _source_of(function: Any) -> Definition | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import hashlib
+import keyword
 import linecache
 import types
 from collections import ChainMap
@@ -29,7 +30,7 @@ class TopLevel:
         self._file = f"<polyacc {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
         self.cells: dict[str, types.CellType] = {}
         for name, value in defines.items():
-            if not (isinstance(name, str) and name.isidentifier()):
+            if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
                 raise SourceError(f"{name!r} cannot be defined, since it is not a Python name", Span(1))
             self.cells[name] = types.CellType(self._evaluated(value) if isinstance(value, str) else value)
 
@@ -86,7 +87,7 @@ class TopLevel:
                 return False
         if name not in _HOMES:
             return False
-        options = {keyword.arg for keyword in call.keywords}
+        options = {each.arg for each in call.keywords}
         harmless = not options & {"defines", None} if name == "polyacc" else options <= numba_names.HARMLESS
         if call.args or not harmless:
             cause = f"the decorator `@{ast.unparse(decorator)}` may change the result, and is not supported"

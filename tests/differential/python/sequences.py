@@ -111,7 +111,7 @@ class Generator:
 
     def change(self):
         rng, value = self.rng, self.value()
-        function = rng.choice([*LEAVES, *BRANCHES[:1], "other.g", "f"])
+        function = rng.choice([*LEAVES, *BRANCHES[:1], "other.g", "f", "f", "f"])
         often = [
             f"{rng.choice(NAMES)} = {value}",
             f"{rng.choice([*ATTRIBUTES, 'other.a'])} = {value}",
