@@ -149,9 +149,10 @@ def test_a_decorator_of_your_own_is_not_taken_for_numbas():
     assert program(np.float64(0)) == 0.1 * 3 + 0.1
 
 
-def test_a_decorator_is_named_from_above_others(build):
-    with pytest.raises(polymagic.SourceError, match="`@starred` makes of `g`"):
-        build(DECORATORS + source("starred @twice", True))(1.0)
+@pytest.mark.parametrize("decorator", ["starred", "functools.cache"])
+def test_a_decorator_is_named_from_above_others(build, decorator):
+    with pytest.raises(polymagic.SourceError, match=f"`@{decorator}`.* makes of `g`"):
+        build(DECORATORS + source(f"{decorator} @twice", True))(1.0)
 
 
 def test_a_function_with_registered_variants_is_refused(build):

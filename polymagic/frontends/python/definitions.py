@@ -264,7 +264,8 @@ def decoration(wrapper: Any) -> tuple[str, Definition] | None:
             if names := [text for text, head in heads.items() if head in maker]:
                 found = names, inner
                 break
-            if function is declared:  # a decorator that goes by another name, or that was simply called
+            # It may go by another name, or have been simply called. What it wraps may be another's wrapper.
+            if function is declared or (found and not found[1].decorators and inner.decorators):
                 names = [text for text, head in heads.items() if head != "polyacc"]
                 found = names or [f"`{'.'.join(maker) or wrapper.__code__.co_name}`"], inner
     return found and (f"what the decorator {' or '.join(found[0])} makes of `{found[1].name}`", found[1])
