@@ -324,6 +324,9 @@ class Program(Transparent):
         """Check the arguments in full, and keep a route for others like them."""
         self.before_new_call(args, kwargs)
         stages, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
+        for remark in (each for each in stages.function.remarks if each not in self._warned):
+            self._warned.add(remark)
+            warnings.warn(f"`{self.name}`, {remark}", RuntimeWarning, stacklevel=3)
         call, signature = self.prepare(stages, arguments), stages.signature()
         watches = inputs.watches if inputs else ()
         if call.run.target != "sim" and watches is not None:

@@ -55,6 +55,7 @@ class CellProgram(Program):
             subject = Subject.of(self, args, kwargs, self._bench)
             first = self.remember("opening", lambda: opening(subject), *args, **kwargs)
             display(first["summary"], raw=True)
+            self._warned.update(stages.function.remarks)
             display(Explorer(subject, first))
         for stage in self._settings.show:
             display(

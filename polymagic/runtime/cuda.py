@@ -40,11 +40,12 @@ def cupy() -> Any:
     global _owner
     try:
         import cupy
+        from cupy import cuda  # which a folder that only has CuPy's name lacks
     except ImportError as error:
         raise DeviceError(f"CuPy is not installed, or does not import. {_INSTALL}. {_ELSEWHERE}") from error
     if _owner not in (None, os.getpid()):
         raise DeviceError(AFTER_FORK.format("CUDA"))
-    runtime = cupy.cuda.runtime
+    runtime = cuda.runtime
     try:
         status = 0 if runtime.getDeviceCount() else _NO_DEVICE
     except runtime.CUDARuntimeError as error:

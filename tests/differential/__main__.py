@@ -8,7 +8,7 @@ import traceback
 from polymagic.runtime import cache
 
 from . import compare, damaged, ordered, scheduled, tiled
-from .python import mixed, programs, scalars
+from .python import mixed, programs, scalars, sequences
 
 CHECKS = {
     "c": compare.check,
@@ -19,6 +19,7 @@ CHECKS = {
     "python": programs.check,
     "mixed": mixed.check,
     "scalars": scalars.check,
+    "sequences": sequences.check,
 }
 
 
@@ -49,9 +50,8 @@ def main():
             if options.verbose:
                 traceback.print_exception(failure.__cause__ or failure)
             print(f"{failure}\n", flush=True)
-    print(
-        f"{len(seeds) - len(failed)} of {len(seeds)} seeds agree; {parallel} of those were seen to run in parallel."
-    )
+    telling = "were never refused" if options.of == "mixed" else "were seen to run in parallel"
+    print(f"{len(seeds) - len(failed)} of {len(seeds)} seeds agree; {parallel} of those {telling}.")
     if failed:
         print("Failed:", *failed)
     return 1 if failed else 0

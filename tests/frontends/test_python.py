@@ -39,6 +39,7 @@ def assert_like_cpython(source, call, targets=("cpu", "sim")):
     for target in targets:
         program, given = base.using(target=target), arguments(call)
         with warnings.catch_warnings(action="ignore", category=polymagic.FallbackWarning):
+            warnings.filterwarnings("ignore", ".*wraps on overflow")
             assert fingerprint((program(*given), given)) == expected, target
     return program.last_run
 
@@ -348,7 +349,9 @@ def test_bare_loops_run_on_the_notebooks_variables():
 @pytest.mark.parametrize("update", ["t += v", "t = t + v"])
 def test_a_narrow_accumulator_wraps_and_is_pointed_out(update):
     program, x = compiled(f"def f(x):\n t = 0\n for v in x: {update}\n return t"), np.full(3, 100, np.uint8)
-    assert fingerprint(program(x)) == fingerprint(np.uint8(44))
+    with pytest.warns(RuntimeWarning, match="`f`, line 4: `t` becomes np.uint8") as caught:
+        assert fingerprint(program(x)) == fingerprint(program(x[::-1])) == fingerprint(np.uint8(44))
+    assert [each.filename for each in caught] == [__file__]
     assert any("line 4: `t` becomes np.uint8" in note for note in program.plan(x).notes)
     assert not program.plan(x.astype(np.int64)).notes
 

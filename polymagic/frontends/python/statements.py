@@ -362,7 +362,7 @@ class Statements(Expressions):
             if not (isinstance(first, Scalar) and isinstance(later, Mixed)):
                 continue
             if first.dtype == PY_INT and (dtype := later.main.dtype).level == 1 and dtype.type.bits < 64:
-                what = f"line {line}: `{name}` becomes {dtype}, and wraps as it does in NumPy"
+                what = f"line {line}: `{name}` becomes {dtype}, and wraps on overflow as it does in NumPy"
                 self.remarks[f"{what} (not in Numba); add int(...) of each term to avoid that"] = None
 
     def enter(
