@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from polymagic.mapping.gpu.cost import Rates
@@ -11,6 +13,14 @@ def never_the_users_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(cache.VARIABLE, str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A script's background job starts with SIGINT ignored, and so would the processes that tests start."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(autouse=True)
