@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from polymagic.loops import ir
 from polymagic.loops.operations import TRUE
-from polymagic.mapping.gpu.tiles.tiling import VECTOR_BYTES, WARP
+from polymagic.mapping.gpu.tiles.tiling import VECTOR_BYTES, WARP, vector_width
 from polymagic.mapping.tiles.references import Group
 
 _SECTOR, _BANKS, _WORD = 32, 32, 4
@@ -93,7 +93,7 @@ class Buffer:
         """How many adjacent cells a thread reads at once."""
         match self.group.dimensions[self.inner].form:
             case ((var, 1),) if not self.group.writes:
-                return min(self.usage.runs.get(var, 1), VECTOR_BYTES // self.group.array.type.size)
+                return vector_width(self.usage.runs.get(var, 1), self.group.array.type.size)
         return 1
 
     @functools.cached_property

@@ -11,7 +11,7 @@ from polymagic.loops.operations import FALSE, all_of, const, fold, select
 from polymagic.loops.polynomial import Poly
 from polymagic.loops.structure import when
 from polymagic.loops.traverse import substitute
-from polymagic.mapping.gpu.tiles.tiling import VECTOR_BYTES, Point, Tiling
+from polymagic.mapping.gpu.tiles.tiling import Point, Tiling, vector_width
 from polymagic.mapping.tiles.references import Group
 from polymagic.mapping.tiles.space import joined
 from polymagic.mapping.tiles.stages import Outline
@@ -46,7 +46,7 @@ class Held:
         written = [member.where(writes=True) for member in members if member.writes]
         self._written = space.holds(space.exists(joined(written), inner)) if written else FALSE
         self.reads_ahead = bool(written) and self._needed != FALSE
-        run = min(next(iter(tiling.shares.values())).run, VECTOR_BYTES // group.array.type.size)
+        run = vector_width(next(iter(tiling.shares.values())).run, group.array.type.size)
         fixed: Set[ir.Var] = {space.counter(row) for row in above if row not in outline.rows}
         self.alignment = group.runs_along(own[0], run, fixed) if run > 1 else None
         self._run = run if self.alignment else 1

@@ -23,6 +23,11 @@ VECTOR_BYTES = 16
 Point = tuple[int, ...]
 
 
+def vector_width(run: int, size: int) -> int:
+    """How many of some adjacent elements of this size one instruction moves: always a power of two."""
+    return 1 << min(run, VECTOR_BYTES // size).bit_length() - 1
+
+
 @dataclass(frozen=True)
 class Share:
     """Along one row, each of some `threads` has some `points`, of which a `run` are adjacent."""
