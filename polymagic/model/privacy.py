@@ -11,7 +11,7 @@ from polymagic.loops import ir
 from polymagic.loops.liveness import Liveness, exposed
 from polymagic.loops.operations import dense, evaluate, product
 from polymagic.loops.polynomial import Poly
-from polymagic.loops.traverse import rename, statements
+from polymagic.loops.traverse import by_age, rename, statements
 from polymagic.loops.types import I64
 from polymagic.model.dependences import analyse, carried, drop_carried, maps, within
 from polymagic.model.expansion import can_expand, expand
@@ -106,7 +106,7 @@ def _drop_overwritten(nest: Nest, storage: ir.Storage) -> None:
                 access.relation = access.relation.intersect_domain(statement.domain)
             if needed.is_empty():
                 nest.statements.remove(statement)
-            for other in {access.storage for access in statement.accesses} - {storage}:
+            for other in by_age({access.storage for access in statement.accesses} - {storage}):
                 _reanalyse(nest, other)
     if changed:
         _reanalyse(nest, storage)
