@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from polymagic.loops import ir
 from polymagic.loops.operations import LIBRARY_MATH, select
-from polymagic.loops.traverse import assigned, mentioned, must_be_evaluated, rebuild, substitute, walk
+from polymagic.loops.traverse import assigned, by_age, mentioned, must_be_evaluated, rebuild, substitute, walk
 
 _LARGEST = 160
 
@@ -31,6 +31,8 @@ class Values:
     def __init__(self, changing: Set[ir.Array], start: Mapping[ir.Var, ir.Expr]) -> None:
         self._changing = changing
         self._known: dict[ir.Var, _Value] = {}
+        # At least what the known values read. It spares a search of them all at each assignment.
+        self._read: set[ir.Storage] = set()
         self._depth = 0
         for var, expr in start.items():
             self._set(var, expr)
@@ -40,10 +42,14 @@ class Values:
 
     def copy(self) -> Values:
         other = Values(self._changing, {})
-        other._known, other._depth = dict(self._known), self._depth
+        other._known, other._read, other._depth = self._known.copy(), self._read, self._depth
         return other
 
     def forget(self, variables: Set[ir.Var]) -> None:
+        if self._read.isdisjoint(variables):
+            for var in variables:
+                self._known.pop(var, None)
+            return
         self._known = {
             var: value
             for var, value in self._known.items()
@@ -85,7 +91,7 @@ class Values:
         result = ir.If(cond, yes.run(stmt.then), no.run(stmt.orelse))
         changed = assigned((stmt,))
         self.forget(changed)
-        for var in changed & yes._known.keys() & no._known.keys():
+        for var in by_age(changed & yes._known.keys() & no._known.keys()):
             merged = select(whole, yes._known[var].expr, no._known[var].expr)
             if mentioned(merged).isdisjoint(changed):
                 self._set(var, merged)
@@ -106,3 +112,4 @@ class Values:
             return
         if not any(must_be_evaluated(n) or (isinstance(n, ir.Op) and n.name in LIBRARY_MATH) for n in nodes):
             self._known[var] = _Value(expr, reads, self._depth)
+            self._read |= reads

@@ -51,6 +51,16 @@ def walk(code: Code) -> Iterator[ir.Node]:
             stack += reversed([*operands(node), *(s for block in blocks(node) for s in block)])
 
 
+def size(block: ir.Block) -> int:
+    """The number of its nodes. Statements never change, so each keeps its answer."""
+    for stmt in block:
+        if "nodes" not in vars(stmt):
+            vars(stmt)["nodes"] = (
+                1 + sum(1 for _ in walk(tuple(operands(stmt)))) + sum(map(size, blocks(stmt)))
+            )
+    return sum(vars(stmt)["nodes"] for stmt in block)
+
+
 def statements(block: ir.Block) -> Iterator[ir.Stmt]:
     """Every statement, nested ones too."""
     for stmt in block:

@@ -11,12 +11,14 @@ from dataclasses import replace
 from polymagic.loops import ir
 from polymagic.loops.liveness import without_dead_code
 from polymagic.loops.operations import FALSE, LIBRARY_MATH, TRUE, cast, const, fold, op
-from polymagic.loops.traverse import assigned, blocks, operands, walk
+from polymagic.loops.traverse import assigned, blocks, operands, size, walk
 from polymagic.loops.types import BOOL, F64, I64
 
 # In nodes of the IR: a few hundred microseconds at the worst, and less than threads would save at the best.
 SMALL = 1 << 21
 _LIBRARY_CALL = 100
+# For a function of more nodes, writing the dry run would delay the first result by seconds.
+_LARGEST = 15_000
 
 Unknown = frozenset[ir.Var]
 
@@ -24,6 +26,8 @@ Unknown = frozenset[ir.Var]
 def dry_run(function: ir.Function) -> ir.Function:
     """A function of the same inputs, whose one result says that the work is at most `SMALL`."""
     writer, small = _Writer(), ir.Var("small", BOOL)
+    if size(function.body) > _LARGEST:
+        return replace(function, body=(ir.Assign(small, FALSE),), results=(small,))
     code, _ = writer.block(function.body, Unknown(), None)
     counted = ir.Scope(writer.large, (*code, ir.Assign(small, TRUE)))
     body = ir.Assign(small, FALSE), ir.Assign(writer.left, const(SMALL)), counted
@@ -101,8 +105,8 @@ class _Writer:
             case ir.Leave(label) if label is way_out:
                 return (stmt,), unknown
             case ir.Declare(array) | ir.Allocate(array) if all(_is_known(e, unknown) for e in array.shape):
-                size = fold("mul", [const(1, F64), *(cast(extent, F64) for extent in array.shape)])
-                return self._spend(op("min", cast(op("abs", size), I64), SMALL + 1)), unknown
+                count = fold("mul", [const(1, F64), *(cast(extent, F64) for extent in array.shape)])
+                return self._spend(op("min", cast(op("abs", count), I64), SMALL + 1)), unknown
             case ir.Store() | ir.Check() | ir.Rebind() | ir.Assume() | ir.Leave():
                 return (), unknown
         return (ir.Leave(self.large),), unknown

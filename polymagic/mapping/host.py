@@ -9,15 +9,18 @@ from dataclasses import dataclass, field
 from polymagic.loops import ir
 from polymagic.loops.liveness import exposed
 from polymagic.loops.operations import ONE, ZERO, const, dense, op
-from polymagic.loops.traverse import by_age, mentioned, rebuild, rewrite
-from polymagic.model.budget import GaveUp, budget
+from polymagic.loops.traverse import by_age, contains, mentioned, rebuild, rewrite, size
+from polymagic.model.budget import EXHAUSTED, GaveUp, afford, allowance, budget, charge, remaining
 from polymagic.model.nest import Nest, Statement
 from polymagic.model.regions import Model, Region
 from polymagic.schedule.generate import generate
 from polymagic.schedule.source import as_written
 from polymagic.schedule.tree import Tree
 
-_BUDGET = 1_000_000
+_BUDGET, _ALLOWANCE = 1_000_000, 5_000_000
+# What a mapper's passes cost for each node of the nest, and they and LLVM for each node that comes out.
+# A kernel is mostly copies of one statement, which cost less.
+_NODE_IN, _NODE_OUT, _KERNEL_NODE = 100, 250, 50
 
 
 @dataclass
@@ -49,15 +52,26 @@ def map_regions(
         if (code := direct(region, note)) is not None:
             mapped.schedules[region] = as_written(region.nest.statements)
             return code
-        for tree, mapper in ((tree, each) for tree in scheduler(region.nest, note) for each in mappers):
+        nest, why = region.nest, EXHAUSTED
+        trees = scheduler(nest, note) if remaining() > 0 else ()
+        # The last mapper writes the least code, which lets more nests run in parallel at all.
+        chosen = mappers if remaining() > _ALLOWANCE / 2 else mappers[-1:]
+        for tree, mapper in ((tree, each) for tree in trees for each in chosen):
             try:
-                with budget(_BUDGET, "generating its loops"):
+                afford(_NODE_IN * sum(size(s.body) for s in nest.statements))
+                with budget(_BUDGET, "generating its loops", nest.price):
                     code = mapper(region, tree)
             except GaveUp as reason:
-                note(f"a better schedule was passed over, because {reason}")
+                if (why := str(reason)) == EXHAUSTED:
+                    break
+                note(f"a better schedule was passed over, because {why}")
             else:
+                if len(chosen) < len(mappers):
+                    note("they get the plainest mapping, because the function has spent half of its budget")
+                charge((_KERNEL_NODE if contains(code, ir.Launch) else _NODE_OUT) * size(code))
                 mapped.schedules[region] = tree
                 return code
+        note(f"they run in their original order, because {why}")
         return None
 
     def host(block: ir.Block) -> ir.Block:
@@ -77,7 +91,8 @@ def map_regions(
         slow = ir.Fallback(region.code, region.results, guard.evidence, guard.explain)
         return (*start, ir.If(passed, (*code, *region.after), (slow,)))
 
-    mapped.function = dataclasses.replace(model.function, body=host(model.function.body))
+    with allowance(_ALLOWANCE):
+        mapped.function = dataclasses.replace(model.function, body=host(model.function.body))
     return mapped
 
 

@@ -14,8 +14,9 @@ from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, extents, select
 from polymagic.loops.polynomial import Poly, exact, type_range
 from polymagic.loops.traverse import may_fail, rebuild
-from polymagic.model import ranges
+from polymagic.model import prices, ranges
 from polymagic.model.affine import Affine, NotAffine
+from polymagic.model.budget import raise_price
 from polymagic.model.nest import SET, Access, Nest, Range
 from polymagic.model.parameters import Parameters
 from polymagic.model.settle import settle
@@ -26,11 +27,15 @@ Memory = TypeVar("Memory", ir.Load, ir.Store)
 
 @dataclass(frozen=True)
 class Place:
-    """The points at which some code may run, and whether it runs at all of them."""
+    """The points at which some code may run, and whether it runs at all of them.
+
+    `tangled` adds up the bounds and conditions around it.
+    """
 
     domain: isl.Set
     counters: tuple[ir.Var, ...]
     certain: bool = True
+    tangled: float = 0
 
 
 class Reader:
@@ -44,6 +49,8 @@ class Reader:
         self.uncounted: set[ir.SourceLoop] = set()
         self._intervals: dict[ir.Expr, tuple[int, int]] = {}
         self._refused = isl.Set("{ : false }")
+        # Of the place of the latest attempt that succeeded, together with what it converted.
+        self._tangled = 0.0
 
     def interval(self, atom: ir.Expr) -> tuple[int, int]:
         if atom in self.parameters.atoms:
@@ -81,13 +88,19 @@ class Reader:
     def attempt(
         self, place: Place, span: Span | None, convert: Callable[[Affine], T], wary: bool = True
     ) -> tuple[T, list[Range]] | None:
-        affine, before = Affine(self.parameters, place.counters, []), self.parameters.checkpoint()
+        """What is not `wary` makes a loop count, and keeps its quotients even without conditions."""
+        room = prices.MOST_TANGLED - place.tangled if self._conditions or not wary else 0
+        affine, before = Affine(self.parameters, place.counters, [], room), self.parameters.checkpoint()
         try:
             self.parameters.named.clear()
             result = convert(affine), self._claims(affine, place, span, wary)
         except NotAffine:
             self.parameters.restore(before)
             return None
+        self._tangled = place.tangled + affine.tangled
+        price = prices.price(len(place.counters), len(self.parameters.names), self._tangled)
+        self.nest.price = max(self.nest.price, price)
+        raise_price(price)
         for atom in filter(may_fail, self.parameters.named):
             self.nest.uses.setdefault(atom, []).append(place.domain.params())
         return result
@@ -114,6 +127,7 @@ class Reader:
             holds, claims = found
             self.nest.control += claims
             yes, no = place.domain.intersect(holds), place.domain.subtract(holds)
+            place = replace(place, tangled=self._tangled)
             return replace(place, domain=yes.coalesce()), replace(place, domain=no.coalesce())
         unknown = replace(place, certain=False)
         match cond:
@@ -148,7 +162,7 @@ class Reader:
         domain = (
             place.domain.add_dims(SET, 1).intersect(counter.ge_set(start)).intersect(counter.lt_set(stop))
         )
-        return Place(domain.coalesce(), counters, place.certain)
+        return Place(domain.coalesce(), counters, place.certain, self._tangled)
 
     def polynomial(self, expr: ir.Expr, place: Place, span: Span | None) -> tuple[Poly, list[Range]] | None:
         """An expression whose range the guard can test, and the claims behind it."""
@@ -218,6 +232,7 @@ class Reader:
         for index, extent in zip(node.index, extents(node.array, node.index), strict=True):
             if converted := self.attempt(place, node.span, functools.partial(_subscript, index, extent)):
                 (value, size), fits = converted
+                place = replace(place, tangled=self._tangled)  # its subscripts share one relation
                 access.fits += fits
                 access.bounds.append(Range(place.domain, place.counters, value, Poly(), size - 1, node.span))
                 access.subscripts += (value,)

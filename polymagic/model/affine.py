@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 
 import islpy as isl
@@ -11,7 +12,9 @@ from polymagic.loops import ir
 from polymagic.loops.polynomial import Fit, Poly, exact
 from polymagic.loops.traverse import may_fail, walk
 from polymagic.loops.types import BOOL, I64, Type
+from polymagic.model.budget import memoised
 from polymagic.model.parameters import Parameters
+from polymagic.model.prices import tangle
 
 _MOST_PIECES = 8
 _LARGEST_DIVISOR = 1 << 20
@@ -21,7 +24,7 @@ class NotAffine(Exception):
     pass
 
 
-@functools.lru_cache(maxsize=4096)
+@memoised
 def _parsed(params: tuple[str, ...], depth: int, formula: str) -> isl.PwAff:
     counters = ", ".join(f"i{d}" for d in range(depth))
     return isl.PwAff(f"[{', '.join(params)}] -> {{ [{counters}] -> [({formula})] }}")
@@ -34,11 +37,13 @@ def number(value: int) -> isl.Val:
 @dataclass
 class Affine:
     """Converts in the space of these loop counters. A result is right where the claims that it
-    adds to `fits` hold."""
+    adds to `fits` hold. `tangled` is the worst tangle among the results."""
 
     parameters: Parameters
     counters: tuple[ir.Var, ...]
     fits: list[Fit]
+    most_tangled: float = math.inf
+    tangled: float = 0
 
     def of(self, expr: ir.Expr) -> isl.PwAff:
         return self.of_poly(exact(expr, self.fits))
@@ -65,6 +70,10 @@ class Affine:
         )
         if result.n_piece() > _MOST_PIECES:
             raise NotAffine
+        if pieces:
+            if (tangled := tangle(result)) > self.most_tangled:
+                raise NotAffine
+            self.tangled = max(self.tangled, tangled)
         return result
 
     def _quasi_affine(self, atom: ir.Expr) -> isl.PwAff | None:

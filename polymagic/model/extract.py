@@ -30,7 +30,7 @@ class Uncounted(Exception):
 
 
 def extract(block: ir.Block, live: Live, unsized: Set[ir.Array], conditions: bool) -> Nest:
-    """Without `conditions`, every condition is taken to depend on data."""
+    """Without `conditions`, every condition is taken to depend on data, as is a subscript that divides."""
     changed = assigned(block)
     nest = Nest(Parameters(changed | stored(block)), live, unsized)
     extractor = _Extractor(Reader(nest, conditions), changed)

@@ -138,13 +138,14 @@ class Nest:
 
     The statements themselves rest on the `control` claims and the `premises`, and only the
     dependences on the `assumptions`. `uses` has the parameters for which the source evaluates each
-    hoisted expression that could fail.
+    hoisted expression that could fail. `price` is that of one of isl's operations on its sets.
     """
 
     parameters: Parameters
     live: frozenset[ir.Storage]
     unsized: Set[ir.Array]
     fast_math: bool = False
+    price: float = 1
     statements: list[Statement] = field(default_factory=list)
     domains: dict[Loop, isl.Set] = field(default_factory=dict)
     control: list[Range] = field(default_factory=list)

@@ -26,13 +26,13 @@ class Parameters:
         self._varying = varying
         self.atoms: dict[ir.Expr, ir.Expr] = {}
         self.names: dict[Monomial, str] = {}
-        self.named: set[ir.Expr] = set()
+        self.named: dict[ir.Expr, None] = {}
 
     def invariant(self, expr: ir.Expr) -> bool:
         return mentioned(expr).isdisjoint(self._varying)
 
     def name(self, monomial: Monomial) -> str:
-        self.named.update(monomial)
+        self.named |= dict.fromkeys(monomial)
         for atom in monomial:
             if atom not in self.atoms:
                 plain = all(isinstance(n, ir.Var) or getattr(n, "name", "") == "cast" for n in walk(atom))

@@ -18,12 +18,13 @@ from polymagic.loops.traverse import (
     contains,
     exits,
     mentioned,
+    size,
     statements,
     stored,
     walk,
 )
 from polymagic.model import chains
-from polymagic.model.budget import GaveUp, budget
+from polymagic.model.budget import GaveUp, afford, allowance, budget
 from polymagic.model.dependences import carried
 from polymagic.model.extract import Uncounted, extract
 from polymagic.model.guard import Guard
@@ -31,7 +32,9 @@ from polymagic.model.nest import Dependence, Loop, Nest
 from polymagic.model.privacy import find_dependences
 from polymagic.model.reductions import shared_by
 
-_BUDGET = 700_000
+_BUDGET, _ALLOWANCE = 700_000, 4_000_000
+# What the passes over the IR cost for each node, again for each loop around it, and for a test of overlap.
+_NODE, _NODE_IN_LOOP, _PAIR = 120, 60, 150
 UNCOUNTED = "its number of iterations is not known when it starts, or is not linear in the loops around it"
 ENDS_EARLY = "it can end early, by `break`, `return` or a test on what it computes"
 
@@ -90,16 +93,17 @@ def build_model(function: ir.Function, fast_math: bool, requests: Requests) -> M
     liveness.before(function.body, frozenset([*function.results, *outside]))
     arrays = {storage for storage in mentioned(function.body) if isinstance(storage, ir.Array)}
     model = Model(function, fast_math, requests)
-    _search(
-        function.body, Values(arrays, {}), {s: live | aliased for s, live in liveness.after.items()}, model
-    )
+    live = {stmt: after | aliased for stmt, after in liveness.after.items()}
+    with allowance(_ALLOWANCE):
+        _search(function.body, Values(arrays, {}), live, model)
     return model
 
 
 def _search(block: ir.Block, values: Values, live: Mapping[ir.Stmt, Live], model: Model) -> None:
     # Where the latest region starts, and what was known there.
     start, entry = 0, values.known()
-    for position, stmt in enumerate(block):
+    end = max((k + 1 for k, stmt in enumerate(block) if contains((stmt,), ir.While)), default=0)
+    for position, stmt in enumerate(block[:end]):
         if isinstance(stmt, ir.While):
             known = values.known()
             values.forget(assigned((stmt,)))
@@ -211,7 +215,10 @@ def _region(
     outside = (storage for storage in function.inputs if isinstance(storage, ir.Array))
     unsized = {array for array in outside if not mentioned(array.shape).isdisjoint(function.extents)}
     failures: Counter[ir.SourceLoop] = Counter()
+    inner = (stmt.body for stmt in statements(whole) if isinstance(stmt, ir.While))
+    passes = _NODE * size(whole) + _NODE_IN_LOOP * sum(map(size, inner))
     while True:
+        afford(passes)
         block = count_loops(whole, written, failures)
         if any(isinstance(stmt, ir.While) for stmt in block):
             raise GaveUp(UNCOUNTED)
@@ -225,6 +232,7 @@ def _region(
     nest.fast_math = model.fast_math
     find_dependences(nest, block[:end], model.requests.claimed)
     arrays = {storage for storage in mentioned(whole) if isinstance(storage, ir.Array)} - declared
+    afford(_PAIR * len(arrays) * len(written))
     guard = Guard(nest, loop.source.span.line, arrays, written)
     before = tuple(ir.Assign(copy, var) for var, copy in copies.items())
     verdicts = {each: carried(nest, each) for each in nest.domains}

@@ -12,12 +12,12 @@ from polymagic.loops.operations import evaluate
 from polymagic.loops.traverse import exits, mentioned, statements
 from polymagic.loops.types import Number
 from polymagic.model import ranges
-from polymagic.model.budget import GaveUp, budget
+from polymagic.model.budget import GaveUp, allowance, budget
 from polymagic.model.nest import Access, Dependence, Loop, Nest, Statement, first_point
 from polymagic.model.reductions import shared_by
 from polymagic.model.regions import ENDS_EARLY, UNCOUNTED, Model, Region
 
-_BUDGET = 200_000
+_BUDGET, _ALLOWANCE = 200_000, 1_500_000
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,9 @@ def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
     loops = [stmt for stmt in statements(model.function.body) if isinstance(stmt, ir.While)]
     found = {loop.source: Verdict(False, "it has no effect") for loop in loops}
     early = {loop.source for loop in loops if exits(loop.body)}
-    for region in model.regions.values():
-        found |= _of_region(region, early)
+    with allowance(_ALLOWANCE):
+        for region in model.regions.values():
+            found |= _of_region(region, early)
     claim = "you claim with assume_parallel that its arrays have no conflict, which only the simulator tests"
     for loop in model.requests.claimed:
         if found[loop].parallel or found[loop].reduces:
@@ -93,7 +94,7 @@ def why_sequential(nest: Nest, loop: Loop, carried: list[Dependence]) -> str:
     dependence = min(carried, key=lambda d: (d.kind != "flow", isinstance(d.storage, ir.Array)))
     name = f"`{dependence.storage.name}`"
     try:
-        with budget(_BUDGET, "finding an example"):
+        with budget(_BUDGET, "finding an example", nest.price):
             # Sizes of all kinds, since one too small may leave no pair, and equal ones may hide it.
             for size, spread in ((8, 0), (8, 1), (2, 0), (64, 3), (1, 0), (0, 0), (1024, -1)):
                 values = nest.parameters.sample(size, spread)

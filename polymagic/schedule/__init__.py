@@ -14,7 +14,7 @@ from polymagic.schedule.source import arrange, as_written
 from polymagic.schedule.splitting import split
 from polymagic.schedule.tree import Band, OneThread, Sequence, Tree, members, sequence
 
-_SOLVER_BUDGET = 250_000
+_SOLVER_BUDGET, _FEW_COLUMNS = 250_000, 24
 _BUDGET = 600_000
 
 
@@ -27,7 +27,7 @@ def schedules(nest: Nest, deep: bool, note: Callable[[str], None], fuse: bool = 
     loops inside are not fused.
     """
     try:
-        with budget(_BUDGET, "looking for parallel bands"):
+        with budget(_BUDGET, "looking for parallel bands", nest.price):
             plain = arrange(nest.statements, 0, nest.dependences, nest.units, deep)
             plain = split(relaxed(nest, plain, deep))
             plain = rejoined(fused(plain, nest.dependences, flat=deep), nest.dependences) if fuse else plain
@@ -45,11 +45,12 @@ def schedules(nest: Nest, deep: bool, note: Callable[[str], None], fuse: bool = 
 def _improved(nest: Nest, part: Tree, deep: bool, note: Callable[[str], None]) -> Tree:
     if not isinstance(part, Band) or is_parallel(part) or (length := critical_path(part))[0] <= 1:
         return part
+    statements = [s for s in nest.statements if s in members(part)]
+    # Its linear program has a column for each counter of each statement.
+    price = nest.price * max(1, sum(len(s.loops) for s in statements) / _FEW_COLUMNS)
     try:
-        with budget(_SOLVER_BUDGET, "isl's scheduler"):
-            solved = solve(
-                [s for s in nest.statements if s in members(part)], part.dependences, nest.units, deep
-            )
+        with budget(_SOLVER_BUDGET, "isl's scheduler", price):
+            solved = solve(statements, part.dependences, nest.units, deep)
     except GaveUp as reason:
         note(f"the source's loop order was kept, because {reason}")
         return part

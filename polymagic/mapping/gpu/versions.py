@@ -74,7 +74,7 @@ class _Narrower:
             s.var for s in statements(launch.body) if isinstance(s, ir.Assign | ir.For)
         )
         self._known: dict[ir.Expr, Small | None] = {}
-        self._largest: set[Poly] = set()
+        self._largest: dict[Poly, None] = {}  # not a set, whose order would show in the test
         for side, blocks, threads in zip("xyz", launch.grid, launch.block, strict=True):
             for what, most in (("thread", const(threads)), ("block", blocks), ("grid", blocks)):
                 name = ir.Op(f"{what}.{side}", (), I64)
@@ -113,14 +113,14 @@ class _Narrower:
                     name
                 )
                 size = first * last if name == "mul" else size or _larger(first, last)
-                self._largest |= {first, last, size}
+                self._largest |= dict.fromkeys((first, last, size))
                 cond = [self._expr(args[0], control=True)] if name == "select" else []
                 return op(name, *cond, *(each for each, _ in found)), size
         return None
 
     def _used(self, expr: ir.Expr) -> Small | None:
         if small := self._small(expr):
-            self._largest.add(small[1])
+            self._largest[small[1]] = None
         return small
 
     def _expr(self, expr: ir.Expr, control: bool) -> ir.Expr:
@@ -141,7 +141,7 @@ class _Narrower:
 
     def _define(self, var: ir.Var, size: Poly) -> ir.Var:
         self._known[var] = (narrow := ir.Var(var.name, INDEX)), size
-        self._largest.add(size)
+        self._largest[size] = None
         return narrow
 
     def block(self, block: ir.Block, control: bool) -> ir.Block:
