@@ -5,6 +5,7 @@ Modules live in the global context. One of their own could be freed before them,
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import ctypes.util
 import functools
@@ -17,6 +18,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from polymagic import interrupts
 from polymagic.codegen import targets
 from polymagic.codegen.targets import Target
 from polymagic.errors import DeviceError
@@ -25,11 +27,32 @@ NO_LIBDEVICE = (
     "math functions such as exp need NVIDIA's libdevice, which was not found. In polymagic's folder, "
     'run: pip install ".[cuda13]" (or ".[cuda12]")'
 )
-# Held by every stage of compilation: neither isl's context nor LLVM's is safe to share.
-COMPILING = threading.RLock()
+
+
+class _Compiling:
+    """Held by every stage of compilation: neither isl's context nor LLVM's is safe to share."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._entries: list[contextlib.ExitStack] = []
+
+    def __enter__(self) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.lock)
+            interrupts.settle()
+            stack.enter_context(interrupts.never_lost())
+            self._entries.append(stack.pop_all())
+
+    def __exit__(self, *_: object) -> None:
+        self._entries.pop().close()
+
+
+COMPILING = _Compiling()
 # A child would inherit the lock, and half-changed contexts, from a thread that it does not have.
 os.register_at_fork(
-    before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release
+    before=COMPILING.lock.acquire,
+    after_in_parent=COMPILING.lock.release,
+    after_in_child=COMPILING.lock.release,
 )
 
 
@@ -45,9 +68,9 @@ def _machine(target: Target, level: int = 3) -> Any:
 
 def parse(text: str, target: Target) -> Any:
     layout = _machine(target).target_data
-    module = llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}')
+    module = interrupts.aside(lambda: llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}'))
     module.triple = target.triple
-    module.verify()
+    interrupts.aside(module.verify)
     return module
 
 
@@ -60,10 +83,13 @@ def optimize(module: Any, target: Target, level: int = 3) -> Any:
 
 
 def _run(manager: Any, module: Any, builder: Any) -> Any:
-    manager.run(module, builder)
-    # llvmlite's own `close` finds the empty method of another base class, and leaks 90 KB.
-    llvm.newpassmanagers.NewPassManager._dispose(manager)
-    manager.detach()
+    def run() -> None:
+        manager.run(module, builder)
+        # llvmlite's own `close` finds the empty method of another base class, and leaks 90 KB.
+        llvm.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()
+
+    interrupts.aside(run)
     return module
 
 
@@ -86,11 +112,11 @@ def assembly(optimized: str, target: Target) -> str:
                 function.linkage = "linkonce_odr"
         module.link_in(library)
         optimize(module, target)
-    return str(_machine(target).emit_assembly(module))
+    return str(interrupts.aside(lambda: _machine(target).emit_assembly(module)))
 
 
 def object_code(optimized: str, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(llvm.parse_assembly(optimized)))
+    return bytes(interrupts.aside(lambda: _machine(target).emit_object(llvm.parse_assembly(optimized))))
 
 
 @functools.cache
@@ -149,7 +175,7 @@ def _unload(code: Any, linker: Any) -> None:
 
 
 def native_object(module: Any, level: int = 3) -> bytes:
-    return bytes(_machine(targets.host(), level).emit_object(module))
+    return bytes(interrupts.aside(lambda: _machine(targets.host(), level).emit_object(module)))
 
 
 def load(

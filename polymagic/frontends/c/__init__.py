@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
+from polymagic import interrupts
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.c import bare
 from polymagic.frontends.c.functions import translate
@@ -17,6 +18,7 @@ from polymagic.frontends.entry import Cell, Entry
 __all__ = ["read", "without_comments"]
 
 
+@interrupts.never_lost()
 def read(text: str, defines: Mapping[str, object]) -> Cell:
     check_lengths(text)
     check_growth(text)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from polymagic.frontends.c import types
+from polymagic.frontends.c.designators import NO_RANGES
 from polymagic.frontends.c.expressions import Expressions
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.syntax import Node
@@ -149,10 +150,11 @@ class Declarations(Expressions, abc.ABC):
         for entry in node.children:
             level = None
             if entry.kind == "UNEXPOSED_EXPR" and len(entry.children) > 1:  # as in `[2][1] = x`
+                written = self.unit.source_of(entry)
                 *designators, entry = entry.children
                 level = len(designators)
-                if level > len(shape) or "..." in self.unit.source_of(node):
-                    raise self.unit.error(node, "ranges in an initializer are not supported")
+                if level > len(shape) or "..." in written:
+                    raise self.unit.error(node, NO_RANGES)
                 position = sum(
                     int(d.constant() or 0) * math.prod(shape[k + 1 :]) for k, d in enumerate(designators)
                 )

@@ -13,7 +13,6 @@ from polymagic.frontends.entry import LARGEST_SOURCE
 
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?((?:\\\n|[^\n])*)", re.MULTILINE)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]{1,255})', re.MULTILINE)
-_DESIGNATOR = re.compile(r"[{,]\s*\[(?:[^][]*\.\.\.)?\s*\d{8,}\w*\s*\]")
 _TOKEN = re.compile(r"\w+|\S")
 _OPERATOR = re.compile(r"[-+*/%&|^~!<>=?(\[]|if|for|while|sizeof")
 # The number of operators under "+", of other tokens under "", and of each of a macro's parameters.
@@ -25,10 +24,6 @@ def check_growth(text: str) -> None:
     for found in _INCLUDE.finditer(text):
         if (path := Path(found[1])).is_char_device() or path.is_fifo():
             raise SourceError("only a plain file can be included", span_at(text, found.start(1)), text)
-    if far := _DESIGNATOR.search(code):
-        raise SourceError(
-            "past the limit of 10 million initialised elements", span_at(text, far.end() - 1), text
-        )
     if not (macros := _Macros(code)).definitions:
         return
     tokens, total, operators = list(_TOKEN.finditer(only_code(text))), 0, 0

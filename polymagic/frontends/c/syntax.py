@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from clang import cindex
@@ -22,6 +23,21 @@ _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
 @functools.cache
 def _function(name: str, result: Any, *params: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *params)((f"clang_{name}", cindex.conf.lib))
+
+
+def _quiet_at_exit(finalise: Callable[[Any], None]) -> Callable[[Any], None]:
+    """At the interpreter's exit the binding may be gone before its objects, and would complain of each."""
+    is_ending = sys.is_finalizing
+
+    def __del__(self: Any) -> None:
+        if not is_ending():
+            finalise(self)
+
+    return __del__
+
+
+for _kind in (cindex.Index, cindex.TranslationUnit, cindex.Diagnostic):
+    _kind.__del__ = _quiet_at_exit(_kind.__del__)
 
 
 class Node:
@@ -104,6 +120,10 @@ class Node:
 
     def constant(self) -> Number | None:
         """The value that clang computes for it."""
+        return self._value
+
+    @functools.cached_property
+    def _value(self) -> Number | None:
         handle = ctypes.c_void_p
         result = _function("Cursor_Evaluate", handle, cindex.Cursor)(self.cursor)
         if not result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from typing import Any
 
 from clang import cindex
 
+from polymagic import interrupts
 from polymagic.errors import SourceError, Span
+from polymagic.frontends.c import designators
 from polymagic.frontends.c.lexical import only_code, span_at
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.entry import MOST_STATEMENTS
@@ -44,6 +47,10 @@ def _define(name: str, value: object) -> str:
     return f"-D{name}={text}"
 
 
+def _parse(text: str, flags: list[str]) -> Any:
+    return interrupts.aside(lambda: cindex.Index.create().parse(_FILE, flags, [(_FILE, text)]))
+
+
 class Unit:
     """clang reads `text` with `insert` put in at character `at`, and `tail` after it."""
 
@@ -51,12 +58,17 @@ class Unit:
         self, text: str, defines: Mapping[str, object], at: int = 0, insert: str = "", tail: str = ""
     ) -> None:
         self.text = text
-        self._bytes = text.encode()
+        self._bytes, self._end = text.encode(), len(text.rstrip())
+        self._lines = [0, *(found.end() for found in re.finditer("\n", text))]
         self._gap = len(text[:at].encode()), len(insert.encode())
         flags = [*_FLAGS, *["-fno-builtin"] * bool(insert), *(_define(*item) for item in defines.items())]
-        self._parsed = cindex.Index.create().parse(
-            _FILE, flags, [(_FILE, text[:at] + insert + text[at:] + tail)]
-        )
+        whole = text[:at] + insert + text[at:] + tail
+        for diagnostic in _parse(trial, flags).diagnostics if (trial := designators.trial(whole)) else ():
+            for cause in (why for marker, why in designators.CAUSES.items() if marker in diagnostic.spelling):
+                line = diagnostic.location.line
+                line -= insert.count("\n") * (line > text.count("\n", 0, at) + 1)
+                raise SourceError(cause, Span(line), text)
+        self._parsed = _parse(whole, flags)
         self.errors = [d for d in self._parsed.diagnostics if d.severity >= cindex.Diagnostic.Error]
         top = [Node(c) for c in self._parsed.cursor.get_children()]
         self.definitions = {n.name: n for n in top if n.kind == "FUNCTION_DECL" and n.cursor.is_definition()}
@@ -76,14 +88,15 @@ class Unit:
         offset = location.offset if location.offset <= start else max(start, location.offset - size)
         ascii_only = len(self._bytes) == len(self.text)
         characters = offset if ascii_only else len(self._bytes[:offset].decode(errors="ignore"))
-        return min(int(characters), len(self.text.rstrip()))
+        return min(int(characters), self._end)
 
     def span(self, node: Node) -> Span:
         extent = node.cursor.extent
         if not self._ours(start := extent.start):
             return Span(1)
         first = self._offset(start)
-        return span_at(self.text, first, max(1, self._offset(extent.end) - first))
+        line = bisect.bisect(self._lines, first)
+        return Span(line, first - self._lines[line - 1] + 1, max(1, self._offset(extent.end) - first))
 
     def source_of(self, node: Node) -> str:
         extent = node.cursor.extent
