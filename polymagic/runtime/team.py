@@ -16,6 +16,7 @@ from typing import Any
 
 import joblib
 
+from polymagic import interrupts
 from polymagic.codegen import machine, targets
 from polymagic.codegen.abi import LISTEN, START_WORKERS, Slot
 from polymagic.runtime import cache
@@ -148,9 +149,11 @@ class Team:
         which is with TimeoutError after `limit` seconds."""
         claim, running = threading.Lock(), threading.Lock()
         outcome: list[Any] = []
+        stopped: list[bool] = []
 
         def run() -> None:
             if claim.acquire(blocking=False):
+                interrupts.stand_in(lambda: bool(stopped))  # kernels and fallbacks are compiled here
                 try:
                     ended: tuple[Any, BaseException | None] = job(), None
                 except BaseException as error:
@@ -169,6 +172,7 @@ class Team:
                     raise TimeoutError(f"stopped after {limit:.3g} s")
         except BaseException:
             self.state[_STOP] = 1
+            stopped.append(True)
             if not claim.acquire(blocking=False):
                 while not outcome:
                     with contextlib.suppress(KeyboardInterrupt):
