@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from polymagic.codegen import machine, targets
+from polymagic.codegen import effort, machine, targets
 from polymagic.codegen.abi import ENTRY, KERNEL_SLOTS, Slot, Tables
 from polymagic.codegen.host import lower_host
 from polymagic.loops import ir
@@ -24,7 +24,12 @@ _MOST_VERDICTS = 256
 
 
 def host_module(function: ir.Function, fast_math: bool, tables: Tables, level: int = 3) -> Any:
-    return _module(function.body, function.inputs, function.results, fast_math, tables, level)
+    return _module(function.body, function.inputs, function.results, fast_math, tables, level)[0]
+
+
+def _object(function: ir.Function, fast_math: bool, tables: Tables, level: int = 3) -> bytes:
+    parts = function.body, function.inputs, function.results
+    return machine.native_object(*_module(*parts, fast_math, tables, level))
 
 
 def _module(
@@ -34,10 +39,11 @@ def _module(
     fast_math: bool,
     tables: Tables,
     level: int = 3,
-) -> Any:
+) -> tuple[Any, int]:
+    """With the level at which to make its machine code."""
     target = targets.host()
-    text = lower_host(body, inputs, results, target, fast_math, tables)
-    return machine.optimize(machine.parse(text, target), target, level)
+    text, level, final = effort.rationed(lower_host(body, inputs, results, target, fast_math, tables), level)
+    return machine.optimize(machine.parse(text, target), target, level), final
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,11 @@ class Image:
 
 
 def compile_host(source: ir.Function, mapped: ir.Function, fast_math: bool, listens: bool = False) -> Image:
-    code = machine.native_object(host_module(mapped, fast_math, tables := Tables(listens=listens)))
+    code = _object(mapped, fast_math, tables := Tables(listens=listens))
     dry = dry_run(source)
     read = exposed(dry.body)
     bounds = tuple(k for k, storage in enumerate(dry.inputs) if storage in read)
-    return Image(code, tables, machine.native_object(host_module(dry, False, Tables(), 1), 1), bounds)
+    return Image(code, tables, _object(dry, False, Tables(), 1), bounds)
 
 
 class HostCode:
@@ -98,6 +104,6 @@ class HostCode:
     def fallback(self, stmt: ir.Fallback) -> int:
         if stmt not in self._fallbacks:
             inputs = captured(stmt.body, stmt.results)
-            module = _module(stmt.body, inputs, stmt.results, self._fast_math, self.tables)
-            self._fallbacks[stmt] = machine.load(module, [ENTRY])
+            module, level = _module(stmt.body, inputs, stmt.results, self._fast_math, self.tables)
+            self._fallbacks[stmt] = machine.load(module, [ENTRY], level=level)
         return int(self._fallbacks[stmt][ENTRY])

@@ -1,0 +1,57 @@
+"""Bounds LLVM's time, which grows faster than a function does, by asking less for those that are large."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+# In about microseconds, for one module at each level of optimisation.
+_ALLOWANCE = {1: 400_000, 3: 2_400_000}
+# LLVM copies a loop for each invariant test in it, and starts again on the copies. `optsize` forbids that.
+_MOST_TESTS, _TEST = 250, 2000
+# With more `optnone` lines than these, the choice of registers takes seconds, and then even passing them by.
+_MOST_RAW_LINES, _MOST_PASSED_LINES = 30_000, 200_000
+_FUNCTION = re.compile(r"^(define (?!.*alwaysinline).*) \{\n((?:[^}].*\n|\n)*)\}", re.MULTILINE)
+_MARK = re.compile(r"^(?:endwhile|while|for_)|^  br i1|@fail\(", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Function:
+    """Its attributes go at `place`. `tests` counts its checks, and each branch for each `while` around."""
+
+    place: int
+    lines: int
+    loops: int
+    tests: int
+
+    @property
+    def cost(self) -> float:
+        copying = _TEST * self.tests * (self.tests <= _MOST_TESTS)
+        return self.lines * (45 + self.loops + self.lines / 1000) + copying
+
+
+def _measured(function: re.Match[str]) -> _Function:
+    depth = loops = tests = 0
+    for mark in _MARK.findall(function[2]):
+        depth += (mark == "while") - (mark == "endwhile")
+        loops += mark in ("while", "for_")
+        tests += {"  br i1": depth, "@fail(": 2}.get(mark, 0)
+    return _Function(function.end(1), function[2].count("\n"), loops, tests)
+
+
+def rationed(text: str, level: int) -> tuple[str, int, int]:
+    """The module with attributes that keep it within the allowance, and levels for passes and machine code.
+
+    The cheapest functions are served first: those are the mapped loops, where a call spends its time.
+    """
+    left, raw, attributes = float(_ALLOWANCE[level]), 0, {}
+    for function in sorted(map(_measured, _FUNCTION.finditer(text)), key=lambda each: each.cost):
+        if (left := left - function.cost) < 0:
+            attributes[function.place], raw = " noinline optnone", raw + function.lines
+        elif function.tests > _MOST_TESTS:
+            attributes[function.place] = " optsize"
+    for place in sorted(attributes, reverse=True):
+        text = text[:place] + attributes[place] + text[place:]
+    if attributes:  # or each check would get a copy of the code that records a failure
+        text = text.replace(" alwaysinline {", " noinline {")
+    return text, level * (raw <= _MOST_PASSED_LINES), level * (raw <= _MOST_RAW_LINES)
