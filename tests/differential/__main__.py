@@ -7,7 +7,7 @@ import traceback
 
 from polymagic.runtime import cache
 
-from . import compare, damaged, ordered, scheduled, tiled
+from . import compare, damaged, hard, ordered, scheduled, tiled
 from .python import mixed, programs, scalars, sequences
 
 CHECKS = {
@@ -15,6 +15,7 @@ CHECKS = {
     "tiled": tiled.check,
     "ordered": ordered.check,
     "scheduled": scheduled.check,
+    "hard": hard.check,
     "damaged": damaged.check,
     "python": programs.check,
     "mixed": mixed.check,

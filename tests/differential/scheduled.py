@@ -24,7 +24,7 @@ def random_step(rng, loops):
         + [f"skew({a}, {b}, {rng.choice([1, 1, 2, -1])})"] * 2
         + [f"tile({each(1, 3, 8, 16, 32, 100)})", f"tile({each(side)})"] * 2
         + [f"reverse({a})", f"fuse({a})", f"fuse({a}, {b})", f"distribute({a})", f"unroll({each(1, 2, 4)})"]
-        + [f"block({each(1, 4, 7, 16, 32)})", f"per_thread({each(1, 2, 3, 4, 8)})"] * 2
+        + [f"block({each(1, 4, 7, 16, 32)})", f"per_thread({each(1, 2, 3, 4, 6, 8)})"] * 2
         + [f"bind({a}={rng.choice('xxyz')})", f"{rng.choice(['stage', 'unstage'])}({rng.choice('ABCx')})"]
     )
 
