@@ -13,10 +13,10 @@ from polymagic.errors import Span
 from polymagic.loops import ir
 from polymagic.loops.operations import FALSE, TRUE, extents, select
 from polymagic.loops.polynomial import Poly, exact, type_range
-from polymagic.loops.traverse import may_fail, rebuild
+from polymagic.loops.traverse import may_fail, mentioned, rebuild
 from polymagic.model import prices, ranges
 from polymagic.model.affine import Affine, NotAffine
-from polymagic.model.budget import raise_price
+from polymagic.model.budget import GaveUp, raise_price
 from polymagic.model.nest import SET, Access, Nest, Range
 from polymagic.model.parameters import Parameters
 from polymagic.model.settle import settle
@@ -29,13 +29,15 @@ Memory = TypeVar("Memory", ir.Load, ir.Store)
 class Place:
     """The points at which some code may run, and whether it runs at all of them.
 
-    `tangled` adds up the bounds and conditions around it.
+    `tangled` adds up the bounds and conditions around it, and `linked` counts the loops around it whose
+    bounds use other counters.
     """
 
     domain: isl.Set
     counters: tuple[ir.Var, ...]
     certain: bool = True
     tangled: float = 0
+    linked: int = 0
 
 
 class Reader:
@@ -149,6 +151,9 @@ class Reader:
             assert loop.source
             self.uncounted.add(loop.source)
             return None
+        linked = place.linked + (not mentioned((loop.start, loop.stop)).isdisjoint(place.counters))
+        if linked > prices.MOST_LINKED:
+            raise GaveUp(f"the bounds of more than {prices.MOST_LINKED} loops in it depend on outer loops")
         (start, stop), claims = found
         self.nest.control += claims
         lowest, highest = (
@@ -162,7 +167,7 @@ class Reader:
         domain = (
             place.domain.add_dims(SET, 1).intersect(counter.ge_set(start)).intersect(counter.lt_set(stop))
         )
-        return Place(domain.coalesce(), counters, place.certain, self._tangled)
+        return Place(domain.coalesce(), counters, place.certain, self._tangled, linked)
 
     def polynomial(self, expr: ir.Expr, place: Place, span: Span | None) -> tuple[Poly, list[Range]] | None:
         """An expression whose range the guard can test, and the claims behind it."""

@@ -108,11 +108,13 @@ def budget(work: int, what: str, price: float = 1) -> Iterator[None]:
             _meters.clear()
             meter.stop()
             charge(granted - meter.left)
-    except isl.Error as error:
-        # The error's text is no guide: it is that of whichever function noticed last.
-        if meter.left:
+    except Exception as error:
+        # The error is no guide: its text is that of whichever function noticed last, and some give None.
+        if not meter.left:
+            raise GaveUp(f"{what} ran out of its budget" if granted == work else EXHAUSTED) from error
+        if isinstance(error, isl.Error):
             raise GaveUp(f"{what} failed in isl") from error
-        raise GaveUp(f"{what} ran out of its budget" if granted == work else EXHAUSTED) from error
+        raise
 
 
 def raise_price(price: float) -> None:

@@ -9,6 +9,9 @@ import islpy as isl
 # A function that is more tangled is not given to isl at all. With `(37 * i + 101 * j) % 31`, the numbers
 # in its tableau grow with every cut, and a few thousand operations take minutes.
 MOST_TANGLED = 3.0
+# Projecting a set eliminates its counters, which can square the number of constraints each time that a bound
+# links one to another. So a region has at most so many loops one within another, and so many such bounds.
+DEEPEST, MOST_LINKED = 12, 6
 # Up to so many dimensions, an operation's time is mostly that of allocating.
 _NARROW = 9
 _LARGE_DIVISOR = 32

@@ -23,7 +23,7 @@ from polymagic.loops.traverse import (
     stored,
     walk,
 )
-from polymagic.model import chains
+from polymagic.model import chains, prices
 from polymagic.model.budget import GaveUp, afford, allowance, budget
 from polymagic.model.dependences import carried
 from polymagic.model.extract import Uncounted, extract
@@ -188,6 +188,10 @@ def _search_loop(
             model.refusals |= inner.refusals
 
 
+def _depth(block: ir.Block) -> int:
+    return max((isinstance(s, ir.While) + _depth(inner) for s in block for inner in blocks(s)), default=0)
+
+
 def _region(
     whole: ir.Block, known: Mapping[ir.Var, ir.Expr], live: Live, model: Model, conditions: bool
 ) -> Region:
@@ -197,6 +201,8 @@ def _region(
     declared = {s.array for s in statements(whole) if isinstance(s, ir.Declare)}
     if exits(whole):
         raise GaveUp(ENDS_EARLY)
+    if _depth(whole) > prices.DEEPEST:
+        raise GaveUp(f"it heads a nest of more than {prices.DEEPEST} loops, which is too deep to analyse")
     for stmt in statements(whole):
         if isinstance(stmt, ir.Rebind | ir.Allocate):
             raise GaveUp(f"`{stmt.array.name}` moves from one array to another in it")

@@ -8,12 +8,14 @@ from typing import Any
 
 import islpy as isl
 
-from polymagic.model.budget import GaveUp
+from polymagic.model.budget import GaveUp, raise_price
+from polymagic.model.dependences import maps
 from polymagic.model.nest import IN, OUT, Dependence, Statement, Unit, iterations, union
 from polymagic.schedule.source import arrange
 from polymagic.schedule.tree import Band, Row, Tree, among, remaining, respects, sequence, with_rows
 
 _LARGEST_COEFFICIENT = 4
+_MOST_VERTICES, _FEW_PIECES = 50_000, 75
 
 
 def solve(statements: Seq[Statement], dependences: Seq[Dependence], units: Seq[Unit], deep: bool) -> Tree:
@@ -28,6 +30,10 @@ def solve(statements: Seq[Statement], dependences: Seq[Dependence], units: Seq[U
         d.relation.apply_domain(contract[d.source]).apply_range(contract[d.sink]) for d in dependences
     )
     between = between.subtract(domain.identity())
+    pieces = [piece for relation in maps(between.compute_divs()) for piece in relation.get_basic_maps()]
+    if sum(map(_vertices, pieces)) > _MOST_VERTICES:
+        raise GaveUp("the dependences are too intricate for isl's scheduler")
+    raise_price((len(pieces) / _FEW_PIECES) ** 2)  # each adds rows to its linear program
 
     context = isl.DEFAULT_CONTEXT
     context.set_schedule_serialize_sccs(1)
@@ -39,6 +45,12 @@ def solve(statements: Seq[Statement], dependences: Seq[Dependence], units: Seq[U
     constraints = constraints.set_validity(between).set_coincidence(between).set_proximity(between)
     root = constraints.compute_schedule().get_root()
     return _read(root.child(0), list(statements), tuple(dependences), contract, units, deep)
+
+
+def _vertices(piece: isl.BasicMap) -> int:
+    """A rough bound. The scheduler takes the dual of each piece, at a cost that isl's count does not show."""
+    inequalities = sum(not constraint.is_equality() for constraint in piece.get_constraints())
+    return int(2 ** (inequalities + 2 * piece.dim(isl.dim_type.div)))
 
 
 def _read(
