@@ -15,7 +15,7 @@ from polymagic.schedule.source import arrange
 from polymagic.schedule.tree import Band, Row, Tree, among, remaining, respects, sequence, with_rows
 
 _LARGEST_COEFFICIENT = 4
-_MOST_VERTICES, _FEW_PIECES = 50_000, 75
+_MOST_VERTICES, _FEW_VERTICES = 50_000, 3200
 
 
 def solve(statements: Seq[Statement], dependences: Seq[Dependence], units: Seq[Unit], deep: bool) -> Tree:
@@ -31,9 +31,9 @@ def solve(statements: Seq[Statement], dependences: Seq[Dependence], units: Seq[U
     )
     between = between.subtract(domain.identity())
     pieces = [piece for relation in maps(between.compute_divs()) for piece in relation.get_basic_maps()]
-    if sum(map(_vertices, pieces)) > _MOST_VERTICES:
+    if (vertices := sum(map(_vertices, pieces))) > _MOST_VERTICES:
         raise GaveUp("the dependences are too intricate for isl's scheduler")
-    raise_price((len(pieces) / _FEW_PIECES) ** 2)  # each adds rows to its linear program
+    raise_price((vertices / _FEW_VERTICES) ** 2)  # each adds a row to its linear program
 
     context = isl.DEFAULT_CONTEXT
     context.set_schedule_serialize_sccs(1)
