@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from polymagic.loops import ir
 from polymagic.loops.liveness import exposed
 from polymagic.loops.operations import ONE, ZERO, const, dense, op
-from polymagic.loops.traverse import by_age, contains, mentioned, rebuild, rewrite, size
+from polymagic.loops.traverse import by_age, mentioned, rebuild, rewrite, size, statements
 from polymagic.model.budget import EXHAUSTED, GaveUp, afford, allowance, budget, charge, remaining
 from polymagic.model.nest import Nest, Statement
 from polymagic.model.regions import Model, Region
@@ -19,8 +19,8 @@ from polymagic.schedule.tree import Tree
 
 _BUDGET, _ALLOWANCE = 1_000_000, 5_000_000
 # What a mapper's passes cost for each node of the nest, and they and LLVM for each node that comes out.
-# A kernel is mostly copies of one statement, which cost less.
-_NODE_IN, _NODE_OUT, _KERNEL_NODE = 100, 250, 50
+# A kernel is mostly copies of one statement, which cost less, but each is compiled on its own.
+_NODE_IN, _NODE_OUT, _KERNEL_NODE, _LAUNCH = 100, 250, 50, 100_000
 
 
 @dataclass
@@ -68,7 +68,8 @@ def map_regions(
             else:
                 if len(chosen) < len(mappers):
                     note("they get the plainest mapping, because the function has spent half of its budget")
-                charge((_KERNEL_NODE if contains(code, ir.Launch) else _NODE_OUT) * size(code))
+                launches = sum(isinstance(stmt, ir.Launch) for stmt in statements(code))
+                charge(_LAUNCH * launches + (_KERNEL_NODE if launches else _NODE_OUT) * size(code))
                 mapped.schedules[region] = tree
                 return code
         note(f"they run in their original order, because {why}")
