@@ -50,7 +50,7 @@ def solve(statements: Seq[Statement], dependences: Seq[Dependence], units: Seq[U
 def _vertices(piece: isl.BasicMap) -> int:
     """A rough bound. The scheduler takes the dual of each piece, at a cost that isl's count does not show."""
     inequalities = sum(not constraint.is_equality() for constraint in piece.get_constraints())
-    return int(2 ** (inequalities + 4 * piece.dim(isl.dim_type.div)))
+    return int(2 ** (inequalities + 2 * piece.dim(isl.dim_type.div)))
 
 
 def _read(
