@@ -161,6 +161,11 @@ def _search_loop(
     live: Mapping[ir.Stmt, Live],
     model: Model,
 ) -> None:
+    if _depth((loop,)) > prices.DEEPEST:
+        # Regions inside it would gain little, and be entered, or launched, for each outer iteration.
+        why = f"it is in a nest of more than {prices.DEEPEST} loops, which is too deep to analyse"
+        model.refusals |= {stmt.source: why for stmt in statements((loop,)) if isinstance(stmt, ir.While)}
+        return
     for conditions in (True, False):  # many affine conditions cost more than they tell
         try:
             with budget(_BUDGET, "its analysis"):
@@ -201,8 +206,6 @@ def _region(
     declared = {s.array for s in statements(whole) if isinstance(s, ir.Declare)}
     if exits(whole):
         raise GaveUp(ENDS_EARLY)
-    if _depth(whole) > prices.DEEPEST:
-        raise GaveUp(f"it heads a nest of more than {prices.DEEPEST} loops, which is too deep to analyse")
     for stmt in statements(whole):
         if isinstance(stmt, ir.Rebind | ir.Allocate):
             raise GaveUp(f"`{stmt.array.name}` moves from one array to another in it")
