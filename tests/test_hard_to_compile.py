@@ -39,6 +39,11 @@ def test_random_hard_programs(seed):
     hard.check(seed, seconds=60)
 
 
+@pytest.mark.parametrize("seed", [2011, 2043])
+def test_deep_loops_that_each_start_at_the_one_before_do_not_abort_llvm(seed):
+    hard.check(seed, ["serial", "sim"], seconds=60)
+
+
 def test_scrambled_subscripts_leave_the_loop_around_them_parallel():
     (run,) = assert_like_gcc(SCRAMBLED, "7, f8(7, 31, 29)")
     assert is_parallel(run)
