@@ -194,7 +194,9 @@ class Declarations(Expressions, abc.ABC):
             for position, entry in self._initial(node, start) if start is not None else ():
                 if (value := entry.constant()) is None:
                     raise self.unit.error(entry, "this initial value is not a constant number")
-                values[position] = type.convert(self.scalar_type(entry).convert(value))
+                if value < 0 or entry.kind != "INTEGER_LITERAL":  # asking for a type is slow
+                    value = self.scalar_type(entry).convert(value)
+                values[position] = type.convert(value)
             self.statics.add(key, node.name, type, shape, values)
         array = self.statics.arrays[key]
         if shape:
