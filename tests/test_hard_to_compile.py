@@ -44,6 +44,12 @@ def test_deep_loops_that_each_start_at_the_one_before_do_not_abort_llvm(seed):
     hard.check(seed, ["serial", "sim"], seconds=60)
 
 
+def test_a_count_may_run_through_many_loops_and_end_any_of_them():
+    loop = "for (int i = 0; i < n; i++) { s += 7; if (s > most) { out[0] = s + i; return; } }"
+    source = f"void f(int n, long most, long out[1]) {{ long s = 0; while (1) {{ {loop * 60} }} }}"
+    assert_like_gcc(source, "3, 2000, i8(1)")
+
+
 def test_scrambled_subscripts_leave_the_loop_around_them_parallel():
     (run,) = assert_like_gcc(SCRAMBLED, "7, f8(7, 31, 29)")
     assert is_parallel(run)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from collections import Counter
 from dataclasses import replace
 
 from polymagic.codegen.abi import Failure, Slot
@@ -12,9 +13,10 @@ from polymagic.codegen.expressions import Expressions, Unit, Vector
 from polymagic.codegen.polls import STRIP, is_nested, is_short
 from polymagic.loops import ir
 from polymagic.loops.operations import const, evaluate, op
-from polymagic.loops.traverse import blocks, by_age, contains, operands, statements, walk
+from polymagic.loops.traverse import assigned, blocks, by_age, contains, operands, statements, walk
 
 _MOST_UNROLLED = 400
+_LONGEST_CHAIN = 12
 
 
 def _unrolled_size(block: ir.Block) -> float:
@@ -56,6 +58,7 @@ class Statements(Expressions, abc.ABC):
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
         self._labels: dict[ir.Label, str] = {}
+        self._loops_that_set = Counter[ir.Var]()
 
     @abc.abstractmethod
     def special(self, stmt: ir.Stmt) -> None:
@@ -92,6 +95,7 @@ class Statements(Expressions, abc.ABC):
                 self.block(body)
                 self.poll()
                 out.jump(head, after)
+                self._break_chains(body)
             case ir.For():
                 self._for(stmt)
             case ir.Scope(label, body):
@@ -120,6 +124,17 @@ class Statements(Expressions, abc.ABC):
                 self.vector = None
             case _:
                 self.special(stmt)
+
+    def _break_chains(self, body: ir.Block) -> None:
+        """LLVM seeks a formula for an integer through all the loops that change it, in a time that is
+        exponential in their number. So every so often it is given a value that it cannot see through."""
+        out = self.out
+        for var in by_age({var for var in assigned(body) if var.type.is_integer and not self.vector}):
+            self._loops_that_set[var] += 1
+            if self._loops_that_set[var] % _LONGEST_CHAIN == 0:
+                place = f"{out.stack} {out.slot(type_name(var.type), 'opaque', start=None)}"
+                out.do(f"store volatile {self.value(var)}, {place}")
+                self.assign(var, Value(out.get(f"load volatile {type_name(var.type)}, {place}"), var.type))
 
     def on_stack(self, stmt: ir.Declare, count: int) -> None:
         array = stmt.array
