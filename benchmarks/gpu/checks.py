@@ -7,6 +7,7 @@ import _thread
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -83,6 +84,7 @@ def long_call(
 
 
 def interrupt(card: Card, kind: str) -> str:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     program, arrays = long_call(card, kind, 2), np.ones((2, 64, 64), "i4")
     steps, seconds = 4, 0.0
     while seconds < _WORK / 40:
