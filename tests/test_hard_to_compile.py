@@ -39,8 +39,8 @@ def test_random_hard_programs(seed):
     hard.check(seed, seconds=60)
 
 
-@pytest.mark.parametrize("seed", [2011, 2043])
-def test_deep_loops_that_each_start_at_the_one_before_do_not_abort_llvm(seed):
+@pytest.mark.parametrize("seed", [2011, 2043, 2267])
+def test_deep_loops_that_each_start_at_the_one_before_neither_abort_nor_stall_llvm(seed):
     hard.check(seed, ["serial", "sim"], seconds=60)
 
 

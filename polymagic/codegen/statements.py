@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from polymagic.codegen.abi import Failure, Slot
@@ -16,7 +17,9 @@ from polymagic.loops.operations import const, evaluate, op
 from polymagic.loops.traverse import assigned, blocks, by_age, contains, operands, statements, walk
 
 _MOST_UNROLLED = 400
-_LONGEST_CHAIN = 12
+# LLVM seeks a formula for an integer through all the loops that lead to it, in a time that is exponential
+# in their number. So it may follow one through only so many in a row, and so many one within another.
+_MOST_IN_A_ROW, _MOST_NESTED = 12, 8
 
 
 def _unrolled_size(block: ir.Block) -> float:
@@ -59,6 +62,7 @@ class Statements(Expressions, abc.ABC):
         super().__init__(unit)
         self._labels: dict[ir.Label, str] = {}
         self._loops_that_set = Counter[ir.Var]()
+        self._depth = 0
 
     @abc.abstractmethod
     def special(self, stmt: ir.Stmt) -> None:
@@ -88,14 +92,8 @@ class Statements(Expressions, abc.ABC):
                 out.jump(after, other)
                 self.block(orelse)
                 out.jump(after, after)
-            case ir.While(cond, body):
-                head, inside, after = out.fresh("while"), out.fresh("body"), out.fresh("endwhile")
-                out.jump(inside if stmt.once else head, head)
-                out.branch(self.value(cond).name, inside, after)
-                self.block(body)
-                self.poll()
-                out.jump(head, after)
-                self._break_chains(body)
+            case ir.While():
+                self._while(stmt)
             case ir.For():
                 self._for(stmt)
             case ir.Scope(label, body):
@@ -125,16 +123,28 @@ class Statements(Expressions, abc.ABC):
             case _:
                 self.special(stmt)
 
-    def _break_chains(self, body: ir.Block) -> None:
-        """LLVM seeks a formula for an integer through all the loops that change it, in a time that is
-        exponential in their number. So every so often it is given a value that it cannot see through."""
+    def _while(self, loop: ir.While) -> None:
         out = self.out
-        for var in by_age({var for var in assigned(body) if var.type.is_integer and not self.vector}):
-            self._loops_that_set[var] += 1
-            if self._loops_that_set[var] % _LONGEST_CHAIN == 0:
-                place = f"{out.stack} {out.slot(type_name(var.type), 'opaque', start=None)}"
-                out.do(f"store volatile {self.value(var)}, {place}")
-                self.assign(var, Value(out.get(f"load volatile {type_name(var.type)}, {place}"), var.type))
+        integers = by_age({var for var in assigned(loop.body) if var.type.is_integer and not self.vector})
+        self._depth += 1
+        self._hide(integers if self._depth % _MOST_NESTED == 0 else ())
+        head, inside, after = out.fresh("while"), out.fresh("body"), out.fresh("endwhile")
+        out.jump(inside if loop.once else head, head)
+        out.branch(self.value(loop.cond).name, inside, after)
+        self.block(loop.body)
+        self.poll()
+        out.jump(head, after)
+        self._depth -= 1
+        self._loops_that_set.update(integers)
+        self._hide(var for var in integers if self._loops_that_set[var] % _MOST_IN_A_ROW == 0)
+
+    def _hide(self, variables: Iterable[ir.Var]) -> None:
+        """Pass their values through memory that LLVM may not see through."""
+        out = self.out
+        for var in variables:
+            place = f"{out.stack} {out.slot(type_name(var.type), 'hidden', start=None)}"
+            out.do(f"store volatile {self.value(var)}, {place}")
+            self.assign(var, Value(out.get(f"load volatile {type_name(var.type)}, {place}"), var.type))
 
     def on_stack(self, stmt: ir.Declare, count: int) -> None:
         array = stmt.array
