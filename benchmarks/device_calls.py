@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import polymagic
-from polymagic.mapping.gpu.cost import Rates
+from polymagic.lower.gpu.cost import Rates
 from polymagic.runtime import rates
 
 from .suite import KERNELS

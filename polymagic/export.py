@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from polymagic.codegen.c.printer import TYPES, literal
 from polymagic.codegen.c.program import program_text
-from polymagic.loops import ir
-from polymagic.loops.operations import LIBRARY_MATH
-from polymagic.loops.traverse import walk
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import LIBRARY_MATH
+from polymagic.ir.traverse import walk
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.arrays import View
 from polymagic.runtime.copies import copied

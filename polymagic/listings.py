@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from polymagic.codegen import machine, targets
 from polymagic.codegen.c import cuda, outline
 from polymagic.codegen.c.printer import LINK
-from polymagic.loops.operations import product
-from polymagic.loops.text import text
-from polymagic.model.nest import OUT, Statement
-from polymagic.model.regions import Region
+from polymagic.ir.operations import product
+from polymagic.ir.text import text
 from polymagic.options import STAGES
 from polymagic.schedule.tree import describe
+from polymagic.scop.model import OUT, Statement
+from polymagic.scop.regions import Region
 from polymagic.stages import Machine, Stages
 
 _IN_C = "host", "cuda", "opencl"
@@ -78,7 +78,7 @@ def _by_statement(lines: list[str], regions: Iterator[Region]) -> Iterator[tuple
     for line in lines:
         if line.startswith("# loops at"):
             region = next(regions)
-            statements = {s.name: s for s in region.nest.statements}
+            statements = {s.name: s for s in region.scop.statements}
             yield line, region.loop.source.span.line
         else:
             named = [statements[name] for name in re.findall(r"\bS\d+\b", line) if name in statements]
@@ -89,7 +89,7 @@ def _by_statement(lines: list[str], regions: Iterator[Region]) -> Iterator[tuple
 
 
 def _title(region: Region) -> str:
-    names = [f"{name} = {text(product(atoms))}" for atoms, name in region.nest.parameters.names.items()]
+    names = [f"{name} = {text(product(atoms))}" for atoms, name in region.scop.parameters.names.items()]
     return f"# loops at line {region.loop.source.span.line}{', with ' * bool(names)}{', '.join(names)}"
 
 
@@ -99,21 +99,21 @@ def _body(thing: object) -> str:
 
 
 def _model(region: Region) -> Iterator[str]:
-    nest = region.nest
-    for statement in nest.statements:
+    scop = region.scop
+    for statement in scop.statements:
         line = f"line {statement.span.line}, " if statement.span else ""
         counters = ", ".join(counter.name for counter in statement.counters)
         yield f"{statement.name} ({line}in {counters}): {_body(statement.domain)}"
         for access in statement.accesses:
             verb = f"{'' if access.certain and access.exact else 'may '}{'write' if access.write else 'read'}"
             relation = access.relation.gist_domain(statement.domain).set_tuple_name(OUT, access.storage.name)
-            yield f"    {verb} {_body(relation)}{', private' * (access.storage in nest.private)}"
-    for assumption in nest.assumptions:
+            yield f"    {verb} {_body(relation)}{', private' * (access.storage in scop.private)}"
+    for assumption in scop.assumptions:
         yield f"unless {assumption.reason}: {_body(assumption.violated)}"
 
 
 def _dependences(region: Region) -> Iterator[str]:
-    for dependence in region.nest.dependences:
+    for dependence in region.scop.dependences:
         yield f"{dependence.kind} of {dependence.storage.name}: {_body(dependence.relation)}"
-    if not region.nest.dependences:
+    if not region.scop.dependences:
         yield "none"

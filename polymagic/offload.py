@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from polymagic.codegen.targets import CUDA_LIMITS
 from polymagic.errors import DeviceError
-from polymagic.loops import ir
-from polymagic.loops.traverse import mentioned
-from polymagic.loops.types import Number
-from polymagic.mapping.gpu.cost import Estimate, Rates, decide, estimate
-from polymagic.mapping.gpu.grid import Limits
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import mentioned
+from polymagic.ir.types import Number
+from polymagic.lower.gpu.cost import Estimate, Rates, decide, estimate
+from polymagic.lower.gpu.grid import Limits
 from polymagic.options import Options
 from polymagic.runtime import attached, cuda
 from polymagic.runtime.arguments import Arguments

@@ -20,8 +20,8 @@ from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry
 from polymagic.frontends.python.definitions import Definition, definition_of, parse
 from polymagic.frontends.python.outside import Outside
-from polymagic.loops import ir
-from polymagic.loops.traverse import arrays_of, stored, walk
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import arrays_of, stored, walk
 from polymagic.options import Options
 
 Variables = dict[str, Any] | None

@@ -7,11 +7,11 @@ from typing import Literal
 
 from polymagic.codegen.kernels import shared_bytes
 from polymagic.errors import DeviceError
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.traverse import statements
-from polymagic.mapping.gpu import staged
-from polymagic.mapping.gpu.kernels import Placement
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.traverse import statements
+from polymagic.lower.gpu import staged
+from polymagic.lower.gpu.kernels import Placement
 from polymagic.offload import device_for, offload
 from polymagic.options import Options
 from polymagic.runtime.arguments import Arguments

@@ -23,9 +23,9 @@ from polymagic.errors import DeviceError, FallbackWarning
 from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
 from polymagic.frontends.python.definitions import Overlay
+from polymagic.ir import nodes as ir
 from polymagic.listings import listing
-from polymagic.loops import ir
-from polymagic.mapping.gpu.grid import Limits
+from polymagic.lower.gpu.grid import Limits
 from polymagic.options import DEVICE_TARGETS, Options
 from polymagic.plan import Plan, make_plan
 from polymagic.roofline import H100, Card, Roofline, make_roofline

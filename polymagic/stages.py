@@ -9,20 +9,20 @@ from typing import Any, Literal, TypeVar
 from polymagic.codegen import machine, targets
 from polymagic.codegen.abi import Tables
 from polymagic.errors import SourceError, Span
-from polymagic.loops import ir
-from polymagic.loops.digest import Digest
-from polymagic.mapping.cpu import map_cpu
-from polymagic.mapping.gpu import GpuMapped, map_gpu
-from polymagic.mapping.gpu.grid import Limits
-from polymagic.mapping.host import Mapped, map_serial
-from polymagic.model.regions import Model, build_model
-from polymagic.model.verdicts import Verdict, verdicts
+from polymagic.ir import nodes as ir
+from polymagic.ir.digest import Digest
+from polymagic.lower.cpu import map_cpu
+from polymagic.lower.gpu import GpuMapped, map_gpu
+from polymagic.lower.gpu.grid import Limits
+from polymagic.lower.host import Mapped, map_serial
 from polymagic.runtime import cache, stored
 from polymagic.runtime.arguments import Signature
 from polymagic.runtime.executable import HostCode, Image, compile_host, host_module
 from polymagic.runtime.kernel_code import KernelCode
 from polymagic.schedule.script import Script, requests
 from polymagic.schedule.steps import Step, text
+from polymagic.scop.regions import Model, build_model
+from polymagic.scop.verdicts import Verdict, verdicts
 
 Machine = Literal["serial", "cpu", "gpu"]
 F = TypeVar("F", bound=Callable[..., Any])

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from polymagic.mapping.gpu.cost import Rates
+from polymagic.lower.gpu.cost import Rates
 from polymagic.runtime import cache, cuda, rates
 from tests.runtime import stand_in
 

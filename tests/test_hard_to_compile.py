@@ -13,8 +13,8 @@ import pytest
 import polymagic
 from polymagic import interrupts
 from polymagic.codegen import effort, machine
-from polymagic.mapping import host
-from polymagic.model import regions
+from polymagic.lower import host
+from polymagic.scop import regions
 from tests.differential import hard
 from tests.oracle import assert_like_gcc, is_parallel
 

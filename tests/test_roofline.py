@@ -8,9 +8,9 @@ import pytest
 
 import polymagic
 from polymagic import ptxas
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, const, dense, op
-from polymagic.loops.types import F32, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, const, dense, op
+from polymagic.ir.types import F32, I64
 from polymagic.roofline import H100, make_roofline, occupancy
 from tests.runtime.planted import PLACE, THREAD, counting, kernel, load, run, store
 

@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass, field
 
 from polymagic.errors import Span
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 
 
 class Slot(enum.IntEnum):

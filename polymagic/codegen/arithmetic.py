@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from polymagic.codegen.builder import FunctionBuilder, Value, literal, suffix, type_name
 from polymagic.codegen.targets import Target
 from polymagic.errors import DeviceError
-from polymagic.loops.operations import COMPARISONS, EXACT_MATH, LIBRARY_MATH
-from polymagic.loops.types import BOOL, I32, Number, Type
+from polymagic.ir.operations import COMPARISONS, EXACT_MATH, LIBRARY_MATH
+from polymagic.ir.types import BOOL, I32, Number, Type
 
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 

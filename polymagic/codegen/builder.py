@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from polymagic.loops.types import Number, Type
+from polymagic.ir.types import Number, Type
 
 
 def type_name(type: Type, lanes: int = 0) -> str:

@@ -11,11 +11,11 @@ from polymagic.codegen.abi import OVERFLOW, ZERO_DIVISOR, Failure, Slot, Tables
 from polymagic.codegen.arithmetic import Arithmetic
 from polymagic.codegen.builder import FunctionBuilder, ModuleBuilder, Value, memory_name, type_name
 from polymagic.codegen.targets import Target
-from polymagic.loops import ir
-from polymagic.loops.operations import CHECKED, LIBRARY_MATH, dense, extents, offset, op, within_range
-from polymagic.loops.polynomial import Poly, congruent
-from polymagic.loops.traverse import may_divide_by_zero, may_fail, mentioned, substitute, walk
-from polymagic.loops.types import BOOL, I32, I64, INDEX, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import CHECKED, LIBRARY_MATH, dense, extents, offset, op, within_range
+from polymagic.ir.polynomial import Poly, congruent
+from polymagic.ir.traverse import may_divide_by_zero, may_fail, mentioned, substitute, walk
+from polymagic.ir.types import BOOL, I32, I64, INDEX, Type
 
 
 @dataclass

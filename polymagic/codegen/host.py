@@ -15,11 +15,11 @@ from polymagic.codegen.expressions import Unit
 from polymagic.codegen.statements import Statements, failure_recorder
 from polymagic.codegen.targets import Target
 from polymagic.errors import Span
-from polymagic.loops import ir
-from polymagic.loops.liveness import captured, kernel_arguments
-from polymagic.loops.operations import can_allocate, cast, const, evaluate, op, product, reach
-from polymagic.loops.traverse import by_age, statements
-from polymagic.loops.types import BOOL, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import captured, kernel_arguments
+from polymagic.ir.operations import can_allocate, cast, const, evaluate, op, product, reach
+from polymagic.ir.traverse import by_age, statements
+from polymagic.ir.types import BOOL, I64
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 4096, 1 << 16
 _LISTEN_EVERY = 1 << 12

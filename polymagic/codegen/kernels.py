@@ -11,13 +11,13 @@ from polymagic.codegen.expressions import Unit
 from polymagic.codegen.polls import POLL_EVERY
 from polymagic.codegen.statements import Statements, failure_recorder
 from polymagic.codegen.targets import Target
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.operations import evaluate, product
-from polymagic.loops.traverse import contains, statements, stored
-from polymagic.loops.types import BOOL, Type
-from polymagic.mapping.gpu.grid import strides_by_grid
-from polymagic.mapping.gpu.versions import version
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.operations import evaluate, product
+from polymagic.ir.traverse import contains, statements, stored
+from polymagic.ir.types import BOOL, Type
+from polymagic.lower.gpu.grid import strides_by_grid
+from polymagic.lower.gpu.versions import version
 
 # It emits no code and hinders no optimisation, yet stays where it is put.
 STATEMENT_MARKER = "llvm.sideeffect"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from polymagic.loops import ir
-from polymagic.loops.operations import evaluate, op
-from polymagic.loops.traverse import contains
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import evaluate, op
+from polymagic.ir.traverse import contains
 
 # An innermost loop looks only after so many iterations, which leaves it free to be vectorised.
 STRIP = 1 << 16

@@ -12,9 +12,9 @@ from polymagic.codegen.abi import Failure, Slot
 from polymagic.codegen.builder import Value, memory_name, type_name
 from polymagic.codegen.expressions import Expressions, Unit, Vector
 from polymagic.codegen.polls import STRIP, is_nested, is_short
-from polymagic.loops import ir
-from polymagic.loops.operations import const, evaluate, op
-from polymagic.loops.traverse import assigned, blocks, by_age, contains, operands, statements, walk
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import const, evaluate, op
+from polymagic.ir.traverse import assigned, blocks, by_age, contains, operands, statements, walk
 
 _MOST_UNROLLED = 400
 # LLVM seeks a formula for an integer through all the loops that lead to it, in a time that is exponential

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from polymagic.address_spaces import AMDGPU, CPU, NVPTX, AddressSpaces
-from polymagic.mapping.cpu.processor import Processor
-from polymagic.mapping.gpu.grid import Limits
+from polymagic.ir.address_spaces import AMDGPU, CPU, NVPTX, AddressSpaces
+from polymagic.lower.cpu.processor import Processor
+from polymagic.lower.gpu.grid import Limits
 
 
 @dataclass(frozen=True)

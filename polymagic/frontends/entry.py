@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.loops import ir
-from polymagic.loops.types import Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.types import Type
 
 LARGEST_SOURCE = 1 << 20
 DEEPEST_LOOPS = 24

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 
 
 class Refusal(Exception):

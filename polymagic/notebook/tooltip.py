@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 
 from polymagic.errors import ScheduleError, SourceError
-from polymagic.loops import ir
-from polymagic.loops.text import text
-from polymagic.loops.traverse import mentioned
+from polymagic.ir import nodes as ir
+from polymagic.ir.text import text
+from polymagic.ir.traverse import mentioned
 from polymagic.plan import make_plan
 from polymagic.program import Program
 

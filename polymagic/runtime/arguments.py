@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.entry import by_name, is_array
-from polymagic.loops import ir
-from polymagic.loops.operations import evaluate
-from polymagic.loops.polynomial import Poly, exact
-from polymagic.loops.text import text
-from polymagic.loops.traverse import arrays_of, mentioned, statements
-from polymagic.loops.types import Number
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import evaluate
+from polymagic.ir.polynomial import Poly, exact
+from polymagic.ir.text import text
+from polymagic.ir.traverse import arrays_of, mentioned, statements
+from polymagic.ir.types import Number
 from polymagic.runtime.arrays import View, view
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from polymagic.codegen.abi import Slot, Tables
 from polymagic.codegen.machine import COMPILING
-from polymagic.loops import ir
-from polymagic.loops.operations import out_of_bounds
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import out_of_bounds
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.counters import Counters
 from polymagic.runtime.device import Device

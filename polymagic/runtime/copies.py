@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 from polymagic.runtime import cuda
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.arrays import View

@@ -6,9 +6,9 @@ import enum
 from collections.abc import Iterator, Sequence
 
 from polymagic.codegen.c.opencl import has_doubles, has_wide_atomics
-from polymagic.loops import ir
-from polymagic.loops.traverse import walk
-from polymagic.loops.types import F32, F64
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import walk
+from polymagic.ir.types import F32, F64
 
 # These pass a float's bits on, or change only its sign.
 _MOVES = "select", "neg", "abs", "copysign", "bitcast", "shuffle", "require"

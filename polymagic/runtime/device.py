@@ -16,8 +16,8 @@ import numpy as np
 from polymagic.codegen.abi import KERNEL_SLOTS
 from polymagic.codegen.machine import COMPILING
 from polymagic.codegen.targets import CUDA_LIMITS
-from polymagic.loops import ir
-from polymagic.mapping.gpu.grid import Limits
+from polymagic.ir import nodes as ir
+from polymagic.lower.gpu.grid import Limits
 from polymagic.runtime.counters import Counters
 from polymagic.runtime.demands import Demand
 from polymagic.runtime.kernel_code import KernelCode, Versions

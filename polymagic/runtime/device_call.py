@@ -13,7 +13,7 @@ from typing import Any
 
 from polymagic.codegen.abi import KERNEL_SLOTS, LISTEN
 from polymagic.errors import DeviceError
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.call import Call, Run, raise_failure
 from polymagic.runtime.device import Device

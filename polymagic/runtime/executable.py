@@ -11,10 +11,10 @@ from typing import Any
 from polymagic.codegen import effort, machine, targets
 from polymagic.codegen.abi import ENTRY, KERNEL_SLOTS, Slot, Tables
 from polymagic.codegen.host import lower_host
-from polymagic.loops import ir
-from polymagic.loops.liveness import captured, exposed
-from polymagic.loops.types import U64, Number
-from polymagic.loops.work import dry_run
+from polymagic.ir import nodes as ir
+from polymagic.ir.dry_run import dry_run
+from polymagic.ir.liveness import captured, exposed
+from polymagic.ir.types import U64, Number
 from polymagic.runtime.results import reader
 from polymagic.runtime.slots import layout, picker
 

@@ -11,9 +11,9 @@ from polymagic.codegen import machine, targets
 from polymagic.codegen.abi import Tables
 from polymagic.codegen.c import opencl
 from polymagic.codegen.kernels import lower_kernels
-from polymagic.loops import ir
-from polymagic.loops.operations import LIBRARY_MATH
-from polymagic.loops.traverse import statements, walk
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import LIBRARY_MATH
+from polymagic.ir.traverse import statements, walk
 from polymagic.runtime.demands import Demand, demands
 
 

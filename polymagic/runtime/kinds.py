@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.entry import Inputs, Kind, Kinds, Same, code_of, is_array
-from polymagic.loops.types import BOOL, F64, I64, Type
+from polymagic.ir.types import BOOL, F64, I64, Type
 from polymagic.runtime.arrays import view
 
 LONGEST_TUPLE = 64

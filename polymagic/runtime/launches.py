@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from polymagic.codegen.kernels import shared_bytes
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.types import U64
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.types import U64
 from polymagic.runtime.device import Device, Dim3, KernelCall
 from polymagic.runtime.kernel_code import KernelCode
 from polymagic.runtime.slots import from_slot, slot_mask

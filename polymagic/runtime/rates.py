@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.operations import ONE, ZERO, cast, const, dense, fold, op
-from polymagic.loops.types import F32, F64, I64, Type
-from polymagic.mapping.gpu.cost import Rates
-from polymagic.mapping.gpu.grid import BLOCK, place
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.operations import ONE, ZERO, cast, const, dense, fold, op
+from polymagic.ir.types import F32, F64, I64, Type
+from polymagic.lower.gpu.cost import Rates
+from polymagic.lower.gpu.grid import BLOCK, place
 from polymagic.runtime import cache
 from polymagic.runtime.demands import Demand
 from polymagic.runtime.device import Device

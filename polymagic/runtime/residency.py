@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polymagic.loops import ir
-from polymagic.mapping.gpu.freshness import Freshness, Side
+from polymagic.ir import nodes as ir
+from polymagic.lower.gpu.freshness import Freshness, Side
 from polymagic.runtime.arrays import address_of
 from polymagic.runtime.device import Device
 from polymagic.runtime.slots import picker

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 from polymagic.runtime.arrays import View, address_of, array_at
 from polymagic.runtime.slots import picker
 

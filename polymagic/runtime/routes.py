@@ -29,8 +29,8 @@ import numpy as np
 
 from polymagic.errors import DeviceError
 from polymagic.frontends.entry import Watch, is_array, is_data
-from polymagic.loops import ir
-from polymagic.loops.types import BOOL, F32
+from polymagic.ir import nodes as ir
+from polymagic.ir.types import BOOL, F32
 from polymagic.runtime.arguments import Arguments, Signature
 from polymagic.runtime.arrays import ADDRESSES, View, view
 from polymagic.runtime.call import Call

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polymagic.loops.types import Type
+from polymagic.ir.types import Type
 
 
 def layout(types: Iterable[Type]) -> struct.Struct:

@@ -7,9 +7,9 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from polymagic.loops.digest import Digest
-from polymagic.model.regions import Model
+from polymagic.ir.digest import Digest
 from polymagic.runtime.executable import Image
+from polymagic.scop.regions import Model
 
 
 def to_bytes(image: Image, digest: Digest, model: Model) -> bytes:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from polymagic.model.budget import GaveUp, budget
-from polymagic.model.nest import Nest
 from polymagic.schedule.fusion import fused, rejoined
 from polymagic.schedule.parallelism import critical_path, is_parallel
 from polymagic.schedule.reductions import relaxed
@@ -13,12 +11,14 @@ from polymagic.schedule.solver import solve
 from polymagic.schedule.source import arrange, as_written
 from polymagic.schedule.splitting import split
 from polymagic.schedule.tree import Band, OneThread, Sequence, Tree, members, sequence
+from polymagic.scop.budget import GaveUp, budget
+from polymagic.scop.model import Scop
 
 _SOLVER_BUDGET, _FEW_COLUMNS = 250_000, 24
 _BUDGET = 600_000
 
 
-def schedules(nest: Nest, deep: bool, note: Callable[[str], None], fuse: bool = True) -> Iterator[Tree]:
+def schedules(scop: Scop, deep: bool, note: Callable[[str], None], fuse: bool = True) -> Iterator[Tree]:
     """Schedules of a nest, the one with the most parallelism first.
 
     The source's own loops are tried first, since the user recognises them and they cost no search.
@@ -27,30 +27,30 @@ def schedules(nest: Nest, deep: bool, note: Callable[[str], None], fuse: bool = 
     loops inside are not fused.
     """
     try:
-        with budget(_BUDGET, "looking for parallel bands", nest.price):
-            plain = arrange(nest.statements, 0, nest.dependences, nest.units, deep)
-            plain = split(relaxed(nest, plain, deep))
-            plain = rejoined(fused(plain, nest.dependences, flat=deep), nest.dependences) if fuse else plain
+        with budget(_BUDGET, "looking for parallel bands", scop.price):
+            plain = arrange(scop.statements, 0, scop.dependences, scop.units, deep)
+            plain = split(relaxed(scop, plain, deep))
+            plain = rejoined(fused(plain, scop.dependences, flat=deep), scop.dependences) if fuse else plain
     except GaveUp as reason:
         note(f"they run one after another, because {reason}")
     else:
         parts = plain.parts if isinstance(plain, Sequence) else (plain,)
-        solved = [_improved(nest, part, deep, note) for part in parts]
+        solved = [_improved(scop, part, deep, note) for part in parts]
         if solved != list(parts):
             yield sequence(solved)
         yield plain
-    yield OneThread(as_written(nest.statements))
+    yield OneThread(as_written(scop.statements))
 
 
-def _improved(nest: Nest, part: Tree, deep: bool, note: Callable[[str], None]) -> Tree:
+def _improved(scop: Scop, part: Tree, deep: bool, note: Callable[[str], None]) -> Tree:
     if not isinstance(part, Band) or is_parallel(part) or (length := critical_path(part))[0] <= 1:
         return part
-    statements = [s for s in nest.statements if s in members(part)]
+    statements = [s for s in scop.statements if s in members(part)]
     # Its linear program has a column for each counter of each statement.
-    price = nest.price * max(1, sum(len(s.loops) for s in statements) / _FEW_COLUMNS)
+    price = scop.price * max(1, sum(len(s.loops) for s in statements) / _FEW_COLUMNS)
     try:
         with budget(_SOLVER_BUDGET, "isl's scheduler", price):
-            solved = solve(statements, part.dependences, nest.units, deep)
+            solved = solve(statements, part.dependences, scop.units, deep)
     except GaveUp as reason:
         note(f"the source's loop order was kept, because {reason}")
         return part

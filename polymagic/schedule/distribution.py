@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from collections.abc import Sequence as Seq
 
-from polymagic.model.nest import Dependence, Statement
 from polymagic.schedule.tree import Band, Row, Tree, among, glued, members, restrict, sequence, with_rows
+from polymagic.scop.model import Dependence, Statement
 
 Part = tuple[list[Statement], tuple[Row, ...]]
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence as Seq
 from dataclasses import replace
 from typing import TypeGuard
 
-from polymagic.loops import ir
-from polymagic.model.nest import Dependence, Statement, tuple_of
+from polymagic.ir import nodes as ir
 from polymagic.schedule.parallelism import is_parallel
 from polymagic.schedule.tree import (
     Band,
@@ -24,6 +23,7 @@ from polymagic.schedule.tree import (
     sequence,
     with_rows,
 )
+from polymagic.scop.model import Dependence, Statement, tuple_of
 
 
 def fused(tree: Tree, dependences: Seq[Dependence], flat: bool) -> Tree:

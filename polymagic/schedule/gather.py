@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence as Seq
 from dataclasses import replace
 
-from polymagic.model.nest import Dependence, Statement
 from polymagic.schedule.order import Body, Item, Node, Whole, statements_of
 from polymagic.schedule.tree import (
     Band,
@@ -20,6 +19,7 @@ from polymagic.schedule.tree import (
     sequence,
     with_rows,
 )
+from polymagic.scop.model import Dependence, Statement
 
 
 def gathered(body: Body, dependences: Seq[Dependence], keep_tiles: bool) -> Tree:

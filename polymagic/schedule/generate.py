@@ -9,15 +9,15 @@ from typing import Any
 
 import islpy as isl
 
-from polymagic.loops import ir
-from polymagic.loops.operations import ONE, op
-from polymagic.loops.traverse import substitute
-from polymagic.loops.types import I64
-from polymagic.model.dependences import with_band
-from polymagic.model.native import Native
-from polymagic.model.nest import PARAM, SET, Statement
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ONE, op
+from polymagic.ir.traverse import substitute
+from polymagic.ir.types import I64
 from polymagic.schedule.images import holds_for, image, within
 from polymagic.schedule.tree import Band, Handoff, Leaf, OneThread, Row, Tree, children, members
+from polymagic.scop.dependences import with_band
+from polymagic.scop.model import PARAM, SET, Statement
+from polymagic.scop.native import Native
 
 
 def generate(

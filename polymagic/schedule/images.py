@@ -8,9 +8,9 @@ from collections.abc import Sequence as Seq
 
 import islpy as isl
 
-from polymagic.model import boxes
-from polymagic.model.nest import PARAM, SET, Statement, tuple_of
 from polymagic.schedule.tree import Row
+from polymagic.scop import boxes
+from polymagic.scop.model import PARAM, SET, Statement, tuple_of
 
 Domains = Mapping[Statement, isl.Set]
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 import islpy as isl
 
 from polymagic.errors import Iteration, ScheduleError, Violation
-from polymagic.loops import ir
-from polymagic.loops.text import text
-from polymagic.model.dependences import within
-from polymagic.model.nest import IN, OUT, PARAM, Dependence, Nest, Statement, Unit, first_point, loop_names
-from polymagic.model.verdicts import counter_value
+from polymagic.ir import nodes as ir
+from polymagic.ir.text import text
 from polymagic.schedule.order import Body, Node, statements_of
 from polymagic.schedule.tree import among, remaining
+from polymagic.scop.dependences import within
+from polymagic.scop.model import IN, OUT, PARAM, Dependence, Scop, Statement, Unit, first_point, loop_names
+from polymagic.scop.verdicts import counter_value
 
 _SIZES = (8, 0), (8, 1), (2, 0), (40, 0), (64, 3), (1, 0), (0, 0), (1024, -1)
 
@@ -37,9 +37,9 @@ def _along(node: Node, dependences: Seq[Dependence], forwards: bool) -> Iterator
             yield replace(d, relation=pairs)
 
 
-def broken(nest: Nest, order: Body) -> Dependence | None:
+def broken(scop: Scop, order: Body) -> Dependence | None:
     """Some pairs of instances that this order reverses."""
-    for body, dependences in _each(order, nest.dependences):
+    for body, dependences in _each(order, scop.dependences):
         place = {s: k for k, item in enumerate(body) for s in statements_of((item,))}
         found = [d for d in dependences if place[d.source] > place[d.sink]]
         found += (d for item in body if isinstance(item, Node) for d in _along(item, dependences, False))
@@ -48,18 +48,18 @@ def broken(nest: Nest, order: Body) -> Dependence | None:
     return None
 
 
-def carried_by(nest: Nest, order: Body, name: str) -> Dependence | None:
+def carried_by(scop: Scop, order: Body, name: str) -> Dependence | None:
     """Some pairs of instances that keep a loop of a legal order from being parallel."""
-    for body, dependences in _each(order, nest.dependences):
+    for body, dependences in _each(order, scop.dependences):
         for node in (item for item in body if isinstance(item, Node) and name in item.names):
             if found := list(_along(node, dependences, True)):
                 return min(found, key=lambda d: d.kind != "flow")
     return None
 
 
-def reuse_of(nest: Nest, unit: Unit) -> Dependence:
+def reuse_of(scop: Scop, unit: Unit) -> Dependence:
     """The dependence that private storage would have, if iterations had to share it."""
-    own = (storage for storage, loop in nest.private.items() if loop is unit.loop)
+    own = (storage for storage, loop in scop.private.items() if loop is unit.loop)
     storage = next(each for each in own if any(s.touches(each) for s in unit.statements))
     users = [s for s in unit.statements if s.touches(storage)]
     source = next(s for s in reversed(users) if not s.spare or s is users[0])
@@ -68,10 +68,10 @@ def reuse_of(nest: Nest, unit: Unit) -> Dependence:
     return replace(every, relation=within(every, depth).relation.order_lt(IN, depth, OUT, depth))
 
 
-def refusal(step: object, nest: Nest, dependence: Dependence, wording: str, hint: str = "") -> ScheduleError:
+def refusal(step: object, scop: Scop, dependence: Dependence, wording: str, hint: str = "") -> ScheduleError:
     """`wording` has places for the `later` iteration and the `earlier`."""
     name = dependence.storage.name
-    if (violation := _example(nest, dependence)) is None:
+    if (violation := _example(scop, dependence)) is None:
         earlier, later = "another", "one iteration"
     else:
         earlier, later = (f"iteration {each}" for each in (violation.source, violation.sink))
@@ -91,9 +91,9 @@ def refusal(step: object, nest: Nest, dependence: Dependence, wording: str, hint
     return ScheduleError(message + f" (with {sizes})" * bool(sizes) + f". {hint}" * bool(hint), violation)
 
 
-def _candidates(nest: Nest, dependence: Dependence) -> Iterator[dict[ir.Expr, int]]:
+def _candidates(scop: Scop, dependence: Dependence) -> Iterator[dict[ir.Expr, int]]:
     """Familiar sizes, and then isl's own, which suit a long distance or an offset that must be small."""
-    parameters = nest.parameters
+    parameters = scop.parameters
     yield from (parameters.sample(size, spread) for size, spread in _SIZES)
     point = dependence.relation.params().intersect(parameters.context()).sample_point()
     if not point.is_void():
@@ -105,9 +105,9 @@ def _candidates(nest: Nest, dependence: Dependence) -> Iterator[dict[ir.Expr, in
         }
 
 
-def _example(nest: Nest, dependence: Dependence) -> Violation | None:
-    for values in _candidates(nest, dependence):
-        pairs = dependence.relation.intersect_params(nest.parameters.fixed(values))
+def _example(scop: Scop, dependence: Dependence) -> Violation | None:
+    for values in _candidates(scop, dependence):
+        pairs = dependence.relation.intersect_params(scop.parameters.fixed(values))
         if not pairs.is_empty():
             break
     else:
@@ -123,7 +123,7 @@ def _example(nest: Nest, dependence: Dependence) -> Violation | None:
         )
 
     used = dependence.relation.drop_unused_params().get_var_names(PARAM)
-    atoms = {atom for monomial, name in nest.parameters.names.items() if name in used for atom in monomial}
+    atoms = {atom for monomial, name in scop.parameters.names.items() if name in used for atom in monomial}
     return Violation(
         dependence.storage.name,
         iteration(dependence.source, pair[:split]),

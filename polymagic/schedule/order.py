@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polymagic.model.affine import number
-from polymagic.model.nest import Nest, Statement, Unit, items
 from polymagic.schedule.tree import Row
+from polymagic.scop.affine import number
+from polymagic.scop.model import Scop, Statement, Unit, items
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Entangled(Exception):
         self.unit = unit
 
 
-def written(nest: Nest, names: Callable[[Row], frozenset[str]]) -> Body:
+def written(scop: Scop, names: Callable[[Row], frozenset[str]]) -> Body:
     def body(statements: Seq[Statement], depth: int, units: Seq[Unit]) -> Body:
         def owner(item: Seq[Statement]) -> Unit | None:
             return next((u for u in units if u.loop.depth == depth - 1 and item[0] in u.statements), None)
@@ -62,7 +62,7 @@ def written(nest: Nest, names: Callable[[Row], frozenset[str]]) -> Body:
         row = Row(name, {s: s.dimension(depth) for s in statements}, loop.source)
         return Node(row, names(row), body(statements, depth + 1, units))
 
-    return body(nest.statements, 0, nest.units)
+    return body(scop.statements, 0, scop.units)
 
 
 def statements_of(body: Body) -> list[Statement]:

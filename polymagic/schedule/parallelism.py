@@ -7,11 +7,11 @@ from collections.abc import Sequence as Seq
 
 import islpy as isl
 
-from polymagic.loops import ir
-from polymagic.loops.traverse import contains
-from polymagic.model.nest import Statement
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import contains
 from polymagic.schedule.distribution import regroup
 from polymagic.schedule.tree import Band, Leaf, OneThread, Row, Sequence, Tree, children, members, remaining
+from polymagic.scop.model import Statement
 
 
 def is_parallel(band: Band) -> bool:

@@ -6,31 +6,31 @@ import itertools
 from collections.abc import Sequence as Seq
 from dataclasses import replace
 
-from polymagic.model.nest import Dependence, Nest, Statement, iterations, tuple_of
-from polymagic.model.reductions import is_crowded, most_images, shared_by
 from polymagic.schedule.parallelism import has_parallelism, is_parallel
 from polymagic.schedule.source import arrange, shared_rows
 from polymagic.schedule.tree import Band, Row, Sequence, Tree, among, members, remaining, sequence, with_rows
+from polymagic.scop.model import Dependence, Scop, Statement, iterations, tuple_of
+from polymagic.scop.reductions import is_crowded, most_images, shared_by
 
 # These are not worth sharing among threads.
 _FEW_ITERATIONS = 256
 
 
-def relaxed(nest: Nest, tree: Tree, deep: bool, depth: int = 0) -> Tree:
+def relaxed(scop: Scop, tree: Tree, deep: bool, depth: int = 0) -> Tree:
     """For a tree of the source's own loops. A row that is freed `reduces`."""
     if isinstance(tree, Sequence):
-        return sequence(relaxed(nest, part, deep, depth) for part in tree.parts)
+        return sequence(relaxed(scop, part, deep, depth) for part in tree.parts)
     if not isinstance(tree, Band):
         return tree
-    statements = [s for s in nest.statements if s in members(tree)]
+    statements = [s for s in scop.statements if s in members(tree)]
     totals = {
         storage: reduction
-        for storage, reduction in shared_by(statements, nest.fast_math).items()
-        if any(d.storage is storage for d in tree.dependences) and storage not in nest.private
+        for storage, reduction in shared_by(statements, scop.fast_math).items()
+        if any(d.storage is storage for d in tree.dependences) and storage not in scop.private
         if not has_parallelism(tree) or is_crowded(storage, statements, depth)
     }
     others = [d for d in tree.dependences if d.storage not in totals]
-    if totals and (rows := _freed(nest, statements, others, depth)):
+    if totals and (rows := _freed(scop, statements, others, depth)):
         strict = with_rows(rows, tree.dependences)
         rows = tuple(
             replace(row, reduces=loose.parallel and not row.parallel)
@@ -39,16 +39,16 @@ def relaxed(nest: Nest, tree: Tree, deep: bool, depth: int = 0) -> Tree:
         if _count([row for row in rows if row.reduces], statements, depth) > _FEW_ITERATIONS:
             left = among(remaining(tree.dependences, rows), statements)
             return Band(
-                rows, arrange(statements, depth + len(rows), left, nest.units, deep), tree.dependences, totals
+                rows, arrange(statements, depth + len(rows), left, scop.units, deep), tree.dependences, totals
             )
     if has_parallelism(tree) and (is_parallel(tree) or not has_parallelism(tree.child)):
         return tree
-    return replace(tree, child=relaxed(nest, tree.child, deep, depth + len(tree.rows)))
+    return replace(tree, child=relaxed(scop, tree.child, deep, depth + len(tree.rows)))
 
 
-def _freed(nest: Nest, statements: Seq[Statement], others: Seq[Dependence], depth: int) -> tuple[Row, ...]:
+def _freed(scop: Scop, statements: Seq[Statement], others: Seq[Dependence], depth: int) -> tuple[Row, ...]:
     """The leading rows that all these statements share, and that the other dependences leave parallel."""
-    rows = shared_rows(statements, depth, others, nest.units)
+    rows = shared_rows(statements, depth, others, scop.units)
     return tuple(itertools.takewhile(lambda row: row.parallel, rows))
 
 

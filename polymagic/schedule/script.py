@@ -10,17 +10,17 @@ from dataclasses import replace
 from typing import Any
 
 from polymagic.errors import ScheduleError
-from polymagic.loops import ir
-from polymagic.loops.traverse import mentioned, statements
-from polymagic.model.budget import GaveUp, budget
-from polymagic.model.nest import Nest
-from polymagic.model.regions import Model, Region, Requests
-from polymagic.model.verdicts import verdicts
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import mentioned, statements
 from polymagic.schedule import legality, order, schedules
 from polymagic.schedule.gather import gathered
 from polymagic.schedule.source import as_written
 from polymagic.schedule.steps import Step, suggestion
 from polymagic.schedule.tree import Band, OneThread, Row, Sequence, Tree, Wish
+from polymagic.scop.budget import GaveUp, budget
+from polymagic.scop.model import Scop
+from polymagic.scop.regions import Model, Region, Requests
+from polymagic.scop.verdicts import verdicts
 
 _BUDGET = 1_000_000
 _WISHES = {"block": "threads", "per_thread": "points", "bind": "axis"}
@@ -63,11 +63,11 @@ class Script:
         self.plain, self.staging = False, dict[str, bool]()
         self.placed: list[tuple[Step, str, set[ir.SourceLoop | None]]] = []
         self._orders = {
-            region: order.written(region.nest, self._names)
+            region: order.written(region.scop, self._names)
             for region in model.regions.values()
             if steps and not (region.opened or region.loop.source.processor)
         }
-        self._by_hand: set[Nest] = set()
+        self._by_hand: set[Scop] = set()
         for step in steps:
             try:
                 with budget(_BUDGET, "checking it"):
@@ -77,17 +77,17 @@ class Script:
         for step, name, _ in self.placed:
             self._check_parallel(step, name)
 
-    def is_by_hand(self, nest: Nest) -> bool:
-        return nest in self._by_hand
+    def is_by_hand(self, scop: Scop) -> bool:
+        return scop in self._by_hand
 
-    def schedules(self, nest: Nest, on_cpu: bool, note: Callable[[str], None]) -> Iterator[Tree]:
-        own = next((body for region, body in self._orders.items() if region.nest is nest), ())
-        if self.is_by_hand(nest):
-            yield gathered(own, nest.dependences, keep_tiles=on_cpu)
-            yield OneThread(as_written(nest.statements))
+    def schedules(self, scop: Scop, on_cpu: bool, note: Callable[[str], None]) -> Iterator[Tree]:
+        own = next((body for region, body in self._orders.items() if region.scop is scop), ())
+        if self.is_by_hand(scop):
+            yield gathered(own, scop.dependences, keep_tiles=on_cpu)
+            yield OneThread(as_written(scop.statements))
             return
         wishes = {node.row.source: node.row.wish for node in order.nodes_of(own) if node.row.wish != Wish()}
-        for tree in schedules(nest, on_cpu, note, fuse=on_cpu or not self.plain):
+        for tree in schedules(scop, on_cpu, note, fuse=on_cpu or not self.plain):
             yield _wished(tree, wishes) if wishes else tree
 
     def _names(self, row: Row) -> frozenset[str]:
@@ -149,30 +149,30 @@ class Script:
         for region in self._having(step, name):
             body = self._orders[region]
             loops = {node.row.source for node in order.nodes_of(body) if name in node.names}
-            reduces = not self.is_by_hand(region.nest) and loops <= region.parallel_loops()
-            if not reduces and (found := legality.carried_by(region.nest, body, name)):
+            reduces = not self.is_by_hand(region.scop) and loops <= region.parallel_loops()
+            if not reduces and (found := legality.carried_by(region.scop, body, name)):
                 raise legality.refusal(
-                    step, region.nest, found, "{later} would run at the same time as {earlier}"
+                    step, region.scop, found, "{later} would run at the same time as {earlier}"
                 )
 
     def _rearrange(self, step: Step, regions: list[Region]) -> None:
         changed = False
         for region in regions:
-            nest, before = region.nest, self._orders[region]
+            scop, before = region.scop, self._orders[region]
             try:
                 after = _rearranged(step, before)
             except order.Entangled as error:
-                reuse = legality.reuse_of(nest, error.unit)
+                reuse = legality.reuse_of(scop, error.unit)
                 hint = f"Keep `{reuse.storage.name}` in an array, with an element for each iteration."
                 raise legality.refusal(
-                    step, nest, reuse, "{later} would run before {earlier}", hint
+                    step, scop, reuse, "{later} would run before {earlier}", hint
                 ) from None
             if after is None:
                 continue
-            if found := legality.broken(nest, after):
-                raise legality.refusal(step, nest, found, "{later} would run before {earlier}")
+            if found := legality.broken(scop, after):
+                raise legality.refusal(step, scop, found, "{later} would run before {earlier}")
             self._orders[region], changed = after, True
-            self._by_hand.add(nest)
+            self._by_hand.add(scop)
         if not changed:
             needs = {
                 "interchange": "two loops of which one is inside the other",

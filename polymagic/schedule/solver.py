@@ -8,11 +8,11 @@ from typing import Any
 
 import islpy as isl
 
-from polymagic.model.budget import GaveUp, raise_price
-from polymagic.model.dependences import maps
-from polymagic.model.nest import IN, OUT, Dependence, Statement, Unit, iterations, union
 from polymagic.schedule.source import arrange
 from polymagic.schedule.tree import Band, Row, Tree, among, remaining, respects, sequence, with_rows
+from polymagic.scop.budget import GaveUp, raise_price
+from polymagic.scop.dependences import maps
+from polymagic.scop.model import IN, OUT, Dependence, Statement, Unit, iterations, union
 
 _LARGEST_COEFFICIENT = 4
 _MOST_VERTICES, _FEW_VERTICES = 50_000, 3200

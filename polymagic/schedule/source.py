@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence as Seq
 
-from polymagic.model.nest import Dependence, Statement, Unit, items
 from polymagic.schedule.distribution import components, distribute
 from polymagic.schedule.tree import (
     Band,
@@ -18,6 +17,7 @@ from polymagic.schedule.tree import (
     sequence,
     with_rows,
 )
+from polymagic.scop.model import Dependence, Statement, Unit, items
 
 
 def _row(statements: Seq[Statement], depth: int) -> Row:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence as Seq
 from dataclasses import replace
 
-from polymagic.model.nest import Statement
 from polymagic.schedule.parallelism import is_parallel
 from polymagic.schedule.tree import Band, Row, Sequence, Tree, members, remaining, sequence, with_rows
+from polymagic.scop.model import Statement
 
 
 def split(tree: Tree, outer: Seq[Row] = ()) -> Tree:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
-from polymagic.loops import ir
-from polymagic.model.affine import number
-from polymagic.model.native import Native
-from polymagic.model.nest import IN, Dependence, Statement
-from polymagic.model.reductions import Reduction
+from polymagic.ir import nodes as ir
+from polymagic.scop.affine import number
+from polymagic.scop.model import IN, Dependence, Statement
+from polymagic.scop.native import Native
+from polymagic.scop.reductions import Reduction
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from polymagic.loops import ir
-from polymagic.loops.operations import LIBRARY_MATH, evaluate
-from polymagic.loops.traverse import assigned, blocks, contains, mentioned, operands, statements, walk
-from polymagic.loops.types import Number
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import LIBRARY_MATH, evaluate
+from polymagic.ir.traverse import assigned, blocks, contains, mentioned, operands, statements, walk
+from polymagic.ir.types import Number
 from polymagic.runtime.arguments import Arguments
 from polymagic.stages import Stages
 

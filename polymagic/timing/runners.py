@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.entry import is_array
-from polymagic.loops import ir
-from polymagic.loops.operations import LIBRARY_MATH
-from polymagic.loops.traverse import walk
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import LIBRARY_MATH
+from polymagic.ir.traverse import walk
 from polymagic.options import DEVICE_TARGETS
 from polymagic.program import Program
 from polymagic.roofline import H100

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from polymagic.errors import ScheduleError
-from polymagic.loops import ir
-from polymagic.loops.traverse import mentioned
-from polymagic.model.nest import Statement
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import mentioned
 from polymagic.options import DEVICE_TARGETS
 from polymagic.schedule.script import labels
 from polymagic.schedule.steps import parse
+from polymagic.scop.model import Statement
 from polymagic.stages import Stages
 
 Point = tuple[int, ...]
@@ -99,7 +99,7 @@ def space(
     """The knobs turn the innermost loops of the deepest nests, all of them alike."""
     names, verdicts = labels(stages.function), stages.verdicts()
     regions = [region for region in stages.model().regions.values() if not region.opened]
-    statements = [s for region in regions for s in region.nest.statements if s.loops]
+    statements = [s for region in regions for s in region.scop.statements if s.loops]
     loops = {s: [loop for loop in _subscripting(s) if loop in names] for s in statements}
     deepest = max(((len(loops[s]), len(s.loops)) for s in statements), default=(0, 0))
     main = [s for s in statements if (len(loops[s]), len(s.loops)) == deepest]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.model.nest import loop_names
+from polymagic.scop.model import loop_names
 from polymagic.views.lattice import Axis
 from polymagic.views.look import Look
 from polymagic.views.order import TILE_WAVE, Level, levels
@@ -29,7 +29,7 @@ def _with_outsiders(
     look: Look, window: Window, axes: Sequence[Axis], places: Places
 ) -> tuple[list[Axis], Places]:
     """Along a loop that a statement is outside, it stands just before that loop or just after."""
-    order = look.study.nest.statements.index
+    order = look.study.scop.statements.index
     inside = places[~np.isnan(places).any(axis=1)]
     for family in window.families:
         is_before = order(family.statement) < order(window.main)

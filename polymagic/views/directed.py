@@ -8,9 +8,9 @@ from typing import Any
 import islpy as isl
 import numpy as np
 
-from polymagic.mapping.gpu.kernels import Placement
-from polymagic.model.nest import IN, OUT, Loop, Nest, Statement, iterations
+from polymagic.lower.gpu.kernels import Placement
 from polymagic.schedule.tree import Row
+from polymagic.scop.model import IN, OUT, Loop, Scop, Statement, iterations
 from polymagic.views.points import Coordinates, Point, bounds, chosen, mesh, shape_of
 from polymagic.views.sample import Sample
 from polymagic.views.threads import Kernel, Launch, Numbers
@@ -19,19 +19,19 @@ from polymagic.views.threads import Kernel, Launch, Numbers
 _MOST_TRIPS = 1 << 17
 
 
-def _runs(nest: Nest, loop: Loop) -> isl.Map:
+def _runs(scop: Scop, loop: Loop) -> isl.Map:
     """From the counters around a loop to the values of its own."""
-    return isl.Map.from_range(nest.domains[loop]).move_dims(IN, 0, OUT, 0, loop.depth)
+    return isl.Map.from_range(scop.domains[loop]).move_dims(IN, 0, OUT, 0, loop.depth)
 
 
 def _trips(placement: Placement, processor: str) -> Row:
     """What is in no loop on this axis is left to its first block or thread."""
-    nest, of, names = placement.region.nest, dict[Statement, isl.PwAff](), []
+    scop, of, names = placement.region.scop, dict[Statement, isl.PwAff](), []
     for s in placement.statements:
         of[s] = isl.PwAff.from_aff(isl.Aff.zero_on_domain(isl.LocalSpace.from_space(s.domain.get_space())))
         for loop in s.loops:
             if loop.source in placement.directed and loop.source and loop.source.processor == processor:
-                starts = iterations(s, loop.depth).apply_range(_runs(nest, loop))
+                starts = iterations(s, loop.depth).apply_range(_runs(scop, loop))
                 of[s] = s.dimension(loop.depth).sub(starts.lexmin_pw_multi_aff().get_pw_aff(0))
                 names.append(loop.source.name)
     return Row(", ".join(dict.fromkeys(names)), of)
@@ -39,9 +39,9 @@ def _trips(placement: Placement, processor: str) -> Row:
 
 def is_modelled(placement: Placement) -> bool:
     """Whether the model has all the loops, and the number of blocks is known before the launch."""
-    nest = placement.region.nest
-    loops = [loop for loop in nest.domains if loop.source in placement.directed]
-    runs = [_runs(nest, loop) for loop in loops if loop.source and "block" in str(loop.source.processor)]
+    scop = placement.region.scop
+    loops = [loop for loop in scop.domains if loop.source in placement.directed]
+    runs = [_runs(scop, loop) for loop in loops if loop.source and "block" in str(loop.source.processor)]
     return {loop.source for loop in loops} == set(placement.directed) and all(
         each.is_equal(isl.Map.from_domain_and_range(each.domain(), each.range())) for each in runs
     )

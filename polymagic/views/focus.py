@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import islpy as isl
 import numpy as np
 
-from polymagic.loops import ir
-from polymagic.mapping.gpu.tiles.tiling import WARP
-from polymagic.model.nest import OUT, Access, Statement
+from polymagic.ir import nodes as ir
+from polymagic.lower.gpu.tiles.tiling import WARP
+from polymagic.scop.model import OUT, Access, Statement
 from polymagic.views.points import Coordinates, Mask, Point, as_set, first_few, least, pinned, shape_of
 from polymagic.views.sample import Sample
 from polymagic.views.state import Pick
@@ -55,7 +55,7 @@ class Focus:
         return self._launches[kernel, outer]
 
     def iteration_at(self, at: Point) -> Iteration | None:
-        statements = self.study.nest.statements
+        statements = self.study.scop.statements
         if not 0 <= at[0] < len(statements) or len(at) - 1 != len(statements[at[0]].loops):
             return None
         return (statements[at[0]], at[1:]) if self.sample.holds(statements[at[0]].domain, at[1:]) else None
@@ -115,7 +115,7 @@ class Focus:
 
     def _users(self, write: bool) -> Iterator[tuple[Statement, isl.Set]]:
         assert self.element
-        for statement in self.study.nest.statements:
+        for statement in self.study.scop.statements:
             for access in (a for a in self._touching(statement) if a.write == write):
                 relation = self.sample.fix(access.relation)
                 element = pinned(isl.Set.universe(relation.get_space().range()), self.element[1])
@@ -184,7 +184,7 @@ class Focus:
     def _flow(self, backwards: bool) -> Iterator[tuple[Statement, isl.Set]]:
         assert self.iteration
         statement, point = self.iteration
-        for each in self.study.nest.dependences:
+        for each in self.study.scop.dependences:
             near, far = (each.sink, each.source) if backwards else (each.source, each.sink)
             if each.kind == "flow" and near is statement:
                 relation = self.sample.fix(each.relation.reverse() if backwards else each.relation)

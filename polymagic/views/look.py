@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from polymagic.model.budget import GaveUp
-from polymagic.model.nest import Statement, loop_names
+from polymagic.scop.budget import GaveUp
+from polymagic.scop.model import Statement, loop_names
 from polymagic.views import page
 from polymagic.views.focus import Focus
 from polymagic.views.points import Point
@@ -27,18 +27,18 @@ class Look:
         self.subject, self.state = subject, state
 
     @property
-    def nest(self) -> int:
+    def scop(self) -> int:
         if not self.subject.nests:
             raise GaveUp("no loop here is in the polyhedral model")
-        return self.subject.main if self.state.nest is None else self.state.nest
+        return self.subject.main if self.state.scop is None else self.state.scop
 
     @functools.cached_property
     def leader(self) -> Statement:
-        return self.subject.nests[self.nest][1]
+        return self.subject.nests[self.scop][1]
 
     @functools.cached_property
     def study(self) -> Study:
-        return self.subject.study(self.subject.nests[self.nest][0])
+        return self.subject.study(self.subject.nests[self.scop][0])
 
     @functools.cached_property
     def sample(self) -> Sample:
@@ -85,10 +85,10 @@ class Look:
         if not self.subject.nests:
             return []
         names = [f"{', '.join(loop_names(s))} (line {line_of(s)})" for _, s in self.subject.nests]
-        controls = [page.menu("nest", "loops", dict(enumerate(names)), self.nest)] * (len(names) > 1)
+        controls = [page.menu("nest", "loops", dict(enumerate(names)), self.scop)] * (len(names) > 1)
         # Besides the loops' bounds, what may move a dependence.
         sizes = self.study.sizes
-        names = list(dict.fromkeys([*sizes.bounding, *sizes.used * bool(self.study.nest.dependences)]))
+        names = list(dict.fromkeys([*sizes.bounding, *sizes.used * bool(self.study.scop.dependences)]))
         for name in names[:_MOST_SLIDERS]:
             usual, value = self.study.usual_sizes[name], self.sample.sizes[name]
             most = min(max(64, 4 * usual), sizes.limits[name][1])

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polymagic.mapping.gpu.kernels import Placement
-from polymagic.model.nest import IN, Statement
+from polymagic.lower.gpu.kernels import Placement
 from polymagic.schedule.parallelism import expose, has_parallelism, is_parallel, wave
 from polymagic.schedule.tree import Band, Leaf, OneThread, Row, Sequence, Tree, members
+from polymagic.scop.model import IN, Statement
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.model.nest import loop_names
+from polymagic.scop.model import loop_names
 from polymagic.views.canvas import Canvas, Cells, spaced
 from polymagic.views.focus import launch_name, short
 from polymagic.views.look import Look
@@ -67,7 +67,7 @@ def draw(canvas: Canvas, look: Look, window: Window, top: float) -> tuple[float,
 
     names, drawn = loop_names(window.main), list(sides)
     first = (
-        look.study.nest.statements.index(window.main),
+        look.study.scop.statements.index(window.main),
         *(cut[n] if n in cut else sides[n][0] for n in names),
     )
     down, across = (

@@ -11,8 +11,8 @@ import islpy as isl
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.model.affine import number
-from polymagic.model.nest import IN, PARAM, SET
+from polymagic.scop.affine import number
+from polymagic.scop.model import IN, PARAM, SET
 
 Point = tuple[int, ...]
 # An integer or an array of them for each dimension. The arrays broadcast against each other.

@@ -11,9 +11,9 @@ import islpy as isl
 import numpy as np
 
 from polymagic.codegen.machine import COMPILING
-from polymagic.model.affine import number
-from polymagic.model.budget import GaveUp, budget
-from polymagic.model.nest import PARAM, SET
+from polymagic.scop.affine import number
+from polymagic.scop.budget import GaveUp, budget
+from polymagic.scop.model import PARAM, SET
 from polymagic.views.canvas import WIDTH, Canvas
 from polymagic.views.lattice import STYLES, Axis, Lattice
 from polymagic.views.page import Part

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from polymagic.loops import ir
-from polymagic.model.nest import Dependence, Statement, loop_names
-from polymagic.model.reductions import shared_by
-from polymagic.model.regions import Region
+from polymagic.ir import nodes as ir
+from polymagic.scop.model import Dependence, Statement, loop_names
+from polymagic.scop.reductions import shared_by
+from polymagic.scop.regions import Region
 from polymagic.views.study import lines_of
 from polymagic.views.subject import Subject
 
@@ -18,7 +18,7 @@ def explained(subject: Subject) -> dict[tuple[str, int], tuple[Region, Dependenc
     for region in subject.stages.model().regions.values():
         for loop, carried in region.carried.items():
             if loop.source and carried:
-                totals = shared_by(region.nest.inside(loop), fast_math=True)
+                totals = shared_by(region.scop.inside(loop), fast_math=True)
                 first = min(
                     carried,
                     key=lambda d: (d.storage in totals, d.kind != "flow", isinstance(d.storage, ir.Array)),
@@ -34,7 +34,7 @@ def nest_of(subject: Subject, *statements: Statement) -> int | None:
         fitting = [
             (leader not in some, number)
             for number, (region, leader) in enumerate(subject.nests)
-            if some[0] in region.nest.statements and names <= set(loop_names(leader))
+            if some[0] in region.scop.statements and names <= set(loop_names(leader))
         ]
         if fitting:
             return min(fitting)[1]
@@ -44,6 +44,6 @@ def nest_of(subject: Subject, *statements: Statement) -> int | None:
 def statements_at(subject: Subject, line: int) -> Iterator[Statement]:
     """Those on a line, and then those inside a loop that starts there. Inner regions come first."""
     regions = sorted(subject.stages.model().regions.values(), key=lambda region: region.opened)
-    every = [s for region in regions for s in region.nest.statements]
+    every = [s for region in regions for s in region.scop.statements]
     yield from (s for s in every if line in lines_of(s))
     yield from (s for s in every if any(loop.source and loop.source.span.line == line for loop in s.loops))

@@ -10,13 +10,13 @@ import islpy as isl
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.loops import ir
-from polymagic.loops.operations import evaluate
-from polymagic.loops.polynomial import type_range
-from polymagic.loops.text import text
-from polymagic.loops.traverse import by_age, mentioned
-from polymagic.loops.types import Number
-from polymagic.model.nest import PARAM, Loop, Nest, Statement, loop_names
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import evaluate
+from polymagic.ir.polynomial import type_range
+from polymagic.ir.text import text
+from polymagic.ir.traverse import by_age, mentioned
+from polymagic.ir.types import Number
+from polymagic.scop.model import PARAM, Loop, Scop, Statement, loop_names
 from polymagic.views.points import Coordinates, Function, Mask, Membership, Point
 
 _SEARCHED = 4096
@@ -32,13 +32,13 @@ class Sizes:
     """What can be varied in a nest, by name. The `bounding` names change its domains, and the `used` ones
     those or its accesses."""
 
-    def __init__(self, nest: Nest) -> None:
-        self.nest = nest
-        self.sources = {atom: _sources(atom) for atom in nest.parameters.atoms}
+    def __init__(self, scop: Scop) -> None:
+        self.scop = scop
+        self.sources = {atom: _sources(atom) for atom in scop.parameters.atoms}
         self.limits = {text(each): type_range(each) for found in self.sources.values() for each in found}
-        domains = [s.domain for s in nest.statements]
+        domains = [s.domain for s in scop.statements]
         self.bounding = self._involved(domains)
-        self.used = self._involved([*domains, *(access.relation for access in nest.accesses())])
+        self.used = self._involved([*domains, *(access.relation for access in scop.accesses())])
         # By the identity of isl's objects, which are kept here so that it stays theirs.
         self.compiled: dict[int, tuple[object, Any]] = {}
 
@@ -59,7 +59,7 @@ class Sizes:
             if t.involves_dims(PARAM, d, 1)
         }
         atoms = (
-            atom for atoms, name in self.nest.parameters.names.items() if name in found for atom in atoms
+            atom for atoms, name in self.scop.parameters.names.items() if name in found for atom in atoms
         )
         names = {text(each) for atom in atoms for each in self.sources[atom]}
         return [name for name in self.limits if name in names]
@@ -69,7 +69,7 @@ class Sample:
     """`sizes` has a value for each name, and `params` for each of isl's parameters."""
 
     def __init__(self, sizes: Sizes, values: Mapping[str, int]) -> None:
-        self._compiled, parameters = sizes.compiled, sizes.nest.parameters
+        self._compiled, parameters = sizes.compiled, sizes.scop.parameters
         self.sizes = {name: max(low, min(values[name], high)) for name, (low, high) in sizes.limits.items()}
         variables = {each for found in sizes.sources.values() for each in found if isinstance(each, ir.Var)}
         self._known: dict[ir.Var, Number] = {var: self.sizes[var.name] for var in variables}

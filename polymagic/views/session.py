@@ -9,9 +9,9 @@ from typing import Any
 
 from polymagic.codegen.machine import COMPILING
 from polymagic.errors import ScheduleError, Violation
-from polymagic.model.budget import GaveUp, budget
-from polymagic.model.nest import Statement
 from polymagic.options import STAGES
+from polymagic.scop.budget import GaveUp, budget
+from polymagic.scop.model import Statement
 from polymagic.views import page
 from polymagic.views.focus import Focus, Iteration
 from polymagic.views.look import Look
@@ -154,10 +154,10 @@ class Session:
 
     def _show_nest(self, number: int) -> None:
         """A selection means nothing in another region."""
-        if number != (before := self.look.nest):
+        if number != (before := self.look.scop):
             same = self.subject.nests[number][0] is self.subject.nests[before][0]
             self._set(
-                nest=number, axes=(), corner={}, **({} if same else {"pick": None, "pair": None, "sizes": {}})
+                scop=number, axes=(), corner={}, **({} if same else {"pick": None, "pair": None, "sizes": {}})
             )
 
     def _pick(self, pick: Pick | None) -> None:
@@ -186,7 +186,7 @@ class Session:
         return number is not None
 
     def _at(self, statement: Statement, point: Sequence[int]) -> tuple[int, ...]:
-        return self.look.study.nest.statements.index(statement), *point
+        return self.look.study.scop.statements.index(statement), *point
 
     def _launch(self, number: int) -> None:
         """The same thread of another launch, if it has work there."""
@@ -262,9 +262,9 @@ class Session:
     def _take(self, other: Subject) -> None:
         """Threads are numbered anew under another schedule, and statements if the regions change."""
         if other.outline != self.subject.outline:
-            self._set(nest=None, axes=(), corner={}, pick=None)
+            self._set(scop=None, axes=(), corner={}, pick=None)
         elif self.subject.nests:
-            self._set(nest=self.look.nest)
+            self._set(scop=self.look.scop)
         pick = self.state.pick
         self._set(pick=None if pick and pick.kind == "thread" else pick, pair=None)
         self.subject = other
@@ -283,7 +283,7 @@ class Session:
     def _violation(self, violation: Violation) -> None:
         """Statements' names come again in each region, so their lines tell which is meant."""
         for region in sorted(self.subject.stages.model().regions.values(), key=lambda region: region.opened):
-            named = {(s.name, line_of(s), len(s.loops)): s for s in region.nest.statements}
+            named = {(s.name, line_of(s), len(s.loops)): s for s in region.scop.statements}
             ends = violation.source, violation.sink
             source, sink = (named.get((end.statement, end.line, len(end.point))) for end in ends)
             if source and sink and self._enter(source, sink):

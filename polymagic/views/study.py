@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
-from polymagic.loops import ir
-from polymagic.loops.traverse import walk
-from polymagic.mapping.gpu.kernels import Placement
-from polymagic.model.budget import GaveUp
-from polymagic.model.nest import Statement, loop_names, tuple_of
-from polymagic.model.regions import Region
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import walk
+from polymagic.lower.gpu.kernels import Placement
 from polymagic.schedule.source import as_written
 from polymagic.schedule.tree import Tree
+from polymagic.scop.budget import GaveUp
+from polymagic.scop.model import Statement, loop_names, tuple_of
+from polymagic.scop.regions import Region
 from polymagic.views.directed import DirectedKernel, is_modelled
 from polymagic.views.order import paths
 from polymagic.views.points import Point, bounds
@@ -62,9 +62,9 @@ class Study:
     def __init__(
         self, region: Region, tree: Tree | None, placements: Sequence[Placement], given: Mapping[str, int]
     ) -> None:
-        self.region, self.nest, self.placements, self._given = region, region.nest, placements, given
-        self.tree = tree or as_written(self.nest.statements)
-        self.sizes = Sizes(self.nest)
+        self.region, self.scop, self.placements, self._given = region, region.scop, placements, given
+        self.tree = tree or as_written(self.scop.statements)
+        self.sizes = Sizes(self.scop)
         self.paths = paths(self.tree, {s: each for each in placements for s in each.statements})
         self.kernels = [
             DirectedKernel(each) if each.directed else Kernel(each, each.axes)
@@ -72,7 +72,7 @@ class Study:
             if not unmapped(each)
         ]
         self.kernel_of = {s: kernel for kernel in self.kernels for s in kernel.spots}
-        stored = (access.storage for access in self.nest.accesses())
+        stored = (access.storage for access in self.scop.accesses())
         self.arrays = list(dict.fromkeys(each for each in stored if isinstance(each, ir.Array)))
 
     @functools.cached_property
@@ -81,9 +81,9 @@ class Study:
 
         def count(values: dict[str, int]) -> int:
             sample = Sample(self.sizes, values)
-            return sum(not sample.fix(s.domain).is_empty() for s in leaders(self.nest.statements))
+            return sum(not sample.fix(s.domain).is_empty() for s in leaders(self.scop.statements))
 
-        wanted, best = len(leaders(self.nest.statements)), (0, dict[str, int]())
+        wanted, best = len(leaders(self.scop.statements)), (0, dict[str, int]())
         for values in self._candidates():
             if (found := count(values)) == wanted:
                 return values

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from polymagic.model.nest import Statement
-from polymagic.model.regions import Region
 from polymagic.options import Options
 from polymagic.plan import Plan, make_plan
 from polymagic.program import Program
 from polymagic.runtime.arguments import Arguments
 from polymagic.schedule import steps
+from polymagic.scop.model import Statement
+from polymagic.scop.regions import Region
 from polymagic.stages import Stages
 from polymagic.views.bench import Bench
 from polymagic.views.study import Study, leaders, title_of
@@ -62,7 +62,7 @@ class Subject:
     def outline(self) -> list[list[str]]:
         """Where two schedules give the same, a selection under one means the same under the other."""
         return [
-            [title_of(s) for s in region.nest.statements] for region in self.stages.model().regions.values()
+            [title_of(s) for s in region.scop.statements] for region in self.stages.model().regions.values()
         ]
 
     @functools.cached_property
@@ -73,7 +73,7 @@ class Subject:
     def nests(self) -> list[tuple[Region, Statement]]:
         """What can be drawn: the leading statements of each region."""
         regions = self.stages.model().regions.values()
-        return [(region, s) for region in regions for s in leaders(region.nest.statements)]
+        return [(region, s) for region in regions for s in leaders(region.scop.statements)]
 
     @property
     def main(self) -> int:

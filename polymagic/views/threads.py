@@ -13,18 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polymagic.codegen.targets import CUDA_LIMITS
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, evaluate
-from polymagic.loops.traverse import rewrite
-from polymagic.loops.types import I64, Number
-from polymagic.mapping.gpu.grid import MOST_BLOCKS
-from polymagic.mapping.gpu.kernels import Placement
-from polymagic.mapping.gpu.tiles.tiling import Share
-from polymagic.model import boxes
-from polymagic.model.native import LARGEST_PARAMETER, Native
-from polymagic.model.nest import Statement, tuple_of
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, evaluate
+from polymagic.ir.traverse import rewrite
+from polymagic.ir.types import I64, Number
+from polymagic.lower.gpu.grid import MOST_BLOCKS
+from polymagic.lower.gpu.kernels import Placement
+from polymagic.lower.gpu.tiles.tiling import Share
 from polymagic.schedule.images import image, within
 from polymagic.schedule.tree import Row
+from polymagic.scop import boxes
+from polymagic.scop.model import Statement, tuple_of
+from polymagic.scop.native import LARGEST_PARAMETER, Native
 from polymagic.views.points import Coordinates, Point, bounds, chosen, mesh, shape_of
 from polymagic.views.sample import Sample
 
@@ -64,7 +64,7 @@ class Kernel:
     def _box(self) -> tuple[dict[str, ir.Var], dict[Row, boxes.Side]]:
         """The mapping's own, which may be larger than the least around the iterations, and its variables."""
         hosts = [f"h{level}" for level in range(len(self.outer))]
-        names = [*self.placement.region.nest.parameters.names.values(), *hosts]
+        names = [*self.placement.region.scop.parameters.names.values(), *hosts]
         variables = {name: ir.Var(name, I64) for name in names}
         native = Native({name: (var, LARGEST_PARAMETER) for name, var in variables.items()})
         rows = [row.tiles(self.sizes[row]) if self.is_wavefront else row for row in self.spread]

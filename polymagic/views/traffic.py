@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.loops import ir
-from polymagic.loops.operations import op
-from polymagic.loops.polynomial import Poly, exact
-from polymagic.loops.text import text
-from polymagic.loops.traverse import substitute
-from polymagic.mapping.gpu.tiles.buffers import Buffer
-from polymagic.mapping.gpu.tiles.tiling import VECTOR_BYTES, WARP
-from polymagic.mapping.tiles.references import Reference
-from polymagic.model.nest import OUT, Access, Statement, loop_names
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import op
+from polymagic.ir.polynomial import Poly, exact
+from polymagic.ir.text import text
+from polymagic.ir.traverse import substitute
+from polymagic.lower.gpu.tiles.buffers import Buffer
+from polymagic.lower.gpu.tiles.tiling import VECTOR_BYTES, WARP
+from polymagic.lower.tiles.references import Reference
 from polymagic.runtime.counters import SECTOR_BYTES
+from polymagic.scop.model import OUT, Access, Statement, loop_names
 from polymagic.views.look import Look
 from polymagic.views.points import Function, Membership, bounds, hull, mesh
 from polymagic.views.threads import Kernel, Thread
@@ -50,12 +50,12 @@ def buffers(kernel: Kernel) -> list[Buffer]:
 def declared_shape(look: Look, array: ir.Array) -> list[int] | None:
     """If the sample sizes decide it, and the model keeps its dimensions."""
     shape = [extent for each in array.shape if (extent := look.sample.evaluate(each)) is not None]
-    return shape if len(shape) == len(array.shape) and array not in look.study.nest.recovered else None
+    return shape if len(shape) == len(array.shape) and array not in look.study.scop.recovered else None
 
 
 def extents(look: Look, array: ir.Array) -> list[range]:
     """An array's subscripts: as declared if that is known, and else up to the last that is used."""
-    relations = (look.sample.fix(access.relation) for access in look.study.nest.accesses(array))
+    relations = (look.sample.fix(access.relation) for access in look.study.scop.accesses(array))
     sides = hull(bounds(relation.range()) for relation in relations if not relation.is_empty())
     shape = declared_shape(look, array) or [0] * len(sides)
     return [range(min(0, side.start), max(side.stop, size)) for side, size in zip(sides, shape, strict=True)]
@@ -64,7 +64,7 @@ def extents(look: Look, array: ir.Array) -> list[range]:
 def _strides(look: Look, array: ir.Array) -> list[int]:
     """In elements. Where only a call could tell, elements are adjacent and each row starts on a sector."""
     stride, found, sector = 1, list[int](), SECTOR_BYTES // array.type.size
-    for side, own in reversed(list(zip(extents(look, array), look.study.nest.strides[array], strict=True))):
+    for side, own in reversed(list(zip(extents(look, array), look.study.scop.strides[array], strict=True))):
         found.insert(0, look.sample.evaluate(own.expr()) or stride)
         stride = -(-found[0] * len(side) // sector) * sector
     return found
@@ -133,7 +133,7 @@ def _in_terms_of(expr: ir.Expr, counter: ir.Var, distance: Poly, step: Poly) -> 
 
 
 def _array_accesses(look: Look, statement: Statement) -> Iterator[Access]:
-    private = look.study.nest.private
+    private = look.study.scop.private
     return (a for a in statement.accesses if isinstance(a.storage, ir.Array) and a.storage not in private)
 
 

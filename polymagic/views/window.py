@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.model.budget import GaveUp
-from polymagic.model.nest import Statement, loop_names
+from polymagic.scop.budget import GaveUp
+from polymagic.scop.model import Statement, loop_names
 from polymagic.views.canvas import numbered
 from polymagic.views.lattice import STYLES, WINDOWS
 from polymagic.views.look import Look
@@ -43,7 +43,7 @@ class Window:
     def __init__(self, look: Look) -> None:
         self._look, sample, leader = look, look.sample, look.leader
         self.names = loop_names(leader)
-        statements = look.study.nest.statements
+        statements = look.study.scop.statements
         related = [s for s in statements if set(loop_names(s)) <= set(self.names)]
         domains = {s: domain for s in related if not (domain := sample.fix(s.domain)).is_empty()}
         full = {s: loop_names(s) for s in domains if len(s.loops) == len(self.names)}
@@ -98,7 +98,7 @@ class Window:
     def number(self, at: Point) -> int | None:
         """Of an iteration among those in the window."""
         for family in self.families:
-            if self._look.study.nest.statements.index(family.statement) == at[0]:
+            if self._look.study.scop.statements.index(family.statement) == at[0]:
                 hits = np.flatnonzero((family.points == np.array(at[1:], np.int64)).all(axis=1))
                 return family.first + int(hits[0]) if len(hits) else None
         return None
@@ -120,7 +120,7 @@ class Window:
         """The kind of each, and the numbers of its ends. Where a value flows, reuse is left out."""
         families = {family.statement: family for family in self.families}
         found: dict[tuple[int, int], str] = {}
-        for each in sorted(self._look.study.nest.dependences, key=lambda d: d.kind != "flow"):
+        for each in sorted(self._look.study.scop.dependences, key=lambda d: d.kind != "flow"):
             if (source := families.get(each.source)) and (sink := families.get(each.sink)):
                 at = [*(c[:, None] for c in source.at), *(c[None, :] for c in sink.at)]
                 mask = self._look.sample.holds(each.relation, at)

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import polymagic
-from polymagic.mapping.gpu import kernels, versions
+from polymagic.lower.gpu import kernels, versions
 from tests.oracle import bits, by_gcc, on_every_thread
 
 DTYPES = {"float": "f4", "double": "f8", "int": "i4", "unsigned": "u4", "long": "i8", "short": "i2"}

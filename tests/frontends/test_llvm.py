@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic import address_spaces
+from polymagic.ir import address_spaces
 from tests.differential.cases import make_case
 from tests.differential.compare import compare
 

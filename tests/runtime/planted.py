@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from polymagic.loops import ir
-from polymagic.loops.operations import TRUE, ZERO, const, op, product
-from polymagic.loops.types import I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import TRUE, ZERO, const, op, product
+from polymagic.ir.types import I64
 from polymagic.runtime.arguments import Arguments
 from polymagic.runtime.arrays import View
 from polymagic.runtime.call import Run

@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, const, dense, op
-from polymagic.loops.types import F32, F64, I32, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, const, dense, op
+from polymagic.ir.types import F32, F64, I32, I64
 from polymagic.runtime.counters import Accesses
 from tests.runtime.planted import BLOCK, PLACE, THREAD, counting, kernel, load, run, run_llvm, shuffle, store
 

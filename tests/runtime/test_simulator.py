@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, const, dense, op
-from polymagic.loops.types import F64, I32, I64
-from polymagic.mapping import gpu
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, const, dense, op
+from polymagic.ir.types import F64, I32, I64
+from polymagic.lower import gpu
 from polymagic.runtime.call import Run
 from polymagic.runtime.device_call import DeviceCall
 from polymagic.runtime.sim import Simulator

@@ -12,11 +12,11 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from polymagic.errors import Span
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, all_of, const, named, op
-from polymagic.loops.structure import when
-from polymagic.loops.traverse import assigned, contains, exits, mentioned, rewrite
-from polymagic.loops.types import BOOL
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, all_of, const, named, op
+from polymagic.ir.structure import when
+from polymagic.ir.traverse import assigned, contains, exits, mentioned, rewrite
+from polymagic.ir.types import BOOL
 
 _NO_SOURCE = ir.SourceLoop("rounds", Span(0))
 # For each scope around some code, the variable that is true until the scope has been left.

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from polymagic.codegen.abi import Failure
 from polymagic.codegen.c.printer import HELPERS, CPrinter, Spelling
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.operations import EXACT_MATH, LIBRARY_MATH
-from polymagic.loops.text import PREFIX
-from polymagic.loops.traverse import may_fail
-from polymagic.loops.types import Type
-from polymagic.mapping.gpu.versions import version
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.operations import EXACT_MATH, LIBRARY_MATH
+from polymagic.ir.text import PREFIX
+from polymagic.ir.traverse import may_fail
+from polymagic.ir.types import Type
+from polymagic.lower.gpu.versions import version
 
 # It points to a zero in device memory, which a check sets if it fails.
 FAILED = "volatile int *failed"

@@ -16,10 +16,10 @@ import numpy as np
 from polymagic.codegen.abi import Failure, Slot, Tables
 from polymagic.codegen.c.printer import CALL, HELPERS, TYPES, CPrinter, Spelling
 from polymagic.codegen.c.workgroups import STOPPED, VERDICT, for_workgroups
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.traverse import statements, walk
-from polymagic.loops.types import BOOL, F64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.traverse import statements, walk
+from polymagic.ir.types import BOOL, F64, Type
 
 WIDE_ATOMICS = "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"
 _PLACES = {"thread": "get_local_id", "block": "get_group_id", "grid": "get_num_groups"}

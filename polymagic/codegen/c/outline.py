@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from polymagic.codegen.c.cuda import CudaC
 from polymagic.codegen.c.printer import CALL, Spelling
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.text import Printer
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.text import Printer
 
 
 class _Outline(CudaC):

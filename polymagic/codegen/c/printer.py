@@ -13,8 +13,8 @@ from importlib import resources
 from typing import ClassVar
 
 from polymagic.codegen.abi import OVERFLOW, ZERO_DIVISOR, Failure
-from polymagic.loops import ir
-from polymagic.loops.operations import (
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import (
     CHECKED,
     EXACT_MATH,
     LIBRARY_MATH,
@@ -24,8 +24,8 @@ from polymagic.loops.operations import (
     offset,
     product,
 )
-from polymagic.loops.text import PREFIX, Printer
-from polymagic.loops.traverse import (
+from polymagic.ir.text import PREFIX, Printer
+from polymagic.ir.traverse import (
     assigned,
     by_age,
     contains,
@@ -36,7 +36,7 @@ from polymagic.loops.traverse import (
     stored,
     walk,
 )
-from polymagic.loops.types import BOOL, I64, Number, Type
+from polymagic.ir.types import BOOL, I64, Number, Type
 
 TYPES = {
     "bool": "bool", "float32": "float", "float64": "double", "int8": "signed char", "uint8": "unsigned char",

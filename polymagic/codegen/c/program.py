@@ -8,10 +8,10 @@ from importlib import resources
 from polymagic.codegen.abi import Failure
 from polymagic.codegen.c.cuda import FAILED, CudaC, general, kernels_text
 from polymagic.codegen.c.printer import TYPES
-from polymagic.loops import ir
-from polymagic.loops.liveness import kernel_arguments
-from polymagic.loops.operations import can_allocate, product, reach
-from polymagic.loops.traverse import blocks, by_age, statements
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.operations import can_allocate, product, reach
+from polymagic.ir.traverse import blocks, by_age, statements
 
 _OWN_NAMES = "memory", "blocks", "failed", "never"
 # A product that is stored cannot be fused into a sum, whatever the host's compiler would like.

@@ -11,13 +11,13 @@ from dataclasses import replace
 
 from polymagic.codegen.c.barriers import has_barrier, unconditional
 from polymagic.codegen.polls import POLL_EVERY, STRIP, is_nested, is_short
-from polymagic.loops import ir
-from polymagic.loops.operations import ONE, TRUE, ZERO, all_of, cast, const, dense, op
-from polymagic.loops.structure import when
-from polymagic.loops.traverse import assigned, contains, mentioned, operands, rebuild, rewrite, statements
-from polymagic.loops.types import BOOL, I32, I64, Type
-from polymagic.mapping.gpu.grid import number_in, strides_by_grid
-from polymagic.mapping.gpu.versions import version
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ONE, TRUE, ZERO, all_of, cast, const, dense, op
+from polymagic.ir.structure import when
+from polymagic.ir.traverse import assigned, contains, mentioned, operands, rebuild, rewrite, statements
+from polymagic.ir.types import BOOL, I32, I64, Type
+from polymagic.lower.gpu.grid import number_in, strides_by_grid
+from polymagic.lower.gpu.versions import version
 
 # The stop flag of the call, as this thread sees it now.
 STOPPED = ir.Op("stopped", (), I64)

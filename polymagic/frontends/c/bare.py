@@ -14,7 +14,7 @@ from polymagic.frontends.c.lexical import only_code
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.entry import BARE, Cell, Entry, Inputs, Kinds, by_name
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 
 _WRAPPER = "__polymagic_loops"
 _HEADERS = ("float", "limits", "math", "stdbool", "stdint", "stdlib")

@@ -15,9 +15,9 @@ from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import Element, Fixed, Place, Row, Value
 from polymagic.frontends.entry import MOST_STATEMENTS
-from polymagic.loops import ir
-from polymagic.loops.operations import ONE, ZERO, cast, const, dense
-from polymagic.loops.types import I64, Number
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ONE, ZERO, cast, const, dense
+from polymagic.ir.types import I64, Number
 
 
 class Declarations(Expressions, abc.ABC):

@@ -10,10 +10,10 @@ from polymagic.frontends.c import library, types
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.values import Element, Fixed, Place, Pointer, PointerVariable, Row, Value
 from polymagic.frontends.c.variables import Revised, Variables
-from polymagic.loops import ir
-from polymagic.loops.operations import COMPARISONS, FALSE, TRUE, cast, const, offset, op, product, select
-from polymagic.loops.text import INFIX
-from polymagic.loops.types import BOOL, I32, I64, U64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import COMPARISONS, FALSE, TRUE, cast, const, offset, op, product, select
+from polymagic.ir.text import INFIX
+from polymagic.ir.types import BOOL, I32, I64, U64, Type
 
 _OPERATIONS = {symbol: name for name, (symbol, _) in INFIX.items()}
 _MIRRORED = {">": "<", ">=": "<="}

@@ -12,10 +12,10 @@ from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import Row
 from polymagic.frontends.c.variables import Revised
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, dense, op
-from polymagic.loops.traverse import assigned, by_age, mentioned
-from polymagic.loops.types import I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, dense, op
+from polymagic.ir.traverse import assigned, by_age, mentioned
+from polymagic.ir.types import I64
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from polymagic.loops import ir
-from polymagic.loops.operations import EXACT_MATH, LIBRARY_MATH, cast, const, op, select
-from polymagic.loops.types import I32, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import EXACT_MATH, LIBRARY_MATH, cast, const, op, select
+from polymagic.ir.types import I32, I64
 
 
 def _infinity(x: ir.Expr) -> ir.Expr:

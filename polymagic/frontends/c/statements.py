@@ -8,11 +8,11 @@ from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.values import Value
 from polymagic.frontends.c.variables import Frame
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, const, op
-from polymagic.loops.structure import scope
-from polymagic.loops.traverse import may_fail, substitute
-from polymagic.loops.types import I32
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, const, op
+from polymagic.ir.structure import scope
+from polymagic.ir.traverse import may_fail, substitute
+from polymagic.ir.types import I32
 
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.loops import ir
-from polymagic.loops.operations import const, dense
-from polymagic.loops.types import Number, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import const, dense
+from polymagic.ir.types import Number, Type
 
 
 class Statics:

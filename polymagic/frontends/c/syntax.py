@@ -10,7 +10,7 @@ from typing import Any
 
 from clang import cindex
 
-from polymagic.loops.types import Number
+from polymagic.ir.types import Number
 
 # By the numbers of CXBinaryOperatorKind and CXUnaryOperatorKind.
 _BINARY = (

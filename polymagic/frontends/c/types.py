@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from polymagic.loops import ir
-from polymagic.loops.operations import cast, op
-from polymagic.loops.types import BOOL, I32, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import cast, op
+from polymagic.ir.types import BOOL, I32, Type
 
 ARRAYS = ("CONSTANTARRAY", "VARIABLEARRAY", "INCOMPLETEARRAY")
 _KINDS: dict[str, Any] = {

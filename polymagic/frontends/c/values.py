@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, op, product
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, op, product
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import Element, Fixed, Place, Pointer, PointerVariable, Row, Value
 from polymagic.frontends.writer import Writer
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, dense, product
-from polymagic.loops.traverse import may_fail, walk
-from polymagic.loops.types import I64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, dense, product
+from polymagic.ir.traverse import may_fail, walk
+from polymagic.ir.types import I64, Type
 
 _LARGEST_FIXED = 24
 

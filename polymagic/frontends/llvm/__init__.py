@@ -12,10 +12,10 @@ from polymagic.frontends.llvm.instructions import Value
 from polymagic.frontends.llvm.memory import Knowledge, Pointer, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Module, plain
 from polymagic.frontends.llvm.syntax import NAME, Operand
-from polymagic.loops import ir
-from polymagic.loops.lifetimes import with_lasting_memory
-from polymagic.loops.operations import ZERO, const, op
-from polymagic.loops.types import I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.lifetimes import with_lasting_memory
+from polymagic.ir.operations import ZERO, const, op
+from polymagic.ir.types import I64
 
 
 def read(text: str) -> Cell:

@@ -6,9 +6,9 @@ from collections.abc import Set
 
 from polymagic.errors import Span
 from polymagic.frontends.llvm.syntax import IrType
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, cast, const, op
-from polymagic.loops.types import BOOL, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, cast, const, op
+from polymagic.ir.types import BOOL, Type
 
 BINARY = {
     "add": "add", "sub": "sub", "mul": "mul", "and": "and", "or": "or", "xor": "xor", "shl": "shl",

@@ -15,10 +15,10 @@ from polymagic.frontends.llvm.instructions import Frame, Instructions, Joined, V
 from polymagic.frontends.llvm.module import Function, Instruction
 from polymagic.frontends.llvm.syntax import Operand
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, any_of, op
-from polymagic.loops.structure import scope
-from polymagic.loops.traverse import assigned, substitute, walk
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, any_of, op
+from polymagic.ir.structure import scope
+from polymagic.ir.traverse import assigned, substitute, walk
 
 # A statement of the source is about this many instructions.
 _MOST_INSTRUCTIONS = 10 * MOST_STATEMENTS

@@ -16,10 +16,10 @@ from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
 from polymagic.frontends.llvm.passes import OPAQUE
 from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Tokens
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, cast, const, dense, fold, op, select
-from polymagic.loops.traverse import mentioned, substitute, walk
-from polymagic.loops.types import F64, I32, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, cast, const, dense, fold, op, select
+from polymagic.ir.traverse import mentioned, substitute, walk
+from polymagic.ir.types import F64, I32, I64
 
 Value = ir.Expr | Pointer
 _IGNORED = (

@@ -10,9 +10,9 @@ from polymagic.frontends.c import library
 from polymagic.frontends.llvm.arithmetic import convert, reinterpreted, signed, unsigned, wrapped
 from polymagic.frontends.llvm.syntax import IrType
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, all_of, any_of, cast, const, fold, op, select
-from polymagic.loops.types import I64, U64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, const, fold, op, select
+from polymagic.ir.types import I64, U64, Type
 
 _RENAMED = {
     "minnum": "fmin",

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from polymagic.errors import Span
 from polymagic.frontends.llvm.arithmetic import reinterpreted
 from polymagic.frontends.writer import Refusal, Writer
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, ZERO, cast, const, dense, fold, op, usually
-from polymagic.loops.types import BOOL, I64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, ZERO, cast, const, dense, fold, op, usually
+from polymagic.ir.types import BOOL, I64, Type
 
 BYTE = Type("i", 8)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import llvmlite.binding as llvm
 
-from polymagic import address_spaces
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.llvm.passes import simplified
 from polymagic.frontends.llvm.syntax import NAME, Operand, Tokens, named_types, sizes_in
+from polymagic.ir import address_spaces
 
 _OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr|callbr)\b"
 _INSTRUCTION = re.compile(rf'^(\s*(?:%{NAME} *= *(?!type\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$')

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from polymagic.frontends.writer import Refusal
-from polymagic.loops.types import BOOL, F32, F64, Type
+from polymagic.ir.types import BOOL, F32, F64, Type
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _TOKEN = re.compile(r'[%@!$#c]?"[^"]*"|[%@!$#]?[-+\w.$]+|<\{|\}>|\S')

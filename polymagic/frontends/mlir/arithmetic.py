@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from polymagic.errors import Span
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import (
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import (
     EXACT_MATH,
     FALSE,
     LIBRARY_MATH,
@@ -19,7 +19,7 @@ from polymagic.loops.operations import (
     op,
     select,
 )
-from polymagic.loops.types import BOOL, F64, U64, Type
+from polymagic.ir.types import BOOL, F64, U64, Type
 
 _DIRECT = {
     "addf": "add", "subf": "sub", "mulf": "mul", "divf": "div", "remf": "fmod", "negf": "neg", "absf": "abs",

@@ -12,10 +12,10 @@ from polymagic.frontends.entry import DEEPEST_LOOPS
 from polymagic.frontends.mlir.unit import Unit
 from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Value, is_memref, scalar_type
 from polymagic.frontends.writer import Refusal, Writer
-from polymagic.loops import ir
-from polymagic.loops.operations import ONE, TRUE, ZERO, const, dense, op, usually
-from polymagic.loops.traverse import may_fail, mentioned, walk
-from polymagic.loops.types import I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ONE, TRUE, ZERO, const, dense, op, usually
+from polymagic.ir.traverse import may_fail, mentioned, walk
+from polymagic.ir.types import I64
 
 _LARGEST_INLINE = 40
 

@@ -13,10 +13,10 @@ from polymagic.frontends.mlir.builder import Builder, mixed
 from polymagic.frontends.mlir.unit import Node, Unit, numbers
 from polymagic.frontends.mlir.values import Index, Memref, Value, scalar_type
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import TRUE, cast, const, fold, op
-from polymagic.loops.traverse import assigned, by_age, mentioned
-from polymagic.loops.types import I64, U64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import TRUE, cast, const, fold, op
+from polymagic.ir.traverse import assigned, by_age, mentioned
+from polymagic.ir.types import I64, U64
 
 _PROCESSOR = re.compile(r"#gpu\.(?:loop_dim_map<processor = )?(block|thread)[_<]([xyz])\b")
 

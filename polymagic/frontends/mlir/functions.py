@@ -14,11 +14,11 @@ from polymagic.frontends.mlir.control import Control
 from polymagic.frontends.mlir.unit import Node, Unit, numbers, symbol
 from polymagic.frontends.mlir.values import Memref, Value, is_memref, is_signless, scalar_type
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.lifetimes import with_lasting_memory
-from polymagic.loops.operations import const, fold, op
-from polymagic.loops.traverse import by_age, mentioned
-from polymagic.loops.types import I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.lifetimes import with_lasting_memory
+from polymagic.ir.operations import const, fold, op
+from polymagic.ir.traverse import by_age, mentioned
+from polymagic.ir.types import I64
 
 _CONTROL: dict[str, Callable[[Control, Node], list[Value]]] = {
     "scf.for": Control.scf_for,

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from polymagic.errors import Span
-from polymagic.loops import ir
-from polymagic.loops.operations import all_of, const, op, require
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import all_of, const, op, require
 
 _SPELLINGS = {"floordiv": "//", "ceildiv": "/", "mod": "%"}
 _NAMES: dict[type, str] = {

@@ -11,8 +11,8 @@ from polymagic.frontends.mlir.builder import Builder, mixed
 from polymagic.frontends.mlir.unit import Node, numbers, symbol
 from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Value
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, const, op, product, require, select, total
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, const, op, product, require, select, total
 
 _LARGEST_GLOBAL = 1 << 28
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.mlir.lexical import prepared
 from polymagic.frontends.mlir.trial import refuse_if_fatal
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 
 # An operation of MLIR's own bindings.
 Node = Any

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO
-from polymagic.loops.types import BOOL, F32, F64, I64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO
+from polymagic.ir.types import BOOL, F32, F64, I64, Type
 
 # How MLIR writes `?` in a list of sizes, offsets or strides.
 DYNAMIC = I64.lowest

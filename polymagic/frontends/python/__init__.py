@@ -25,7 +25,7 @@ from polymagic.frontends.python.names import Liveness, Names, bound
 from polymagic.frontends.python.outside import Outside
 from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.toplevel import IMPORTS, TopLevel
-from polymagic.loops import ir
+from polymagic.ir import nodes as ir
 
 
 def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) -> Cell:

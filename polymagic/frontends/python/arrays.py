@@ -23,8 +23,8 @@ from polymagic.frontends.python.values import (
     settled,
 )
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import (
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import (
     FALSE,
     ONE,
     TRUE,
@@ -39,8 +39,8 @@ from polymagic.loops.operations import (
     select,
     usually,
 )
-from polymagic.loops.traverse import mentioned
-from polymagic.loops.types import I64
+from polymagic.ir.traverse import mentioned
+from polymagic.ir.types import I64
 
 Arrayish = View | Lazy
 _CLIPPED = "a slice is empty, is cut short or counts from the end"

@@ -10,10 +10,10 @@ from typing import overload
 from polymagic.errors import Span
 from polymagic.frontends.python.values import Mixed, Number, Scalar
 from polymagic.frontends.writer import Writer
-from polymagic.loops import ir
-from polymagic.loops.operations import TRUE, ZERO, op, require
-from polymagic.loops.traverse import assigned, may_fail, walk
-from polymagic.loops.types import I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import TRUE, ZERO, op, require
+from polymagic.ir.traverse import assigned, may_fail, walk
+from polymagic.ir.types import I64
 
 _LARGEST_STEADY = 40
 

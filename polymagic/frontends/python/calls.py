@@ -33,9 +33,9 @@ from polymagic.frontends.python.values import (
     two_types,
 )
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import ONE, TRUE, ZERO, const, fold, op, select, usually
-from polymagic.loops.types import F64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ONE, TRUE, ZERO, const, fold, op, select, usually
+from polymagic.ir.types import F64
 
 _LOOP_INSTEAD = "Write it as a loop, or compute it before the call and pass it in."
 _RANDOM_INSTEAD = "Fill an array with random numbers before the call, and pass it in."

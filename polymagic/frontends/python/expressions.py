@@ -44,10 +44,10 @@ from polymagic.frontends.python.values import (
     two_types,
 )
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, all_of, const, op, product, select
-from polymagic.loops.traverse import contains
-from polymagic.loops.types import BOOL
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, all_of, const, op, product, select
+from polymagic.ir.traverse import contains
+from polymagic.ir.types import BOOL
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",

@@ -14,12 +14,12 @@ from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.statements import Statements
 from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Mixed, Scalar, Value, View, describe
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.lifetimes import with_lasting_memory
-from polymagic.loops.liveness import without_unread
-from polymagic.loops.operations import ONE, const, dense, op
-from polymagic.loops.traverse import rewrite, statements
-from polymagic.loops.types import I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.lifetimes import with_lasting_memory
+from polymagic.ir.liveness import without_unread
+from polymagic.ir.operations import ONE, const, dense, op
+from polymagic.ir.traverse import rewrite, statements
+from polymagic.ir.types import I64
 
 
 def translate(

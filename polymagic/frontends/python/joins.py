@@ -9,10 +9,10 @@ from polymagic.frontends.python import arrays, mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.values import Dtype, Maybe, Mixed, Number, Scalar, Value, View, describe
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, all_of, const, dense, offset, op, total
-from polymagic.loops.traverse import mentioned
-from polymagic.loops.types import BOOL, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, dense, offset, op, total
+from polymagic.ir.traverse import mentioned
+from polymagic.ir.types import BOOL, I64
 
 Scope = dict[str, Value]
 _SOME_FLAG = ir.Var("flag", BOOL)

@@ -34,9 +34,9 @@ from polymagic.frontends.python.values import (
     Scalar,
 )
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import ZERO, all_of, any_of, cast, const, op, select
-from polymagic.loops.types import BOOL, F64, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ZERO, all_of, any_of, cast, const, op, select
+from polymagic.ir.types import BOOL, F64, I64
 
 Function = Callable[..., Scalar]
 _PLAIN = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()

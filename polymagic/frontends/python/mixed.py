@@ -18,9 +18,9 @@ from polymagic.frontends.python.conversions import nearest, promoted
 from polymagic.frontends.python.operators import compare
 from polymagic.frontends.python.values import PY_INT, Dtype, Mixed, Number, Scalar, two_types
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, all_of, any_of, const, op, select, usually
-from polymagic.loops.traverse import may_fail, must_be_evaluated, substitute, walk
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, const, op, select, usually
+from polymagic.ir.traverse import may_fail, must_be_evaluated, substitute, walk
 
 _MOST_TYPES, _MOST_CASES = 6, 64
 # In nodes of the IR. A larger operand is computed once, and not for each type.

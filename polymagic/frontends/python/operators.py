@@ -18,9 +18,9 @@ from polymagic.frontends.python.values import (
     literal,
 )
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, TRUE, all_of, any_of, cast, const, op, select, usually
-from polymagic.loops.types import BOOL, F64, I64, U64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, const, op, select, usually
+from polymagic.ir.types import BOOL, F64, I64, U64, Type
 
 _BITWISE = ("and", "or", "xor", "shl", "shr")
 _EXACT_INTEGERS = 1 << 53

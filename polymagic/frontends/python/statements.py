@@ -31,10 +31,10 @@ from polymagic.frontends.python.values import (
     describe,
 )
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import FALSE, ONE, TRUE, ZERO, const, op, usually
-from polymagic.loops.structure import scope as structured
-from polymagic.loops.types import BOOL, I64
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, const, op, usually
+from polymagic.ir.structure import scope as structured
+from polymagic.ir.types import BOOL, I64
 
 RESULT = "the result"
 

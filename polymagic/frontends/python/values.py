@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.writer import Refusal
-from polymagic.loops import ir
-from polymagic.loops.operations import ONE, ZERO, any_of, const, op
-from polymagic.loops.types import BOOL, F64, I64, U64, Type
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ONE, ZERO, any_of, const, op
+from polymagic.ir.types import BOOL, F64, I64, U64, Type
 
 
 @dataclass(frozen=True)

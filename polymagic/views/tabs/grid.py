@@ -12,7 +12,7 @@ import islpy as isl
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.mapping.gpu.tiles.tiling import WARP
+from polymagic.lower.gpu.tiles.tiling import WARP
 from polymagic.views import page
 from polymagic.views.canvas import WIDTH, Canvas, Cells, spaced
 from polymagic.views.focus import launch_name, short

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polymagic.loops import ir
-from polymagic.loops.traverse import statements
-from polymagic.model.nest import loop_names
+from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import statements
+from polymagic.scop.model import loop_names
 from polymagic.views import overview, page
 from polymagic.views.arrangement import Places, arranged, nudged
 from polymagic.views.canvas import WIDTH, Canvas, Cells
@@ -122,7 +122,7 @@ def _outline_tiles(canvas: Canvas, look: Look, window: Window, lattice: Lattice)
 def _dots(
     canvas: Canvas, look: Look, window: Window, lattice: Lattice, places: Places, nudges: Places
 ) -> None:
-    focus, order = look.focus, look.study.nest.statements
+    focus, order = look.focus, look.study.scop.statements
     size = lattice.size * (0.8 if nudges.any() and lattice.stretch == 1 else 1)
     for family, (shape, colour) in zip(window.families, STYLES, strict=False):
         statement = family.statement
@@ -162,7 +162,7 @@ def _arrows(canvas: Canvas, look: Look, window: Window, spots: Places, legible: 
             canvas.key(label, "arrow", kind)
     what = "Reuse is" if everywhere else "Dependences are"
     remark = f"{what} drawn for one point only." * crowded
-    if not look.study.nest.dependences:
+    if not look.study.scop.dependences:
         remark = "No iteration depends on another."
     if pair:
         source, sink = window.number(pair.source), window.number(pair.sink)

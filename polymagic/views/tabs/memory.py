@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import islpy as isl
 import numpy as np
 
-from polymagic.loops import ir
-from polymagic.mapping.gpu.tiles.buffers import Buffer
-from polymagic.mapping.gpu.tiles.tiling import WARP
-from polymagic.model.budget import GaveUp
-from polymagic.model.nest import Statement
+from polymagic.ir import nodes as ir
+from polymagic.lower.gpu.tiles.buffers import Buffer
+from polymagic.lower.gpu.tiles.tiling import WARP
 from polymagic.runtime.counters import SECTOR_BYTES
+from polymagic.scop.budget import GaveUp
+from polymagic.scop.model import Statement
 from polymagic.views import page, traffic
 from polymagic.views.canvas import WIDTH, Canvas, Cells
 from polymagic.views.focus import element_name, short
@@ -51,12 +51,12 @@ def picture(look: Look) -> page.Part:
         own, block = (focus.instances(thread, scope) for scope in (look.state.scope, "block"))
         who = _who(thread, look.state.scope)
     else:
-        block = {s: look.sample.fix(s.domain) for s in look.study.nest.statements}
+        block = {s: look.sample.fix(s.domain) for s in look.study.scop.statements}
         if block[look.leader].is_empty():
             raise GaveUp("these loops have no iterations at these sizes")
         statement, point = focus.iteration or (look.leader, least(block[look.leader]) or ())
         own, who = {statement: pinned(block[statement], point)}, focus.name(statement, point)
-    arrays = [a for a in look.study.arrays if a not in look.study.nest.private and _elements(look, a, block)]
+    arrays = [a for a in look.study.arrays if a not in look.study.scop.private and _elements(look, a, block)]
     if not arrays:
         raise GaveUp("this block touches no array")
     canvas.heading(0, 12, f"The elements of {who}")

@@ -1,0 +1,476 @@
+"""The grammar of the loop IR: typed, structured and immutable.
+
+Front ends write the nodes under "Source programs"; mappings add those under "Mapped programs".
+Expressions have no side effects, and every operation is total and the same on all targets (see
+`operations`). Variables, arrays and labels compare by identity, expressions by structure.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from polymagic.errors import Span
+from polymagic.ir.types import Number, Type
+
+_serials = itertools.count()
+Failure = tuple[type[Exception], str]
+Layout = Literal["dense", "strided", "tangled"]
+IN_FULL = 0
+# The most iterations of a loop that is unrolled on a CPU for its fixed length.
+BRIEF = 9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Named:
+    """Names are for people and need not be unique; `serial` is, and orders by age."""
+
+    name: str
+    serial: int = field(default_factory=_serials.__next__, kw_only=True)
+
+    def __hash__(self) -> int:
+        return self.serial
+
+    def __repr__(self) -> str:
+        return f"#{self.serial:09}{self.name}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Var(Named):
+    type: Type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Array(Named):
+    """A view of memory: an address, which `Declare` and `Rebind` set, with extents and strides.
+
+    Both are I64 and count elements. A "dense" array is in C order, and a single subscript on one of
+    higher rank counts its elements, as a C pointer into it does. In a "tangled" one, two subscripts
+    may lead to one element. If it `wraps`, a negative subscript has had the extent added.
+    """
+
+    type: Type
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    layout: Layout = "dense"
+    wraps: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Label(Named):
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SourceLoop(Named):
+    """A loop as the user wrote it, named after its counter. A `hidden` one is the front end's own.
+
+    `origin` tells more of where it is, such as its line in the file that some IR was compiled from.
+    `processor` is where the source asks a GPU to run it, such as "block.x" or "thread.y".
+    """
+
+    span: Span
+    hidden: bool = False
+    origin: str = ""
+    processor: str | None = None
+
+
+# Expressions
+
+
+@dataclass(frozen=True, eq=False)
+class Const:
+    value: Number
+    type: Type
+
+    def __eq__(self, other: object) -> bool:
+        # By spelling, so that 0.0 and -0.0 differ and NaN equals itself.
+        return isinstance(other, Const) and self.type == other.type and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    args: tuple[Expr, ...]
+    type: Type
+    span: Span | None = field(default=None, compare=False, repr=False)
+    failure: Failure | None = field(default=None, compare=False, repr=False)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.args))
+
+
+@dataclass(frozen=True)
+class Load:
+    """Subscripts are I64. `checked` is cleared only where they are proved to be in bounds, and then
+    a kernel may have in their place one INDEX, which is the element's offset."""
+
+    array: Array
+    index: tuple[Expr, ...]
+    span: Span | None = field(default=None, compare=False, repr=False)
+    checked: bool = field(default=True, compare=False, repr=False)
+
+    @property
+    def type(self) -> Type:
+        return self.array.type
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where an array starts, as a number."""
+
+    array: Array
+    type: Type
+
+
+Expr = Const | Var | Op | Load | Address
+Storage = Var | Array
+
+
+# Source programs
+
+
+@dataclass(frozen=True, eq=False)
+class Assign:
+    var: Var
+    value: Expr
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """In a kernel, `atomic` may name an operation that combines the value with the element in one step."""
+
+    array: Array
+    index: tuple[Expr, ...]
+    value: Expr
+    span: Span | None = None
+    checked: bool = True
+    atomic: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    cond: Expr
+    then: Block
+    orelse: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class While:
+    """If it runs at least `once`, the first test is skipped."""
+
+    cond: Expr
+    body: Block
+    source: SourceLoop
+    once: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """`var` (I64) runs from `start` up to but not including `stop`, which are evaluated once.
+
+    `shown` is the value of the source's own counter. `parallel` says that the iterations touch no
+    common memory, `bounded` that there are too few to need a look at the stop flag. `jam` asks the
+    CPU mapping to run several iterations together. `unroll` is a factor or `IN_FULL`, or left to LLVM.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Block
+    step: Expr | None = None
+    source: SourceLoop | None = None
+    shown: Expr | None = None
+    parallel: bool = False
+    bounded: bool = False
+    jam: Jam | None = None
+    unroll: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """A block that `Leave` can end early: this one pair is break, continue, return and switch."""
+
+    label: Label
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Leave:
+    label: Label
+
+
+@dataclass(frozen=True, eq=False)
+class Declare:
+    """Gives a local array fresh memory."""
+
+    array: Array
+    span: Span | None = None
+    zeroed: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """Gives an array zeroed memory that lasts while any view points into it, or beyond the call."""
+
+    array: Array
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rebind:
+    """Points `array` at element `offset` of `source`. Whoever emits it also sets the extents."""
+
+    array: Array
+    source: Array
+    offset: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Raises `error` unless `cond` holds."""
+
+    cond: Expr
+    error: type[Exception]
+    message: str
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Assume:
+    """The code around is right only if `low <= value <= high`. The model moves it to the guard.
+
+    A `final` one is about the value that ends its loop. A `hopeful` one must be proved, or the loop is
+    counted without it.
+    """
+
+    value: Expr
+    low: int
+    high: int
+    source: SourceLoop
+    final: bool = False
+    hopeful: bool = False
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument of a function. A `flat` array may be given in any shape, `signless` integers
+    with either sign, and an `untyped` array with any dtype, to be seen as bytes."""
+
+    storage: Storage
+    flat: bool = False
+    signless: bool = False
+    untyped: bool = False
+
+
+@dataclass(frozen=True)
+class NumberResult:
+    """One part, or the two of a complex number. A `native` number is Python's, and another NumPy's."""
+
+    parts: tuple[Var, ...]
+    native: bool = True
+
+
+@dataclass(frozen=True)
+class ArrayResult:
+    """The address of the first element, and extents and strides in elements of `type`."""
+
+    type: Type
+    is_complex: bool
+    address: Var
+    shape: tuple[Var, ...]
+    strides: tuple[Var, ...]
+
+
+@dataclass(frozen=True)
+class NamedResults:
+    entries: tuple[tuple[str, Outcome], ...]
+
+
+@dataclass(frozen=True)
+class MaybeResult:
+    """Unless the flag is set it is None, or is left out of `NamedResults`."""
+
+    outcome: Outcome
+    flag: Var
+
+
+@dataclass(frozen=True)
+class EitherResult:
+    flag: Var
+    if_set: Outcome
+    otherwise: Outcome
+
+
+@dataclass(frozen=True)
+class FixedResult:
+    value: object = None
+
+
+Outcome = (
+    NumberResult
+    | ArrayResult
+    | NamedResults
+    | MaybeResult
+    | EitherResult
+    | FixedResult
+    | tuple["Outcome", ...]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`extents` are variables that the caller sets from the arrays' shapes and strides, and `statics`
+    are arrays that outlive the call. `results` are read when the body ends, and `outcome` says what
+    the caller gets of them. `remarks` are for the summary. With `externals`, which are arrays
+    that no caller can supply, it can be planned but not run."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    extents: tuple[Var, ...]
+    statics: tuple[Array, ...]
+    body: Block
+    results: tuple[Var, ...]
+    outcome: Outcome = FixedResult()
+    remarks: tuple[str, ...] = ()
+    externals: tuple[Array, ...] = ()
+
+    @property
+    def inputs(self) -> tuple[Storage, ...]:
+        return (*(p.storage for p in self.parameters), *self.extents, *self.statics, *self.externals)
+
+
+# Mapped programs
+
+
+@dataclass(frozen=True)
+class Jam:
+    """Run `count` iterations together, as the lanes of a vector or as interleaved copies."""
+
+    count: int
+    vector: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """One execution of a statement of the model. One with no `name` may be for no iteration, and is not kept.
+
+    No other access in any execution that writes the same element of an array in `accumulators`
+    touches that element, so it can stay in a register.
+    """
+
+    name: str
+    body: Block
+    accumulators: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Disjoint:
+    """Code in which an array that is written overlaps no other. Only `results` come out of it."""
+
+    body: Block
+    results: tuple[Var, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Fallback:
+    """Code that is compiled when it is first reached.
+
+    Before each run `explain` gets the `evidence`, and says why it runs or raises what it would.
+    With no body, only the raising matters.
+    """
+
+    body: Block
+    results: tuple[Var, ...]
+    evidence: tuple[Expr, ...]
+    explain: Callable[[Sequence[int]], str]
+
+
+@dataclass(frozen=True, eq=False)
+class Tasks:
+    """A loop from 0 to `count` whose iterations the CPU's threads share."""
+
+    var: Var
+    count: Expr
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """The body for `var` = `first` ... `first + count - 1`, in lockstep. Control flow is uniform."""
+
+    var: Var
+    first: Expr
+    count: int
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A GPU kernel and its launch. Its arguments are the free variables of `body`, apart from the
+    arrays that are `shared` within a block. An empty grid launches nothing.
+
+    It is compiled anew for each value of its `switches`. If the first is set, its code is that of `narrowed`.
+    """
+
+    name: str
+    grid: tuple[Expr, ...]
+    block: tuple[int, int, int]
+    body: Block
+    shared: tuple[Array, ...] = ()
+    switches: tuple[Var, ...] = ()
+    narrowed: Launch | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """Loads into variables, or stores, of adjacent elements that are aligned to their size together."""
+
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Tells the runtime of a new local array, which is the same on both sides."""
+
+    array: Array
+    zeroed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    """`side` is about to use the elements from `start` up to `stop` places past the address.
+
+    If it `reads`, stale elements are copied over first. If it `writes`, the other side goes stale.
+    """
+
+    array: Array
+    side: Literal["host", "device"]
+    start: Expr
+    stop: Expr
+    reads: Expr
+    writes: bool
+
+
+Stmt = (
+    Assign | Store | If | While | For | Scope | Leave | Declare | Allocate | Rebind | Check | Assume
+    | Instance | Disjoint | Fallback | Tasks | Lanes | Launch | Packed | Barrier | Track | Need
+)  # fmt: skip
+Block = tuple[Stmt, ...]
+Node = Expr | Stmt

@@ -1,0 +1,187 @@
+"""The code with which all threads of a block copy a buffer in and out, along the rows of global memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Sequence as Seq
+
+import islpy as isl
+
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, TRUE, const, dense, fold, op, select
+from polymagic.ir.polynomial import Poly
+from polymagic.ir.structure import when
+from polymagic.ir.traverse import substitute
+from polymagic.ir.types import I64
+from polymagic.lower.gpu.tiles.buffers import Buffer
+from polymagic.lower.spread import unravel
+from polymagic.lower.tiles.references import Reference
+from polymagic.lower.tiles.space import Space, joined
+
+Origins = Mapping[ir.Var, Poly]
+
+
+class Copier:
+    """`origins` has the first iteration of the tile for each counter that varies in it, and `tile` is the
+    condition that they lie within. With two buffers, `turn` says which. `aligned` is the kernel's switch."""
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        space: Space,
+        origins: Origins,
+        tile: isl.Set,
+        thread: ir.Expr,
+        aligned: ir.Var,
+        turn: ir.Var | None,
+    ) -> None:
+        self.buffer, self._origins, self._thread, self._aligned = buffer, origins, thread, aligned
+        group = self.group = buffer.group
+        self.array = dense(
+            f"{group.array.name}_tile", group.array.type, [const(buffer.cells * (1 + bool(turn)))]
+        )
+        self._start = Poly.of(turn) * buffer.cells if turn else Poly()
+        count = buffer.rounds(buffer.width) * buffer.width
+        self.registers = [ir.Var(f"{group.array.name}_next", group.array.type) for _ in range(count)]
+        # Where the current pass starts, if the box takes several.
+        self._first = ir.Var("cell", I64) if buffer.in_passes else None
+        self._cell = cell = [space.variable("cell") for _ in buffer.extents]
+        self._corner = [space.variable("corner") for _ in buffer.extents]
+
+        def cells(members: Seq[Reference], writes: bool = False) -> isl.Set:
+            found = group.cells(cell, members, writes)
+            return space.exists(found.intersect(tile) if buffer.exact else found, origins)
+
+        # An element that may keep its value has to come in, since it will go out again.
+        read = [member for member in group.members if not member.overwrites]
+        written = [member for member in group.members if member.writes]
+        self._written = space.holds(cells(written, True)) if written else None
+        self._needed, self._full = None, None
+        if read:
+            self._needed = space.holds(needed := cells(read))
+        if read and not buffer.exact:
+            sides = zip(cell, self._corner, buffer.extents, strict=True)
+            box = isl.Set("{ : }")
+            for each, corner, extent in sides:
+                box = box.intersect(space.between(each, {corner: 1}, 0, extent - 1))
+            self._full = op("not", space.possible(joined([box.subtract(needed)]), cell))
+
+    def place(self, member: Reference, offsets: Origins) -> Poly:
+        """The cell that a reference has in the iteration that is these `offsets` past the origins."""
+        buffer, place = self.buffer, self._start
+        for d, dimension in enumerate(self.group.dimensions):
+            along = sum((offsets[var] * factor for var, factor in dimension.form), Poly())
+            place += (along + (self.group.members[member][d] - buffer.lows[d])) * buffer.pitches[d]
+        return place
+
+    def _corners(self, origins: Origins) -> list[Poly]:
+        return [
+            sum((origins[var] * factor for var, factor in dimension.form), Poly.of(low))
+            for dimension, low in zip(self.group.dimensions, self.buffer.lows, strict=True)
+        ]
+
+    def _rounds(self, width: int) -> Iterator[tuple[ir.Expr, list[list[Poly]], list[ir.Var]]]:
+        """For each of a thread's turns: whether it has one, its cells within the box, and their registers."""
+        *outer, last = self.buffer.extents
+        threads, across = self.buffer.usage.threads, last // width
+        count, long = math.prod(outer) * across, [const(extent) for extent in outer if extent > 1]
+        start = self._first or self._thread
+        for turn in range(self.buffer.rounds(width)):
+            number = Poly.of(start) + turn * threads
+            if len(long) == 1 and threads % across == 0:
+                # A thread stays in one column, which its addresses should show.
+                rows = [Poly.of(op("floordiv", start, across)) + turn * threads // across]
+                column = Poly.of(op("floormod", start, across))
+            else:
+                *rows, column = (
+                    map(Poly.of, unravel(number.expr(), [*long, const(across)])) if long else [number]
+                )
+            cell = [rows.pop(0) if extent > 1 else Poly() for extent in outer]
+            yield (
+                op("lt", start, count - turn * threads)
+                if self._first or (turn + 1) * threads > count
+                else TRUE,
+                [[*cell, column * width + k] for k in range(width)],
+                self.registers[turn * width : (turn + 1) * width],
+            )
+
+    def _in_passes(self, code: ir.Block) -> ir.Block:
+        if self._first is None:
+            return code
+        step, first = const(self.buffer.rounds(1) * self.buffer.usage.threads), ir.Var("cell", I64)
+        stop, body = const(math.prod(self.buffer.extents)), substitute(code, {self._first: first})
+        return (ir.For(first, self._thread, stop, body, step, bounded=True, unroll=1),)
+
+    def copy_in(self) -> ir.Block:
+        return self._in_passes((*self.fetch(), *self.stash()))
+
+    def _either(self, code: Callable[[int], ir.Block]) -> ir.Block:
+        return (
+            code(1) if self.buffer.width == 1 else (ir.If(self._aligned, code(self.buffer.width), code(1)),)
+        )
+
+    def _element(
+        self, corners: Seq[Poly], cell: Seq[Poly], test: ir.Expr
+    ) -> tuple[tuple[ir.Expr, ...], ir.Expr]:
+        coordinates = [corner + each for corner, each in zip(corners, cell, strict=True)]
+        values = {var: each.expr() for var, each in zip(self._cell, coordinates, strict=True)}
+        return self.group.index(coordinates), substitute(test, values)
+
+    def _shared(self, cell: Seq[Poly]) -> tuple[ir.Expr]:
+        return (
+            sum((c * pitch for c, pitch in zip(cell, self.buffer.pitches, strict=True)), self._start).expr(),
+        )
+
+    def fetch(self, ahead: Origins | None = None) -> ir.Block:
+        """From global memory to the registers. What the kernel does not use is zero."""
+        if (needed := self._needed) is None:
+            return ()
+        corners, array = self._corners({**self._origins, **(ahead or {})}), self.group.array
+
+        def loads(width: int, test: ir.Expr) -> ir.Block:
+            code: ir.Block = ()
+            for active, cells, registers in self._rounds(width):
+                indices, tests = zip(*(self._element(corners, cell, test) for cell in cells), strict=True)
+                values = [ir.Load(array, index, checked=False) for index in indices]
+                chosen = (
+                    select(ok, value, const(0, array.type)) for ok, value in zip(tests, values, strict=True)
+                )
+                packed = (ir.Packed(tuple(map(ir.Assign, registers, values))),)
+                whole = fold("and", tests) if width > 1 else FALSE
+                code += when(active, when(whole, packed, tuple(map(ir.Assign, registers, chosen))))
+            return code
+
+        if self._full is None:
+            return loads(1, needed)
+        full = substitute(
+            self._full, {var: each.expr() for var, each in zip(self._corner, corners, strict=True)}
+        )
+        return self._either(lambda width: when(full, loads(width, TRUE), loads(width, needed)))
+
+    def stash(self) -> ir.Block:
+        """From the registers to shared memory."""
+
+        def stores(width: int) -> ir.Block:
+            code: ir.Block = ()
+            for active, cells, registers in self._rounds(width):
+                pairs = zip(cells, registers, strict=True)
+                run = tuple(
+                    ir.Store(self.array, self._shared(cell), var, checked=False) for cell, var in pairs
+                )
+                code += when(
+                    active, (ir.Packed(run),) if width > 1 and self.buffer.stores_packed(width) else run
+                )
+            return code
+
+        return () if self._needed is None else self._either(stores)
+
+    def write_back(self) -> ir.Block:
+        if self._written is None:
+            return ()
+        corners, code = self._corners(self._origins), list[ir.Stmt]()
+        for active, (cell,), _ in self._rounds(1):
+            index, ok = self._element(corners, cell, self._written)
+            value = ir.Load(self.array, self._shared(cell), checked=False)
+            code += when(active, when(ok, (ir.Store(self.group.array, index, value, checked=False),)))
+        return self._in_passes(tuple(code))

@@ -1,0 +1,146 @@
+"""Builds the model of a nest of counted loops: its statements, domains and access relations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Set
+
+import islpy as isl
+
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import Live, Liveness, exposed, surely_assigned, without_dead_code
+from polymagic.ir.operations import ZERO, const
+from polymagic.ir.traverse import assigned, by_age, contains, may_fail, rename, statements, stored, walk
+from polymagic.ir.types import I64
+from polymagic.scop.accesses import Place, Reader
+from polymagic.scop.model import Access, Loop, Scop, Statement
+from polymagic.scop.parameters import Parameters
+from polymagic.scop.reductions import recognise
+from polymagic.scop.relations import relate
+
+# More statements in a row than this are merged, since dependences grow with the square of their number.
+_LONGEST_RUN = 10
+
+
+class Uncounted(Exception):
+    """These loops count, but not between affine bounds, and must be left as they were written."""
+
+    def __init__(self, loops: set[ir.SourceLoop]) -> None:
+        self.loops = loops
+
+
+def extract(block: ir.Block, live: Live, unsized: Set[ir.Array], conditions: bool) -> Scop:
+    """Without `conditions`, every condition is taken to depend on data, as is a subscript that divides."""
+    changed = assigned(block)
+    scop = Scop(Parameters(changed | stored(block)), live, unsized)
+    extractor = _Extractor(Reader(scop, conditions), changed)
+    extractor.liveness.before(block, live)
+    extractor.block(block, (), Place(isl.Set("{ [] }"), ()))
+    if extractor.reader.uncounted:
+        raise Uncounted(extractor.reader.uncounted)
+    relate(scop)
+    return scop
+
+
+class _Extractor:
+    def __init__(self, reader: Reader, changed: set[ir.Var]) -> None:
+        self.reader, self.scop, self.changed = reader, reader.scop, changed
+        self.liveness = Liveness()
+
+    def block(self, block: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool = False) -> None:
+        for chunk in self._chunks(self._settled(block, place)):
+            match chunk:
+                case (ir.For() as stmt,):
+                    if inside := self.reader.enter(stmt, place):
+                        loop = Loop(stmt.var, len(loops), stmt.source, stmt.shown)
+                        self.scop.domains[loop] = inside.domain
+                        self.block(stmt.body, (*loops, loop), inside, spare)
+                case (ir.Assume() as stmt,):
+                    self.reader.assume(stmt, place)
+                case (ir.Declare() as stmt,):
+                    self.scop.locals.append(stmt)
+                    self.block(_zero_fill(stmt), loops, place, spare=True)
+                case (ir.If(cond, then, orelse),) if sides := self._affine_sides(cond, place):
+                    self.block(then, loops, sides[0])
+                    self.block(orelse, loops, sides[1])
+                case _:
+                    self._statement(chunk, loops, place, spare)
+
+    def _settled(self, block: ir.Block, place: Place) -> ir.Block:
+        """Settling only removes reads, so what was live after a statement still covers it."""
+        result: ir.Block = ()
+        for stmt in block:
+            new = self.reader.settled(stmt, place)
+            self.liveness.before(new, self.liveness.after.get(stmt, frozenset()))
+            result += new
+        return result
+
+    def _affine_sides(self, cond: ir.Expr, place: Place) -> tuple[Place, Place] | None:
+        yes, no = self.reader.split(cond, place, None)
+        return (yes, no) if yes.certain and no.certain else None
+
+    def _chunks(self, block: ir.Block) -> Iterator[ir.Block]:
+        """Cut a block into the smallest pieces that keep each short-lived scalar within one."""
+        for apart, group in itertools.groupby(block, _stands_alone):
+            run = tuple(group)
+            if apart:
+                yield from ((stmt,) for stmt in run)
+                continue
+            chunks: list[ir.Block] = [()]
+            needed = Liveness()
+            needed.before(run, frozenset())
+            pending: set[ir.Storage] = set()
+            for stmt in run:
+                chunks[-1] += (stmt,)
+                pending = (pending | assigned((stmt,))) & needed.after[stmt]
+                if not pending:
+                    chunks.append(())
+            size = -(-(len(chunks) - 1) // _LONGEST_RUN)
+            yield from (sum(chunks[k : k + size], ()) for k in range(0, len(chunks) - 1, size))
+
+    def _statement(self, chunk: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool) -> None:
+        if place.domain.is_empty():
+            return
+        accesses: list[Access] = []
+        body = without_dead_code(
+            self.reader.block(chunk, place, accesses), after := self.liveness.after[chunk[-1]]
+        )
+        if not body:
+            return
+        declared = {s.array for s in statements(body) if isinstance(s, ir.Declare)}
+        accesses = [access for access in accesses if access.storage not in declared]
+        spans = (getattr(node, "span", None) for node in walk(body))
+        span = next(filter(None, spans), None)
+
+        reads, writes = exposed(body), assigned(body)
+        own = writes - reads - after
+        sure = surely_assigned(body)
+        for var in by_age((reads & self.changed) - set(place.counters)):
+            accesses.append(Access(var, False, True, span, place.domain, place.counters))
+        for var in by_age(writes - own):
+            accesses.append(Access(var, True, var in sure, span, place.domain, place.counters))
+        body = rename(body, {var: ir.Var(var.name, var.type) for var in by_age(own)})
+
+        match body:
+            case (ir.Assign(_, value),):
+                spare = not may_fail(value) and not any(isinstance(node, ir.Load) for node in walk(value))
+        name = self.scop.statement_name()
+        statement = Statement(name, loops, place.domain.set_tuple_name(name), body, accesses, span, spare)
+        recognise(statement)
+        self.scop.statements.append(statement)
+
+
+def _stands_alone(stmt: ir.Stmt) -> bool:
+    if isinstance(stmt, ir.If):
+        return contains((stmt,), ir.For)
+    return isinstance(stmt, ir.For | ir.Assume | ir.Declare)
+
+
+def _zero_fill(stmt: ir.Declare) -> ir.Block:
+    """What is left of a declaration once its memory has moved out of the nest."""
+    array = stmt.array
+    counters = tuple(ir.Var("e", I64) for _ in array.shape)
+    block: ir.Block = (ir.Store(array, counters, const(0, array.type), stmt.span),)
+    for counter, extent in reversed(list(zip(counters, array.shape, strict=True))):
+        block = (ir.For(counter, ZERO, extent, block),)
+    return block

@@ -1,0 +1,212 @@
+"""The model of one loop nest."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import islpy as isl
+
+from polymagic.errors import Span
+from polymagic.ir import nodes as ir
+from polymagic.ir.polynomial import Poly
+from polymagic.scop.parameters import Parameters
+
+if TYPE_CHECKING:
+    from polymagic.scop.reductions import Reduction
+
+IN, OUT, SET, PARAM = isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set, isl.dim_type.param
+Kind = Literal["flow", "reuse"]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A dimension that counts up by one. `shown` is the source's counter; our own loops have none."""
+
+    counter: ir.Var
+    depth: int
+    source: ir.SourceLoop | None = None
+    shown: ir.Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """The claim that `low <= value <= high` at each point of `domain`, a set over `counters`.
+
+    A `final` one is about the value that ends a loop, so the iterations before that do not rest on it.
+    """
+
+    domain: isl.Set
+    counters: tuple[ir.Var, ...]
+    value: Poly
+    low: Poly
+    high: Poly
+    span: Span | None
+    final: bool = False
+
+
+@dataclass(eq=False)
+class Access:
+    """A read or a write. It is `certain` if it happens at every point of `domain`.
+
+    `subscripts` has None for each that the model cannot follow. `relation` maps the statement's
+    instances to the elements that they may touch, and is `exact` if it follows every subscript.
+    """
+
+    storage: ir.Storage
+    write: bool
+    certain: bool
+    span: Span | None
+    domain: isl.Set
+    counters: tuple[ir.Var, ...]
+    index: tuple[ir.Expr, ...] = ()
+    subscripts: tuple[Poly | None, ...] = ()
+    bounds: list[Range] = field(default_factory=list)
+    fits: list[Range] = field(default_factory=list)
+    relation: isl.Map = field(init=False)
+    exact: bool = True
+
+    @property
+    def kills(self) -> bool:
+        return self.write and self.certain and self.exact
+
+
+@dataclass(eq=False)
+class Statement:
+    """Code that runs as a whole, once for each point of `domain`. It may hold loops of its own.
+
+    An instance of a `spare` statement may be dropped if nothing reads what it writes.
+    It touches the storage in `reductions` only to update it.
+    """
+
+    name: str
+    loops: tuple[Loop, ...]
+    domain: isl.Set
+    body: ir.Block
+    accesses: list[Access]
+    span: Span | None
+    spare: bool = False
+    reductions: dict[ir.Storage, Reduction] = field(default_factory=dict)
+
+    @property
+    def counters(self) -> tuple[ir.Var, ...]:
+        return tuple(loop.counter for loop in self.loops)
+
+    def touches(self, storage: ir.Storage) -> bool:
+        return any(access.storage is storage for access in self.accesses)
+
+    def dimension(self, depth: int) -> isl.PwAff:
+        return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(self.domain.get_space()), SET, depth)
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """Pairs of instances that must keep their order: a value flows, or its memory is used again."""
+
+    storage: ir.Storage
+    kind: Kind
+    source: Statement
+    sink: Statement
+    relation: isl.Map
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """Statements that share private storage, and so run together for each iteration of `loop`."""
+
+    loop: Loop
+    statements: tuple[Statement, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Assumption:
+    """Values of the parameters for which the model is wrong, and what is amiss then."""
+
+    violated: isl.Set
+    reason: str
+
+
+@dataclass(eq=False)
+class Scop:
+    """`statements` are in source order. `strides` has the memory stride of each dimension that an
+    array has in the relations, which unless it is `recovered` are those that it was declared with.
+    `locals` are the arrays that the nest declares, and `live` is what may be read after it.
+    `unsized` arrays may have any size that the caller likes. With `fast_math`, floats may be reduced.
+
+    The statements themselves rest on the `control` claims and the `premises`, and only the
+    dependences on the `assumptions`. `uses` has the parameters for which the source evaluates each
+    hoisted expression that could fail. `price` is that of one of isl's operations on its sets.
+    """
+
+    parameters: Parameters
+    live: frozenset[ir.Storage]
+    unsized: Set[ir.Array]
+    fast_math: bool = False
+    price: float = 1
+    statements: list[Statement] = field(default_factory=list)
+    domains: dict[Loop, isl.Set] = field(default_factory=dict)
+    control: list[Range] = field(default_factory=list)
+    guarded: list[Access] = field(default_factory=list)
+    premises: list[Assumption] = field(default_factory=list)
+    uses: dict[ir.Expr, list[isl.Set]] = field(default_factory=dict)
+    assumptions: list[Assumption] = field(default_factory=list)
+    strides: dict[ir.Array, list[Poly]] = field(default_factory=dict)
+    recovered: set[ir.Storage] = field(default_factory=set)
+    locals: list[ir.Declare] = field(default_factory=list)
+    dependences: list[Dependence] = field(default_factory=list)
+    exposed: dict[ir.Storage, isl.UnionMap] = field(default_factory=dict)
+    private: dict[ir.Storage, Loop] = field(default_factory=dict)
+    units: list[Unit] = field(default_factory=list)
+    _names: Iterator[int] = field(default_factory=itertools.count)
+
+    def statement_name(self) -> str:
+        return f"S{next(self._names)}"
+
+    def accesses(self, storage: ir.Storage | None = None) -> list[Access]:
+        return [a for s in self.statements for a in s.accesses if storage is None or a.storage is storage]
+
+    def written(self) -> list[ir.Storage]:
+        return list(dict.fromkeys(a.storage for a in self.accesses() if a.write))
+
+    def inside(self, loop: Loop) -> list[Statement]:
+        return [s for s in self.statements if loop in s.loops]
+
+
+def items(statements: Iterable[Statement], depth: int) -> list[list[Statement]]:
+    """Statements that share `depth` loops, grouped as the source has them: a loop, or one alone."""
+    groups = itertools.groupby(statements, lambda s: s.loops[depth] if len(s.loops) > depth else s)
+    return [list(group) for _, group in groups]
+
+
+def union(maps: Iterable[isl.Map]) -> isl.UnionMap:
+    return functools.reduce(isl.UnionMap.union, map(isl.UnionMap.from_map, maps), isl.UnionMap("{ }"))
+
+
+def tuple_of(domain: isl.Set, functions: Sequence[isl.PwAff | None]) -> isl.Map:
+    """The map from a domain to the values of some functions. None takes every value."""
+    result = isl.Map.from_domain(domain)
+    for function in functions:
+        if function is None:
+            result = result.add_dims(OUT, 1)
+        else:
+            result = result.flat_range_product(isl.Map.from_pw_aff(function))
+    return result
+
+
+def first_point(points: isl.Set) -> list[int]:
+    point = points.lexmin().sample_point()
+    return [int(point.get_coordinate_val(SET, d).to_python()) for d in range(points.dim(SET))]
+
+
+def iterations(statement: Statement, depth: int) -> isl.Map:
+    """The map from a statement's instances to the iterations of its outer `depth` loops."""
+    return tuple_of(statement.domain, [statement.dimension(d) for d in range(depth)])
+
+
+def loop_names(statement: Statement) -> list[str]:
+    """A name that comes again gets a prime."""
+    names = [counter.name for counter in statement.counters]
+    return [name + "\N{PRIME}" * names[:k].count(name) for k, name in enumerate(names)]
