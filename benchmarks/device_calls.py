@@ -13,7 +13,7 @@ import numpy as np
 
 import polymagic
 from polymagic.lower.gpu.cost import Rates
-from polymagic.runtime import rates
+from polymagic.runtime.device import rates
 
 from .suite import KERNELS
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import polymagic
-from polymagic.runtime.team import usable_cores
+from polymagic.runtime.host.team import usable_cores
 
 from . import device_calls, trials
 from .python.suite import KERNELS as PYTHON_KERNELS
@@ -94,10 +94,6 @@ def _in_a_new_process(function: Callable[..., T], *args: object) -> T:
 def _shell() -> Any:
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
-
-    import polymagic.notebook.cell
-    import polymagic.views.opening
-    import polymagic.views.widget  # noqa: F401
 
     shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
     shell.run_cell("%load_ext polymagic").raise_error()

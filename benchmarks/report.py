@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from polymagic.runtime.team import usable_cores
+from polymagic.runtime.host.team import usable_cores
 from polymagic.timing import hardware
 
 

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 import polymagic
 from polymagic import ptxas
 from polymagic.program import Program
-from polymagic.runtime.counters import SECTOR_BYTES
+from polymagic.runtime.device.counters import SECTOR_BYTES
 
 from . import trials
 from .report import Table, speed_up

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import polymagic
 from polymagic import Timings
-from polymagic.timing import search
 from polymagic.timing.runners import Given
-from polymagic.timing.space import REGISTERS, space
+from polymagic.tuning import search
+from polymagic.tuning.space import REGISTERS, space
 
 from . import page
 from .first import cold_cache

@@ -6,13 +6,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from polymagic.errors import DeviceError, FallbackWarning, ScheduleError, SourceError
+from polymagic.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from polymagic.notebook import load_ipython_extension
     from polymagic.program import Program, compile, polyacc
     from polymagic.timing import Timings
 
-__version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "FallbackWarning",

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from polymagic import ptxas
+from polymagic.compiled.pipeline import Stages
 from polymagic.errors import DeviceError
-from polymagic.runtime.call import Run
-from polymagic.runtime.counters import SECTOR_BYTES, Counters
-from polymagic.runtime.launches import Launched
+from polymagic.report.listings import listing
+from polymagic.runtime.calls.call import Run
+from polymagic.runtime.device.counters import SECTOR_BYTES, Counters
+from polymagic.runtime.device.launches import Launched
 
 CEILINGS = ("memory", "arithmetic", "shared memory", "launches")
 _WARP = 32
@@ -117,6 +119,11 @@ class Roofline:
         )
         rows = [*self.kernels.values(), self.total]
         return "\n".join([title, *(_table(rows) if self.kernels else ()), *self.notes])
+
+
+def roofline_of(run: Run, stages: Stages, card: Card) -> Roofline:
+    """Model a simulated run of a pipeline's kernels on a card."""
+    return make_roofline(run, lambda: listing(stages, "ptx", "gpu", card.arch), card)
 
 
 def make_roofline(run: Run, ptx: Callable[[], str], card: Card) -> Roofline:

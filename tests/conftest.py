@@ -3,7 +3,8 @@ import signal
 import pytest
 
 from polymagic.lower.gpu.cost import Rates
-from polymagic.runtime import cache, cuda, rates
+from polymagic.runtime import cache
+from polymagic.runtime.device import cuda, rates
 from tests.runtime import stand_in
 
 

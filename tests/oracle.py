@@ -11,7 +11,7 @@ from unittest import SkipTest, mock
 import numpy as np
 
 import polymagic
-from polymagic.runtime.executable import HostCode
+from polymagic.runtime.host.executable import HostCode
 
 TARGETS = ("serial", "cpu", "sim")
 RESULTS = {

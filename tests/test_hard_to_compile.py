@@ -12,7 +12,7 @@ import pytest
 
 import polymagic
 from polymagic import interrupts
-from polymagic.codegen import effort, machine
+from polymagic.codegen.llvm import backend, effort
 from polymagic.lower import host
 from polymagic.scop import regions
 from tests.differential import hard
@@ -122,7 +122,7 @@ def test_an_interrupt_in_a_finaliser_is_not_lost():
         def __del__(self):
             signal.raise_signal(signal.SIGINT)
 
-    with pytest.raises(KeyboardInterrupt), machine.COMPILING:
+    with pytest.raises(KeyboardInterrupt), backend.COMPILING:
         Doomed()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 

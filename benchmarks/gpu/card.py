@@ -9,8 +9,8 @@ import numpy as np
 
 import polymagic
 from polymagic.program import Program
-from polymagic.runtime import attached, cuda, opencl
-from polymagic.runtime.call import Run
+from polymagic.runtime.calls.call import Run
+from polymagic.runtime.device import attached, cuda, opencl
 from polymagic.timing.profile import COPY_IN, COPY_OUT, Profile
 
 from ..suite import Argument

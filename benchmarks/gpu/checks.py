@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import polymagic
-from polymagic.runtime.launches import BATCH
+from polymagic.runtime.device.launches import BATCH
 from tests.differential import compare, tiled
 
 from .. import trials

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from statistics import geometric_mean, median
 
 from polymagic.program import Program
-from polymagic.runtime.call import Run
+from polymagic.runtime.calls.call import Run
 
 from .. import trials
 from ..report import Table, speed_up

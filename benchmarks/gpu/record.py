@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from polymagic.timing import hardware
-from polymagic.timing.results import Result, Status, Timings
+from polymagic.timing.results import Result, Status
+from polymagic.timing.timings import Timings
 
 from .card import Card
 

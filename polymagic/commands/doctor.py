@@ -14,11 +14,12 @@ import numpy as np
 from jupyter_client.kernelspec import KernelSpecManager
 
 import polymagic
-from polymagic.codegen import machine, targets
+from polymagic.codegen import targets
+from polymagic.codegen.llvm import backend
 from polymagic.errors import DeviceError
-from polymagic.runtime import attached, cuda, opencl
-from polymagic.runtime.rates import rates_of
-from polymagic.runtime.team import usable_cores
+from polymagic.runtime.device import attached, cuda, opencl
+from polymagic.runtime.device.rates import rates_of
+from polymagic.runtime.host.team import usable_cores
 
 _EXTRA = 'in polymagic\'s folder, run: pip install ".[{}]"'
 _CUDA = _EXTRA.format("cuda13") + ' (or ".[cuda12]" for a driver older than 580)'
@@ -82,7 +83,7 @@ def _offload() -> str:
 
 
 def _libdevice() -> str:
-    if not machine.has_libdevice():
+    if not backend.has_libdevice():
         raise Missing(f"for functions such as exp on a GPU, {_CUDA}")
     return "found"
 

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from IPython.display import Code, display
 
 from polymagic import frontends
+from polymagic.compiled.pipeline import Stages
 from polymagic.errors import ScheduleError, SourceError
 from polymagic.frontends.entry import BARE, Cell, Entry
 from polymagic.options import DEVICE_TARGETS, Options, definitions
 from polymagic.program import Program
-from polymagic.runtime import attached
-from polymagic.stages import Stages
-from polymagic.views.bench import Bench
-from polymagic.views.highlight import LEXERS
+from polymagic.runtime.device import attached
+from polymagic.views.draw.highlight import LEXERS
+from polymagic.views.model.timer import Bench
 
 if TYPE_CHECKING:
     from polymagic.timing import Timings
@@ -41,6 +41,10 @@ class CellProgram(Program):
         self._bench = Bench()
         self._original = weakref.ref(self)  # and not one that `using` made
 
+    def _from_cell(self, cell: Cell, entry: Entry, options: Options, variables: dict[str, Any] | None) -> Any:
+        """Construct a plain `Program`: under other `defines` it is no longer this cell's."""
+        return Program(cell, entry, options=options, variables=variables)
+
     def describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         stages = self.inspect(args, kwargs)[0]
         # The variables that bare loops leave behind make their second call a specialisation of its own.
@@ -48,9 +52,9 @@ class CellProgram(Program):
             return
         self._described.add(stages)
         if not self._settings.quiet:
-            from polymagic.views.opening import opening
-            from polymagic.views.subject import Subject
-            from polymagic.views.widget import Explorer
+            from polymagic.views.model.explored import Subject
+            from polymagic.views.widget.explorer import Explorer
+            from polymagic.views.widget.first_display import opening
 
             subject = Subject.of(self, args, kwargs, self._bench)
             first = self.remember("opening", lambda: opening(subject), *args, **kwargs)
@@ -75,7 +79,7 @@ class CellProgram(Program):
             self._time(args, kwargs)
 
     def _tune(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        from polymagic.timing.search import search
+        from polymagic.tuning.search import search
 
         tuned = search(self, args, kwargs, budget=self._settings.budget)
         self.options, self.schedule, self.tuning = tuned.options, tuned.schedule, tuned.tuning

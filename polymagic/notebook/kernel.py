@@ -13,7 +13,7 @@ from ipykernel.ipkernel import IPythonKernel
 from ipykernel.zmqshell import ZMQInteractiveShell
 from traitlets import Type
 
-import polymagic
+from polymagic.version import __version__
 
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
 # The head of a function or of a loop. Each repeat is bounded, since every cell is searched.
@@ -57,7 +57,8 @@ class Shell(ZMQInteractiveShell):  # type: ignore[misc]
 
     def object_inspect_mime(self, oname: str, detail_level: int = 0, *args: Any, **kwargs: Any) -> Any:
         found = self._object_find(oname).obj
-        if "polymagic.program" not in sys.modules or not isinstance(found, polymagic.Program):
+        loaded = sys.modules.get("polymagic.program")
+        if loaded is None or not isinstance(found, loaded.Program):
             return super().object_inspect_mime(oname, detail_level, *args, **kwargs)
         from polymagic.notebook.tooltip import tooltip
 
@@ -67,7 +68,7 @@ class Shell(ZMQInteractiveShell):  # type: ignore[misc]
 
 class Kernel(IPythonKernel):  # type: ignore[misc]
     implementation = "polymagic"
-    implementation_version = polymagic.__version__
+    implementation_version = __version__
     shell_class = Type(Shell)
     shell: Any
 

@@ -8,8 +8,8 @@ from polymagic.errors import ScheduleError, SourceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.text import text
 from polymagic.ir.traverse import mentioned
-from polymagic.plan import make_plan
 from polymagic.program import Program
+from polymagic.report.plan import make_plan
 
 
 def tooltip(program: Program, with_source: bool) -> str:

@@ -1,8 +1,9 @@
-"""Measurements of programs: sweeps, tuning, their plots, and the files that keep them.
+"""Measurements of programs: sweeps, their plots, and the files that keep them.
 
-`results` is plain data, and with `plots` and `tables` it needs no compiler. `sweep` and `search` make it.
+`results` is plain data, and with `plots`, `tables` and `timings` it needs no compiler. `sweep` makes it.
 """
 
-from polymagic.timing.results import Machine, Result, Timings
+from polymagic.timing.results import Machine, Result
+from polymagic.timing.timings import Timings
 
 __all__ = ["Machine", "Result", "Timings"]

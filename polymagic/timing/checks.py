@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polymagic.frontends.entry import is_array
-from polymagic.runtime.arrays import view
+from polymagic.runtime.arguments.arrays import view
 
 
 @dataclass(frozen=True)

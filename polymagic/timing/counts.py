@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from polymagic.compiled.pipeline import Stages
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH, evaluate
 from polymagic.ir.traverse import assigned, blocks, contains, mentioned, operands, statements, walk
 from polymagic.ir.types import Number
-from polymagic.runtime.arguments import Arguments
-from polymagic.stages import Stages
+from polymagic.runtime.arguments.signature import Arguments
 
 _WEIGHTS = {"fma": 2} | dict.fromkeys(("add", "sub", "mul", "div", "sqrt", "min", "max", *LIBRARY_MATH), 1)
 # Iterations to look at, in a loop whose counter decides how much is done inside it, and in a whole nest.

@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-import polymagic
-from polymagic.runtime import attached
-from polymagic.runtime.team import usable_cores
+from polymagic.compiled.function import CompiledFunction
+from polymagic.options import Options
+from polymagic.runtime.device import attached
+from polymagic.runtime.host.team import usable_cores
 from polymagic.timing.results import Machine
+from polymagic.version import __version__
 
 # Elements of the arithmetic kernel for each thread of a CPU, and for a GPU; and of each streamed array.
 LANES, GPU_LANES, STEPS, STREAMED = 4096, 1 << 20, 3000, 1 << 24
@@ -44,7 +46,7 @@ def processor() -> str:
 
 @functools.cache
 def _software() -> dict[str, str]:
-    own = {"polymagic": polymagic.__version__, "python": platform.python_version()}
+    own = {"polymagic": __version__, "python": platform.python_version()}
     return own | {"system": platform.platform()} | {n: importlib.metadata.version(n) for n in _LIBRARIES}
 
 
@@ -54,7 +56,7 @@ def this_machine() -> Machine:
     return Machine(processor(), usable_cores(), gpu, _software() | rivals)
 
 
-def _best_seconds(calls: int, program: polymagic.Program, *args: Any) -> float:
+def _best_seconds(calls: int, program: CompiledFunction, *args: Any) -> float:
     def once() -> float:
         start = time.perf_counter()
         program(*args)
@@ -68,7 +70,9 @@ def _best_seconds(calls: int, program: polymagic.Program, *args: Any) -> float:
 def peak_operations(target: str, threads: int, device: str | None, bits: int) -> float:
     """Floating-point operations a second, in chains of fused multiply-adds."""
     defines = {"REAL": "float", "FMA": "fmaf"} if bits == 32 else {"REAL": "double", "FMA": "fma"}
-    program = polymagic.compile(_ARITHMETIC, target=target, threads=threads, device=device, defines=defines)
+    program = CompiledFunction.from_source(
+        _ARITHMETIC, Options(target, threads=threads, defines=defines, device=device)
+    )
     is_gpu = target != "cpu" and attached.device_for(target, device).is_gpu
     x = np.ones(GPU_LANES if is_gpu else LANES * threads, f"f{bits // 8}")
     return 2 * _CHAINS * STEPS * x.size / _best_seconds(30, program, x.size, STEPS, 1e-4, -1e-4, x)
@@ -78,5 +82,5 @@ def peak_operations(target: str, threads: int, device: str | None, bits: int) ->
 def peak_bandwidth(target: str, threads: int, device: str | None) -> float:
     """Bytes read and written a second, on arrays that outgrow the caches."""
     x, y = np.ones(STREAMED, np.int64), np.ones(STREAMED, np.int64)
-    program = polymagic.compile(_STREAM, target=target, threads=threads, device=device)
+    program = CompiledFunction.from_source(_STREAM, Options(target, threads=threads, device=device))
     return 3 * x.nbytes / _best_seconds(5, program, x, y)

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from polymagic.options import DEVICE_TARGETS
 from polymagic.timing import canvas
 from polymagic.timing.canvas import COLOURS, GREY, logarithmic, shortened
-from polymagic.timing.results import Result, Size, Timings, size_label
+from polymagic.timing.results import Measurements, Result, Size, size_label
 from polymagic.timing.tables import duration
 
 _SPREAD = "Medians, with the interquartile range."
@@ -24,7 +24,7 @@ _MOST_FOOTNOTES, _ROW = 6, 0.19
 
 @dataclass
 class _Plot:
-    timings: Timings
+    timings: Measurements
     axes: Axes
     size: Size
     baseline: str | None
@@ -313,7 +313,7 @@ KINDS: dict[str, Callable[[_Plot], None]] = {
 }  # fmt: skip
 
 
-def _usual(timings: Timings) -> str:
+def _usual(timings: Measurements) -> str:
     if "chosen" in timings.settings:
         return "search"
     if all(result.status == "simulated" for result in timings.results):
@@ -333,7 +333,7 @@ def _left_out(plot: _Plot) -> list[str]:
 
 
 def plot(
-    timings: Timings,
+    timings: Measurements,
     kind: str | None = None,
     *,
     ax: Axes | None = None,

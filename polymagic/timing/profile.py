@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from polymagic.runtime.device import Device
+from polymagic.runtime.device.interface import Device
 
 COPY_IN, COPY_OUT = "copy in", "copy out"
 

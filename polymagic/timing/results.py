@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import math
 import numbers
 import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
-
-from polymagic.timing import files, tables
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from pandas import DataFrame
+    pass
 
 Size = int | float | str
 Status = Literal["ok", "wrong", "fell back", "stopped", "failed", "simulated"]
-Path = str | PathLike[str]
 
 
 def size_label(size: Any) -> Size:
@@ -93,8 +87,8 @@ class Result:
 
 
 @dataclass(repr=False)
-class Timings:
-    """A sweep or a search. `options` are the program's, and `settings` those of the measurement."""
+class Measurements:
+    """The data of a sweep or a search. `options` are the program's, and `settings` the measurement's."""
 
     name: str
     source: str
@@ -148,57 +142,8 @@ class Timings:
             raise KeyError(f"there are {len(found)} results for {key!r}")
         return found[0]
 
-    def only(self, contenders: Iterable[str]) -> Timings:
+    def only(self, contenders: Iterable[str]) -> Self:
         wanted = [contenders] if isinstance(contenders, str) else list(contenders)
         for name in set(wanted) - set(self.contenders):
             raise ValueError(f"there is no contender {name!r}; the choices are {', '.join(self.contenders)}")
         return dataclasses.replace(self, results=[r for r in self.results if r.contender in wanted])
-
-    def compare(self, other: Timings, labels: tuple[str, str] = ("before", "after")) -> Timings:
-        """Both runs as one, with each contender's name ending in its run's label. The notes say what
-        differs: the source, options, hardware, libraries, generated code, and times beyond their spread."""
-        if not isinstance(other, Timings):
-            raise TypeError("only Timings can be compared; Timings.load(path) opens a file")
-        if labels[0] == labels[1]:
-            raise ValueError("the two labels must differ")
-        runs = list(zip((self, other), labels, strict=True))
-        results = [
-            dataclasses.replace(result, contender=f"{result.contender} ({label})")
-            for run, label in runs
-            for result in run.results
-        ]
-        notes = [f"{label}: {note}" for run, label in runs for note in run.notes]
-        return dataclasses.replace(self, results=results, notes=[*tables.differences(self, other), *notes])
-
-    def plot(self, kind: str | None = None, **options: Any) -> Axes:
-        """One of time, bars, speedup, scaling, breakdown, gflops, roofline, counters and search."""
-        from polymagic.timing.plots import plot
-
-        return plot(self, kind, **options)
-
-    def save(self, path: Path) -> None:
-        """Write versioned JSON. If that fails, an older file at this path is left whole."""
-        files.save(self, path)
-
-    @classmethod
-    def load(cls, path: Path) -> Timings:
-        """Nothing in the file is run. A damaged or newer one raises `ValueError`."""
-        return files.load(cls, path)
-
-    def to_csv(self, path: Path | None = None) -> str:
-        return files.also_written(tables.csv_text(self), path)
-
-    def to_latex(self, path: Path | None = None) -> str:
-        return files.also_written(tables.latex(self), path)
-
-    def to_dataframe(self) -> DataFrame:
-        """A row for each result. This needs pandas."""
-        import pandas
-
-        return pandas.DataFrame(list(map(tables.record, self.results)))
-
-    def __repr__(self) -> str:
-        return tables.plain(self)
-
-    def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(repr(self))}</pre>'

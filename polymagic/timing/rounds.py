@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from polymagic.compiled.function import CompiledFunction
 from polymagic.errors import DeviceError
 from polymagic.options import DEVICE_TARGETS
-from polymagic.program import Program
 from polymagic.timing import counts, hardware
 from polymagic.timing.checks import Outcome
 from polymagic.timing.results import Result, Size
@@ -56,7 +56,7 @@ class Method:
 
 def measure(
     results: list[Result],
-    reference: Program,
+    reference: CompiledFunction,
     contenders: Mapping[str, Contender],
     given: Given,
     size: Size,

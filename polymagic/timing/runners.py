@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from polymagic.compiled.function import CompiledFunction
 from polymagic.frontends.entry import is_array
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH
 from polymagic.ir.traverse import walk
 from polymagic.options import DEVICE_TARGETS
-from polymagic.program import Program
-from polymagic.roofline import H100
-from polymagic.runtime import cuda
-from polymagic.runtime.arguments import Arguments
-from polymagic.runtime.arrays import View, view
-from polymagic.runtime.copies import copied
+from polymagic.roofline import H100, roofline_of
+from polymagic.runtime.arguments.arrays import View, view
+from polymagic.runtime.arguments.copies import copied
+from polymagic.runtime.arguments.signature import Arguments
+from polymagic.runtime.device import cuda
 from polymagic.timing import checks
 from polymagic.timing.checks import Outcome
 from polymagic.timing.profile import Profile
@@ -124,7 +124,7 @@ def _is_on_gpu(value: Any) -> bool:
 class ProgramRunner(Runner):
     """A `Program`, which can be stopped. What it writes is copied, be it an argument or a global."""
 
-    def __init__(self, program: Program, given: Given, result: Result) -> None:
+    def __init__(self, program: CompiledFunction, given: Given, result: Result) -> None:
         super().__init__(program, given, result)
         self.program = program
 
@@ -157,7 +157,7 @@ class ProgramRunner(Runner):
             numbers = ((field.name, getattr(run.counters, field.name)) for field in fields(run.counters))
             result.counters = {name: value for name, value in numbers if isinstance(value, int)}
             result.status, result.note = "simulated", f"modelled for an {H100.name} and not measured"
-            result.modelled_seconds = self.program.model_of(run, self.stages, H100).total.seconds
+            result.modelled_seconds = roofline_of(run, self.stages, H100).total.seconds
         if run.fallback and run.target != "serial" and result.status != "wrong":
             result.status, result.note = "fell back", run.fallback
         return Sample(seconds, run.gpu_seconds, lambda: Outcome(returned, dict(self._arrays(copies))))
@@ -185,6 +185,6 @@ class ProgramRunner(Runner):
 
 
 def runner(contender: Contender, given: Given, result: Result) -> Runner:
-    if isinstance(contender, Program):
+    if isinstance(contender, CompiledFunction):
         return ProgramRunner(contender, given, result)
     return Runner(contender, given, result)

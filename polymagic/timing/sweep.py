@@ -12,18 +12,19 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from polymagic import offload
-from polymagic.program import Program
-from polymagic.runtime.copies import copied_bytes
+from polymagic.compiled import offload
+from polymagic.compiled.function import CompiledFunction
+from polymagic.runtime.arguments.copies import copied_bytes
 from polymagic.timing import jobs
-from polymagic.timing.results import Result, Size, Timings, size_label
+from polymagic.timing.results import Result, Size, size_label
 from polymagic.timing.rounds import Method, measure
 from polymagic.timing.runners import Contender, Given
+from polymagic.timing.timings import Timings
 
 MOST_BYTES = 1 << 29
 
 
-def blank(program: Program, settings: Mapping[str, object]) -> Timings:
+def blank(program: CompiledFunction, settings: Mapping[str, object]) -> Timings:
     """Timings with their provenance, and no results yet."""
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     chosen = {name: value for name, value in vars(program.options).items() if name != "device" or value}
@@ -36,7 +37,7 @@ def progress_bar(total: float, title: str, shown: bool) -> Any:
     return tqdm(total=total, desc=title, disable=not shown, leave=False, delay=1, bar_format=layout)
 
 
-def serial(program: Program) -> Program:
+def serial(program: CompiledFunction) -> CompiledFunction:
     return program.using(target="serial", fast_math=False, schedule=None)
 
 
@@ -44,13 +45,13 @@ def _listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
 
 
-def _real_targets(program: Program) -> list[str]:
+def _real_targets(program: CompiledFunction) -> list[str]:
     """The CPU's, that of an attached GPU, and "opencl" on any device if that is the program's own."""
     targets = ["serial", "cpu", *(gpu.target for gpu in offload.gpus(program.options))]
     return list(dict.fromkeys([*targets, "opencl"] if program.options.target == "opencl" else targets))
 
 
-def _variants(program: Program, targets: Any, threads: Any, schedules: Any) -> dict[str, Contender]:
+def _variants(program: CompiledFunction, targets: Any, threads: Any, schedules: Any) -> dict[str, Contender]:
     """`serial` has no schedule, and only the CPU's targets have threads."""
     if targets is None:
         targets = _real_targets(program) + ["sim"] * (program.options.target == "sim")
@@ -70,7 +71,7 @@ def _variants(program: Program, targets: Any, threads: Any, schedules: Any) -> d
 
 
 def _at_size(
-    program: Program,
+    program: CompiledFunction,
     contenders: Mapping[str, Contender],
     make_args: Callable[[Any], Any],
     size: Any,
@@ -83,7 +84,7 @@ def _at_size(
 
 
 def benchmark(
-    program: Program,
+    program: CompiledFunction,
     make_args: Callable[[Any], Any],
     sizes: Iterable[Any],
     *,
@@ -156,7 +157,7 @@ def _distrust(results: list[Result]) -> None:
 
 
 def compare(
-    program: Program, args: Sequence[Any], kwargs: Mapping[str, Any], ceilings: bool = False
+    program: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, Any], ceilings: bool = False
 ) -> Timings:
     """Each real target on these very arguments, within a few seconds. An interrupt is passed on."""
     size = copied_bytes(program.bind(args, kwargs)[1])

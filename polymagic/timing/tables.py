@@ -6,10 +6,9 @@ import csv
 import decimal
 import io
 import statistics
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from polymagic.timing.results import Result, Timings
+from polymagic.timing.results import Measurements, Result
 
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "$_%&#{}"}
@@ -56,7 +55,7 @@ def record(result: Result) -> dict[str, Any]:
     }
 
 
-def csv_text(timings: Timings) -> str:
+def csv_text(timings: Measurements) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
 
     def safe(cell: Any) -> Any:
@@ -77,7 +76,7 @@ def _time(result: Result, plus_minus: str) -> str:
     return figure(result.median * _MILLISECONDS) + spread * (len(result.samples) > 1)
 
 
-def _grids(timings: Timings, plus_minus: str) -> dict[str, list[list[str]]]:
+def _grids(timings: Measurements, plus_minus: str) -> dict[str, list[list[str]]]:
     """For each machine, a row for each contender and a column for each size."""
     grids = {}
     for machine in timings.machines:
@@ -88,7 +87,7 @@ def _grids(timings: Timings, plus_minus: str) -> dict[str, list[list[str]]]:
     return grids
 
 
-def plain(timings: Timings) -> str:
+def plain(timings: Measurements) -> str:
     lines = [f"{timings.name}: milliseconds for a call, as the median ± half the interquartile range"]
     for machine, rows in _grids(timings, "±").items():
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -100,7 +99,7 @@ def plain(timings: Timings) -> str:
     return "\n".join([*lines, *timings.devices, *timings.problems, *timings.notes])
 
 
-def latex(timings: Timings) -> str:
+def latex(timings: Measurements) -> str:
     """A `table` for each machine. It needs the package booktabs."""
     lines = []
     for machine, (head, *rows) in _grids(timings, r"$\pm$").items():
@@ -121,7 +120,7 @@ def latex(timings: Timings) -> str:
     return "\n".join([*lines, ""])
 
 
-def differences(old: Timings, new: Timings) -> list[str]:
+def differences(old: Measurements, new: Measurements) -> list[str]:
     notes = ["the source differs"] * (old.source != new.source)
     pairs = [(old.options, new.options)]
     earlier = {(result.contender, result.size): result for result in old.results}

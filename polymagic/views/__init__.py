@@ -10,28 +10,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from polymagic.program import Program
-    from polymagic.views.widget import Explorer
+    from polymagic.tuning.tunable import TunableFunction
+    from polymagic.views.widget.explorer import Explorer
 
 __all__ = ["draw_isl", "explore", "figure"]
 
 
-def explore(program: Program, /, *args: Any, **kwargs: Any) -> Explorer:
-    from polymagic.views.opening import opening
-    from polymagic.views.subject import Subject
-    from polymagic.views.widget import Explorer
+def explore(program: TunableFunction, /, *args: Any, **kwargs: Any) -> Explorer:
+    from polymagic.views.model.explored import Subject
+    from polymagic.views.widget.explorer import Explorer
+    from polymagic.views.widget.first_display import opening
 
     subject = Subject.of(program, args, kwargs)
     return Explorer(subject, opening(subject))
 
 
-def figure(program: Program, view: str, /, *args: Any, theme: str = "light", **settings: Any) -> Figure:
+def figure(
+    program: TunableFunction, view: str, /, *args: Any, theme: str = "light", **settings: Any
+) -> Figure:
     """One of the explorer's views, without a widget. The settings are those of `Explorer.show`."""
     from polymagic.errors import ScheduleError
-    from polymagic.views.figures import draw
-    from polymagic.views.session import Session
-    from polymagic.views.state import State
-    from polymagic.views.subject import Subject
+    from polymagic.views.draw.figures import draw
+    from polymagic.views.model.explored import Subject
+    from polymagic.views.model.state import State
+    from polymagic.views.widget.session import Session
 
     session = Session(Subject.of(program, args, {}), State())
     session.change({"tab": view, **settings})
@@ -42,7 +44,7 @@ def figure(program: Program, view: str, /, *args: Any, theme: str = "light", **s
 
 def draw_isl(thing: Any, /, theme: str = "light", **parameters: int) -> Figure:
     """An isl set or map, a union of those, or the text of one. Parameters that are not given are chosen."""
-    from polymagic.views.figures import draw
-    from polymagic.views.polyhedra import picture
+    from polymagic.views.draw.figures import draw
+    from polymagic.views.draw.polyhedra import picture
 
     return draw([picture(thing, parameters)], theme)

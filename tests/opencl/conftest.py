@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from polymagic.runtime import attached
+from polymagic.runtime.device import attached
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -13,8 +13,8 @@ import pytest
 import polymagic
 from benchmarks.gpu import card, checks
 from polymagic import commands
-from polymagic.runtime import opencl, rates
-from polymagic.runtime.demands import Demand
+from polymagic.runtime.device import opencl, rates
+from polymagic.runtime.device.requirements import Demand
 from tests.oracle import assert_like_gcc
 from tests.views.pages import session
 
@@ -41,7 +41,7 @@ def device(monkeypatch, typical_rates):
     only = opencl.Hardware(opencl.hardware()[0].device)
     only.name, only.is_gpu, only.lacks = "Trial GPU 9000", True, []
     monkeypatch.setattr(opencl, "_discover", lambda: (only,))
-    monkeypatch.setattr(polymagic.runtime.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(polymagic.runtime.device.cuda, "is_available", lambda: False)
     return only
 
 
@@ -112,7 +112,7 @@ def test_other_targets_ignore_the_name(device, target):
 def test_auto_passes_over_a_device_whose_buffers_are_too_small(device, monkeypatch):
     small = opencl.OpenCL(device)
     small.largest_buffer = 50_000
-    monkeypatch.setattr(polymagic.runtime.attached, "gpus", lambda name: [small])
+    monkeypatch.setattr(polymagic.runtime.device.attached, "gpus", lambda name: [small])
     program = heavy()
     assert (program.last_run.target, program.last_run.fallback) == ("cpu", None)
     assert "larger than one buffer" in program.plan(1000, np.zeros(20_000, "i4")).reason

@@ -19,7 +19,7 @@ for kernel in (kernel for kernel in KERNELS if kernel.name in {!r}):
 """
 TRANSPOSE = """
 import numpy, polymagic
-from polymagic.runtime.opencl import Hardware
+from polymagic.runtime.device.opencl import Hardware
 build = Hardware.build
 Hardware.build = lambda self, source: build(self, source.replace("barrier(", "(void)(", {}))
 source = "void f(int n, float A[n][n], float B[n][n]) {{ for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) B[i][j] = A[j][i]; }}"

@@ -5,12 +5,12 @@ import numpy as np
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import TRUE, ZERO, const, op, product
 from polymagic.ir.types import I64
-from polymagic.runtime.arguments import Arguments
-from polymagic.runtime.arrays import View
-from polymagic.runtime.call import Run
-from polymagic.runtime.device_call import DeviceCall
-from polymagic.runtime.executable import HostCode, compile_host
-from polymagic.runtime.kernel_code import KernelCode
+from polymagic.runtime.arguments.arrays import View
+from polymagic.runtime.arguments.signature import Arguments
+from polymagic.runtime.calls.call import Run
+from polymagic.runtime.calls.device_call import DeviceCall
+from polymagic.runtime.device.kernel_code import KernelCode
+from polymagic.runtime.host.executable import HostCode, compile_host
 from polymagic.runtime.sim import Simulator
 
 THREAD, BLOCK = ir.Op("thread.x", (), I64), ir.Op("block.x", (), I64)

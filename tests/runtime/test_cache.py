@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic import stages
-from polymagic.codegen import machine
+from polymagic.codegen.llvm import backend
+from polymagic.compiled import pipeline
 from polymagic.runtime import cache
 
 SOURCE = "void f(int n, double *a, double *b) { for (int i = 0; i < n; i++) a[i] = b[i] * FACTOR; }"
@@ -18,8 +18,8 @@ SOURCE = "void f(int n, double *a, double *b) { for (int i = 0; i < n; i++) a[i]
 @pytest.fixture
 def compiled(monkeypatch):
     """A list that grows whenever a function is compiled."""
-    seen, real = [], stages.compile_host
-    monkeypatch.setattr(stages, "compile_host", lambda *args: seen.append(1) or real(*args))
+    seen, real = [], pipeline.compile_host
+    monkeypatch.setattr(pipeline, "compile_host", lambda *args: seen.append(1) or real(*args))
     return seen
 
 
@@ -116,8 +116,8 @@ def test_a_derived_result_is_kept_for_its_key_and_sizes():
 def test_code_is_unloaded_with_its_program(monkeypatch):
     scaled()
     gc.collect()
-    unloaded, real = [], machine._unload
-    monkeypatch.setattr(machine, "_unload", lambda *args: unloaded.append(real(*args)))
+    unloaded, real = [], backend._unload
+    monkeypatch.setattr(backend, "_unload", lambda *args: unloaded.append(real(*args)))
     program, data = polymagic.compile(SOURCE, defines={"FACTOR": 2}), np.ones(3)
     for _ in range(2):
         program(3, np.zeros(3), data)

@@ -7,7 +7,7 @@ import pytest
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO, const, dense, op
 from polymagic.ir.types import F32, F64, I32, I64
-from polymagic.runtime.counters import Accesses
+from polymagic.runtime.device.counters import Accesses
 from tests.runtime.planted import BLOCK, PLACE, THREAD, counting, kernel, load, run, run_llvm, shuffle, store
 
 A, B = dense("A", F32, [const(4096)]), dense("B", F32, [const(4096)])

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.codegen import machine
-from polymagic.runtime import cuda, rates
+from polymagic.codegen.llvm import backend
+from polymagic.runtime.device import cuda, rates
 from tests.runtime import stand_in
 
 MEASURE = rates.measure
@@ -134,7 +134,7 @@ def test_rates_can_be_measured_through_cupy(cupy, monkeypatch):
     assert all(value > 0 for value in vars(MEASURE(cuda.Cuda())).values()) and not cupy.card.pending
 
 
-@pytest.mark.skipif(not machine.has_libdevice(), reason="libdevice is not installed")
+@pytest.mark.skipif(not backend.has_libdevice(), reason="libdevice is not installed")
 def test_libdevice_takes_exact_square_roots():
     source = "void f(int n, float *x) { for (int i = 0; i < n; i++) x[i] = hypotf(x[i], 3); }"
     ptx = polymagic.compile(source).code("ptx")

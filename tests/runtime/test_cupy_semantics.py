@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.runtime import cuda
+from polymagic.runtime.device import cuda
 from tests.runtime import stand_in
 
 AXPY = "void f(int n, float a, float x[n], float y[n]) { for (int i = 0; i < n; i++) y[i] += a * x[i]; }"

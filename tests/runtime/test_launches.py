@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.runtime import launches
-from polymagic.runtime.cuda import Cuda
-from polymagic.runtime.launches import BATCH, IN_FLIGHT
+from polymagic.runtime.device import launches
+from polymagic.runtime.device.cuda import Cuda
+from polymagic.runtime.device.launches import BATCH, IN_FLIGHT
 
 SWEEPS = """
 void f(long steps, int n, float c, float a[n], float b[n]) {

@@ -10,8 +10,8 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO, const, dense, op
 from polymagic.ir.types import F64, I32, I64
 from polymagic.lower import gpu
-from polymagic.runtime.call import Run
-from polymagic.runtime.device_call import DeviceCall
+from polymagic.runtime.calls.call import Run
+from polymagic.runtime.calls.device_call import DeviceCall
 from polymagic.runtime.sim import Simulator
 from tests.runtime.planted import BLOCK, PLACE, THREAD, counting, kernel, load, run, run_llvm, shuffle, store
 

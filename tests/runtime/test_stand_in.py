@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.codegen import machine, targets
+from polymagic.codegen import targets
+from polymagic.codegen.llvm import backend
 from tests.runtime import stand_in
 from tests.runtime.stand_in import errors, survey
 
@@ -144,7 +145,7 @@ def doubler(cupy):
     source = "void f(float x[32]) { for (int i = 0; i < 32; i++) x[i] *= 2; }"
     kernels = polymagic.compile(source).inspect((), {})[0].kernel_code()
     module = cupy.cuda.Module()
-    module.load(machine.assembly(kernels.shown(usual=False).llvm_ir("sm_90"), targets.cuda("sm_90")).encode())
+    module.load(backend.assembly(kernels.shown(usual=False).llvm_ir("sm_90"), targets.cuda("sm_90")).encode())
     state, x = cupy.asarray(np.zeros(4, "i8")), cupy.asarray(np.ones(32, "f4"))
     function, block = module.get_function("kernel0"), kernels.launches[0].block
     switches = [np.int8(0)] * len(kernels.launches[0].switches)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.codegen.machine import COMPILING
-from polymagic.runtime import executable
-from polymagic.runtime.team import Team, usable_cores
+from polymagic.codegen.llvm.backend import COMPILING
+from polymagic.runtime.host import executable
+from polymagic.runtime.host.team import Team, usable_cores
 
 SUM = "double f(int n, double x[n]) { double t = 0; for (int i = 0; i < n; i++) t += x[i]; return t; }"
 

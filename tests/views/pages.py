@@ -3,9 +3,9 @@
 import itertools
 
 import polymagic
-from polymagic.views.session import Session
-from polymagic.views.state import State
-from polymagic.views.subject import Subject
+from polymagic.views.model.explored import Subject
+from polymagic.views.model.state import State
+from polymagic.views.widget.session import Session
 
 
 def session(source, *args, options=None, **settings):

@@ -10,11 +10,11 @@ from IPython.core.formatters import DisplayFormatter
 
 import polymagic
 from polymagic import views
-from polymagic.views.opening import opening
-from polymagic.views.polyhedra import picture as isl_picture
-from polymagic.views.subject import Subject
+from polymagic.views.draw.polyhedra import picture as isl_picture
+from polymagic.views.model.explored import Subject
 from polymagic.views.tabs import TABS
-from polymagic.views.widget import Explorer
+from polymagic.views.widget.explorer import Explorer
+from polymagic.views.widget.first_display import opening
 from tests.views.pages import arrows, iteration, parts, picture, session
 from tests.views.programs import GALLERY, MATMUL, STENCIL, WAVEFRONT
 

@@ -6,7 +6,7 @@ import islpy as isl
 import numpy as np
 import pytest
 
-from polymagic.views.points import Function, Membership, as_set, chosen, mesh
+from polymagic.views.model.points import Function, Membership, as_set, chosen, mesh
 from tests.views.pages import arrows, iteration, picture, session, texts
 from tests.views.programs import GALLERY, MATMUL, STENCIL, TRIANGLE, WAVEFRONT
 

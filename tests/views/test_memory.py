@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.views import traffic
-from polymagic.views.threads import Thread
+from polymagic.views.model import traffic
+from polymagic.views.model.threads import Thread
 from tests.views.pages import coloured, iteration, picture, session, texts
 from tests.views.programs import MATMUL, SPARSE, TRIANGLE, WAVEFRONT
 

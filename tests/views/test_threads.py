@@ -35,29 +35,29 @@ def signed(program, *args):
     return program
 
 
-def scop(loops, work="", element="[i][j]", shape="[n][n]"):
+def nest(loops, work="", element="[i][j]", shape="[n][n]"):
     return f"void f(int n, long who{shape}, double A{shape}, double B{shape}) {{ {loops} {{ {work} who{element} = {MARK}; }} }}"
 
 
 SQUARE = "for (int i = 1; i < n; i++) for (int j = 1; j < n; j++)"
 TRIANGLE = "for (int i = 3; i < n; i++) for (int j = i; j < n; j++)"
 PRODUCT = "double s = 0; for (int k = 0; k < n; k++) s += B[i][k] * B[k][j]; A[i][j] = s;"
-WAVE = scop(SQUARE).replace(f"{MARK}", f"who[i - 1][j] + who[i][j - 1] == -7 ? 0 : {MARK}")
+WAVE = nest(SQUARE).replace(f"{MARK}", f"who[i - 1][j] + who[i][j - 1] == -7 ? 0 : {MARK}")
 CASES = {
-    "plain": (scop(TRIANGLE), "plain", 45),
-    "vectors": (scop(TRIANGLE, "A[i][j] = B[i][j];"), None, 88),
-    "vectors that are not aligned": (scop(TRIANGLE, "A[i][j] = B[i][j];"), None, 87),
-    "register tiles": (scop(SQUARE, PRODUCT), None, 72),
-    "transposition": (scop(SQUARE, "A[i][j] = B[j][i];"), None, 70),
+    "plain": (nest(TRIANGLE), "plain", 45),
+    "vectors": (nest(TRIANGLE, "A[i][j] = B[i][j];"), None, 88),
+    "vectors that are not aligned": (nest(TRIANGLE, "A[i][j] = B[i][j];"), None, 87),
+    "register tiles": (nest(SQUARE, PRODUCT), None, 72),
+    "transposition": (nest(SQUARE, "A[i][j] = B[j][i];"), None, 70),
     "wavefront of tiles": (WAVE, None, 75),
     "plain wavefront": (WAVE, "plain", 30),
-    "host loop": (scop(TRIANGLE).replace(f"{MARK}", f"who[i - 1][n - 1 - j] == -7 ? 0 : {MARK}"), None, 40),
-    "tiles of the user": (scop(SQUARE, PRODUCT), "tile(i=8, j=12); per_thread(i=2, j=3)", 30),
-    "skewed by the user": (scop(TRIANGLE), "skew(j, i); reverse(i); bind(i=x)", 30),
+    "host loop": (nest(TRIANGLE).replace(f"{MARK}", f"who[i - 1][n - 1 - j] == -7 ? 0 : {MARK}"), None, 40),
+    "tiles of the user": (nest(SQUARE, PRODUCT), "tile(i=8, j=12); per_thread(i=2, j=3)", 30),
+    "skewed by the user": (nest(TRIANGLE), "skew(j, i); reverse(i); bind(i=x)", 30),
     "wavefront of the user": (WAVE, "tile(i=4, j=4)", 15),
-    "strip": (scop("for (int i = 0; i < n - 9; i++) for (int j = i; j < i + 9; j++)"), None, 50),
-    "strides": (scop("for (int i = 1; i < n; i++) for (int j = 0; j < n; j++) if (j % 3 == 2)"), None, 70),
-    "four loops": (scop(f"for (int a = 0; a < 3; a++) for (int b = 1; b < 3; b++) {SQUARE}", "", "[a][b][i][j]", "[3][3][n][n]"), None, 20),
+    "strip": (nest("for (int i = 0; i < n - 9; i++) for (int j = i; j < i + 9; j++)"), None, 50),
+    "strides": (nest("for (int i = 1; i < n; i++) for (int j = 0; j < n; j++) if (j % 3 == 2)"), None, 70),
+    "four loops": (nest(f"for (int a = 0; a < 3; a++) for (int b = 1; b < 3; b++) {SQUARE}", "", "[a][b][i][j]", "[3][3][n][n]"), None, 20),
 }  # fmt: skip
 
 

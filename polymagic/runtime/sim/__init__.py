@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.codegen import machine, targets
+from polymagic.codegen import targets
 from polymagic.codegen.abi import Slot
+from polymagic.codegen.llvm import backend
 from polymagic.errors import DeviceError
-from polymagic.runtime.counters import SECTOR_BYTES, Counters
-from polymagic.runtime.device import Device, Dim3
-from polymagic.runtime.kernel_code import Versions
+from polymagic.runtime.device.counters import SECTOR_BYTES, Counters
+from polymagic.runtime.device.interface import Device, Dim3
+from polymagic.runtime.device.kernel_code import Versions
 from polymagic.runtime.sim import layout
 from polymagic.runtime.sim.instrument import IMPORTS, Kernel, instrument
 from polymagic.runtime.sim.layout import COLUMN, MOST_THREADS, OFFSET_BITS, WARP, WORD, Fault
@@ -41,7 +42,7 @@ _AFTERMATH = (Fault.DIVERGENT_BARRIER, Fault.DIVERGENT_SHUFFLE, Fault.UNWRITTEN)
 def _native() -> Any:
     files = (resources.files(__package__) / f"{name}.ll" for name in ("state", "checks", "warps", "grid"))
     template = string.Template("\n".join(file.read_text(encoding="utf-8") for file in files))
-    return machine.load_text(template.substitute(layout.CONSTANTS), [*IMPORTS, "polymagic_grid"])
+    return backend.load_text(template.substitute(layout.CONSTANTS), [*IMPORTS, "polymagic_grid"])
 
 
 @dataclass(eq=False)
@@ -121,9 +122,9 @@ class Simulator(Device):
     def load(self, source: str) -> _Module:
         (text, kernels), host = instrument(source), targets.host()
         # At level 0 this only lowers the coroutines: the kernels stay as they were optimised for the GPU.
-        module = machine.optimize(machine.parse(text, host), host, 0)
+        module = backend.optimize(backend.parse(text, host), host, 0)
         imports = {name: _native()[name] for name in IMPORTS}
-        return _Module(kernels, machine.load(module, [f"{name}.start" for name in kernels], imports, 0))
+        return _Module(kernels, backend.load(module, [f"{name}.start" for name in kernels], imports, 0))
 
     def allocate(self, name: str, size: int, itemsize: int, zeroed: bool) -> int:
         number = next(k for k in range(_FIRST_GLOBAL, len(self._table) + 1) if k not in self._allocations)

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from polymagic.codegen import machine, targets
-from polymagic.codegen.kernels import STATEMENT_MARKER
+from polymagic.codegen import targets
+from polymagic.codegen.llvm import backend
+from polymagic.codegen.llvm.kernels import STATEMENT_MARKER
 from polymagic.errors import DeviceError
 from polymagic.runtime.sim.layout import OFFSET_BITS, WARP, WIDEST_ACCESS, WIDEST_PIECE, WORD, Event, Wait
 from polymagic.runtime.sim.operations import operations
@@ -72,7 +73,7 @@ class Kernel:
 
 def instrument(llvm_ir: str) -> tuple[str, dict[str, Kernel]]:
     """Each kernel `k` gets a function `k.start(sim, slots)`, as grid.ll expects."""
-    module = machine.name_values(machine.parse(llvm_ir, _TARGET), _TARGET)
+    module = backend.name_values(backend.parse(llvm_ir, _TARGET), _TARGET)
     text = str(module)
     if table := re.search(r"^@(?!.* addrspace\(3\) global .* undef)\S+", text, re.MULTILINE):
         raise DeviceError(f"the simulator has no memory for the global {table[0]}")
@@ -91,7 +92,7 @@ def instrument(llvm_ir: str) -> tuple[str, dict[str, Kernel]]:
             if uses:
                 own = re.sub(r"(\.\d+)+$", "", variable.name.removeprefix(f"{name}."))
                 itemsize = _size(re.sub(r"\[\d+ x ", "", str(variable.global_value_type)))
-                kernel.shared.append(SharedArray(number, own, machine.size_of(variable, _TARGET), itemsize))
+                kernel.shared.append(SharedArray(number, own, backend.size_of(variable, _TARGET), itemsize))
         parts += [*_Rewriter(name, kernel).function(arguments, body), *_starter(name, arguments)]
     return re.sub(_SPACE, "", "\n".join(parts)).replace(f"@{_TARGET.math}", "@"), kernels
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 
-from polymagic.runtime.counters import Accesses, Work
+from polymagic.runtime.device.counters import Accesses, Work
 
 WARP = 32
 MOST_THREADS = 1024

@@ -9,7 +9,7 @@ from typing import NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.runtime.counters import Accesses, Counters
+from polymagic.runtime.device.counters import Accesses, Counters
 from polymagic.runtime.sim.layout import ACCESSES, WORK
 
 

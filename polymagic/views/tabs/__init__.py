@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from polymagic.views.look import Look
+from polymagic.views.model.context import Look
 from polymagic.views.page import Part
 from polymagic.views.tabs import code, grid, iterations, memory, schedule, summary, timing
 

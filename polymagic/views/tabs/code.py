@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from polymagic.compiled.function import MACHINES
 from polymagic.errors import DeviceError
-from polymagic.listings import linked_listing
 from polymagic.options import STAGES
-from polymagic.program import MACHINES
+from polymagic.report.listings import linked_listing
 from polymagic.views import page
-from polymagic.views.highlight import LEXERS, highlighted
-from polymagic.views.look import Look
+from polymagic.views.draw.highlight import LEXERS, highlighted
+from polymagic.views.model.context import Look
 from polymagic.views.tabs.summary import source
 
 _MOST_LINES = 2500

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from polymagic.lower.gpu.tiles.tiling import WARP
 from polymagic.views import page
-from polymagic.views.canvas import WIDTH, Canvas, Cells, spaced
-from polymagic.views.focus import launch_name, short
-from polymagic.views.look import Look
-from polymagic.views.points import Membership, Point, around
+from polymagic.views.draw.canvas import WIDTH, Canvas, Cells, spaced
+from polymagic.views.draw.window import Window
+from polymagic.views.model.context import Look
+from polymagic.views.model.focus import launch_name, short
+from polymagic.views.model.points import Membership, Point, around
+from polymagic.views.model.threads import Kernel, Launch, Thread
 from polymagic.views.tabs import iterations
-from polymagic.views.threads import Kernel, Launch, Thread
-from polymagic.views.window import Window
 
 _TOP, _LEFT, _ROOM, _GAP, _ENLARGED = 66, 44, 300, 6, 410
 _MOST_BLOCKS, _MOST_SPOTS = 6, 160_000

@@ -11,14 +11,15 @@ import numpy as np
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import statements
 from polymagic.scop.model import loop_names
-from polymagic.views import overview, page
-from polymagic.views.arrangement import Places, arranged, nudged
-from polymagic.views.canvas import WIDTH, Canvas, Cells
-from polymagic.views.lattice import STYLES, Lattice
-from polymagic.views.look import Look
-from polymagic.views.points import mesh
-from polymagic.views.study import title_of
-from polymagic.views.window import Window
+from polymagic.views import page
+from polymagic.views.draw import overview
+from polymagic.views.draw.arrangement import Places, arranged, nudged
+from polymagic.views.draw.canvas import WIDTH, Canvas, Cells
+from polymagic.views.draw.lattice import STYLES, Lattice
+from polymagic.views.draw.window import Window
+from polymagic.views.model.context import Look
+from polymagic.views.model.points import mesh
+from polymagic.views.model.region_plan import title_of
 
 _TOP, _HEIGHT = 66, 390
 # By the number of axes, the length of all arrows, in pixels, up to which they can be told apart.

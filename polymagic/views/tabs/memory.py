@@ -13,15 +13,16 @@ import numpy as np
 from polymagic.ir import nodes as ir
 from polymagic.lower.gpu.tiles.buffers import Buffer
 from polymagic.lower.gpu.tiles.tiling import WARP
-from polymagic.runtime.counters import SECTOR_BYTES
+from polymagic.runtime.device.counters import SECTOR_BYTES
 from polymagic.scop.budget import GaveUp
 from polymagic.scop.model import Statement
-from polymagic.views import page, traffic
-from polymagic.views.canvas import WIDTH, Canvas, Cells
-from polymagic.views.focus import element_name, short
-from polymagic.views.look import Look
-from polymagic.views.points import Mask, Membership, Point, around, bounds, least, mesh, pinned
-from polymagic.views.threads import Thread
+from polymagic.views import page
+from polymagic.views.draw.canvas import WIDTH, Canvas, Cells
+from polymagic.views.model import traffic
+from polymagic.views.model.context import Look
+from polymagic.views.model.focus import element_name, short
+from polymagic.views.model.points import Mask, Membership, Point, around, bounds, least, mesh, pinned
+from polymagic.views.model.threads import Thread
 
 _MOST_ARRAYS, _MOST_REQUESTS = 9, 14
 # In pixels: the labels to a panel's left, its longest side among three panels and among fewer, and a cell.

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from polymagic.views import page
-from polymagic.views.look import Look
+from polymagic.views.draw.window import Window
+from polymagic.views.model.context import Look
 from polymagic.views.tabs import code, iterations
-from polymagic.views.window import Window
 
 
 def tab(look: Look) -> Iterator[page.Part]:

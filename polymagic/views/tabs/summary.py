@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from polymagic import frontends
-from polymagic.plan import LoopPlan
+from polymagic.report.plan import LoopPlan
 from polymagic.views import page
-from polymagic.views.highlight import highlighted
-from polymagic.views.look import Look
-from polymagic.views.reasons import explained
-from polymagic.views.subject import Subject
+from polymagic.views.draw.highlight import highlighted
+from polymagic.views.draw.window import Window
+from polymagic.views.model.context import Look
+from polymagic.views.model.explored import Subject
+from polymagic.views.model.reasons import explained
 from polymagic.views.tabs import iterations
-from polymagic.views.window import Window
 
 _MOST_LINES, _MOST_KERNELS = 400, 12
 # Pygments has no lexer for MLIR, and LLVM's knows its names and its numbers.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from polymagic.views import page
-from polymagic.views.look import Look
+from polymagic.views.model.context import Look
 
 _WIDTH, _DPI = 4.6, 240
 

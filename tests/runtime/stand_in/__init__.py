@@ -10,7 +10,7 @@ not CuPy's. What CUDA might let pass by luck is a `Misuse`, which nothing can mi
 import sys
 from types import SimpleNamespace
 
-from polymagic.codegen import machine
+from polymagic.codegen.llvm import backend
 from tests.runtime.stand_in import arrays, card, dlpack, errors, kernels, memory, runtime, streams
 from tests.runtime.stand_in.dlpack import Foreign, JaxArray
 from tests.runtime.stand_in.errors import Misuse
@@ -63,7 +63,7 @@ def install(monkeypatch, gpus=1, per_thread=False):
 
     `per_thread` is CUPY_CUDA_PER_THREAD_DEFAULT_STREAM.
     """
-    cupy, assembly = module(), machine.assembly
+    cupy, assembly = module(), backend.assembly
     cupy.card = installed = card.Card(gpus, per_thread)
 
     def remember(llvm_ir, target):
@@ -72,5 +72,5 @@ def install(monkeypatch, gpus=1, per_thread=False):
 
     monkeypatch.setattr(card.Card, "installed", installed)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(machine, "assembly", remember)
+    monkeypatch.setattr(backend, "assembly", remember)
     return cupy

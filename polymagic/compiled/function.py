@@ -1,0 +1,256 @@
+"""A function under some options: binds a call's arguments, compiles for them, and runs the code."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, cast
+
+from numpy.typing import NDArray
+
+from polymagic import frontends
+from polymagic.codegen.llvm.backend import COMPILING
+from polymagic.compiled import offload
+from polymagic.compiled.pipeline import Machine, Stages
+from polymagic.errors import DeviceError, FallbackWarning
+from polymagic.frontends import python
+from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
+from polymagic.frontends.python.definitions import Overlay
+from polymagic.ir import nodes as ir
+from polymagic.lower.gpu.grid import Limits
+from polymagic.options import DEVICE_TARGETS, Options
+from polymagic.runtime.arguments.arrays import View
+from polymagic.runtime.arguments.kinds import sort
+from polymagic.runtime.arguments.signature import Arguments
+from polymagic.runtime.calls.call import Call, Run
+from polymagic.runtime.calls.device_call import DeviceCall
+from polymagic.runtime.calls.fast_paths import NoRoute, Route, Routes
+from polymagic.runtime.device import attached, cuda
+from polymagic.runtime.device.interface import Device
+from polymagic.runtime.host.team import usable_cores
+from polymagic.runtime.sim import Simulator
+from polymagic.schedule.steps import Step, parse, text
+
+MACHINES: dict[str, Machine] = {
+    "auto": "gpu", "cuda": "gpu", "opencl": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial",
+}  # fmt: skip
+_INSTEAD = "the call ran on the CPU, because {}"
+
+
+def _of_the_function(name: str) -> property:
+    """Setting it on a program must do what it would have done to the function that the program replaced."""
+    return property(
+        lambda self: getattr(self._entry.function, name),
+        lambda self, value: setattr(self._entry.function, name, value),
+    )
+
+
+class CompiledFunction(Transparent):
+    """A function or some bare loops that can be called, with a pipeline for each set of argument types."""
+
+    __code__, __defaults__, __kwdefaults__ = map(
+        _of_the_function, ("__code__", "__defaults__", "__kwdefaults__")
+    )
+
+    def __init__(
+        self, cell: Cell, entry: Entry, *, options: Options, variables: dict[str, Any] | None = None
+    ) -> None:
+        """Bare loops look in `variables` for whatever a call does not give them."""
+        self._cell, self._entry, self.options, self._variables = cell, entry, options, variables
+        self._functions: dict[Kinds, ir.Function] = {}
+        self._stages: dict[tuple[Kinds, bool, tuple[Step, ...], Limits], Stages] = {}
+        self._routes = Routes()
+        self._warned: set[str] = set()
+        self.schedule = text(parse(options.schedule))
+        self.name, self.source = entry.name, cell.text
+        self.title = f"{entry.name}({', '.join(entry.parameters)})"
+        self.last_run: Run | None = None
+        if entry.function:  # which also lets other kernels call it as a helper
+            functools.update_wrapper(self, entry.function, updated=())
+        with COMPILING:
+            entry.check()
+            if entry.declared:
+                self._functions[()] = entry.declared()
+
+    @classmethod
+    def from_source(
+        cls, source: str, options: Options, lang: str | None = None, function: str | None = None
+    ) -> Self:
+        """Read a source, and take its `function`, or else its one entry that nothing calls."""
+        cell = frontends.read(source, lang, options.defines)
+        names = (
+            [function]
+            if function
+            else [name for name, e in cell.entries.items() if not e.helper] or list(cell.entries)
+        )
+        if len(names) != 1 or names[0] not in cell.entries:
+            raise ValueError(f"say which with function=, one of: {', '.join(cell.entries)}")
+        return cls(cell, cell.entries[names[0]], options=options)
+
+    def __copy__(self) -> Self:
+        vars(other := object.__new__(type(self))).update(vars(self))
+        return other
+
+    @property
+    def globals(self) -> dict[str, NDArray[Any]]:
+        """The memory of the cell's global and static variables, to read or to set between calls."""
+        return {array.name: memory for array, memory in self._cell.statics.items()}
+
+    def using(self, **changes: Any) -> Self:
+        """The same program under other options. It shares its globals, unless `defines` change."""
+        options = dataclasses.replace(self.options, **changes)
+        if options.defines != self.options.defines:
+            if self._cell.function:
+                cell = python.read_function(self._cell.function, options.defines)
+                return self._from_cell(cell, next(iter(cell.entries.values())), options, None)
+            function = self._entry.function
+            variables = Overlay(self._variables or getattr(function, "__globals__", {}))
+            given = variables if function or self._variables is not None else None
+            cell = frontends.read(self.source, self._cell.lang, options.defines, given)
+            return self._from_cell(cell, cell.entries[self.name], options, given)
+        other = copy.copy(self)
+        other.options, other.last_run, other._warned, other._routes = options, None, set(), Routes()
+        other.schedule = text(parse(options.schedule))
+        return other
+
+    def _from_cell(
+        self, cell: Cell, entry: Entry, options: Options, variables: dict[str, Any] | None
+    ) -> Self:
+        """Construct what `using` returns when it has had to read the source again."""
+        return type(self)(cell, entry, options=options, variables=variables)
+
+    def apart(self, **changes: Any) -> Self:
+        """As `using`, but what it compiles is freed with it."""
+        other = self.using(**changes)
+        other._stages = {}
+        return other
+
+    def _pipeline(self, kinds: Kinds) -> Stages:
+        key = kinds, self.options.fast_math, parse(self.options.schedule), offload.limits(self.options)
+        return self._stages.get(key) or self._stages.setdefault(key, Stages(self._functions[kinds], *key[1:]))
+
+    def specialisations(self) -> list[Stages]:
+        """The pipeline for the declared types, or for each set of types that arguments have had."""
+        return [self._pipeline(kinds) for kinds in self._functions]
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments]:
+        """The pipeline for these arguments, and their checked values."""
+        return self._bind(self._gather(args, kwargs), args, kwargs)
+
+    def _gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inputs | None:
+        return self._entry.gather(args, kwargs, self._variables or {}) if self._entry.gather else None
+
+    def _bind(
+        self, inputs: Inputs | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Stages, Arguments]:
+        kinds: Kinds = ()
+        if inputs:
+            args, (kinds, kwargs) = (), sort(inputs)
+            if kinds not in self._functions:
+                with COMPILING:
+                    self._functions[kinds] = inputs.translate(kinds)
+        stages = self._pipeline(kinds)
+        arguments = stages.signature().bind(args, kwargs)
+        if externals := stages.function.externals:
+            names = ", ".join(f"`{array.name}`" for array in externals)
+            raise TypeError(
+                f"{self.name} can be planned but not called: nothing here defines the memory of {names}"
+            )
+        for array in stages.function.statics:
+            memory = self._cell.statics[array]
+            arguments.arrays[array] = View(array.name, memory, original=memory)
+        return stages, arguments
+
+    def inspect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments | None]:
+        """As `bind`, but a function that declares its types needs no arguments."""
+        if self._entry.declared and not args and not kwargs:
+            return self._pipeline(()), None
+        return self.bind(args, kwargs)
+
+    @property
+    def threads(self) -> int:
+        return int(self.options.threads or usable_cores())
+
+    def _place(self, stages: Stages, arguments: Arguments) -> tuple[Run, Device | None]:
+        """Where a call is to run, and the device for its kernels."""
+        target = self.options.target
+        if target == "auto" and attached.gpus(self.options.device):
+            choice = offload.offload(stages, arguments, self.options)
+            if choice.pays and choice.gpu:
+                return Run(choice.gpu.target), choice.gpu
+            return Run("cpu", _INSTEAD.format(choice.reason) if choice.has_failed else None), None
+        if target in DEVICE_TARGETS:
+            return Run(target), offload.device_for(stages, self.options)
+        return Run("cpu" if target == "auto" else target), Simulator() if target == "sim" else None
+
+    def prepare(self, stages: Stages, arguments: Arguments) -> Call:
+        """Choose the target and compile for it, but do not run yet."""
+        run, device = self._place(stages, arguments)
+        code, kernels = stages.host_code(MACHINES[run.target]), stages.kernel_code() if device else None
+        if resident := [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]:
+            if device and device.target != "cuda":
+                raise DeviceError(
+                    f"`{resident[0][0]}` is on a GPU of CUDA's, out of the reach of {device.name}"
+                )
+            device = cuda.Cuda(resident)
+        return (
+            DeviceCall(run, code, self.threads, device, kernels) if device else Call(run, code, self.threads)
+        )
+
+    def before_new_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """For a subclass to add to. It is skipped when the arguments have the form of an earlier call's."""
+
+    def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Arguments]:
+        """Check the arguments in full, and keep a route for others like them."""
+        self.before_new_call(args, kwargs)
+        stages, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
+        for remark in (each for each in stages.function.remarks if each not in self._warned):
+            self._warned.add(remark)
+            warnings.warn(f"`{self.name}`, {remark}", RuntimeWarning, stacklevel=3)
+        call, signature = self.prepare(stages, arguments), stages.signature()
+        watches = inputs.watches if inputs else ()
+        if call.run.target != "sim" and watches is not None:
+            names = list(inputs.values if inputs else signature.by_name(args, kwargs))
+            is_choice = self.options.target == "auto" and attached.gpus(self.options.device)
+            with contextlib.suppress(NoRoute):
+                given, decisive = (names, args, kwargs), call.code.bounds if is_choice else ()
+                self._routes.add(Route(signature, call, given, watches, arguments, decisive), args, kwargs)
+        return call, arguments
+
+    def _on_the_cpu_instead(self, error: DeviceError, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """After a GPU that `auto` chose has failed. The next call makes the choice anew."""
+        self._routes.clear()
+        stages, arguments = self.bind(args, kwargs)
+        call = self.using(target="cpu").prepare(stages, arguments)
+        self.last_run, call.run.fallback = call.run, _INSTEAD.format(error)
+        return call(arguments)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call: Call | None = None
+        try:
+            if found := self._routes.find(args, kwargs):
+                route, slots, arrays = found
+                self.last_run = run = Run(route.target)
+                if repeats := route.repeats:
+                    call = taken = repeats.take(run, self.threads)
+                    result = taken.execute(slots, arrays, route.views)
+                    repeats.idle.append(taken)
+                else:
+                    result = Call(run, route.code, self.threads).execute(slots, arrays, route.views)
+            else:
+                call, arguments = self._first_call(args, kwargs)
+                self.last_run = run = call.run
+                result = call(arguments)
+        except DeviceError as error:
+            if not (self.options.target == "auto" and isinstance(call, DeviceCall) and call.can_start_again):
+                raise
+            result = self._on_the_cpu_instead(error, args, kwargs)
+            run = cast(Run, self.last_run)
+        if run.fallback and run.target != "serial" and run.fallback not in self._warned:
+            self._warned.add(run.fallback)
+            warnings.warn(run.fallback, FallbackWarning, stacklevel=2)
+        return result

@@ -1,0 +1,124 @@
+"""The pipeline for one function. Each stage is built when it is first needed, and then kept."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, TypeVar
+
+from polymagic.codegen import targets
+from polymagic.codegen.abi import Tables
+from polymagic.codegen.llvm import backend
+from polymagic.errors import SourceError, Span
+from polymagic.ir import nodes as ir
+from polymagic.ir.digest import Digest
+from polymagic.lower.cpu import map_cpu
+from polymagic.lower.gpu import GpuMapped, map_gpu
+from polymagic.lower.gpu.grid import Limits
+from polymagic.lower.host import Mapped, map_serial
+from polymagic.runtime import cache
+from polymagic.runtime.arguments.signature import Signature
+from polymagic.runtime.device.kernel_code import KernelCode
+from polymagic.runtime.host import serialisation
+from polymagic.runtime.host.executable import HostCode, Image, compile_host, host_module
+from polymagic.schedule.script import Script, requests
+from polymagic.schedule.steps import Step, text
+from polymagic.scop.regions import Model, build_model
+from polymagic.scop.verdicts import Verdict, verdicts
+
+Machine = Literal["serial", "cpu", "gpu"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _stage(build: F) -> F:
+    @functools.wraps(build)
+    def cached(self: Stages, *args: Hashable) -> Any:
+        key = build.__name__, *args
+        if key not in self.built:
+            with backend.COMPILING:
+                try:
+                    self.built[key] = self.built[key] if key in self.built else build(self, *args)
+                except RecursionError:
+                    cause = f"`{self.function.name}` is nested too deeply"
+                    raise SourceError(cause, Span(1), hint="Split it into steps.") from None
+        return self.built[key]
+
+    return cached  # type: ignore[return-value]
+
+
+class Stages:
+    def __init__(
+        self,
+        function: ir.Function,
+        fast_math: bool,
+        steps: tuple[Step, ...],
+        limits: Limits = targets.CUDA_LIMITS,
+    ) -> None:
+        self.function, self.fast_math, self.steps, self.limits = function, fast_math, steps, limits
+        self.built: dict[Hashable, Any] = {}
+
+    def under(self, steps: tuple[Step, ...]) -> Stages:
+        """A new pipeline for the same function, with these steps."""
+        return Stages(self.function, self.fast_math, steps, self.limits)
+
+    @_stage
+    def digest(self) -> Digest:
+        return Digest(self.function)
+
+    def kept(self, key: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
+        """Through the cache on disk. The translated function stands for all that went into it: source,
+        macros, kinds of arguments, constants and helpers."""
+        return cache.kept((self.digest().text, self.fast_math, text(self.steps), *key), build)
+
+    @_stage
+    def signature(self) -> Signature:
+        return Signature(self.function)
+
+    @_stage
+    def model(self) -> Model:
+        return build_model(self.function, self.fast_math, requests(self.function, self.steps))
+
+    @_stage
+    def script(self) -> Script:
+        return Script(self.model(), self.steps)
+
+    @_stage
+    def verdicts(self) -> dict[ir.SourceLoop, Verdict]:
+        return verdicts(self.model())
+
+    @_stage
+    def gpu(self) -> GpuMapped:
+        return map_gpu(self.model(), self.limits, self.script())
+
+    @_stage
+    def mapped(self, kind: Machine) -> Mapped:
+        if kind == "gpu":
+            return self.gpu()
+        script = self.script()  # even the source's own order does not pass over a bad one
+        if kind == "serial":
+            return map_serial(self.model())
+        return map_cpu(self.model(), targets.processor(), script)
+
+    @_stage
+    def host_code(self, kind: Machine) -> HostCode:
+        """A GPU's host program is not cached, since it refers to kernels, which are compiled as they run."""
+
+        def image() -> Image:
+            return compile_host(self.function, self.mapped(kind).function, self.fast_math, kind == "gpu")
+
+        if kind == "gpu":
+            return HostCode(self.mapped(kind).function, image(), self.fast_math)
+        content = self.kept(
+            ("code", kind), lambda: serialisation.to_bytes(image(), self.digest(), self.model())
+        )
+        return HostCode(
+            self.function, serialisation.from_bytes(content, self.digest(), self.model), self.fast_math
+        )
+
+    @_stage
+    def host_llvm(self, kind: Machine) -> str:
+        return str(host_module(self.mapped(kind).function, self.fast_math, Tables()))
+
+    @_stage
+    def kernel_code(self) -> KernelCode:
+        return KernelCode(self.gpu().function.body, self.fast_math)

@@ -1,0 +1,120 @@
+"""The text of each stage of the pipeline."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from polymagic.codegen import targets
+from polymagic.codegen.c import cuda, outline
+from polymagic.codegen.c.printer import LINK
+from polymagic.codegen.llvm import backend
+from polymagic.compiled.pipeline import Machine, Stages
+from polymagic.ir.operations import product
+from polymagic.ir.text import text
+from polymagic.options import STAGES
+from polymagic.schedule.tree import describe
+from polymagic.scop.model import OUT, Statement
+from polymagic.scop.regions import Region
+
+_IN_C = "host", "cuda", "opencl"
+
+
+def listing(stages: Stages, stage: str, kind: Machine, arch: str | None) -> str:
+    """`kind` decides what "schedule" and "llvm" show, unless `arch` does."""
+    if stage not in STAGES:
+        raise ValueError(f"the stage must be one of {', '.join(STAGES)}, not {stage!r}")
+    on_cpu = stage == "asm" or (
+        stage not in ("ptx", "amdgcn") and (arch == "cpu" or (arch is None and kind != "gpu"))
+    )
+    kind = "gpu" if not on_cpu else "cpu" if kind == "gpu" else kind
+    with backend.COMPILING:
+        if stage in ("model", "dependences"):
+            describer = _model if stage == "model" else _dependences
+            return "\n\n".join("\n".join([_title(r), *describer(r)]) for r in stages.model().regions.values())
+        if stage == "schedule":
+            return "\n\n".join(
+                f"{_title(r)}\n{describe(tree)}" for r, tree in stages.mapped(kind).schedules.items()
+            )
+        if stage in _IN_C:
+            return _in_c(stages, stage, linked=False)
+        if on_cpu:
+            target, llvm_ir = targets.host(), stages.host_llvm(kind)
+        else:
+            choose = {"ptx": targets.cuda, "amdgcn": targets.amd}.get(stage, targets.gpu)
+            target = choose(arch or (targets.amd().cpu if stage == "amdgcn" else targets.DEFAULT_ARCH))
+            llvm_ir = stages.kernel_code().shown().llvm_ir(target.cpu)
+        return llvm_ir if stage == "llvm" else backend.assembly(llvm_ir, target)
+
+
+def _in_c(stages: Stages, stage: str, linked: bool) -> str:
+    if stage == "host":
+        return outline.host_text(stages.gpu().function, linked)
+    if stage == "cuda":
+        return cuda.kernels_text(stages.kernel_code().launches, stages.fast_math, linked)
+    return stages.kernel_code().shown().opencl_c(linked)
+
+
+def linked_listing(
+    stages: Stages, stage: str, kind: Machine, arch: str | None
+) -> list[tuple[str, int | None]]:
+    """Each line of a stage, and the line of the source that it comes from, if that is known."""
+    with backend.COMPILING:
+        marked = _in_c(stages, stage, linked=True) if stage in _IN_C else listing(stages, stage, kind, arch)
+    lines = [line.partition(LINK) for line in marked.rstrip("\n").split("\n")]
+    if stage in ("model", "dependences", "schedule"):
+        regions = stages.mapped(kind).schedules if stage == "schedule" else stages.model().regions.values()
+        return list(_by_statement([text for text, _, _ in lines], iter(regions)))
+    loops = {each.kernel: each.region.loop.source.span.line for each in stages.gpu().placements}
+    kernels = (re.search(r"\bkernel\d+(?=[(<:])", text) for text, _, _ in lines)
+    return [
+        (text, int(origin) if origin else loops.get(kernel[0]) if kernel else None)
+        for (text, _, origin), kernel in zip(lines, kernels, strict=True)
+    ]
+
+
+def _by_statement(lines: list[str], regions: Iterator[Region]) -> Iterator[tuple[str, int | None]]:
+    """A line of isl's notation belongs to the loop that it is a row for, or to its last statement."""
+    statements: dict[str, Statement] = {}
+    for line in lines:
+        if line.startswith("# loops at"):
+            region = next(regions)
+            statements = {s.name: s for s in region.scop.statements}
+            yield line, region.loop.source.span.line
+        else:
+            named = [statements[name] for name in re.findall(r"\bS\d+\b", line) if name in statements]
+            row = re.match(r"[ |]*(?:parallel|reduce|for) (\S+?)(?:_tile)?:", line)
+            loops = (loop.source for s in named for loop in s.loops if row and loop.counter.name == row[1])
+            spans = [*(loop.span for loop in loops if loop), *(s.span for s in reversed(named) if s.span)]
+            yield line, spans[0].line if spans else None
+
+
+def _title(region: Region) -> str:
+    names = [f"{name} = {text(product(atoms))}" for atoms, name in region.scop.parameters.names.items()]
+    return f"# loops at line {region.loop.source.span.line}{', with ' * bool(names)}{', '.join(names)}"
+
+
+def _body(thing: object) -> str:
+    """isl's text without its list of parameters, which the title gives."""
+    return "{" + str(thing).partition("{")[2]
+
+
+def _model(region: Region) -> Iterator[str]:
+    scop = region.scop
+    for statement in scop.statements:
+        line = f"line {statement.span.line}, " if statement.span else ""
+        counters = ", ".join(counter.name for counter in statement.counters)
+        yield f"{statement.name} ({line}in {counters}): {_body(statement.domain)}"
+        for access in statement.accesses:
+            verb = f"{'' if access.certain and access.exact else 'may '}{'write' if access.write else 'read'}"
+            relation = access.relation.gist_domain(statement.domain).set_tuple_name(OUT, access.storage.name)
+            yield f"    {verb} {_body(relation)}{', private' * (access.storage in scop.private)}"
+    for assumption in scop.assumptions:
+        yield f"unless {assumption.reason}: {_body(assumption.violated)}"
+
+
+def _dependences(region: Region) -> Iterator[str]:
+    for dependence in region.scop.dependences:
+        yield f"{dependence.kind} of {dependence.storage.name}: {_body(dependence.relation)}"
+    if not region.scop.dependences:
+        yield "none"

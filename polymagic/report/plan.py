@@ -1,0 +1,166 @@
+"""What a program would do with some arguments, and why, worked out without running it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from polymagic.codegen.llvm.kernels import shared_bytes
+from polymagic.compiled.offload import device_for, offload
+from polymagic.compiled.pipeline import Stages
+from polymagic.errors import DeviceError
+from polymagic.ir import nodes as ir
+from polymagic.ir.liveness import kernel_arguments
+from polymagic.ir.traverse import statements
+from polymagic.lower.gpu import staged
+from polymagic.lower.gpu.kernels import Placement
+from polymagic.options import Options
+from polymagic.runtime.arguments.signature import Arguments
+from polymagic.runtime.calls.coherence import Transfer
+from polymagic.schedule.script import labels
+
+Verdict = Literal["parallel", "partly parallel", "wavefront", "reduction", "sequential"]
+
+
+@dataclass(frozen=True)
+class LoopPlan:
+    """One source loop. `gpu` says where the GPU mapping puts it, such as "thread x" or "host".
+
+    A loop is "partly parallel" if some of its statements are, once they are run apart from the others.
+    Its `label` is its name in a schedule.
+    """
+
+    name: str
+    line: int
+    verdict: Verdict
+    reason: str
+    gpu: tuple[str, ...]
+    label: str
+
+    def __str__(self) -> str:
+        phrases = {"wavefront": "runs as a wavefront", "reduction": "is a reduction"}
+        what = phrases.get(self.verdict, f"is {self.verdict}")
+        return f"loop {self.name} (line {self.line}) {what}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    """`grid` is the largest of those looked at, where it changes from one launch to the next.
+
+    Each thread has so many `points` of the parallel loops, and the `staged` arrays are in shared memory.
+    """
+
+    name: str
+    params: tuple[str, ...]
+    grid: tuple[int, ...]
+    block: tuple[int, int, int]
+    shared_bytes: int
+    points: int = 1
+    staged: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        grid, block = (" x ".join(map(str, sides)) for sides in (self.grid, self.block))
+        points = f", each with {self.points} iterations" * (self.points > 1)
+        shared = f"; {', '.join(self.staged)} in {self.shared_bytes:,} bytes of shared memory" * bool(
+            self.staged
+        )
+        return f"{self.name}({', '.join(self.params)}): {grid} blocks of {block} threads{points}{shared}"
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """`offload` is what `auto` does with the attached `gpu`, or if there is none with a typical one."""
+
+    offload: bool
+    reason: str
+    loops: tuple[LoopPlan, ...]
+    kernels: tuple[KernelPlan, ...]
+    transfers: tuple[Transfer, ...]
+    notes: tuple[str, ...]
+    gpu: str | None = None
+
+    @property
+    def decision(self) -> str:
+        verdict = "is offloaded" if self.offload else "stays on the CPU"
+        return f"with {self.gpu or 'a GPU'} attached it {verdict}: {self.reason}"
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, [*self.loops, *self.notes, *self.kernels, self.decision]))
+
+
+def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
+    """What a kernel makes of a loop: its counter is on the host, on a thread axis, or within a thread."""
+    if loop in placement.directed:
+        return [str(loop.processor).replace(".", " ")]
+    own = [(s, each.depth) for s in placement.statements for each in s.loops if each.source is loop]
+    places = [("wave" if row.source is None else "host", row) for row in placement.outer]
+    places += [
+        (f"thread {name}", row) for name, axis in zip("xyz", placement.axes, strict=False) for row in axis
+    ]
+    # A skewed row also follows loops that it is not named after, and a fused one is named after the first.
+    roles = [
+        role
+        for role, row in places
+        if any(
+            row.follows(s, depth)
+            and (row.source in (loop, None) or all(row.source is not e.source for e in s.loops))
+            for s, depth in own
+        )
+    ]
+    return roles or ["in a thread"] * bool(own)
+
+
+def _where(stages: Stages, options: Options) -> list[str]:
+    """The device of the target "opencl", which need not be the one that `auto` considers."""
+    if options.target != "opencl":
+        return []
+    try:
+        return [f"the target opencl runs it on {device_for(stages, options).label}"]
+    except DeviceError as error:
+        return [f"the target opencl cannot run it: {error}"]
+
+
+def make_plan(stages: Stages, arguments: Arguments | None, options: Options) -> Plan:
+    mapped, choice = stages.gpu(), offload(stages, arguments, options)
+    found = choice.estimate
+    loops, names = [], labels(stages.function)
+    for loop, verdict in stages.verdicts().items():
+        roles = tuple(dict.fromkeys(role for each in mapped.placements for role in _roles(loop, each)))
+        word: Verdict = (
+            "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
+        )
+        word = "parallel" if verdict.parallel else "wavefront" if "wave" in roles else word
+        word, why = "reduction" if verdict.reduces else word, verdict.reason
+        if not verdict.parallel and any(loop in each.directed for each in mapped.placements):
+            claimed = loop in stages.model().requests.claimed
+            ground = "you claim with assume_parallel" if claimed else "it is proved"
+            word, why = "parallel", f"the source maps it to the GPU, and {ground} that it has no conflict"
+        loops.append(LoopPlan(loop.name, loop.span.line, word, why, roles, names[loop]))
+    tilings = {each.kernel: each.tiling for each in mapped.placements}
+    kernels = [
+        KernelPlan(
+            launch.name,
+            tuple(
+                dict.fromkeys(
+                    storage.name for storage in kernel_arguments(launch) if storage not in launch.switches
+                )
+            ),
+            found.grids.get(launch.name, (0, 0, 0)),
+            launch.block,
+            shared_bytes(launch),
+            len(tiling.points) if (tiling := tilings.get(launch.name)) else 1,
+            staged(launch),
+        )
+        for launch in statements(mapped.function.body)
+        if isinstance(launch, ir.Launch)
+    ]
+    transfers = tuple(Transfer(*key, size) for key, size in found.moved.items())
+    return Plan(
+        choice.pays,
+        choice.reason,
+        tuple(dict.fromkeys(loops)),
+        tuple(kernels),
+        transfers,
+        (*stages.function.remarks, *mapped.notes, *_where(stages, options)),
+        choice.gpu.name if choice.gpu else None,
+    )

@@ -1,0 +1,1 @@
+"""A call's arguments: checking them, viewing their arrays, and copying them."""

@@ -1,0 +1,186 @@
+"""Matches a call's arguments to a function's parameters, and refuses bad ones before anything runs."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polymagic.frontends.entry import by_name, is_array
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import evaluate
+from polymagic.ir.polynomial import Poly, exact
+from polymagic.ir.text import text
+from polymagic.ir.traverse import arrays_of, mentioned, statements
+from polymagic.ir.types import Number
+from polymagic.runtime.arguments.arrays import View, view
+
+
+@dataclass
+class Arguments:
+    """The value of each of a function's inputs, and the arrays that it may write."""
+
+    scalars: dict[ir.Var, Number]
+    arrays: dict[ir.Array, View]
+    written: Set[ir.Array]
+
+    @contextmanager
+    def dense(self) -> Iterator[Arguments]:
+        """The arguments, with each array that must be in C order and is not copied in, and later out."""
+        copies = {}
+        for array, found in self.arrays.items():
+            if found.is_dense or array.layout != "dense":
+                continue
+            if array in self.written and found.overlaps_itself():
+                raise ValueError(
+                    f"`{array.name}` is written, and has elements that share memory; pass a copy"
+                )
+            for other, its_view in self.arrays.items():
+                if other is not array and self.written & {array, other} and found.overlaps(its_view):
+                    raise ValueError(
+                        f"`{array.name}` is not contiguous and overlaps `{other.name}`; pass a copy of one"
+                    )
+            copies[array] = replace(found, array=found.array.copy(order="C"), is_copy=True)
+        yield replace(self, arrays=self.arrays | copies)
+        for array in copies.keys() & self.written:
+            self.arrays[array].array[...] = copies[array].array
+
+
+class Signature:
+    def __init__(self, function: ir.Function) -> None:
+        self.function = function
+        self.names = [p.storage.name for p in function.parameters]
+        self.title = f"{function.name}({', '.join(self.names)})"
+        self._arrays = [(p.storage, p.flat) for p in function.parameters if isinstance(p.storage, ir.Array)]
+        self.sizes = sizes = mentioned(tuple(extent for array, _ in self._arrays for extent in array.shape))
+        self._not_sizes = [p.storage.name for p in function.parameters if p.storage not in sizes]
+        self.written = {s.array for s in statements(function.body) if isinstance(s, ir.Store)}
+        rebinds = [arrays_of(s) for s in statements(function.body) if isinstance(s, ir.Rebind)]
+        for _ in rebinds:
+            self.written |= {source for target, source in rebinds if target in self.written}
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Sizes may be left out, by position as well as by name, where the shapes tell them."""
+        rest = [name for name in self._not_sizes if name not in kwargs]
+        arrays = {array.name for array, _ in self._arrays}
+
+        def fit(names: Sequence[str]) -> bool:
+            # A list is meant as an array, and is refused under that array's name.
+            meant = (is_array(value) or isinstance(value, list | tuple) for value in args)
+            return all(each == (name in arrays) for name, each in zip(names, meant, strict=False))
+
+        short = len(args) <= len(rest) and fit(rest) and (len(args) == len(rest) or not fit(self.names))
+        names = rest + [n for n in self.names if n not in rest] if short else self.names
+        return by_name(self.title, names, args, kwargs)
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        given = self.by_name(args, kwargs)
+        bound = Arguments({}, {}, self.written)
+        for name, parameter in zip(self.names, self.function.parameters, strict=True):
+            storage = parameter.storage
+            if name in given and isinstance(storage, ir.Var):
+                bound.scalars[storage] = _scalar(storage, given[name], parameter.signless)
+            elif name in given and isinstance(storage, ir.Array):
+                bound.arrays[storage] = self.array(parameter, given[name])
+            elif name in self._not_sizes:
+                raise TypeError(f"{self.title} is missing `{name}`")
+        self._match_shapes(bound)
+        return bound
+
+    def array(self, parameter: ir.Parameter, value: Any) -> View:
+        array = parameter.storage
+        name, found = array.name, view(array.name, value)
+        dtype = found.array.dtype
+        integers = parameter.signless and array.type.is_integer and dtype.kind in "biu" and dtype.isnative
+        if (parameter.untyped and not dtype.hasobject) or (integers and dtype.itemsize == array.type.size):
+            same = found.array[..., None] if parameter.untyped else found.array
+            found = replace(found, array=same.view(array.type.dtype))
+        if found.array.dtype != np.dtype(wanted := array.type.dtype):
+            raise TypeError(
+                f"`{name}` has dtype {found.array.dtype}, not {wanted}; "
+                f"convert its values with {name}.astype(np.{wanted})"
+                + f", or keep its bytes, as for structs, with {name}.view(np.{wanted})"
+                * parameter.signless
+            )
+        if array in self.written and not found.writable:
+            raise ValueError(f"`{name}` is read-only, and {self.function.name} writes to it")
+        return found
+
+    def _match_shapes(self, bound: Arguments) -> None:
+        pending = []
+        for array, flat in self._arrays:
+            given = bound.arrays[array].array
+            shape = (given.size,) if flat else given.shape
+            if len(shape) != len(array.shape):
+                raise ValueError(
+                    f"`{array.name}` has shape {shape}, but is declared as {self._declared(array)}"
+                )
+            pending += [(array, extent, actual) for extent, actual in zip(array.shape, shape, strict=True)]
+            if array.layout != "dense":
+                steps = zip(array.strides, given.strides, strict=True)
+                bound.scalars |= {v: step // given.itemsize for v, step in steps if isinstance(v, ir.Var)}
+        for _ in range(2):  # `A[n + m]` may come before `B[n]`
+            for _, extent, actual in pending:
+                _solve(extent, actual, bound.scalars)
+        for parameter in self.function.parameters:
+            if isinstance(var := parameter.storage, ir.Var) and var not in bound.scalars:
+                raise TypeError(
+                    f"{self.title} is missing `{var.name}`, which does not follow from the shapes"
+                )
+        for array, extent, actual in pending:
+            if evaluate(extent, bound.scalars) != actual:
+                sizes = [
+                    v for v in bound.scalars if v in mentioned(array.shape) and v not in self.function.extents
+                ]
+                values = ", ".join(f"{var.name} = {bound.scalars[var]}" for var in sizes)
+                raise ValueError(
+                    f"`{array.name}` has shape {bound.arrays[array].array.shape}, but is declared as "
+                    f"{self._declared(array)}{f' with {values}' if values else ''}"
+                )
+
+    def _declared(self, array: ir.Array) -> str:
+        return array.name + "".join(
+            "[]" if e in self.function.extents else f"[{text(e)}]" for e in array.shape
+        )
+
+
+def _scalar(var: ir.Var, value: Any, signless: bool = False) -> Number:
+    if isinstance(value, np.generic) or (is_array(value) and getattr(value, "ndim", None) == 0):
+        value = value.item()
+    if var.type.is_float and isinstance(value, numbers.Real):
+        try:
+            number = var.type.convert(value if isinstance(value, int) else float(value))
+        except OverflowError:
+            number = math.inf
+        if not math.isinf(number) or value in (math.inf, -math.inf):
+            return number
+    elif not var.type.is_float and isinstance(value, numbers.Integral):
+        highest = (1 << var.type.bits) - 1 if signless else var.type.highest
+        if var.type.lowest <= (number := operator.index(value)) <= highest:
+            return var.type.convert(number)
+    else:
+        wanted = "a real number" if var.type.is_float else "an integer"
+        raise TypeError(f"`{var.name}` must be {wanted}, not {type(value).__name__}")
+    raise OverflowError(f"`{var.name}` does not fit its type, {var.type}")
+
+
+def _solve(extent: ir.Expr, actual: int, scalars: dict[ir.Var, Number]) -> None:
+    """Set the one unknown variable of an extent, if that is linear in it."""
+    unknown = [var for var in mentioned(extent) if isinstance(var, ir.Var) and var not in scalars]
+    if len(unknown) != 1 or not (var := unknown[0]).type.is_integer:
+        return
+    if extent is var:
+        scalars[var] = actual
+        return
+    parts = exact(extent, []).collect(lambda atom: var in mentioned(atom))
+    (monomial,) = Poly.of(var).terms
+    if parts.keys() - {()} == {monomial}:
+        factor, rest = (evaluate(parts.get(m, Poly()).expr(), scalars) for m in (monomial, ()))
+        if factor and rest is not None:
+            scalars[var] = _scalar(var, int((actual - rest) // factor))

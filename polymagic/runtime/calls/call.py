@@ -1,0 +1,125 @@
+"""One call: runs the native code, serves its requests, and turns its failures into exceptions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from polymagic.codegen.abi import Slot, Tables
+from polymagic.codegen.llvm.backend import COMPILING
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import out_of_bounds
+from polymagic.runtime.arguments.signature import Arguments
+from polymagic.runtime.calls.coherence import Transfer
+from polymagic.runtime.device.counters import Counters
+from polymagic.runtime.device.interface import Device
+from polymagic.runtime.device.launches import Launched
+from polymagic.runtime.host.executable import HostCode
+from polymagic.runtime.host.results import Heap, Memory, Views
+from polymagic.runtime.host.team import Team
+
+_STOP = int(Slot.STOP)
+_NO_MEMORY = Memory(Heap(), (), lambda _: (), lambda *_: None)
+
+
+@dataclass
+class Run:
+    """What the last call did. `fallback` says why it, or some of its loops, did not run as planned.
+
+    `replayed` is how many of the `launches` ran from graphs. `device_seconds` is the time by the `device`'s
+    own clock from before the first launch to after the last, with whatever it waited for in between.
+    `gpu_seconds` is the same, but only if that device is a GPU.
+    """
+
+    target: str
+    fallback: str | None = None
+    launches: list[Launched] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
+    counters: Counters | None = None
+    replayed: int = 0
+    gpu_seconds: float | None = None
+    device: str | None = None
+    device_seconds: float | None = None
+
+
+def raise_failure(tables: Tables, state: Any) -> None:
+    if number := state[Slot.FAILURE]:
+        failure = tables.failures[number - 1]
+        line = failure.span.line if failure.span else None
+        if failure.array:
+            raise out_of_bounds(
+                failure.array, failure.rank, failure.axis, state[Slot.FIRST], state[Slot.SECOND], line
+            )
+        raise failure.error(f"line {line}: {failure.message}" if line else failure.message)
+
+
+class Call:
+    """A call on the CPU, with arrays in the host's memory. Its code is compiled already, so running it is
+    all that there is to time."""
+
+    device: Device | None = None
+    _heap: Heap | None = None
+
+    def __init__(self, run: Run, code: HostCode, threads: int) -> None:
+        self.run, self.code, self._threads = run, code, threads
+
+    def __call__(self, arguments: Arguments, limit: float = math.inf) -> Any:
+        with arguments.dense() as dense:
+            return self.execute(*self._pack(dense), limit)
+
+    def _pack(self, arguments: Arguments) -> tuple[Any, Sequence[Any], Views]:
+        arrays, scalars = arguments.arrays, arguments.scalars
+        values = [arrays[s].address if isinstance(s, ir.Array) else scalars[s] for s in self.code.inputs]
+        return self.code.pack(values), (), lambda _: [(view.address, view) for view in arrays.values()]
+
+    def execute(self, slots: Any, arrays: Sequence[Any], views: Views, limit: float = math.inf) -> Any:
+        """Run it on arguments that are checked and packed. `arrays` and `views` are as in `Memory`."""
+        small = self.code.is_small(slots)
+        self._team = team = Team.alone(self._threads) if small else Team(self._threads, alone=False)
+        team.serve = self._serve
+        try:
+            if small:
+                self.code.entry(team.state, slots)
+            else:
+                team.lead(lambda: self.code.entry(team.state, slots), lambda: None, limit)
+            return self._outcome(slots, arrays, views)
+        finally:
+            team.dismiss()
+
+    def _outcome(self, slots: Any, arrays: Sequence[Any], views: Views) -> Any:
+        team, code = self._team, self.code
+        if team.state[_STOP] or team.error:
+            if team.error:
+                raise team.error
+            raise_failure(code.tables, team.state)
+            raise KeyboardInterrupt
+        if not code.results:
+            return code.read((), _NO_MEMORY)
+        return code.read(
+            code.unpack(slots), Memory(self._heap or _NO_MEMORY.heap, arrays, views, self._fetch)
+        )
+
+    def _fetch(self, address: int, size: int) -> None:
+        """Bring a block of the heap to the host."""
+
+    def _allocate(self, array: ir.Array, slots: Any) -> tuple[int, list[tuple[int, int]]]:
+        """The address of a new block of the heap, and the blocks that were freed."""
+        self._heap = heap = self._heap or Heap()
+        freed = heap.keep_only(slots[2 : 2 + slots[1]])
+        return heap.allocate(array, slots[0]), freed
+
+    def _fall_back(self, fallback: ir.Fallback, slots: Any) -> int:
+        with COMPILING:
+            reason = fallback.explain(slots[: len(fallback.evidence)])
+            self.run.fallback = self.run.fallback or (reason if fallback.body else None)
+            return self.code.fallback(fallback) if fallback.body else 1
+
+    def _serve(self, number: int, slots: Any) -> int:
+        """Answer a request of the native code's, with anything but 0."""
+        request = self.code.tables.requests[number - 1]
+        if isinstance(request, ir.Allocate):
+            return self._allocate(request.array, slots)[0]
+        assert isinstance(request, ir.Fallback)
+        return self._fall_back(request, slots)

@@ -1,0 +1,1 @@
+"""Devices that run kernels: one interface, with CUDA and OpenCL behind it."""

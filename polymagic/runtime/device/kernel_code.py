@@ -1,0 +1,60 @@
+"""The kernels of a GPU mapping, ready to be written out for a device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from polymagic.codegen import targets
+from polymagic.codegen.abi import Tables
+from polymagic.codegen.c import opencl
+from polymagic.codegen.llvm import backend
+from polymagic.codegen.llvm.kernels import lower_kernels
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import LIBRARY_MATH
+from polymagic.ir.traverse import statements, walk
+from polymagic.runtime.device.requirements import Demand, demands
+
+
+@dataclass(frozen=True)
+class Versions:
+    """Kernels, each for some values of its switches. Writing them out numbers their checks in `tables`."""
+
+    switches: Mapping[ir.Launch, tuple[bool, ...]]
+    fast_math: bool
+    tables: Tables
+
+    def llvm_ir(self, arch: str) -> str:
+        target = targets.gpu(arch)
+        text = lower_kernels(self.switches, target, self.fast_math, self.tables)
+        return str(backend.optimize(backend.parse(text, target), target))
+
+    def opencl_c(self, linked: bool = False) -> str:
+        return opencl.kernels_text(self.switches, self.fast_math, self.tables, linked)
+
+
+class KernelCode:
+    """The kernels of a GPU mapping. Devices keep what they have made of them in `loaded`."""
+
+    def __init__(self, body: ir.Block, fast_math: bool) -> None:
+        self.launches = [stmt for stmt in statements(body) if isinstance(stmt, ir.Launch)]
+        self.tables, self.fast_math = Tables(), fast_math
+        self.loaded: dict[tuple[str, ir.Launch, tuple[bool, ...]], Any] = {}
+
+    def shown(self, usual: bool = True) -> Versions:
+        """All of them, to be read. The `usual` versions have all their switches set, and the others none."""
+        return Versions(
+            {each: (usual,) * len(each.switches) for each in self.launches}, self.fast_math, Tables()
+        )
+
+    @functools.cached_property
+    def calls_library(self) -> bool:
+        return any(
+            isinstance(node, ir.Op) and node.name in LIBRARY_MATH for node in walk(tuple(self.launches))
+        )
+
+    @functools.cached_property
+    def demands(self) -> dict[Demand, int | None]:
+        return demands(self.launches)

@@ -1,0 +1,110 @@
+"""Code for the CPU, compiled and loaded into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from polymagic.codegen import targets
+from polymagic.codegen.abi import ENTRY, KERNEL_SLOTS, Slot, Tables
+from polymagic.codegen.llvm import backend, effort
+from polymagic.codegen.llvm.host import lower_host
+from polymagic.ir import nodes as ir
+from polymagic.ir.dry_run import dry_run
+from polymagic.ir.liveness import captured, exposed
+from polymagic.ir.types import U64, Number
+from polymagic.runtime.host.results import reader
+from polymagic.runtime.slots import layout, picker
+
+# Called with the state and the slots, as arrays. Declaring their types would double the time of a call.
+_SIGNATURE = ctypes.CFUNCTYPE(None)
+_MOST_VERDICTS = 256
+
+
+def host_module(function: ir.Function, fast_math: bool, tables: Tables, level: int = 3) -> Any:
+    return _module(function.body, function.inputs, function.results, fast_math, tables, level)[0]
+
+
+def _object(function: ir.Function, fast_math: bool, tables: Tables, level: int = 3) -> bytes:
+    parts = function.body, function.inputs, function.results
+    return backend.native_object(*_module(*parts, fast_math, tables, level))
+
+
+def _module(
+    body: ir.Block,
+    inputs: Sequence[ir.Storage],
+    results: Sequence[ir.Var],
+    fast_math: bool,
+    tables: Tables,
+    level: int = 3,
+) -> tuple[Any, int]:
+    """With the level at which to make its machine code."""
+    target = targets.host()
+    text, level, final = effort.rationed(lower_host(body, inputs, results, target, fast_math, tables), level)
+    return backend.optimize(backend.parse(text, target), target, level), final
+
+
+@dataclass(frozen=True)
+class Image:
+    """The object code of a mapped function and of its source's dry run, which reads the `bounds` slots."""
+
+    code: bytes
+    tables: Tables
+    dry_run: bytes
+    bounds: tuple[int, ...]
+
+
+def compile_host(source: ir.Function, mapped: ir.Function, fast_math: bool, listens: bool = False) -> Image:
+    code = _object(mapped, fast_math, tables := Tables(listens=listens))
+    dry = dry_run(source)
+    read = exposed(dry.body)
+    bounds = tuple(k for k, storage in enumerate(dry.inputs) if storage in read)
+    return Image(code, tables, _object(dry, False, Tables(), 1), bounds)
+
+
+class HostCode:
+    """A function as native code in this process, until this object dies. Its fallbacks join it when they
+    are first needed."""
+
+    def __init__(self, function: ir.Function, image: Image, fast_math: bool) -> None:
+        self.inputs, self.results = function.inputs, function.results
+        self.read = reader(function.outcome, {var: k for k, var in enumerate(self.results)})
+        self._fast_math, self.tables = fast_math, image.tables
+        self.fingerprint = hashlib.sha256(image.code).digest()
+        self._libraries = [backend.Library(each, [ENTRY]) for each in (image.code, image.dry_run)]
+        self.entry, self._dry_run = (_SIGNATURE(library[ENTRY]) for library in self._libraries)
+        self._fallbacks: dict[ir.Fallback, Any] = {}
+        # The integers that decide how much work a call is.
+        self.bounds, self._bounds = {self.inputs[k] for k in image.bounds}, picker(image.bounds)
+        self._verdicts: dict[tuple[int, ...], bool] = {}
+        self.slots = ctypes.c_int64 * (len(self.inputs) + len(self.results) + 1)
+        self.arguments = layout(U64 if isinstance(each, ir.Array) else each.type for each in self.inputs)
+        self._results = layout(var.type for var in self.results)
+
+    def pack(self, values: Sequence[Number]) -> Any:
+        """The slots of a call, from the value or the address of each input."""
+        self.arguments.pack_into(slots := self.slots(), 0, *values)
+        return slots
+
+    def unpack(self, slots: Any) -> tuple[Any, ...]:
+        return self._results.unpack_from(slots, self.arguments.size)
+
+    def is_small(self, slots: Any) -> bool:
+        """Whether the work of a call is proved to be small."""
+        if (small := self._verdicts.get(bounds := self._bounds(slots))) is None:
+            state, own = (ctypes.c_int64 * KERNEL_SLOTS)(), self.slots.from_buffer_copy(slots)
+            self._dry_run(state, own)
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                self._verdicts.clear()
+            small = self._verdicts[bounds] = bool(own[len(self.inputs)]) and not state[Slot.STOP]
+        return small
+
+    def fallback(self, stmt: ir.Fallback) -> int:
+        if stmt not in self._fallbacks:
+            inputs = captured(stmt.body, stmt.results)
+            module, level = _module(stmt.body, inputs, stmt.results, self._fast_math, self.tables)
+            self._fallbacks[stmt] = backend.load(module, [ENTRY], level=level)
+        return int(self._fallbacks[stmt][ENTRY])

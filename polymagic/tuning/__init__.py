@@ -1,0 +1,1 @@
+"""Autotuning: a space of schedules, and a search of it by measurement."""

@@ -1,0 +1,267 @@
+"""`Program.tune`: a search of schedules within a budget, whose winner has to beat the default afresh."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from typing import Any, TypeVar
+
+from polymagic.codegen.llvm.backend import COMPILING
+from polymagic.compiled import offload
+from polymagic.compiled.function import CompiledFunction
+from polymagic.errors import ScheduleError
+from polymagic.options import DEVICE_TARGETS
+from polymagic.schedule.steps import parse, text
+from polymagic.timing import hardware, jobs
+from polymagic.timing.results import Result
+from polymagic.timing.rounds import Method, measure
+from polymagic.timing.runners import Given, ProgramRunner
+from polymagic.timing.sweep import blank, progress_bar
+from polymagic.timing.timings import Timings
+from polymagic.tuning.space import Point, Space
+from polymagic.tuning.space import space as default_space
+from polymagic.tuning.tunable import TunableFunction
+
+Tuned = TypeVar("Tuned", bound=TunableFunction)
+
+DEFAULT, SEARCH, FINAL = "default", "search", "final"
+# A candidate gets one call if that takes this many times the best so far, and is stopped at `_HOPELESS`.
+_SLOW, _HOPELESS = 1.6, 4.0
+_ROUNDS, _MOST_ROUNDS, _FINALISTS, _FINAL_ROUNDS = 4, 9, 4, (7, 61)
+_FINAL_SHARE, _EXPLORING = 0.12, 0.35
+# A winner must be this much faster than the default, and in this share of the final's rounds.
+_GAIN, _WINS = 0.02, 0.75
+_IN_FLIGHT = 8
+
+
+def trial(default: CompiledFunction, schedule: str, given: Given, best: float) -> Result | str:
+    """One candidate in turns with the default, whose result it must give, or why it is refused.
+
+    `best` is the least time so far, as a share of the default's.
+    """
+    machine = hardware.this_machine()
+    base = ProgramRunner(default, given, Result(DEFAULT, SEARCH, machine))
+    own = ProgramRunner(default.apart(schedule=schedule), given, Result(schedule, SEARCH, machine))
+    with own.reporting():
+        try:
+            own.prepare()
+        except ScheduleError as error:
+            return str(error)
+        base.prepare()
+        if own.result.target in DEVICE_TARGETS:  # the first call compiles
+            base.call(math.inf), own.call(Method.limit)
+        expected = base.sample(math.inf)
+        limit = _HOPELESS * expected.seconds + 0.05
+        own.check(own.sample(limit), expected.outcome(), None)
+        for done in range(1, _MOST_ROUNDS + 1):
+            own.result.relative = share = min(_seconds(own.result)) / min(_seconds(base.result))
+            # A lucky time would mislead the rest of the search, so a new best has to keep its lead.
+            wanted = 1 if share > _SLOW * best else _MOST_ROUNDS if share < best else _ROUNDS
+            if own.result.status != "ok" or done >= wanted:
+                break
+            for each in (own, base) if done % 2 else (base, own):
+                each.sample(limit if each is own else math.inf)
+    return own.result
+
+
+def _seconds(result: Result) -> list[float]:
+    """A schedule changes a GPU's kernels, and the copies around them would only add noise."""
+    return result.gpu_samples or result.samples
+
+
+def leaders(results: Sequence[Result], most: int) -> list[str]:
+    """The fastest, of those whose code differs, that may be faster than the default."""
+    hopeful = [r for r in results if r.counts and r.relative and r.relative < 1 + _GAIN]
+    distinct: dict[str | None, str] = {}
+    for result in sorted(hopeful, key=lambda result: result.relative or 1):
+        distinct.setdefault(result.code_sha256, result.contender)
+    return list(distinct.values())[:most]
+
+
+def final(default: CompiledFunction, schedules: Sequence[str], given: Given, rounds: int) -> list[Result]:
+    """The default comes first. Each `relative` is the median over the rounds."""
+    contenders = {DEFAULT: default} | {each: default.apart(schedule=each) for each in schedules}
+    method = Method(repeats=rounds, limit=math.inf, check_limit=math.inf, ceilings=False)
+    measure(results := list[Result](), default, contenders, given, FINAL, method)
+    for result in results:
+        if result.counts and results[0].counts:
+            result.relative = statistics.median(_ratios(result, results[0]))
+    return results
+
+
+def _ratios(result: Result, default: Result) -> list[float]:
+    return [own / base for own, base in zip(_seconds(result), _seconds(default), strict=False)]
+
+
+def winner(results: Sequence[Result]) -> Result:
+    """The fastest of a final's that clearly beat the default, or else the default."""
+    clear = [
+        result
+        for result in results
+        if result.relative
+        and result.relative < 1 - _GAIN
+        and statistics.mean(ratio < 1 for ratio in _ratios(result, results[0])) >= _WINS
+    ]
+    return min(clear, key=lambda result: result.relative or 1, default=results[0])
+
+
+def proposals(space: Space, scores: Mapping[Point, float], exploring: Callable[[], bool]) -> Iterator[Point]:
+    """Each point once: at random while `exploring`, and then the most promising next to the best so far.
+
+    A setting promises the best score that it has been part of, and one that is untried is worth a look.
+    """
+    rng, sides = random.Random(0), [len(settings) for settings in space.knobs.values()]
+    seen = {(0,) * len(sides)}
+    while len(seen) < space.size:
+        ranked = sorted((p for p in scores if math.isfinite(scores[p])), key=scores.__getitem__)
+        near = ([p for p in space.neighbours(point) if p not in seen] for point in ranked)
+        if exploring() or not (choices := next(filter(None, near), [])):
+            choices = [tuple(map(rng.randrange, sides))]
+        promise = {setting: scores[p] for p in reversed(ranked) for setting in enumerate(p)}
+        untried = scores[ranked[len(ranked) // 4]] if ranked else 1
+        rng.shuffle(choices)
+        point = min(choices, key=lambda p: sum(promise.get(setting, untried) for setting in enumerate(p)))
+        if point not in seen:
+            seen.add(point)
+            yield point
+
+
+def search(
+    program: Tuned,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    budget: float = 60.0,
+    space: Space | Sequence[str] | None = None,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> Tuned:
+    """An interrupt ends the search and goes on to the final. A second one keeps the default."""
+    if not (isinstance(budget, int | float) and 0 < budget < math.inf):
+        raise ValueError(f"the budget must be a number of seconds above zero, not {budget!r}")
+    if (target := program.options.target) in ("sim", "serial"):
+        why = "its time says nothing of a GPU's" if target == "sim" else "it keeps the source's order"
+        raise ValueError(f'"{target}" cannot be tuned, since {why}; use the target "cpu", "cuda" or "opencl"')
+    start, given = time.monotonic(), Given(args, kwargs)
+    claims = text(step for step in parse(program.schedule) if step.verb == "assume_parallel")
+    default = program.using(schedule=claims or None)
+    stages, arguments = default.bind(args, kwargs)
+    target = default.prepare(stages, arguments).run.target if target == "auto" else target
+    default = default.using(target=target)
+    listed = not isinstance(space, Space | None)
+    if space is None:
+        with COMPILING:
+            space = default_space(stages, target)
+    elif not isinstance(space, Space):
+        space = Space({"schedule": ["", *filter(None, [space] if isinstance(space, str) else space)]})
+    for settings in space.knobs.values():
+        list(map(parse, settings))
+    timings = blank(program, {"budget": budget, "space": dict(space.knobs)})
+
+    def run(job: Callable[[], Any]) -> Future[Any]:
+        if executor:
+            return jobs.submit(executor, job)
+        (done := Future[Any]()).set_result(job())
+        return done
+
+    # Arguments on which the default fails raise here, and not once for each candidate.
+    call_seconds = run(functools.partial(_one_call, default, given)).result()
+    reserve = max(_FINAL_SHARE * budget, min(budget / 2, (_FINALISTS + 1) * _FINAL_ROUNDS[0] * call_seconds))
+    walk = _Search(default, given, space, timings, start, budget - reserve)
+    with progress_bar(budget, f"tuning {program.name}", progress) as bar:
+        walk.run(run, _IN_FLIGHT if executor else 1, bar)
+        own = [program.schedule] * (program.schedule != default.schedule)
+        finalists = list(dict.fromkeys([*own, *leaders(timings.results, _FINALISTS)]))
+        rounds = int(reserve / (len(finalists) + 1) / call_seconds) if finalists else 0
+        job = functools.partial(
+            final, default, finalists, given, min(max(rounds, _FINAL_ROUNDS[0]), _FINAL_ROUNDS[1])
+        )
+        try:
+            timings.results += (results := run(job).result())
+            best = winner(results)
+        except KeyboardInterrupt:
+            best = Result(DEFAULT, FINAL, hardware.this_machine())
+            timings.notes.append("the final was interrupted")
+        bar.n = bar.total  # a notebook would keep an unfinished bar, in red
+    schedule = claims if best.contender == DEFAULT else best.contender
+    gain = f"`{schedule}` is {1 / (best.relative or 1):.2f} times as fast as the default"
+    verdict = "none is clearly faster than the default" if best.contender == DEFAULT else gain
+    tried = f"tried {len(walk.scores) - 1:,} of {space.size - 1:,} schedules on {target}"
+    refused = f", of which {len(walk.refusals):,} could not be applied" * bool(walk.refusals)
+    timings.notes += [*walk.refusals * listed, f"{tried}{refused}: {verdict}"]
+    timings.settings["chosen"] = best.contender
+    # With a GPU at hand, `auto` might take a schedule that was tuned for one target to the other.
+    has_gpu = offload.gpus(program.options)
+    tuned = program.using(schedule=schedule or None, target=target if has_gpu else program.options.target)
+    tuned.tuning = timings
+    return tuned
+
+
+def _one_call(default: CompiledFunction, given: Given) -> float:
+    """The seconds that a turn takes, with its copies."""
+    base = ProgramRunner(default, given, Result(DEFAULT, SEARCH, hardware.this_machine()))
+    base.prepare()
+    base.call(math.inf)
+    if base.result.status != "ok":
+        raise ValueError(f"no schedule applies to these arguments: {base.result.note}")
+    start = time.perf_counter()
+    base.call(math.inf)
+    return time.perf_counter() - start
+
+
+@dataclasses.dataclass
+class _Search:
+    """`scores` are times as shares of the default's on the same machine, or infinite."""
+
+    default: CompiledFunction
+    given: Given
+    space: Space
+    timings: Timings
+    start: float
+    seconds: float
+
+    def __post_init__(self) -> None:
+        self.scores: dict[Point, float] = {(0,) * len(self.space.knobs): 1.0}
+        self.refusals: list[str] = []
+
+    def _spent(self) -> float:
+        return time.monotonic() - self.start
+
+    def run(self, submit: Callable[[Callable[[], Any]], Future[Any]], width: int, bar: Any) -> None:
+        points = proposals(self.space, self.scores, lambda: self._spent() < _EXPLORING * self.seconds)
+        pending: dict[Future[Result | str], Point] = {}
+        try:
+            while self._spent() < self.seconds:
+                if len(pending) < width and (point := next(points, None)) is not None:
+                    schedule = text(parse(f"{self.default.schedule}; {self.space.text(point)}"))
+                    best = min(self.scores.values())
+                    pending[submit(functools.partial(trial, self.default, schedule, self.given, best))] = (
+                        point
+                    )
+                    if len(pending) < width:
+                        continue
+                if not pending:
+                    break
+                for future in wait(pending, max(0, self.seconds - self._spent()), FIRST_COMPLETED).done:
+                    self._score(pending.pop(future), future)
+                bar.update(min(self._spent(), bar.total) - bar.n)
+        except KeyboardInterrupt:
+            self.timings.notes.append("the search was interrupted")
+        for future in pending:
+            future.cancel()
+
+    def _score(self, point: Point, future: Future[Result | str]) -> None:
+        self.scores[point] = math.inf
+        if error := future.exception():
+            self.timings.notes.append(f"`{self.space.text(point)}` was lost: {type(error).__name__}: {error}")
+        elif isinstance(result := future.result(), str):
+            self.refusals.append(f"`{self.space.text(point)}` was refused: {result}")
+        else:
+            self.timings.results.append(result)
+            if result.counts and result.relative:
+                self.scores[point] = result.relative

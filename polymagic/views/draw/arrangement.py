@@ -1,0 +1,112 @@
+"""Where the points of a window stand on a lattice: in the source's order, or in the schedule's."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polymagic.scop.model import loop_names
+from polymagic.views.draw.lattice import Axis
+from polymagic.views.draw.window import Family, Window
+from polymagic.views.model.context import Look
+from polymagic.views.model.order import TILE_WAVE, Level, levels
+
+# The gap between tiles in scheduled order, in steps.
+_GAP = 0.6
+Places = NDArray[np.float64]
+
+
+def arranged(look: Look, window: Window) -> tuple[list[Axis], Places]:
+    """The axes, and a row of coordinates for each point."""
+    arrange = _scheduled if look.state.order == "scheduled" else _as_written
+    return _with_outsiders(look, window, *arrange(look, window))
+
+
+def _with_outsiders(
+    look: Look, window: Window, axes: Sequence[Axis], places: Places
+) -> tuple[list[Axis], Places]:
+    """Along a loop that a statement is outside, it stands just before that loop or just after."""
+    order = look.study.scop.statements.index
+    inside = places[~np.isnan(places).any(axis=1)]
+    for family in window.families:
+        is_before = order(family.statement) < order(window.main)
+        for place in places[family.first :][: len(family.points)]:
+            missing = np.isnan(place)
+            own = inside[(inside[:, ~missing] == place[~missing]).all(axis=1)]
+            for d in np.flatnonzero(missing).tolist():
+                first, last = (
+                    (own[:, d].min(), own[:, d].max()) if len(own) else (axes[d].low, axes[d].low - 1)
+                )
+                place[d] = first - 1 if is_before else last + 1
+    widened = []
+    for axis, column in zip(axes, places.T, strict=True):
+        low, high = column.min(initial=axis.low), column.max(initial=axis.high)
+        widened.append(Axis(axis.name, low, high, dict(sorted({low: "", high: "", **axis.ticks}.items()))))
+    return widened, places
+
+
+def _as_written(look: Look, window: Window) -> tuple[list[Axis], Places]:
+    axes, places = [], np.full((window.count, len(window.axes)), np.nan)
+    for d, name in enumerate(window.axes):
+        side = window.sides[name]
+        title, labels = window.labels(name, side)
+        axes.append(Axis(title, side[0], side[-1], dict(zip(side, labels, strict=True))))
+        for family in window.families:
+            if name in (own := loop_names(family.statement)):
+                places[family.first :][: len(family.points), d] = family.points[:, own.index(name)]
+    return axes, places
+
+
+def _scheduled(look: Look, window: Window) -> tuple[list[Axis], Places]:
+    """The axes are the first loops of the schedule that tell the points apart, with gaps between tiles."""
+    if not window.families:
+        return _as_written(look, window)
+    main = max(window.families, key=lambda f: (len(f.statement.loops), f.statement is window.main))
+    kept: list[Level] = []
+    columns = [np.ones(len(main.points))]
+    for level in (each for each in levels(look.study.paths[main.statement]) if not each.is_tile):
+        values = window.values(main, level)
+        trial = [*columns, (values - values.min()).astype(float)]
+        if len(kept) < len(window.axes) and np.linalg.matrix_rank(np.array(trial)) == len(trial):
+            kept, columns = [*kept, level], trial
+    if not kept:
+        return _as_written(look, window)
+
+    def along(family: Family, name: str) -> NDArray[np.int64] | None:
+        own = (each for each in levels(look.study.paths[family.statement]) if each.row.name == name)
+        return next((window.values(family, each) for each in own), None)
+
+    axes, places = [], np.full((window.count, len(kept)), np.nan)
+    for d, level in enumerate(kept):
+        row, cells = level.row, {}
+        outer = TILE_WAVE if row.source is None and not level.together else f"{row.name}_tile"
+        for family in window.families:
+            if (own := along(family, row.name)) is not None:
+                tiles = own // row.wish.tile if row.wish.tile else along(family, outer)
+                cells[family] = list(
+                    zip([0] * len(own) if tiles is None else tiles.tolist(), own.tolist(), strict=True)
+                )
+        # A later tile comes after all of an earlier one, though a wavefront's values start lower again.
+        spots: dict[tuple[int, int], float] = {}
+        every = sorted({cell for own in cells.values() for cell in own})
+        for before, cell in zip([every[0], *every], every, strict=False):
+            spots[cell] = spots.get(before, 0) + (cell[1] - before[1] if cell[0] == before[0] else 1 + _GAP)
+        for family, found in cells.items():
+            places[family.first :][: len(found), d] = [spots[cell] for cell in found]
+        ticks = {spot: str(value) for (_, value), spot in spots.items()}
+        axes.append(Axis(level.title(main.statement) + " ∥" * level.together, 0, max(ticks), ticks))
+    return axes, places
+
+
+def nudged(window: Window, places: Places) -> Places:
+    """Statements that have points at one place each get a part of it."""
+    families = np.repeat(np.arange(len(window.families)), [len(family.points) for family in window.families])
+    crowds = collections.defaultdict(set)
+    for family, place in zip(families.tolist(), places.tolist(), strict=True):
+        crowds[tuple(place)].add(family)
+    sharing = sorted({family for crowd in crowds.values() if len(crowd) > 1 for family in crowd})
+    parts = {family: (k + 0.5) / len(sharing) - 0.5 for k, family in enumerate(sharing)}
+    return np.array([parts.get(family, 0) for family in families.tolist()], float)

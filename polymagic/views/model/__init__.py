@@ -1,0 +1,1 @@
+"""What the views show, worked out from a program's plan: iterations, threads, accesses and the selection."""

@@ -1,0 +1,224 @@
+"""The one selection that all views share, followed from an iteration to its thread and its elements."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import islpy as isl
+import numpy as np
+
+from polymagic.ir import nodes as ir
+from polymagic.lower.gpu.tiles.tiling import WARP
+from polymagic.scop.model import OUT, Access, Statement
+from polymagic.views.model.points import Coordinates, Mask, Point, as_set, first_few, least, pinned, shape_of
+from polymagic.views.model.region_plan import Study, title_of
+from polymagic.views.model.sample import Sample
+from polymagic.views.model.state import Pick
+from polymagic.views.model.threads import Kernel, Launch, Thread
+
+Iteration = tuple[Statement, Point]
+_MOST_NAMED = 4
+
+
+class Focus:
+    """The pick itself is one of `iteration`, `thread` and `element`, and gives the others: an element has the
+    first iteration that writes it or else reads it, and a thread its first. One that does not exist at these
+    sizes is no pick."""
+
+    def __init__(self, study: Study, sample: Sample, pick: Pick | None, scope: str) -> None:
+        self.study, self.sample, self.scope = study, sample, scope
+        self.iteration: Iteration | None = None
+        self.thread: Thread | None = None
+        self.element: tuple[ir.Array, Point] | None = None
+        self._launches: dict[tuple[Kernel, Point], Launch] = {}
+        if pick and pick.kind == "iteration":
+            self.iteration = self.iteration_at(pick.at)
+        elif pick and pick.kind == "thread":
+            self.thread = self._thread_at(pick.at)
+            self.iteration = self._first_of(self.thread) if self.thread else None
+        elif pick and 0 <= pick.at[0] < len(study.arrays):
+            self.element = study.arrays[pick.at[0]], pick.at[1:]
+            users = (self._users(write) for write in (True, False))
+            self.iteration = next(
+                ((s, p) for each in users for s, points in each if (p := least(points)) is not None), None
+            )
+        if self.iteration and not self.thread:
+            self.thread = self.owner(*self.iteration)
+        self.kind = pick.kind if pick and (self.iteration or self.thread or self.element) else None
+
+    def launch(self, kernel: Kernel, outer: Point) -> Launch:
+        if (kernel, outer) not in self._launches:
+            self._launches[kernel, outer] = kernel.launch(self.sample, outer)
+        return self._launches[kernel, outer]
+
+    def iteration_at(self, at: Point) -> Iteration | None:
+        statements = self.study.scop.statements
+        if not 0 <= at[0] < len(statements) or len(at) - 1 != len(statements[at[0]].loops):
+            return None
+        return (statements[at[0]], at[1:]) if self.sample.holds(statements[at[0]].domain, at[1:]) else None
+
+    def _thread_at(self, at: Point) -> Thread | None:
+        if not 0 <= at[0] < len(self.study.kernels) or len(at) != 5 + len(self.study.kernels[at[0]].outer):
+            return None
+        thread = Thread(self.study.kernels[at[0]], at[5:], at[1:4], at[4])
+        kernel = thread.kernel
+        if not self.sample.holds(kernel.launched, thread.outer):
+            return None
+        limits = (*self.launch(kernel, thread.outer).grid, math.prod(kernel.block))
+        return thread if all(0 <= k < limit for k, limit in zip(at[1:5], limits, strict=True)) else None
+
+    def at(self, thread: Thread) -> Point:
+        return self.study.kernels.index(thread.kernel), *thread.block, thread.number, *thread.outer
+
+    def owner(self, statement: Statement, point: Point) -> Thread | None:
+        if (kernel := self.study.kernel_of.get(statement)) is None:
+            return None
+        spot, depth = [int(value) for value in kernel.spot(self.sample, statement, point)], len(kernel.outer)
+        return self.launch(kernel, tuple(spot[:depth])).thread(spot[depth:])
+
+    def typical_thread(self, kernel: Kernel, outer: Point) -> Thread:
+        """One from within the fullest block among a few, near the first that has work."""
+        spot, launch = least(pinned(self.sample.fix(kernel.occupied), outer)), self.launch(kernel, outer)
+        if spot is None:
+            return Thread(kernel, outer, (0, 0, 0), 0)
+        first = launch.thread(spot[len(outer) :])
+        near = ([k, *[k + 1] * (k + 1 < side)] for k, side in zip(first.block, launch.grid, strict=True))
+        spots = max(
+            (
+                launch.working(launch.cover([range(k, k + 1) for k in block]))
+                for block in itertools.product(*near)
+            ),
+            key=len,
+        )
+        if not (len(spots) and kernel.axes):
+            return first
+        return launch.thread(spots[np.abs(spots - np.quantile(spots, 0.3, axis=0)).sum(axis=1).argmin()])
+
+    def instances(self, thread: Thread, scope: str) -> dict[Statement, isl.Set]:
+        """What a thread runs, or its warp or its block."""
+        spots = self.launch(thread.kernel, thread.outer).cover_of(thread, scope)
+        own = as_set(np.hstack([np.tile(np.array(thread.outer, np.int64), (len(spots), 1)), spots]))
+        return {s: self.sample.fix(m).intersect_range(own).domain() for s, m in thread.kernel.spots.items()}
+
+    def _first_of(self, thread: Thread) -> Iteration | None:
+        found = sorted(self.instances(thread, "thread").items(), key=lambda item: -len(item[0].loops))
+        return next(((s, point) for s, points in found if (point := least(points)) is not None), None)
+
+    def _touching(self, statement: Statement) -> list[Access]:
+        """The accesses that could be to the element."""
+        assert self.element
+        array, index = self.element
+        return [a for a in statement.accesses if a.storage is array and a.relation.dim(OUT) == len(index)]
+
+    def _users(self, write: bool) -> Iterator[tuple[Statement, isl.Set]]:
+        assert self.element
+        for statement in self.study.scop.statements:
+            for access in (a for a in self._touching(statement) if a.write == write):
+                relation = self.sample.fix(access.relation)
+                element = pinned(isl.Set.universe(relation.get_space().range()), self.element[1])
+                yield statement, relation.intersect_range(element).domain()
+
+    def users(self) -> list[tuple[Statement, isl.Set]]:
+        """The instances that may touch the element."""
+        return [*self._users(True), *self._users(False)] if self.element else []
+
+    def launched(self, statement: Statement, at: Coordinates) -> Mask:
+        """Which of a statement's instances are in the thread's launch."""
+        found = np.zeros(shape_of(at), bool)
+        if (thread := self.thread) and statement in thread.kernel.spots:
+            found |= True
+            for row, value in zip(thread.kernel.outer, thread.outer, strict=True):
+                found &= self.sample.value(row.of[statement], at) == value
+        return found
+
+    def lit(self, statement: Statement, at: Coordinates) -> Mask:
+        """Which of a statement's instances touch the element, or belong to the thread, its warp or block."""
+        found = np.zeros(shape_of(at), bool)
+        if self.element:
+            for access in self._touching(statement):
+                found |= self.sample.holds(access.relation, [*at, *self.element[1]])
+        elif (thread := self.thread) and statement in thread.kernel.spots:
+            spot, depth = thread.kernel.spot(self.sample, statement, at), len(thread.outer)
+            launch = self.launch(thread.kernel, thread.outer)
+            blocks, number = launch.owners(spot[depth:])
+            group = thread.group(self.scope)
+            found = self.launched(statement, at) & (group.start <= number) & (number < group.stop)
+            for values, side, wanted in zip(blocks, launch.grid, thread.block, strict=True):
+                found = found & (values % side == wanted)
+        return found
+
+    @property
+    def lit_label(self) -> str:
+        if self.element:
+            return f"touches {element_name(*self.element)}"
+        return f"run by the {'same' if self.kind == 'iteration' else 'selected'} {self.scope}"
+
+    def name(self, statement: Statement, point: Point) -> str:
+        return f"{statement.name}({self.sample.counters(statement, point)})"
+
+    def describe(self) -> list[tuple[str, str]]:
+        """The selection in words, as headings and their text."""
+        lines = []
+        if self.element:
+            lines.append(("element", element_name(*self.element)))
+            for heading, write in (("written by", True), ("read by", False)):
+                lines.append((heading, self._some(self._users(write))))
+            return lines
+        if self.iteration:
+            statement, point = self.iteration
+            heading = "iteration" if self.kind == "iteration" else "first iteration"
+            lines.append((heading, f"{self.sample.counters(statement, point)} ({title_of(statement)})"))
+        if self.iteration and self.kind == "iteration":
+            lines += [
+                ("producers", self._some(self._flow(True))),
+                ("consumers", self._some(self._flow(False))),
+            ]
+        if self.thread:
+            lines.insert(0 if self.kind == "thread" else len(lines), ("thread", thread_name(self.thread)))
+            lines += [("work", "no iteration")] * (not self.iteration)
+        return lines
+
+    def _flow(self, backwards: bool) -> Iterator[tuple[Statement, isl.Set]]:
+        assert self.iteration
+        statement, point = self.iteration
+        for each in self.study.scop.dependences:
+            near, far = (each.sink, each.source) if backwards else (each.source, each.sink)
+            if each.kind == "flow" and near is statement:
+                relation = self.sample.fix(each.relation.reverse() if backwards else each.relation)
+                yield far, pinned(relation.domain(), point).apply(relation)
+
+    def _some(self, found: Iterator[tuple[Statement, isl.Set]]) -> str:
+        sets: dict[Statement, list[isl.Set]] = {}
+        for statement, points in found:
+            sets.setdefault(statement, []).append(points)
+        names = [
+            self.name(statement, point)
+            for statement, parts in sets.items()
+            for point in first_few(functools.reduce(isl.Set.union, parts), _MOST_NAMED + 2)
+        ]
+        shown = names if len(names) <= _MOST_NAMED + 1 else [*names[:_MOST_NAMED], "and more"]
+        return ", ".join(shown) or "none in this nest"
+
+
+def element_name(array: ir.Array, index: Point) -> str:
+    return array.name + "".join(f"[{k}]" for k in index)
+
+
+def short(index: Point, kernel: Kernel) -> str:
+    """A block's or a thread's index, without the axes that the kernel does not use."""
+    used = index[: max(1, len(kernel.axes))]
+    return str(used[0]) if len(used) == 1 else str(used)
+
+
+def launch_name(kernel: Kernel, outer: Point) -> str:
+    counters = ", ".join(f"{row.name}={value}" for row, value in zip(kernel.outer, outer, strict=True))
+    return f"{kernel.name} at {counters}" if counters else kernel.name
+
+
+def thread_name(thread: Thread) -> str:
+    kernel, (warp, lane) = thread.kernel, divmod(thread.number, WARP)
+    place = f"{short(thread.index, kernel)} of block {short(thread.block, kernel)}"
+    return f"{place}, lane {lane} of warp {warp}, in {launch_name(kernel, thread.outer)}"

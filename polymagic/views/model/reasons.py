@@ -1,0 +1,49 @@
+"""From a loop's verdict, or a line of the source, to the iterations that show it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from polymagic.ir import nodes as ir
+from polymagic.scop.model import Dependence, Statement, loop_names
+from polymagic.scop.reductions import shared_by
+from polymagic.scop.regions import Region
+from polymagic.views.model.explored import Subject
+from polymagic.views.model.region_plan import lines_of
+
+
+def explained(subject: Subject) -> dict[tuple[str, int], tuple[Region, Dependence]]:
+    """By each loop's name and line, the dependence that its reason tells of."""
+    found = {}
+    for region in subject.stages.model().regions.values():
+        for loop, carried in region.carried.items():
+            if loop.source and carried:
+                totals = shared_by(region.scop.inside(loop), fast_math=True)
+                first = min(
+                    carried,
+                    key=lambda d: (d.storage in totals, d.kind != "flow", isinstance(d.storage, ir.Array)),
+                )
+                found[loop.source.name, loop.source.span.line] = region, first
+    return found
+
+
+def nest_of(subject: Subject, *statements: Statement) -> int | None:
+    """The number of a nest that draws all these statements, or else the last."""
+    for some in (statements, statements[-1:]):
+        names = {name for statement in some for name in loop_names(statement)}
+        fitting = [
+            (leader not in some, number)
+            for number, (region, leader) in enumerate(subject.nests)
+            if some[0] in region.scop.statements and names <= set(loop_names(leader))
+        ]
+        if fitting:
+            return min(fitting)[1]
+    return None
+
+
+def statements_at(subject: Subject, line: int) -> Iterator[Statement]:
+    """Those on a line, and then those inside a loop that starts there. Inner regions come first."""
+    regions = sorted(subject.stages.model().regions.values(), key=lambda region: region.opened)
+    every = [s for region in regions for s in region.scop.statements]
+    yield from (s for s in every if line in lines_of(s))
+    yield from (s for s in every if any(loop.source and loop.source.span.line == line for loop in s.loops))

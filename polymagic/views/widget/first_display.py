@@ -1,0 +1,36 @@
+"""What a cell shows first."""
+
+from __future__ import annotations
+
+import base64
+import io
+from typing import Any
+
+from polymagic.views.model.explored import Subject
+from polymagic.views.model.state import State
+from polymagic.views.widget.session import Session
+from polymagic.views.widget.summary import summary
+
+
+def opening(subject: Subject) -> dict[str, Any]:
+    """One value that JSON can hold: the `summary` and the `picture` as display bundles, and the widget's
+    first `page`. An `Explorer` that has this asks nothing of the compiler until it is used."""
+    from polymagic.views.draw.figures import draw
+
+    session = Session(subject, State())
+    page = session.page()
+    pictures = [part for part in page["parts"] if part["type"] == "picture"]
+    if pictures:
+        pictures += [part for part in session.parts("grid") if part["type"] == "picture"]
+    else:
+        session.change({"tab": "summary"})
+        page = session.page()
+    draw(pictures or page["parts"]).savefig(
+        png := io.BytesIO(), format="png", pil_kwargs={"compress_level": 3}
+    )
+    shown = " and the ".join(each["name"] for each in pictures) or "source"
+    picture = {
+        "image/png": base64.b64encode(png.getvalue()).decode(),
+        "text/plain": f"<the {shown} of {subject.title}>",
+    }
+    return {"summary": summary(subject.title, subject.plan), "picture": picture, "page": page}
