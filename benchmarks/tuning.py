@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polymagic
 from polymagic import Timings
-from polymagic.timing.runners import Given
+from polymagic.timing.runners import CallArguments
 from polymagic.tuning import search
 from polymagic.tuning.space import REGISTERS, space
 
@@ -44,7 +44,7 @@ def _measure(name: str, case: Case, budget: float) -> Timings:
     arguments = replace(_BY_NAME[name], large=case.sides).arguments("large")
     knobs, given = (
         space(program.bind(arguments, {})[0], "cpu", case.tiles, case.registers),
-        Given(arguments, {}),
+        CallArguments(arguments, {}),
     )
     with cold_cache():
         tuned = program.tune(*arguments, budget=budget, space=knobs)

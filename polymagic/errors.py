@@ -53,12 +53,15 @@ class Iteration:
 
     def __str__(self) -> str:
         values = ", ".join(f"{name}={value}" for name, value in self.counters.items())
-        return f"({values})" + f" of line {self.line}" * (self.line is not None)
+        return f"({values})" + (f" of line {self.line}" if self.line is not None else "")
 
 
 @dataclass(frozen=True)
 class Violation:
-    """At these `sizes`, the `sink` must come after the `source`, because of an array or a variable."""
+    """A dependence that a schedule breaks.
+
+    At these `sizes`, the `sink` must come after the `source`, because of an array or a variable.
+    """
 
     array: str
     source: Iteration

@@ -20,8 +20,11 @@ _deputy = threading.local()
 
 
 def _would_be_lost(frame: FrameType | None) -> bool:
-    """Python discards an exception in a finaliser or a callback from C, and ctypes wraps one that it meets
-    in converting an argument. One on the way into or out of a `with` may leave a lock held."""
+    """Whether raising an interrupt in this frame would lose it or do harm.
+
+    Python discards an exception in a finaliser or a callback from C, and ctypes wraps one that it meets in
+    converting an argument. One on the way into or out of a `with` may leave a lock held.
+    """
     while frame:
         module = frame.f_globals.get("__name__", "")
         if frame.f_code.co_name in ("__del__", "__enter__", "__exit__") or module.startswith(_BINDINGS):
@@ -66,7 +69,7 @@ def never_lost() -> Iterator[None]:
 
 
 def stand_in(is_interrupted: Callable[[], bool]) -> None:
-    """This thread now works for one that waits, and gives up a long call when that one is interrupted."""
+    """Make this thread give up its long calls when the thread that it works for is interrupted."""
     _deputy.is_interrupted = is_interrupted
 
 

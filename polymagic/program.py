@@ -38,7 +38,7 @@ def compile(
     threads: int | None = None,
     device: str | None = None,
 ) -> Program:
-    """A `Program` for one function of the source, or for its bare loops.
+    """Make a `Program` of one function of the source, or of its bare loops.
 
     `function` may be left out if only one function, `main` aside, is not called by another.
     """
@@ -78,8 +78,8 @@ class Program(TunableFunction):
 
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
         """The text of a stage: model, dependences, schedule, host, cuda, opencl, llvm, ptx, amdgcn or asm."""
-        stages, _ = self.inspect(args, kwargs)
-        return listing(stages, stage, MACHINES[self.options.target], arch)
+        pipeline, _ = self.inspect(args, kwargs)
+        return listing(pipeline, stage, MACHINES[self.options.target], arch)
 
     def explore(self, /, *args: Any, **kwargs: Any) -> Any:
         """The explorer, a widget with linked views of the plan."""
@@ -88,10 +88,13 @@ class Program(TunableFunction):
         return explore(self, *args, **kwargs)
 
     def remember(self, key: str, derive: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
-        """What `derive` gives, by way of JSON and the cache on disk. It may depend on the source, the
-        options, and the kinds, sizes and scalars of these arguments; `key` must tell anything else."""
-        stages, arguments = self.inspect(args, kwargs)
-        scalars = arguments and [arguments.scalars.get(each) for each in stages.function.inputs]  # type: ignore[arg-type]
+        """Return what `derive` gives, kept as JSON in the cache on disk.
+
+        It may depend on the source, the options, and the kinds, sizes and scalars of these arguments; `key`
+        must tell anything else.
+        """
+        pipeline, arguments = self.inspect(args, kwargs)
+        scalars = arguments and [arguments.scalars.get(each) for each in pipeline.function.inputs]  # type: ignore[arg-type]
         arrays = arguments and [(view.array.shape, view.on_device) for view in arguments.arrays.values()]
         devices = offload.attached_names(self.options)
         whole = (
@@ -105,7 +108,7 @@ class Program(TunableFunction):
             arrays,
             devices,
         )
-        return json.loads(stages.kept(whole, lambda: json.dumps(derive()).encode()))
+        return json.loads(pipeline.kept(whole, lambda: json.dumps(derive()).encode()))
 
     def amd_object(self, /, *args: Any, arch: str, **kwargs: Any) -> bytes:
         """The kernels as an ELF object for an AMD GPU, for `ld.lld -shared` to link."""
@@ -114,11 +117,11 @@ class Program(TunableFunction):
             return object_code(self.code("llvm", *args, arch=arch, **kwargs), target)
 
     def roofline(self, /, *args: Any, card: Card = H100, **kwargs: Any) -> Roofline:
-        """A model of the kernels' time on a card, not a measurement. It simulates a call on copies."""
-        stages, arguments = self.bind(args, kwargs)
-        call = self.using(target="sim").prepare(stages, arguments)
+        """Model the kernels' time on a card, which is not a measurement. It simulates a call on copies."""
+        pipeline, arguments = self.bind(args, kwargs)
+        call = self.using(target="sim").prepare(pipeline, arguments)
         call(copied(arguments))
-        return roofline_of(call.run, stages, card)
+        return roofline_of(call.run, pipeline, card)
 
     def benchmark(self, make_args: Callable[[Any], Any], sizes: Iterable[Any], **options: Any) -> Timings:
         """Time it at each size, on `make_args(size)`. The main options are `targets`, `against` (other
@@ -128,8 +131,10 @@ class Program(TunableFunction):
         return benchmark(self, make_args, sizes, **options)
 
     def tune(self, /, *args: Any, **kwargs: Any) -> Program:
-        """The program under the fastest schedule found for these arguments, which are left as they are.
-        It also takes `budget` in seconds, `space`, `executor` and `progress`."""
+        """Search for the fastest schedule on copies of these arguments, and return the program under it.
+
+        It also takes `budget` in seconds, `space`, `executor` and `progress`.
+        """
         from polymagic.tuning.search import search
 
         names = ("budget", "space", "executor", "progress")
@@ -141,6 +146,8 @@ class Program(TunableFunction):
         them and checks the result, and a data file is written beside it."""
         if not isinstance(path, str | PathLike):
             raise TypeError(f"export's first argument must be the file's path, not {type(path).__name__}")
-        stages, arguments = self.inspect(args, kwargs)
+        pipeline, arguments = self.inspect(args, kwargs)
         serial = self.using(target="serial", fast_math=False, schedule=None)
-        export.write(path, stages, arguments, lambda given: serial.prepare(*serial.bind(args, kwargs))(given))
+        export.write(
+            path, pipeline, arguments, lambda given: serial.prepare(*serial.bind(args, kwargs))(given)
+        )

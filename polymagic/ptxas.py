@@ -14,7 +14,10 @@ from polymagic.errors import DeviceError
 
 @dataclass(frozen=True)
 class Usage:
-    """Of one thread. `spill_bytes` adds up the stores and the loads in the code, however often they run."""
+    """The registers and local memory of one thread.
+
+    `spill_bytes` adds up the stores and the loads in the code, however often they run.
+    """
 
     registers: int
     spill_bytes: int
@@ -22,7 +25,10 @@ class Usage:
 
 
 def report(ptx: str, arch: str = "sm_90") -> dict[str, Usage]:
-    """By kernel, from `ptxas -v`. It is a `DeviceError` if ptxas is missing or refuses the text."""
+    """The resources that each kernel uses, from `ptxas -v`.
+
+    It is a `DeviceError` if ptxas is missing or refuses the text.
+    """
     if not (program := shutil.which("ptxas")):
         raise DeviceError("ptxas, from the CUDA toolkit, is not on the PATH")
     with tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from polymagic import ptxas
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import DeviceError
 from polymagic.report.listings import listing
 from polymagic.runtime.calls.call import Run
@@ -25,7 +25,9 @@ _QUARTERS, _REGISTER_UNIT = 4, 256
 
 @dataclass(frozen=True)
 class Card:
-    """Peak figures, in bytes, seconds and hertz. Those from `float_lanes` on are of one multiprocessor.
+    """A GPU's peak figures, in bytes, seconds and hertz.
+
+    Those from `float_lanes` on are of one multiprocessor.
 
     A lane runs one instruction in a cycle. Each block takes `reserved_bytes` of shared memory beyond its own.
     """
@@ -67,7 +69,7 @@ H100 = Card(
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """A model of some launches.
+    """The modelled work and time of some launches.
 
     `traffic` is the bytes that a perfect cache would fetch and write back in each launch, and `requested` the
     bytes that the warps ask for. `ceilings` has the seconds that each would take alone. A launch takes the
@@ -90,7 +92,7 @@ class Estimate:
 
     @property
     def operations(self) -> int:
-        """Those in floating point."""
+        """The number of floating-point operations."""
         return self.float_operations + self.double_operations
 
     @property
@@ -106,7 +108,10 @@ class Estimate:
 
 @dataclass(frozen=True, repr=False)
 class Roofline:
-    """A model, not a measurement. `notes` says what it lacks."""
+    """The modelled time of a call's kernels on a card, which is not a measurement.
+
+    `notes` says what it lacks.
+    """
 
     card: Card
     kernels: Mapping[str, Estimate]
@@ -121,13 +126,13 @@ class Roofline:
         return "\n".join([title, *(_table(rows) if self.kernels else ()), *self.notes])
 
 
-def roofline_of(run: Run, stages: Stages, card: Card) -> Roofline:
+def roofline_of(run: Run, pipeline: Pipeline, card: Card) -> Roofline:
     """Model a simulated run of a pipeline's kernels on a card."""
-    return make_roofline(run, lambda: listing(stages, "ptx", "gpu", card.arch), card)
+    return make_roofline(run, lambda: listing(pipeline, "ptx", "gpu", card.arch), card)
 
 
 def make_roofline(run: Run, ptx: Callable[[], str], card: Card) -> Roofline:
-    """`run` is a call on the simulator, and `ptx` makes the text of its kernels."""
+    """Model a `run` on the simulator for a card. `ptx` makes the text of its kernels."""
     assert run.counters
     notes = [f"Some loops ran on the CPU, and are left out: {run.fallback}"] if run.fallback else []
     usages: dict[str, ptxas.Usage] = {}
@@ -161,7 +166,7 @@ def occupancy(threads: int, registers: int | None, shared_bytes: int, card: Card
 def _estimate(
     launch: Launched, counters: Counters, times: int, usage: ptxas.Usage | None, card: Card
 ) -> Estimate:
-    """Of a launch that is made several `times`. A small grid has only part of the card."""
+    """Model a launch that is made several `times`. A small grid has only part of the card."""
     threads, blocks = math.prod(launch.block), math.prod(launch.grid)
     cycles_a_second = min(blocks, card.multiprocessors) * card.clock
     at_hand = threads * -(-blocks // card.multiprocessors)
@@ -196,7 +201,10 @@ def _estimate(
 
 
 def _together(name: str, parts: Sequence[Estimate]) -> Estimate:
-    """Occupancy is averaged over time. Registers and spills are the most that any part has."""
+    """Add up some estimates.
+
+    Occupancy is averaged over time. Registers and spills are the most that any part has.
+    """
     seconds = sum(part.seconds for part in parts)
     return Estimate(
         name=name,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
-    """A link is followed, and an old file's permissions are kept."""
+    """Replace a file's content atomically. A link is followed, and an old file's permissions are kept."""
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:

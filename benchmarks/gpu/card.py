@@ -38,8 +38,8 @@ class Card(abc.ABC):
 
     def call(self, program: Program, *arguments: Any) -> tuple[Run, float]:
         """What a call did, and its kernels' seconds. It raises if the loops ran in their original order."""
-        stages, bound = program.bind(arguments, {})
-        prepared = program.prepare(stages, bound)
+        pipeline, bound = program.bind(arguments, {})
+        prepared = program.prepare(pipeline, bound)
         profile = None if self.cupy or not prepared.device else Profile(prepared.device)
         prepared(bound, CALL_LIMIT)
         if (run := prepared.run).fallback is not None:

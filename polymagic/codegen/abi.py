@@ -10,7 +10,10 @@ from polymagic.ir import nodes as ir
 
 
 class Slot(enum.IntEnum):
-    """The state of one call. A kernel's state, in device memory, has just the first four."""
+    """The index of each word in the state of a call.
+
+    A kernel's state, in device memory, has just the first four.
+    """
 
     STOP = 0
     FAILURE = 1
@@ -39,7 +42,10 @@ ZERO_DIVISOR = ZeroDivisionError, "integer division by zero"
 
 @dataclass(frozen=True)
 class Failure:
-    """A check in the code. That of a subscript has its `array`, and reports the index and the extent."""
+    """A run-time check in generated code, with the error that it raises.
+
+    That of a subscript has its `array`, and reports the index and the extent.
+    """
 
     error: type[Exception]
     message: str
@@ -64,6 +70,6 @@ class Tables:
     listens: bool = False
 
     def failure(self, failure: Failure) -> int:
-        """The number of a new check."""
+        """Register a new check, and return its number."""
         self.failures.append(failure)
         return len(self.failures)

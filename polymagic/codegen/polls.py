@@ -29,7 +29,7 @@ def is_nested(loop: ir.For) -> bool:
 
 
 def is_short(loop: ir.For) -> bool:
-    """Whether it has too few iterations to need a look."""
+    """Whether a loop has too few iterations to need a poll."""
     if loop.bounded or loop.unroll == ir.IN_FULL:
         return True
     trips = evaluate(op("sub", loop.stop, loop.start), {})

@@ -17,10 +17,13 @@ from polymagic.lower.gpu.grid import Limits
 
 @dataclass(frozen=True)
 class Target:
-    """`registers` has for each place in the grid the intrinsic that reads it, or that gives the address of a
+    """A machine that LLVM compiles for, with its address spaces and intrinsics.
+
+    `registers` has for each place in the grid the intrinsic that reads it, or that gives the address of a
     table with the position in that. `math` goes before the name of a library function, if there is a library.
     `kernel_attributes` takes a block's sides and its number of threads. `shuffle` has an intrinsic on 32 bits
-    and its arguments, which take the value and the mask of lanes, or that mask as AMD encodes it."""
+    and its arguments, which take the value and the mask of lanes, or that mask as AMD encodes it.
+    """
 
     triple: str
     cpu: str
@@ -51,7 +54,10 @@ _CUDA_ARCHS = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 103,
 
 
 def cuda(arch: str = DEFAULT_ARCH) -> Target:
-    """PTX for the newest known architecture up to `arch`. Drivers compile it for any later one."""
+    """The target for PTX of the newest known architecture up to `arch`.
+
+    Drivers compile it for any later one.
+    """
     found = re.fullmatch(r"sm_(\d{2,3})[af]?", arch)
     if not found or int(found[1]) < _CUDA_ARCHS[0]:
         raise ValueError(f"arch must be like 'sm_90', from sm_{_CUDA_ARCHS[0]} on, not {arch!r}")
@@ -111,7 +117,10 @@ def gpu(arch: str) -> Target:
 
 @functools.cache
 def processor() -> Processor:
-    """Caches keep their usual sizes where the system does not list them."""
+    """Describe this machine's vectors, registers and caches.
+
+    Caches keep their usual sizes where the system does not list them.
+    """
     target, sizes = host(), {}
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         level, type = (cache.with_name(name).read_text().strip() for name in ("level", "type"))

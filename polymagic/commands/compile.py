@@ -14,7 +14,10 @@ from polymagic.options import definitions
 
 
 def run(settings: Namespace) -> None:
-    """Headers and modules are found beside the file, as a C compiler and Python find them."""
+    """Print the plan or the chosen stages of a file.
+
+    Headers and modules are found beside the file, as a C compiler and Python find them.
+    """
     source, folder = settings.file.read_text(encoding="utf-8", errors="replace"), settings.file.parent
     args, kwargs = _arguments(settings.args)
     sys.path.insert(0, str(folder.resolve()))

@@ -29,7 +29,7 @@ _TRIAL = "void f(int n, long A[n]) { for (int i = 0; i < n; i++) A[i] = 2 * A[i]
 
 
 class Missing(Exception):
-    """Its text is the fix."""
+    """Raised for something that the machine lacks, with the fix as its text."""
 
 
 def _ask_driver(field: str, fix: str) -> str:
@@ -56,14 +56,16 @@ def _pyopencl() -> str:
 
 
 def _opencl_devices() -> str:
-    """A line for each, with what keeps some programs off it."""
+    """Describe each OpenCL device in a line, with what keeps some programs off it."""
     try:
         found = opencl.hardware()
     except DeviceError as error:
         raise Missing(error) from None
     lines = []
     for each in found:
-        lacks = f"; it lacks {', '.join(demand.feature for demand in each.lacks)}" if each.lacks else ""
+        lacks = (
+            f"; it lacks {', '.join(requirement.feature for requirement in each.lacks)}" if each.lacks else ""
+        )
         lines.append(f"{opencl.OpenCL(each).label}, by {each.driver}{lacks}")
     return f"\n{'':<{_NAME_WIDTH + 10}}".join(lines)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from polymagic import frontends
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.compiled import offload
-from polymagic.compiled.pipeline import Machine, Stages
+from polymagic.compiled.pipeline import Machine, Pipeline
 from polymagic.errors import DeviceError, FallbackWarning
 from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
@@ -24,11 +24,11 @@ from polymagic.ir import nodes as ir
 from polymagic.lower.gpu.grid import Limits
 from polymagic.options import DEVICE_TARGETS, Options
 from polymagic.runtime.arguments.arrays import View
-from polymagic.runtime.arguments.kinds import sort
+from polymagic.runtime.arguments.kinds import classify
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.call import Call, Run
 from polymagic.runtime.calls.device_call import DeviceCall
-from polymagic.runtime.calls.fast_paths import NoRoute, Route, Routes
+from polymagic.runtime.calls.fast_paths import FastPath, FastPaths, NoFastPath
 from polymagic.runtime.device import attached, cuda
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.host.team import usable_cores
@@ -42,7 +42,10 @@ _INSTEAD = "the call ran on the CPU, because {}"
 
 
 def _of_the_function(name: str) -> property:
-    """Setting it on a program must do what it would have done to the function that the program replaced."""
+    """Make a property that forwards to the Python function behind a program.
+
+    Setting it on a program must do what it would have done to the function that the program replaced.
+    """
     return property(
         lambda self: getattr(self._entry.function, name),
         lambda self, value: setattr(self._entry.function, name, value),
@@ -59,11 +62,14 @@ class CompiledFunction(Transparent):
     def __init__(
         self, cell: Cell, entry: Entry, *, options: Options, variables: dict[str, Any] | None = None
     ) -> None:
-        """Bare loops look in `variables` for whatever a call does not give them."""
+        """Check an entry of a cell, and translate it now if it declares its types.
+
+        Bare loops look in `variables` for whatever a call does not give them.
+        """
         self._cell, self._entry, self.options, self._variables = cell, entry, options, variables
         self._functions: dict[Kinds, ir.Function] = {}
-        self._stages: dict[tuple[Kinds, bool, tuple[Step, ...], Limits], Stages] = {}
-        self._routes = Routes()
+        self._pipelines: dict[tuple[Kinds, bool, tuple[Step, ...], Limits], Pipeline] = {}
+        self._fast_paths = FastPaths()
         self._warned: set[str] = set()
         self.schedule = text(parse(options.schedule))
         self.name, self.source = entry.name, cell.text
@@ -113,7 +119,7 @@ class CompiledFunction(Transparent):
             cell = frontends.read(self.source, self._cell.lang, options.defines, given)
             return self._from_cell(cell, cell.entries[self.name], options, given)
         other = copy.copy(self)
-        other.options, other.last_run, other._warned, other._routes = options, None, set(), Routes()
+        other.options, other.last_run, other._warned, other._fast_paths = options, None, set(), FastPaths()
         other.schedule = text(parse(options.schedule))
         return other
 
@@ -126,18 +132,20 @@ class CompiledFunction(Transparent):
     def apart(self, **changes: Any) -> Self:
         """As `using`, but what it compiles is freed with it."""
         other = self.using(**changes)
-        other._stages = {}
+        other._pipelines = {}
         return other
 
-    def _pipeline(self, kinds: Kinds) -> Stages:
+    def _pipeline(self, kinds: Kinds) -> Pipeline:
         key = kinds, self.options.fast_math, parse(self.options.schedule), offload.limits(self.options)
-        return self._stages.get(key) or self._stages.setdefault(key, Stages(self._functions[kinds], *key[1:]))
+        return self._pipelines.get(key) or self._pipelines.setdefault(
+            key, Pipeline(self._functions[kinds], *key[1:])
+        )
 
-    def specialisations(self) -> list[Stages]:
-        """The pipeline for the declared types, or for each set of types that arguments have had."""
+    def specialisations(self) -> list[Pipeline]:
+        """The pipelines so far: for the declared types, or for each set of types that arguments have had."""
         return [self._pipeline(kinds) for kinds in self._functions]
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments]:
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Pipeline, Arguments]:
         """The pipeline for these arguments, and their checked values."""
         return self._bind(self._gather(args, kwargs), args, kwargs)
 
@@ -146,26 +154,26 @@ class CompiledFunction(Transparent):
 
     def _bind(
         self, inputs: Inputs | None, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Stages, Arguments]:
+    ) -> tuple[Pipeline, Arguments]:
         kinds: Kinds = ()
         if inputs:
-            args, (kinds, kwargs) = (), sort(inputs)
+            args, (kinds, kwargs) = (), classify(inputs)
             if kinds not in self._functions:
                 with COMPILING:
                     self._functions[kinds] = inputs.translate(kinds)
-        stages = self._pipeline(kinds)
-        arguments = stages.signature().bind(args, kwargs)
-        if externals := stages.function.externals:
+        pipeline = self._pipeline(kinds)
+        arguments = pipeline.signature().bind(args, kwargs)
+        if externals := pipeline.function.externals:
             names = ", ".join(f"`{array.name}`" for array in externals)
             raise TypeError(
                 f"{self.name} can be planned but not called: nothing here defines the memory of {names}"
             )
-        for array in stages.function.statics:
+        for array in pipeline.function.statics:
             memory = self._cell.statics[array]
             arguments.arrays[array] = View(array.name, memory, original=memory)
-        return stages, arguments
+        return pipeline, arguments
 
-    def inspect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Stages, Arguments | None]:
+    def inspect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Pipeline, Arguments | None]:
         """As `bind`, but a function that declares its types needs no arguments."""
         if self._entry.declared and not args and not kwargs:
             return self._pipeline(()), None
@@ -175,22 +183,22 @@ class CompiledFunction(Transparent):
     def threads(self) -> int:
         return int(self.options.threads or usable_cores())
 
-    def _place(self, stages: Stages, arguments: Arguments) -> tuple[Run, Device | None]:
+    def _place(self, pipeline: Pipeline, arguments: Arguments) -> tuple[Run, Device | None]:
         """Where a call is to run, and the device for its kernels."""
         target = self.options.target
         if target == "auto" and attached.gpus(self.options.device):
-            choice = offload.offload(stages, arguments, self.options)
+            choice = offload.offload(pipeline, arguments, self.options)
             if choice.pays and choice.gpu:
                 return Run(choice.gpu.target), choice.gpu
             return Run("cpu", _INSTEAD.format(choice.reason) if choice.has_failed else None), None
         if target in DEVICE_TARGETS:
-            return Run(target), offload.device_for(stages, self.options)
+            return Run(target), offload.device_for(pipeline, self.options)
         return Run("cpu" if target == "auto" else target), Simulator() if target == "sim" else None
 
-    def prepare(self, stages: Stages, arguments: Arguments) -> Call:
+    def prepare(self, pipeline: Pipeline, arguments: Arguments) -> Call:
         """Choose the target and compile for it, but do not run yet."""
-        run, device = self._place(stages, arguments)
-        code, kernels = stages.host_code(MACHINES[run.target]), stages.kernel_code() if device else None
+        run, device = self._place(pipeline, arguments)
+        code, kernels = pipeline.host_code(MACHINES[run.target]), pipeline.kernel_code() if device else None
         if resident := [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]:
             if device and device.target != "cuda":
                 raise DeviceError(
@@ -202,45 +210,53 @@ class CompiledFunction(Transparent):
         )
 
     def before_new_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """For a subclass to add to. It is skipped when the arguments have the form of an earlier call's."""
+        """A hook for subclasses, which runs before a call.
+
+        It is skipped when the arguments have the form of an earlier call's.
+        """
 
     def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Arguments]:
-        """Check the arguments in full, and keep a route for others like them."""
+        """Check the arguments in full, and keep a fast path for others like them."""
         self.before_new_call(args, kwargs)
-        stages, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
-        for remark in (each for each in stages.function.remarks if each not in self._warned):
+        pipeline, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
+        for remark in (each for each in pipeline.function.remarks if each not in self._warned):
             self._warned.add(remark)
             warnings.warn(f"`{self.name}`, {remark}", RuntimeWarning, stacklevel=3)
-        call, signature = self.prepare(stages, arguments), stages.signature()
+        call, signature = self.prepare(pipeline, arguments), pipeline.signature()
         watches = inputs.watches if inputs else ()
         if call.run.target != "sim" and watches is not None:
             names = list(inputs.values if inputs else signature.by_name(args, kwargs))
             is_choice = self.options.target == "auto" and attached.gpus(self.options.device)
-            with contextlib.suppress(NoRoute):
+            with contextlib.suppress(NoFastPath):
                 given, decisive = (names, args, kwargs), call.code.bounds if is_choice else ()
-                self._routes.add(Route(signature, call, given, watches, arguments, decisive), args, kwargs)
+                self._fast_paths.add(
+                    FastPath(signature, call, given, watches, arguments, decisive), args, kwargs
+                )
         return call, arguments
 
     def _on_the_cpu_instead(self, error: DeviceError, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """After a GPU that `auto` chose has failed. The next call makes the choice anew."""
-        self._routes.clear()
-        stages, arguments = self.bind(args, kwargs)
-        call = self.using(target="cpu").prepare(stages, arguments)
+        """Run a call on the CPU after a GPU that `auto` chose has failed.
+
+        The next call makes the choice anew.
+        """
+        self._fast_paths.clear()
+        pipeline, arguments = self.bind(args, kwargs)
+        call = self.using(target="cpu").prepare(pipeline, arguments)
         self.last_run, call.run.fallback = call.run, _INSTEAD.format(error)
         return call(arguments)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call: Call | None = None
         try:
-            if found := self._routes.find(args, kwargs):
-                route, slots, arrays = found
-                self.last_run = run = Run(route.target)
-                if repeats := route.repeats:
-                    call = taken = repeats.take(run, self.threads)
-                    result = taken.execute(slots, arrays, route.views)
-                    repeats.idle.append(taken)
+            if found := self._fast_paths.find(args, kwargs):
+                fast_path, slots, arrays = found
+                self.last_run = run = Run(fast_path.target)
+                if pool := fast_path.pool:
+                    call = taken = pool.take(run, self.threads)
+                    result = taken.execute(slots, arrays, fast_path.views)
+                    pool.idle.append(taken)
                 else:
-                    result = Call(run, route.code, self.threads).execute(slots, arrays, route.views)
+                    result = Call(run, fast_path.code, self.threads).execute(slots, arrays, fast_path.views)
             else:
                 call, arguments = self._first_call(args, kwargs)
                 self.last_run = run = call.run

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass
 
 from polymagic.codegen.targets import CUDA_LIMITS
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import mentioned
@@ -61,23 +61,26 @@ def attached_names(options: Options) -> list[str]:
     return names
 
 
-def device_for(stages: Stages, options: Options) -> Device:
+def device_for(pipeline: Pipeline, options: Options) -> Device:
     """That of the target "cuda" or "opencl", which must be able to give the source's bits."""
     device = attached.device_for(options.target, options.device)
-    if why := device.shortfall(stages.kernel_code()):
+    if why := device.shortfall(pipeline.kernel_code()):
         raise DeviceError(f'{why}. Choose another device, or the target "cpu".')
     return device
 
 
-def offload(stages: Stages, arguments: Arguments | None, options: Options) -> Offload:
-    function, sketches = stages.gpu().function, {each.kernel: each.sketch for each in stages.gpu().placements}
+def offload(pipeline: Pipeline, arguments: Arguments | None, options: Options) -> Offload:
+    function, sketches = (
+        pipeline.gpu().function,
+        {each.kernel: each.sketch for each in pipeline.gpu().placements},
+    )
     known, assumed = (arguments.scalars, False) if arguments else _assumed(function)
     resident = {a: v.array.nbytes for a, v in arguments.arrays.items() if v.on_device} if arguments else {}
     found, cores = estimate(function, sketches, known, resident), options.threads or usable_cores()
 
     def on(gpu: Device | None) -> Offload:
         try:
-            if gpu and (why := _obstacle(gpu, stages, arguments)):
+            if gpu and (why := _obstacle(gpu, pipeline, arguments)):
                 return Offload(False, why, found, gpu)
             pays, reason = decide(found, cores, sum(resident.values()), rates_of(gpu) if gpu else Rates())
         except DeviceError as error:
@@ -104,7 +107,7 @@ def _assumed(function: ir.Function) -> tuple[dict[ir.Var, Number], bool]:
     return known, not lengths.issuperset(known)
 
 
-def _obstacle(gpu: Device, stages: Stages, arguments: Arguments | None) -> str | None:
+def _obstacle(gpu: Device, pipeline: Pipeline, arguments: Arguments | None) -> str | None:
     views = arguments.arrays.values() if arguments else ()
     for view in (view for view in views if view.on_device and not isinstance(gpu, cuda.Cuda)):
         return f"`{view.name}` is in CUDA's memory"
@@ -113,4 +116,4 @@ def _obstacle(gpu: Device, stages: Stages, arguments: Arguments | None) -> str |
         return f"its arrays take {needed / 1e6:,.0f} MB, more than the GPU has free"
     for view in (view for view in views if view.last - view.first > gpu.largest_buffer):
         return f"`{view.name}` is larger than one buffer of the GPU may be"
-    return gpu.shortfall(stages.kernel_code())
+    return gpu.shortfall(pipeline.kernel_code())

@@ -29,7 +29,10 @@ Variables = dict[str, Any] | None
 
 @dataclass(frozen=True)
 class Recipe:
-    """A Python function travels as itself, with the globals that it uses. All else is read again."""
+    """What a pickled program is made again from.
+
+    A Python function travels as itself, with the globals that it uses. All else is read again.
+    """
 
     text: str
     lang: str
@@ -58,7 +61,7 @@ class Recipe:
 def dumps(
     cell: Cell, entry: Entry, options: Options, variables: Variables, functions: Iterable[ir.Function]
 ) -> bytes:
-    """`functions` are the entry's translations so far."""
+    """Pickle a program's parts. `functions` are the entry's translations so far."""
     used: Variables = None
     if entry.function:
         _attach_sources(definition_of(entry.function))
@@ -86,12 +89,15 @@ def _among(variables: Variables, names: Iterable[str]) -> dict[str, Any]:
 
 
 def _statics(functions: Iterable[ir.Function]) -> list[ir.Array]:
-    """In the order of their first use, which unlike their names tells them apart in any process."""
+    """The static arrays in order of first use, which unlike their names tells them apart in any process."""
     used = (a for f in functions for node in walk(f.body) for a in arrays_of(node) if a in f.statics)
     return list(dict.fromkeys(used))
 
 
 def _attach_sources(definition: Definition | None) -> None:
-    """Finding a helper attaches its source to it, which another process could not find in a notebook."""
+    """Attach its source to each helper that a definition calls.
+
+    Finding a helper attaches its source to it, which another process could not find in a notebook.
+    """
     if definition:
         Outside(definition, {})

@@ -32,7 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def _stage(build: F) -> F:
     @functools.wraps(build)
-    def cached(self: Stages, *args: Hashable) -> Any:
+    def cached(self: Pipeline, *args: Hashable) -> Any:
         key = build.__name__, *args
         if key not in self.built:
             with backend.COMPILING:
@@ -46,7 +46,7 @@ def _stage(build: F) -> F:
     return cached  # type: ignore[return-value]
 
 
-class Stages:
+class Pipeline:
     def __init__(
         self,
         function: ir.Function,
@@ -57,9 +57,9 @@ class Stages:
         self.function, self.fast_math, self.steps, self.limits = function, fast_math, steps, limits
         self.built: dict[Hashable, Any] = {}
 
-    def under(self, steps: tuple[Step, ...]) -> Stages:
+    def under(self, steps: tuple[Step, ...]) -> Pipeline:
         """A new pipeline for the same function, with these steps."""
-        return Stages(self.function, self.fast_math, steps, self.limits)
+        return Pipeline(self.function, self.fast_math, steps, self.limits)
 
     @_stage
     def digest(self) -> Digest:

@@ -11,7 +11,7 @@ from polymagic.notebook.magic import PolyaccMagics, line_parser
 
 
 def _without_byte_order_mark(lines: list[str]) -> list[str]:
-    """IPython would not see the magic behind one."""
+    """Strip a byte order mark before `%%polyacc`, behind which IPython would not see it."""
     if lines and lines[0].startswith("\ufeff") and "".join(lines)[1:].lstrip().startswith("%%polyacc"):
         return "".join(lines)[1:].lstrip().splitlines(keepends=True)
     return lines

@@ -14,31 +14,34 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from IPython.display import Code, display
 
 from polymagic import frontends
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import ScheduleError, SourceError
 from polymagic.frontends.entry import BARE, Cell, Entry
 from polymagic.options import DEVICE_TARGETS, Options, definitions
 from polymagic.program import Program
 from polymagic.runtime.device import attached
 from polymagic.views.draw.highlight import LEXERS
-from polymagic.views.model.timer import Bench
+from polymagic.views.model.timer import CallTimer
 
 if TYPE_CHECKING:
     from polymagic.timing import Timings
 
 
 class CellProgram(Program):
-    """Describes itself once for each specialisation, and with `--time` plots each new set of sizes.
-    With `--tune` it takes the best schedule for its first call."""
+    """A program that a `%%polyacc` cell defined, and that displays itself in the notebook.
+
+    Describes itself once for each specialisation, and with `--time` plots each new set of sizes. With
+    `--tune` it takes the best schedule for its first call.
+    """
 
     def __init__(
         self, cell: Cell, entry: Entry, options: Options, variables: dict[str, Any], settings: Namespace
     ) -> None:
         super().__init__(cell, entry, options=options, variables=variables)
         self._settings = settings
-        self._described: set[Stages] = set()
+        self._described: set[Pipeline] = set()
         self._timed: set[tuple[object, ...]] = set()
-        self._bench = Bench()
+        self._timer = CallTimer()
         self._original = weakref.ref(self)  # and not one that `using` made
 
     def _from_cell(self, cell: Cell, entry: Entry, options: Options, variables: dict[str, Any] | None) -> Any:
@@ -46,21 +49,21 @@ class CellProgram(Program):
         return Program(cell, entry, options=options, variables=variables)
 
     def describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        stages = self.inspect(args, kwargs)[0]
+        pipeline = self.inspect(args, kwargs)[0]
         # The variables that bare loops leave behind make their second call a specialisation of its own.
-        if stages in self._described or (self._described and self.name == BARE):
+        if pipeline in self._described or (self._described and self.name == BARE):
             return
-        self._described.add(stages)
+        self._described.add(pipeline)
         if not self._settings.quiet:
-            from polymagic.views.model.explored import Subject
+            from polymagic.views.model.explored import ExploredProgram
             from polymagic.views.widget.explorer import Explorer
-            from polymagic.views.widget.first_display import opening
+            from polymagic.views.widget.first_display import first_display
 
-            subject = Subject.of(self, args, kwargs, self._bench)
-            first = self.remember("opening", lambda: opening(subject), *args, **kwargs)
+            explored = ExploredProgram.of(self, args, kwargs, self._timer)
+            first = self.remember("first display", lambda: first_display(explored), *args, **kwargs)
             display(first["summary"], raw=True)
-            self._warned.update(stages.function.remarks)
-            display(Explorer(subject, first))
+            self._warned.update(pipeline.function.remarks)
+            display(Explorer(explored, first))
         for stage in self._settings.show:
             display(
                 Code(
@@ -74,7 +77,7 @@ class CellProgram(Program):
         if self._entry.gather and (self._settings.show or not self._settings.quiet):
             self.describe(args, kwargs)
         if self._original() is self:
-            self._bench.offer(self, args, kwargs)
+            self._timer.offer(self, args, kwargs)
         if self._settings.time:
             self._time(args, kwargs)
 
@@ -92,10 +95,10 @@ class CellProgram(Program):
     def _time(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         from polymagic.timing.sweep import compare
 
-        stages, arguments = self.bind(args, kwargs)
-        sizes = (stages, *(value for var, value in arguments.scalars.items() if not var.type.is_float))
+        pipeline, arguments = self.bind(args, kwargs)
+        sizes = (pipeline, *(value for var, value in arguments.scalars.items() if not var.type.is_float))
         if sizes not in self._timed:
-            self._bench.timings = timings = compare(self, args, kwargs)
+            self._timer.timings = timings = compare(self, args, kwargs)
             self._timed.add(sizes)
             _show(timings, "the time of a call on each target")
             for line in (*timings.problems, *timings.notes):
@@ -141,7 +144,10 @@ def _define_functions(
     variables: dict[str, Any],
     say: Callable[[str], None],
 ) -> None:
-    """A function that cannot be compiled fails the cell only if there is nothing else in it to call."""
+    """Bind a program for each function of a cell, and describe those that can be called.
+
+    A function that cannot be compiled fails the cell only if there is nothing else in it to call.
+    """
     programs: dict[str, CellProgram] = {}
     refusals: dict[str, SourceError] = {}
     for name, entry in cell.entries.items():
@@ -159,7 +165,9 @@ def _define_functions(
         try:
             programs[name].inspect((), {})[0].script()
         except ScheduleError as error:
-            raise ScheduleError(f"for `{name}`: " * (len(usable) > 1) + str(error), error.violation) from None
+            raise ScheduleError(
+                (f"for `{name}`: " if len(usable) > 1 else "") + str(error), error.violation
+            ) from None
     for name, entry in cell.entries.items():
         # A C helper called `max` is no reason to lose Python's.
         taken = hasattr(builtins, name) or not isinstance(variables.get(name), Program | None)

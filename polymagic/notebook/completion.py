@@ -28,7 +28,10 @@ _OPEN_STRING = r"""["']([^"']*)$"""
 
 
 class Matcher:
-    """For `IPCompleter.custom_matchers`. Where it has matches, Python's own are left out."""
+    """A completer of options, targets, stages and steps, for `IPCompleter.custom_matchers`.
+
+    Where it has matches, Python's own are left out.
+    """
 
     matcher_api_version = 2
     matcher_priority = 100
@@ -64,7 +67,7 @@ class Matcher:
         return actions if set(line.split()) & set(LANGUAGES) else [*LANGUAGES, *actions]
 
     def _in_python(self, text: str) -> Iterable[str]:
-        """Within the quotes of an argument of `compile`, `polyacc`, or a program's method."""
+        """Complete within the quotes of an argument of `compile`, `polyacc`, or a program's method."""
         calls = list(re.finditer(r"\b(?:(\w+)\.(?:using|code|compile)|polyacc)\(", text))
         if not calls:
             return ()

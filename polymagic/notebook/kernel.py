@@ -30,7 +30,10 @@ _FOREIGN = re.compile(
 
 
 def _looks_foreign(cell: str) -> bool:
-    """Triple quotes mark Python that holds C in a string, and whose mistakes are Python's to report."""
+    """Whether a cell's text looks like a language other than Python.
+
+    Triple quotes mark Python that holds C in a string, and whose mistakes are Python's to report.
+    """
     if '"""' in cell or "'''" in cell or not _FOREIGN.search(_COMMENT.sub(" ", cell)):
         return False
     from polymagic.frontends import language
@@ -40,7 +43,7 @@ def _looks_foreign(cell: str) -> bool:
 
 class Shell(ZMQInteractiveShell):  # type: ignore[misc]
     def is_foreign(self, cell: str) -> bool:
-        """Whether it is plainly C, LLVM IR or MLIR. Whatever IPython can parse is not."""
+        """Whether a cell is plainly C, LLVM IR or MLIR. Whatever IPython can parse is not."""
         if not _looks_foreign(cell):
             return False
         try:
@@ -77,7 +80,7 @@ class Kernel(IPythonKernel):  # type: ignore[misc]
         self.shell.extension_manager.load_extension("polymagic")
 
     def do_is_complete(self, code: str) -> Any:
-        """For consoles, which ask whether Enter runs the cell."""
+        """Tell a console whether Enter should run the cell."""
         if not self.shell.is_foreign(code):
             return super().do_is_complete(code)
         depth = code.count("{") - code.count("}")

@@ -13,21 +13,24 @@ from polymagic.report.plan import make_plan
 
 
 def tooltip(program: Program, with_source: bool) -> str:
-    """It runs none of the user's code, so a program without declared types is shown as it has been called."""
+    """A program's signatures and plans, as text.
+
+    It runs none of the user's code, so a program without declared types is shown as it has been called.
+    """
     parts = []
     try:
-        for stages in program.specialisations():
-            plan = make_plan(stages, None, program.options)
-            parts.append(f"{_signature(program.name, stages.function)}\n\n{plan!r}")
+        for pipeline in program.specialisations():
+            plan = make_plan(pipeline, None, program.options)
+            parts.append(f"{_signature(program.name, pipeline.function)}\n\n{plan!r}")
     except (ScheduleError, SourceError) as error:
         parts.append(f"{program.title}\n\n{type(error).__name__}: {error}")
     parts = parts or [f"{program.title}\n\nIt is planned at its first call, which gives its types."]
     if own := vars(program).get("__doc__"):
         parts.append(inspect.cleandoc(own))
     parts.append(
-        f"target: {program.options.target}" + f"; schedule: {program.schedule}" * bool(program.schedule)
+        f"target: {program.options.target}" + (f"; schedule: {program.schedule}" if program.schedule else "")
     )
-    return "\n\n".join(parts + [program.source.rstrip()] * with_source)
+    return "\n\n".join(parts + ([program.source.rstrip()] if with_source else []))
 
 
 def _signature(name: str, function: ir.Function) -> str:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from polymagic.codegen.c.printer import TYPES, literal
 from polymagic.codegen.c.program import program_text
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH
 from polymagic.ir.traverse import walk
@@ -30,22 +30,26 @@ Part = tuple[str, bytes]
 
 def write(
     path: str | os.PathLike[str],
-    stages: Stages,
+    pipeline: Pipeline,
     arguments: Arguments | None,
     sequential: Callable[[Arguments], Any],
 ) -> None:
-    """`sequential` runs the source on some arguments, and gives what it returns."""
+    """Write a function as a CUDA file, and with `arguments` also a `main` and its data.
+
+    `sequential` runs the source on some arguments, and gives what it returns.
+    """
     if (path := Path(path)).suffix != ".cu":
         raise ValueError(f"the file's name must end in .cu, as nvcc requires, and {path.name!r} does not")
+    flags = "" if arguments else "-c "
     head = [
-        f"// {_quoted(stages.function.name)}, compiled by polymagic"
-        f" with fast_math={stages.fast_math} and the schedule {_quoted(text(stages.steps))}.",
-        f"// Build it with: nvcc -O3 -std=c++17 -arch=native {'-c ' * (not arguments)}{_quoted(path.name)}",
+        f"// {_quoted(pipeline.function.name)}, compiled by polymagic"
+        f" with fast_math={pipeline.fast_math} and the schedule {_quoted(text(pipeline.steps))}.",
+        f"// Build it with: nvcc -O3 -std=c++17 -arch=native {flags}{_quoted(path.name)}",
         "",
     ]
-    code, main = program_text(stages.gpu().function, stages.fast_math), ""
+    code, main = program_text(pipeline.gpu().function, pipeline.fast_math), ""
     if arguments:
-        main, data = _main(stages, arguments, sequential, path.with_suffix(".cu.data").name)
+        main, data = _main(pipeline, arguments, sequential, path.with_suffix(".cu.data").name)
         write_whole(path.with_suffix(".cu.data"), data)
     write_whole(path, "\n".join([*head, code, main]).encode())
 
@@ -55,9 +59,9 @@ def _quoted(name: str) -> str:
 
 
 def _main(
-    stages: Stages, arguments: Arguments, sequential: Callable[[Arguments], Any], data_name: str
+    pipeline: Pipeline, arguments: Arguments, sequential: Callable[[Arguments], Any], data_name: str
 ) -> tuple[str, bytes]:
-    function = stages.function
+    function = pipeline.function
     for view in (view for view in arguments.arrays.values() if view.on_device):
         raise ValueError(f"`{view.name}` is on a GPU; export needs NumPy's arrays")
     # Copies that keep the overlaps, and that nothing will write to.
@@ -79,13 +83,13 @@ def _main(
             parts.append(_compare(array.name, addresses[array], view.array.shape, strides, wanted))
     parts += _returned(function.outcome, returned, results, "the result")
 
-    inexact = stages.fast_math or any(
+    inexact = pipeline.fast_math or any(
         isinstance(n, ir.Op) and n.name in LIBRARY_MATH for n in walk(function.body)
     )
     bits = min(
         (n.type.bits for n in walk(function.body) if isinstance(n, ir.Op) and n.type.is_float), default=64
     )
-    tolerance = float(np.sqrt(np.finfo(f"f{bits // 8}").eps)) * inexact
+    tolerance = float(np.sqrt(np.finfo(f"f{bits // 8}").eps)) if inexact else 0.0
     content = b"".join(data for _, data in parts)
     stamp = hashlib.sha256(content).hexdigest()
     same = (
@@ -111,7 +115,10 @@ def _main(
 
 
 def _inputs(given: Arguments) -> tuple[list[Part], dict[ir.Array, str]]:
-    """Arrays whose stretches of memory meet are stored together, so that they meet in the same way."""
+    """Store the arguments for `main`, and return the parts of the data file and each array's address.
+
+    Arrays whose stretches of memory meet are stored together, so that they meet in the same way.
+    """
     groups: list[dict[ir.Array, View]] = []
     for array, view in sorted(given.arrays.items(), key=lambda item: item[1].first):
         if not groups or view.first >= max(other.last for other in groups[-1].values()):
@@ -143,8 +150,8 @@ def _returned(outcome: ir.Outcome, value: Any, names: dict[ir.Var, str], title: 
                     title, f"&{names[var]}", (), (), np.array(var.type.convert(part), var.type.dtype)
                 )
         case ir.ArrayResult(type, is_complex, address, shape, strides):
-            steps = [*(names[var] for var in strides[: value.ndim]), *["1"] * is_complex]
-            extents = [*(names[var] for var in shape[: value.ndim]), *["2"] * is_complex]
+            steps = [*(names[var] for var in strides[: value.ndim]), *(["1"] if is_complex else [])]
+            extents = [*(names[var] for var in shape[: value.ndim]), *(["2"] if is_complex else [])]
             pointer = f"({TYPES[type.dtype]} *){names[address]}"
             yield _compare(title, pointer, extents, steps, np.asarray(value))
         case ir.NamedResults(entries):

@@ -9,7 +9,7 @@ from polymagic.codegen import targets
 from polymagic.codegen.c import cuda, outline
 from polymagic.codegen.c.printer import LINK
 from polymagic.codegen.llvm import backend
-from polymagic.compiled.pipeline import Machine, Stages
+from polymagic.compiled.pipeline import Machine, Pipeline
 from polymagic.ir.operations import product
 from polymagic.ir.text import text
 from polymagic.options import STAGES
@@ -20,7 +20,7 @@ from polymagic.scop.regions import Region
 _IN_C = "host", "cuda", "opencl"
 
 
-def listing(stages: Stages, stage: str, kind: Machine, arch: str | None) -> str:
+def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> str:
     """`kind` decides what "schedule" and "llvm" show, unless `arch` does."""
     if stage not in STAGES:
         raise ValueError(f"the stage must be one of {', '.join(STAGES)}, not {stage!r}")
@@ -31,41 +31,47 @@ def listing(stages: Stages, stage: str, kind: Machine, arch: str | None) -> str:
     with backend.COMPILING:
         if stage in ("model", "dependences"):
             describer = _model if stage == "model" else _dependences
-            return "\n\n".join("\n".join([_title(r), *describer(r)]) for r in stages.model().regions.values())
+            return "\n\n".join(
+                "\n".join([_title(r), *describer(r)]) for r in pipeline.model().regions.values()
+            )
         if stage == "schedule":
             return "\n\n".join(
-                f"{_title(r)}\n{describe(tree)}" for r, tree in stages.mapped(kind).schedules.items()
+                f"{_title(r)}\n{describe(tree)}" for r, tree in pipeline.mapped(kind).schedules.items()
             )
         if stage in _IN_C:
-            return _in_c(stages, stage, linked=False)
+            return _in_c(pipeline, stage, linked=False)
         if on_cpu:
-            target, llvm_ir = targets.host(), stages.host_llvm(kind)
+            target, llvm_ir = targets.host(), pipeline.host_llvm(kind)
         else:
             choose = {"ptx": targets.cuda, "amdgcn": targets.amd}.get(stage, targets.gpu)
             target = choose(arch or (targets.amd().cpu if stage == "amdgcn" else targets.DEFAULT_ARCH))
-            llvm_ir = stages.kernel_code().shown().llvm_ir(target.cpu)
+            llvm_ir = pipeline.kernel_code().shown().llvm_ir(target.cpu)
         return llvm_ir if stage == "llvm" else backend.assembly(llvm_ir, target)
 
 
-def _in_c(stages: Stages, stage: str, linked: bool) -> str:
+def _in_c(pipeline: Pipeline, stage: str, linked: bool) -> str:
     if stage == "host":
-        return outline.host_text(stages.gpu().function, linked)
+        return outline.host_text(pipeline.gpu().function, linked)
     if stage == "cuda":
-        return cuda.kernels_text(stages.kernel_code().launches, stages.fast_math, linked)
-    return stages.kernel_code().shown().opencl_c(linked)
+        return cuda.kernels_text(pipeline.kernel_code().launches, pipeline.fast_math, linked)
+    return pipeline.kernel_code().shown().opencl_c(linked)
 
 
 def linked_listing(
-    stages: Stages, stage: str, kind: Machine, arch: str | None
+    pipeline: Pipeline, stage: str, kind: Machine, arch: str | None
 ) -> list[tuple[str, int | None]]:
     """Each line of a stage, and the line of the source that it comes from, if that is known."""
     with backend.COMPILING:
-        marked = _in_c(stages, stage, linked=True) if stage in _IN_C else listing(stages, stage, kind, arch)
+        marked = (
+            _in_c(pipeline, stage, linked=True) if stage in _IN_C else listing(pipeline, stage, kind, arch)
+        )
     lines = [line.partition(LINK) for line in marked.rstrip("\n").split("\n")]
     if stage in ("model", "dependences", "schedule"):
-        regions = stages.mapped(kind).schedules if stage == "schedule" else stages.model().regions.values()
+        regions = (
+            pipeline.mapped(kind).schedules if stage == "schedule" else pipeline.model().regions.values()
+        )
         return list(_by_statement([text for text, _, _ in lines], iter(regions)))
-    loops = {each.kernel: each.region.loop.source.span.line for each in stages.gpu().placements}
+    loops = {each.kernel: each.region.loop.source.span.line for each in pipeline.gpu().placements}
     kernels = (re.search(r"\bkernel\d+(?=[(<:])", text) for text, _, _ in lines)
     return [
         (text, int(origin) if origin else loops.get(kernel[0]) if kernel else None)

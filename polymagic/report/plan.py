@@ -7,7 +7,7 @@ from typing import Literal
 
 from polymagic.codegen.llvm.kernels import shared_bytes
 from polymagic.compiled.offload import device_for, offload
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
@@ -110,21 +110,21 @@ def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
     return roles or ["in a thread"] * bool(own)
 
 
-def _where(stages: Stages, options: Options) -> list[str]:
+def _where(pipeline: Pipeline, options: Options) -> list[str]:
     """The device of the target "opencl", which need not be the one that `auto` considers."""
     if options.target != "opencl":
         return []
     try:
-        return [f"the target opencl runs it on {device_for(stages, options).label}"]
+        return [f"the target opencl runs it on {device_for(pipeline, options).label}"]
     except DeviceError as error:
         return [f"the target opencl cannot run it: {error}"]
 
 
-def make_plan(stages: Stages, arguments: Arguments | None, options: Options) -> Plan:
-    mapped, choice = stages.gpu(), offload(stages, arguments, options)
+def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options) -> Plan:
+    mapped, choice = pipeline.gpu(), offload(pipeline, arguments, options)
     found = choice.estimate
-    loops, names = [], labels(stages.function)
-    for loop, verdict in stages.verdicts().items():
+    loops, names = [], labels(pipeline.function)
+    for loop, verdict in pipeline.verdicts().items():
         roles = tuple(dict.fromkeys(role for each in mapped.placements for role in _roles(loop, each)))
         word: Verdict = (
             "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
@@ -132,7 +132,7 @@ def make_plan(stages: Stages, arguments: Arguments | None, options: Options) -> 
         word = "parallel" if verdict.parallel else "wavefront" if "wave" in roles else word
         word, why = "reduction" if verdict.reduces else word, verdict.reason
         if not verdict.parallel and any(loop in each.directed for each in mapped.placements):
-            claimed = loop in stages.model().requests.claimed
+            claimed = loop in pipeline.model().requests.claimed
             ground = "you claim with assume_parallel" if claimed else "it is proved"
             word, why = "parallel", f"the source maps it to the GPU, and {ground} that it has no conflict"
         loops.append(LoopPlan(loop.name, loop.span.line, word, why, roles, names[loop]))
@@ -161,6 +161,6 @@ def make_plan(stages: Stages, arguments: Arguments | None, options: Options) -> 
         tuple(dict.fromkeys(loops)),
         tuple(kernels),
         transfers,
-        (*stages.function.remarks, *mapped.notes, *_where(stages, options)),
+        (*pipeline.function.remarks, *mapped.notes, *_where(pipeline, options)),
         choice.gpu.name if choice.gpu else None,
     )

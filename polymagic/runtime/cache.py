@@ -43,8 +43,10 @@ def directory() -> Path | None:
 
 
 def kept(key: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
-    """What `build` gives, now or in an earlier process. The `repr` of the key must tell all that this
-    depends on, apart from the versions and the processor."""
+    """Return the cached bytes for a key, or else `build` and store them.
+
+    The `repr` of the key must tell all that this depends on, apart from the versions and the processor.
+    """
     if (folder := directory()) is None:
         return build()
     whole = ascii((key, _VERSIONS, targets.host(), targets.processor()))
@@ -96,7 +98,7 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _evict(folder: Path) -> None:
-    """Keep the entries that were used last."""
+    """Delete the least recently used entries until the cache is within its limits."""
     entries = []
     for entry in list(os.scandir(folder)):
         with contextlib.suppress(FileNotFoundError):  # another process may be evicting too

@@ -14,13 +14,13 @@ from polymagic.ir.types import Type
 
 
 def layout(types: Iterable[Type]) -> struct.Struct:
-    """Slots of these types, one after another. Packing refuses a number that does not fit."""
+    """The packing of slots of these types, one after another. Packing refuses a number that does not fit."""
     letters = {"b": "?", "i": "bh i   q", "u": "BH I   Q", "f": "   f   d"}
     return struct.Struct("<" + "".join(f"{letters[t.kind][t.size - 1]}{8 - t.size}x" for t in types))
 
 
 def picker(places: Sequence[int]) -> Callable[[Any], tuple[Any, ...]]:
-    """What gives the items at these places, always as a tuple."""
+    """Make a function that gives the items at these places, always as a tuple."""
     if len(places) > 1:
         return operator.itemgetter(*places)
     return (lambda items: (items[places[0]],)) if places else lambda items: ()
@@ -28,7 +28,7 @@ def picker(places: Sequence[int]) -> Callable[[Any], tuple[Any, ...]]:
 
 @functools.lru_cache(maxsize=1024)
 def from_slot(word: int, dtype: str) -> np.generic:
-    """Most of a kernel's arguments are the same from one launch to the next."""
+    """A slot's word as a NumPy scalar, cached since most arguments repeat from launch to launch."""
     return np.frombuffer(word.to_bytes(8, "little", signed=True), dtype, 1)[0]  # type: ignore[no-any-return]
 
 

@@ -45,14 +45,14 @@ class Sheet(Figure):
 
 
 def new_axes(width: float = WIDTH, height: float = HEIGHT) -> Axes:
-    """A notebook shows these axes when they are a cell's value."""
+    """Make axes on a new sheet, which a notebook shows when they are a cell's value."""
     axes = (sheet := Sheet((width, height), dpi=300, layout="constrained")).add_subplot()
     axes._repr_png_ = sheet.png  # type: ignore[attr-defined]
     return axes
 
 
 def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """The baseline is grey."""
+    """Give each contender a colour, a marker and a dash, with grey for the baseline."""
     found, numbers = {}, itertools.count()
     for name in names:
         k = -1 if name == "serial" else next(numbers)
@@ -73,7 +73,10 @@ def number(value: float) -> str:
 
 
 def logarithmic(axis: Axis, label: Any = number) -> None:
-    """Call it once the data are there. Its labels are plain text, at steps that suit the range."""
+    """Make an axis logarithmic, once its data are there.
+
+    Its labels are plain text, at steps that suit the range.
+    """
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     low, high = sorted(axis.get_view_interval())
     crowded = axis.axis_name == "x" and label is duration  # type: ignore[attr-defined]
@@ -87,7 +90,10 @@ def logarithmic(axis: Axis, label: Any = number) -> None:
 
 
 def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> int:
-    """Above the axes, where it hides nothing. The answer is its number of rows."""
+    """Put a legend above the axes, where it hides nothing, and return its number of rows.
+
+    The answer is its number of rows.
+    """
     if not entries:
         return 0
     room = int(_width(axes) * 16)
@@ -111,13 +117,13 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> int:
 
 
 def _width(axes: Axes) -> float:
-    """In inches: that of a sheet, or else of the axes with room for their labels."""
+    """The width in inches of a sheet, or else of the axes with room for their labels."""
     share = 1 if isinstance(axes.figure, Sheet) else axes.get_position().width
     return float(share * axes.figure.bbox.width / axes.figure.dpi)
 
 
 def finish(axes: Axes, title: str, entries: Sequence[tuple[Any, str]], footnotes: Iterable[str]) -> None:
-    """A sheet grows by the room that its legend and footnotes take."""
+    """Add the title, legend and footnotes. A sheet grows by the room that they take."""
     rows, room = legend(axes, entries), int(_width(axes) * _CHARACTERS_AN_INCH)
     axes.set_title(shortened(title, room * 2 // 3), loc="left", pad=7 + 9 * rows)
     lines = [line for note in dict.fromkeys(footnotes) for line in textwrap.wrap(note, room)]

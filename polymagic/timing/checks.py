@@ -37,7 +37,7 @@ def _standard(tolerance: float | None) -> str:
 def verdict(
     got: Outcome, want: Outcome, given: Mapping[Any, Any], tolerance: float | None
 ) -> tuple[str, str | None]:
-    """What was checked, and where they first disagree.
+    """Compare two outcomes, and return what was checked and where they first disagree.
 
     A contender may return some of the reference's outputs instead. Those that it also changed must be right.
     """
@@ -63,7 +63,7 @@ def verdict(
             return checked, found_in[alike[-1]] if alike else first
         del left[same[0]]
     unseen, outputs = len(left.keys() & wrong.keys()), len(want.arrays)
-    return checked + f", in {outputs - unseen} of {outputs} outputs" * bool(unseen), None
+    return checked + (f", in {outputs - unseen} of {outputs} outputs" if unseen else ""), None
 
 
 def _called(key: int | str) -> str:
@@ -71,7 +71,10 @@ def _called(key: int | str) -> str:
 
 
 def _differs(what: str, got: Any, want: Any, tolerance: float | None) -> str | None:
-    """A tolerance is a share of the largest finite value that is wanted. All NaNs are alike."""
+    """Say where a value differs from the wanted one, if it does.
+
+    A tolerance is a share of the largest finite value that is wanted. All NaNs are alike.
+    """
     if isinstance(want, dict) and isinstance(got, dict) and got.keys() >= want.keys():
         return next(filter(None, (_differs(f"`{k}`", got[k], v, tolerance) for k, v in want.items())), None)
     if isinstance(want, tuple) and isinstance(got, tuple | list) and len(got) == len(want):
@@ -94,5 +97,5 @@ def _differs(what: str, got: Any, want: Any, tolerance: float | None) -> str | N
     if right.all():
         return None
     first = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
-    where = f" in {np.sum(~right):,} of {right.size:,} elements, first at {list(first)}" * bool(first)
+    where = f" in {np.sum(~right):,} of {right.size:,} elements, first at {list(first)}" if first else ""
     return f"{what} differs{where}: {ours[first]} instead of {theirs[first]}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH, evaluate
 from polymagic.ir.traverse import assigned, blocks, contains, mentioned, operands, statements, walk
@@ -30,14 +30,17 @@ class _DependsOnData(Exception):
     pass
 
 
-def work(stages: Stages, arguments: Arguments) -> Work | None:
-    """None if the data decide how long a loop runs. Each side of a branch on data counts half."""
+def work(pipeline: Pipeline, arguments: Arguments) -> Work | None:
+    """Count a call's operations and traffic, or return None if the data decide how long a loop runs.
+
+    Each side of a branch on data counts half.
+    """
     try:
-        found = _count(stages.mapped("serial").function.body, dict(arguments.scalars), _ROOM)
+        found = _count(pipeline.mapped("serial").function.body, dict(arguments.scalars), _ROOM)
     except _DependsOnData:
         return None
-    read = {node.array for node in walk(stages.function.body) if isinstance(node, ir.Load)}
-    views = {node.source for node in statements(stages.function.body) if isinstance(node, ir.Rebind)}
+    read = {node.array for node in walk(pipeline.function.body) if isinstance(node, ir.Load)}
+    views = {node.source for node in statements(pipeline.function.body) if isinstance(node, ir.Rebind)}
     traffic = sum(
         view.array.nbytes * ((array in read | views) + (array in arguments.written))
         for array, view in arguments.arrays.items()
@@ -86,7 +89,7 @@ def _forget(known: dict[ir.Var, Number], block: ir.Block) -> None:
 
 
 def _followed(loop: ir.While, known: dict[ir.Var, Number], room: int) -> Operations:
-    """A loop that the model leaves as it stands, such as one over time steps that swaps its buffers."""
+    """Count a loop outside the model by following its trips, such as time steps that swap buffers."""
     found, trips = Operations(), 0
     while (holds := (loop.once and not trips) or evaluate(loop.cond, known)) != 0:
         if holds is None or (trips := trips + 1) > room:

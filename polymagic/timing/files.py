@@ -61,7 +61,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read(kind: Any, value: Any, place: str) -> Any:
-    """The value as this type. Unknown fields are passed over, so that a version can gain optional ones."""
+    """Check a JSON value against a type, and convert it.
+
+    Unknown fields are passed over, so that a version can gain optional ones.
+    """
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
 
     def require(holds: bool, wanted: str) -> None:

@@ -68,7 +68,7 @@ def _best_seconds(calls: int, program: CompiledFunction, *args: Any) -> float:
 
 @functools.cache
 def peak_operations(target: str, threads: int, device: str | None, bits: int) -> float:
-    """Floating-point operations a second, in chains of fused multiply-adds."""
+    """Measure the floating-point operations a second, in chains of fused multiply-adds."""
     defines = {"REAL": "float", "FMA": "fmaf"} if bits == 32 else {"REAL": "double", "FMA": "fma"}
     program = CompiledFunction.from_source(
         _ARITHMETIC, Options(target, threads=threads, defines=defines, device=device)
@@ -80,7 +80,7 @@ def peak_operations(target: str, threads: int, device: str | None, bits: int) ->
 
 @functools.cache
 def peak_bandwidth(target: str, threads: int, device: str | None) -> float:
-    """Bytes read and written a second, on arrays that outgrow the caches."""
+    """Measure the bytes read and written a second, on arrays that outgrow the caches."""
     x, y = np.ones(STREAMED, np.int64), np.ones(STREAMED, np.int64)
     program = CompiledFunction.from_source(_STREAM, Options(target, threads=threads, device=device))
     return 3 * x.nbytes / _best_seconds(5, program, x, y)

@@ -17,7 +17,10 @@ _ALONE = threading.Lock()
 
 
 def submit(executor: Executor, job: Callable[[], T]) -> Future[T]:
-    """The token keeps an executor that remembers results, as Dask's does, from giving an old one."""
+    """Send a job to an executor, with a fresh token.
+
+    The token keeps an executor that remembers results, as Dask's does, from giving an old one.
+    """
     return executor.submit(_run, cloudpickle.dumps(job), uuid.uuid4().hex)
 
 

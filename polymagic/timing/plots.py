@@ -38,11 +38,11 @@ class _Plot:
         self.good = [result for result in self.timings.results if result.counts]
 
     def label(self, result: Result) -> str:
-        """Times from different hardware never share a line."""
+        """A result's name in the legend, which keeps times from different hardware on different lines."""
         return result.contender + self.tag(result)
 
     def tag(self, result: Result) -> str:
-        return f" [{self.machines.index(result.machine) + 1}]" * (len(self.machines) > 1)
+        return f" [{self.machines.index(result.machine) + 1}]" if len(self.machines) > 1 else ""
 
     def grouped(
         self, results: Sequence[Result], key: Callable[[Result], str] | None = None
@@ -53,11 +53,11 @@ class _Plot:
         return groups
 
     def at_size(self) -> list[Result]:
-        self.title = f" at {self.size}" * (self.size != "")
+        self.title = f" at {self.size}" if self.size != "" else ""
         return [result for result in self.timings.results if result.size == self.size]
 
     def line(self, name: str, style: dict[str, Any], points: Sequence[tuple[float, ...]]) -> None:
-        """Each point is x, y, and the two ends of y's spread."""
+        """Draw a line through points that are each x, y, and the two ends of y's spread."""
         x, y, low, high = zip(*sorted(points), strict=True)
         (handle,) = self.axes.plot(x, y, label=name, **style)
         if style["linestyle"] != "none":
@@ -172,7 +172,10 @@ def _scaling(plot: _Plot) -> None:
     plot.axes.set(xlabel="threads", ylabel="speed-up over one thread", ylim=(0, None))
     plot.axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     plot.axes.grid(axis="y")
-    plot.notes += [_SPREAD, *[f"{counts[0]} threads are taken to scale perfectly."] * (counts[0] > 1)]
+    plot.notes += [
+        _SPREAD,
+        *([f"{counts[0]} threads are taken to scale perfectly."] if counts[0] > 1 else []),
+    ]
 
 
 def _breakdown(plot: _Plot) -> None:
@@ -327,9 +330,9 @@ def _left_out(plot: _Plot) -> list[str]:
     for name, own in groups.items():
         for status, alike in plot.grouped(own, lambda result: result.status).items():
             sizes = ", ".join(str(result.size) for result in alike)
-            notes.append(f"Not drawn: {name}, {status}{f' at {sizes}' * bool(sizes)}.")
+            notes.append(f"Not drawn: {name}, {status}{f' at {sizes}' if sizes else ''}.")
     more = len(notes) - _MOST_FOOTNOTES
-    return notes[:_MOST_FOOTNOTES] + [f"And {more} more."] * (more > 0)
+    return notes[:_MOST_FOOTNOTES] + ([f"And {more} more."] if more > 0 else [])
 
 
 def plot(
@@ -341,7 +344,10 @@ def plot(
     baseline: str | None = None,
     width: float = canvas.WIDTH,
 ) -> Axes:
-    """A plot of one size shows the last, unless it is given one. The `baseline` is the first contender."""
+    """Draw one kind of plot of some timings.
+
+    A plot of one size shows the last, unless it is given one. The `baseline` is the first contender.
+    """
     if not timings.results:
         raise ValueError(f"there is nothing to plot: {'; '.join(timings.notes) or 'no result'}")
     kind, size = kind or _usual(timings), None if size is None else size_label(size)
@@ -360,7 +366,9 @@ def plot(
         drawn.axes.tick_params(grid_color=canvas.FAINT)
         KINDS[kind](drawn)
         several = len(drawn.machines) > 1
-        hardware = [f"{f'[{k}] ' * several}{machine}." for k, machine in enumerate(drawn.machines, 1)]
+        hardware = [
+            f"{f'[{k}] ' if several else ''}{machine}." for k, machine in enumerate(drawn.machines, 1)
+        ]
         notes = [
             *hardware,
             *(f"{line}." for line in timings.devices),

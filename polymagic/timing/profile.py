@@ -11,7 +11,7 @@ COPY_IN, COPY_OUT = "copy in", "copy out"
 
 
 class Profile:
-    """It changes the device, which then makes no graphs."""
+    """Times each copy and launch of a device. It changes the device, which then makes no graphs."""
 
     def __init__(self, device: Device) -> None:
         self._device, device.has_graphs = device, False

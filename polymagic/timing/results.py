@@ -27,7 +27,10 @@ def size_label(size: Any) -> Size:
 
 @dataclass(frozen=True)
 class Machine:
-    """Two machines are equal if their hardware is, whatever `software` they run."""
+    """The machine on which a result was measured.
+
+    Two machines are equal if their hardware is, whatever `software` they run.
+    """
 
     processor: str
     cores: int
@@ -36,12 +39,15 @@ class Machine:
 
     def __str__(self) -> str:
         gpu = f"; {self.gpu}" if self.gpu else ""
-        return f"{self.processor}, {self.cores} core{'s' * (self.cores != 1)}{gpu}"
+        return f"{self.processor}, {self.cores} core{'s' if self.cores != 1 else ''}{gpu}"
 
 
 @dataclass
 class Result:
-    """One contender at one size on one machine. Times are in seconds; docs/timing.md has each field."""
+    """The measurement of one contender at one size on one machine.
+
+    Times are in seconds; docs/timing.md has each field.
+    """
 
     contender: str
     size: Size
@@ -125,7 +131,7 @@ class Measurements:
     def problems(self) -> list[str]:
         """A line for each result that is wrong, or is no time of the contender that it names."""
         return [
-            f"{r.contender}{f' at {r.size}' * (r.size != '')}: {r.status}: {r.note}"
+            f"{r.contender}{f' at {r.size}' if r.size != '' else ''}: {r.status}: {r.note}"
             for r in self.results
             if r.status not in ("ok", "simulated")
         ]

@@ -15,7 +15,7 @@ from polymagic.options import DEVICE_TARGETS
 from polymagic.timing import counts, hardware
 from polymagic.timing.checks import Outcome
 from polymagic.timing.results import Result, Size
-from polymagic.timing.runners import Contender, Given, ProgramRunner, Runner, runner
+from polymagic.timing.runners import CallArguments, Contender, ProgramRunner, Runner, runner
 
 _FEWEST, _MOST = 5, 200
 # Seconds. A pause leaves the cores cold for whoever comes next, so a shorter call is made twice in its turn.
@@ -58,12 +58,15 @@ def measure(
     results: list[Result],
     reference: CompiledFunction,
     contenders: Mapping[str, Contender],
-    given: Given,
+    given: CallArguments,
     size: Size,
     method: Method,
     tick: Callable[[], object] = lambda: None,
 ) -> None:
-    """Add to `results` as it goes, so that an interrupt loses nothing. `tick` is called after each call."""
+    """Time and check each contender, adding to `results` as it goes so that an interrupt loses nothing.
+
+    `tick` is called after each call.
+    """
     machine = hardware.this_machine()
     runners = [runner(each, given, Result(name, size, machine)) for name, each in contenders.items()]
     for each in runners:  # before the reference, which may share their code
@@ -74,7 +77,7 @@ def measure(
     work = None
     with judge.reporting():
         judge.prepare()
-        work = counts.work(judge.stages, judge.arguments)
+        work = counts.work(judge.pipeline, judge.arguments)
         expected = judge.call(method.check_limit).outcome() if method.check_limit else None
     spent, first = dict.fromkeys(runners, 0.0), dict[Runner, float]()
 

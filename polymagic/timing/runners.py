@@ -32,16 +32,18 @@ Contender = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Given:
+class CallArguments:
+    """The arguments of a call, as the user gave them."""
+
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
     @staticmethod
-    def of(made: Any) -> Given:
-        """From what `make_args` returns: a tuple or a list, a dict by name, or a lone argument."""
+    def of(made: Any) -> CallArguments:
+        """Take what `make_args` returns: a tuple or a list, a dict by name, or a lone argument."""
         if isinstance(made, Mapping):
-            return Given((), made)
-        return Given(made if isinstance(made, tuple | list) else (made,), {})
+            return CallArguments((), made)
+        return CallArguments(made if isinstance(made, tuple | list) else (made,), {})
 
     def by_key(self) -> dict[Any, Any]:
         return {**dict(enumerate(self.args)), **self.kwargs}
@@ -55,18 +57,18 @@ class Sample:
 
 
 class Runner:
-    """Any callable, which may write to all its arguments. It fills in its `result`."""
+    """Times any callable, which may write to all its arguments. It fills in its `result`."""
 
     exact = False
 
-    def __init__(self, function: Contender, given: Given, result: Result) -> None:
+    def __init__(self, function: Contender, given: CallArguments, result: Result) -> None:
         self._function, self._given, self.result = function, given, result
 
     def prepare(self) -> None:
-        """Whatever is done once, before the first call."""
+        """Do what is needed once, before the first call."""
 
     def finish(self, first: float, limit: float) -> None:
-        """Whatever is done once after the last call. The `first` took so many seconds."""
+        """Do what is needed once, after the last call. The `first` took so many seconds."""
 
     def call(self, limit: float) -> Sample:
         values = self._given.by_key()
@@ -93,7 +95,7 @@ class Runner:
         return Sample(seconds, gpu_seconds, lambda: Outcome(returned, fresh))
 
     def sample(self, limit: float) -> Sample:
-        """A call that counts."""
+        """Make a call, and record its time in the result."""
         found = self.call(limit)
         if self.result.target != "sim":
             self.result.samples.append(max(found.seconds, 1e-9))
@@ -108,7 +110,7 @@ class Runner:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """An exception becomes its status, so that the others can go on."""
+        """Turn an exception into the result's status, so that the other contenders can go on."""
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -122,32 +124,35 @@ def _is_on_gpu(value: Any) -> bool:
 
 
 class ProgramRunner(Runner):
-    """A `Program`, which can be stopped. What it writes is copied, be it an argument or a global."""
+    """Times a `Program`, which can be stopped at a limit.
 
-    def __init__(self, program: CompiledFunction, given: Given, result: Result) -> None:
+    What it writes is copied, be it an argument or a global.
+    """
+
+    def __init__(self, program: CompiledFunction, given: CallArguments, result: Result) -> None:
         super().__init__(program, given, result)
         self.program = program
 
     def prepare(self) -> None:
         program, result, start = self.program, self.result, time.perf_counter()
         result.schedule, result.fast_math = program.schedule, program.options.fast_math
-        self.stages, self.arguments = program.bind(self._given.args, self._given.kwargs)
-        call = program.prepare(self.stages, self.arguments)
+        self.pipeline, self.arguments = program.bind(self._given.args, self._given.kwargs)
+        call = program.prepare(self.pipeline, self.arguments)
         result.target, result.compile_seconds = call.run.target, time.perf_counter() - start
         result.threads = {"serial": 1, "cpu": program.threads}.get(result.target)
         self.program, kernels = program.using(target=result.target), ""
         if call.device and result.target in DEVICE_TARGETS:
             result.device, self.program = call.device.label, self.program.using(device=call.device.name)
         if call.device and result.target in (*DEVICE_TARGETS, "sim"):
-            kernels = call.device.source(self.stages.kernel_code().shown())
+            kernels = call.device.source(self.pipeline.kernel_code().shown())
         result.code_sha256 = hashlib.sha256(call.code.fingerprint + kernels.encode()).hexdigest()
-        nodes = walk(self.stages.function.body)
+        nodes = walk(self.pipeline.function.body)
         self.exact = not (
             result.fast_math or any(isinstance(node, ir.Op) and node.name in LIBRARY_MATH for node in nodes)
         )
 
     def call(self, limit: float) -> Sample:
-        call, copies = self.program.prepare(self.stages, self.arguments), copied(self.arguments)
+        call, copies = self.program.prepare(self.pipeline, self.arguments), copied(self.arguments)
         if self.result.target == "cuda":
             cuda.cupy().cuda.get_current_stream().synchronize()
         start = time.perf_counter()
@@ -157,13 +162,13 @@ class ProgramRunner(Runner):
             numbers = ((field.name, getattr(run.counters, field.name)) for field in fields(run.counters))
             result.counters = {name: value for name, value in numbers if isinstance(value, int)}
             result.status, result.note = "simulated", f"modelled for an {H100.name} and not measured"
-            result.modelled_seconds = roofline_of(run, self.stages, H100).total.seconds
+            result.modelled_seconds = roofline_of(run, self.pipeline, H100).total.seconds
         if run.fallback and run.target != "serial" and result.status != "wrong":
             result.status, result.note = "fell back", run.fallback
         return Sample(seconds, run.gpu_seconds, lambda: Outcome(returned, dict(self._arrays(copies))))
 
     def _arrays(self, copies: Arguments) -> Iterator[tuple[int | str, Any]]:
-        """Those that are written, in the types and shapes that the caller gave them."""
+        """The arrays that a call writes, in the types and shapes that the caller gave them."""
         for array, found in copies.arrays.items():
             if array in copies.written:
                 values = checks.on_host(found.array)
@@ -173,18 +178,21 @@ class ProgramRunner(Runner):
                 yield from ((key, values) for key in keys or [found.name])
 
     def finish(self, first: float, limit: float) -> None:
-        """A GPU's kernels are compiled in the first call that launches them."""
+        """Profile one more call on a device, and count its kernels' compilation in the result.
+
+        A GPU's kernels are compiled in the first call that launches them.
+        """
         result = self.result
         if result.target in DEVICE_TARGETS and result.counts:
             result.compile_seconds = (result.compile_seconds or 0) + max(0, first - result.median)
-            call = self.program.prepare(self.stages, self.arguments)
+            call = self.program.prepare(self.pipeline, self.arguments)
             assert call.device
             profile = Profile(call.device)
             call(copied(self.arguments), limit)
             result.phases = profile.phases()
 
 
-def runner(contender: Contender, given: Given, result: Result) -> Runner:
+def runner(contender: Contender, given: CallArguments, result: Result) -> Runner:
     if isinstance(contender, CompiledFunction):
         return ProgramRunner(contender, given, result)
     return Runner(contender, given, result)

@@ -18,14 +18,14 @@ from polymagic.runtime.arguments.copies import copied_bytes
 from polymagic.timing import jobs
 from polymagic.timing.results import Result, Size, size_label
 from polymagic.timing.rounds import Method, measure
-from polymagic.timing.runners import Contender, Given
+from polymagic.timing.runners import CallArguments, Contender
 from polymagic.timing.timings import Timings
 
 MOST_BYTES = 1 << 29
 
 
-def blank(program: CompiledFunction, settings: Mapping[str, object]) -> Timings:
-    """Timings with their provenance, and no results yet."""
+def empty_timings(program: CompiledFunction, settings: Mapping[str, object]) -> Timings:
+    """Start `Timings` with their provenance, and no results yet."""
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     chosen = {name: value for name, value in vars(program.options).items() if name != "device" or value}
     options, method = ({name: repr(value) for name, value in each.items()} for each in (chosen, settings))
@@ -46,15 +46,18 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _real_targets(program: CompiledFunction) -> list[str]:
-    """The CPU's, that of an attached GPU, and "opencl" on any device if that is the program's own."""
+    """The targets worth timing: the CPU's, an attached GPU's, and "opencl" if it is the program's."""
     targets = ["serial", "cpu", *(gpu.target for gpu in offload.gpus(program.options))]
     return list(dict.fromkeys([*targets, "opencl"] if program.options.target == "opencl" else targets))
 
 
 def _variants(program: CompiledFunction, targets: Any, threads: Any, schedules: Any) -> dict[str, Contender]:
-    """`serial` has no schedule, and only the CPU's targets have threads."""
+    """The program under each combination of target, schedule and threads, by name.
+
+    `serial` has no schedule, and only the CPU's targets have threads.
+    """
     if targets is None:
-        targets = _real_targets(program) + ["sim"] * (program.options.target == "sim")
+        targets = _real_targets(program) + (["sim"] if program.options.target == "sim" else [])
     if not isinstance(schedules, Mapping | None):
         schedules = {text or "default": text for text in _listed(schedules)}
     found: dict[str, Contender] = {}
@@ -79,7 +82,15 @@ def _at_size(
     results: list[Result],
     tick: Callable[[], object] = lambda: None,
 ) -> list[Result]:
-    measure(results, serial(program), contenders, Given.of(make_args(size)), size_label(size), method, tick)
+    measure(
+        results,
+        serial(program),
+        contenders,
+        CallArguments.of(make_args(size)),
+        size_label(size),
+        method,
+        tick,
+    )
     return results
 
 
@@ -96,7 +107,10 @@ def benchmark(
     progress: bool = True,
     **options: Any,
 ) -> Timings:
-    """The other `options` are the fields of `Method`. An executor gets one job for each size."""
+    """Time a program's variants and its rivals at each size.
+
+    The other `options` are the fields of `Method`. An executor gets one job for each size.
+    """
     for name in options.keys() - {field.name for field in dataclasses.fields(Method)}:
         raise TypeError(f"benchmark has no option `{name}`")
     method, contenders = Method(**options), _variants(program, targets, threads, schedules)
@@ -114,7 +128,7 @@ def benchmark(
     if not (by_label and contenders):
         raise ValueError("there must be at least one size and one contender")
 
-    timings, errors = blank(program, vars(method)), list[Exception]()
+    timings, errors = empty_timings(program, vars(method)), list[Exception]()
     at_size = functools.partial(_at_size, program, contenders, make_args)
 
     def attempt(label: Size, work: Callable[[], object]) -> None:
@@ -149,7 +163,7 @@ def benchmark(
 
 
 def _distrust(results: list[Result]) -> None:
-    """What is wrong at one size is no winner at those that were too large to check."""
+    """Mark a contender as wrong at the sizes too large to check, if it is wrong at another."""
     wrong = {result.contender: result.size for result in results if result.status == "wrong"}
     for result in results:
         if result.status == "ok" and not result.check and result.contender in wrong:
@@ -159,11 +173,13 @@ def _distrust(results: list[Result]) -> None:
 def compare(
     program: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, Any], ceilings: bool = False
 ) -> Timings:
-    """Each real target on these very arguments, within a few seconds. An interrupt is passed on."""
+    """Time each real target on these very arguments, within a few seconds. An interrupt is passed on."""
     size = copied_bytes(program.bind(args, kwargs)[1])
     # A check holds a second copy.
-    method = Method(budget=0.5, limit=2.0, check_limit=2.0 * (2 * size <= MOST_BYTES), ceilings=ceilings)
-    timings = blank(program, vars(method))
+    method = Method(
+        budget=0.5, limit=2.0, check_limit=2.0 if 2 * size <= MOST_BYTES else 0.0, ceilings=ceilings
+    )
+    timings = empty_timings(program, vars(method))
     if size > MOST_BYTES:
         why = f"its outputs take {size >> 20:,} MB, and copies may take {MOST_BYTES >> 20} MB"
         timings.notes.append(f"not timed: {why}")
@@ -171,5 +187,5 @@ def compare(
     if program.options.target == "sim":
         timings.notes.append("the simulator is not timed, since its time says nothing of a GPU's")
     contenders = _variants(program, _real_targets(program), None, None)
-    measure(timings.results, serial(program), contenders, Given(args, kwargs), "", method)
+    measure(timings.results, serial(program), contenders, CallArguments(args, kwargs), "", method)
     return timings

@@ -24,7 +24,7 @@ def duration(seconds: float) -> str:
 
 
 def figure(value: float) -> str:
-    """Three digits, or all those before the point."""
+    """Format a number to three digits, or to all those before the point."""
     return f"{value:,.0f}" if value >= 99.95 else f"{decimal.Decimal(f'{value:.3g}'):f}"
 
 
@@ -56,7 +56,10 @@ def record(result: Result) -> dict[str, Any]:
 
 
 def csv_text(timings: Measurements) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Format timings as CSV, with a row for each result.
+
+    Text that a spreadsheet would take for a formula gets an apostrophe before it.
+    """
 
     def safe(cell: Any) -> Any:
         risky = isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r\n"))
@@ -73,11 +76,11 @@ def _time(result: Result, plus_minus: str) -> str:
         return result.status if result.status != "ok" else "not timed"
     low, high = result.quartiles
     spread = f" {plus_minus} {figure(float(f'{(high - low) / 2 * _MILLISECONDS:.2g}'))}"
-    return figure(result.median * _MILLISECONDS) + spread * (len(result.samples) > 1)
+    return figure(result.median * _MILLISECONDS) + (spread if len(result.samples) > 1 else "")
 
 
 def _grids(timings: Measurements, plus_minus: str) -> dict[str, list[list[str]]]:
-    """For each machine, a row for each contender and a column for each size."""
+    """A table of times for each machine, with a row for each contender and a column for each size."""
     grids = {}
     for machine in timings.machines:
         cells = {(r.contender, r.size): _time(r, plus_minus) for r in timings.results if r.machine == machine}
@@ -95,12 +98,12 @@ def plain(timings: Measurements) -> str:
         for name, *cells in filter(any, rows):
             lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
     unchecked = dict.fromkeys(str(r.size) for r in timings.results if r.counts and not r.check)
-    lines += [f"results were not checked{f' at {size}' * bool(size)}" for size in unchecked]
+    lines += [f"results were not checked{f' at {size}' if size else ''}" for size in unchecked]
     return "\n".join([*lines, *timings.devices, *timings.problems, *timings.notes])
 
 
 def latex(timings: Measurements) -> str:
-    """A `table` for each machine. It needs the package booktabs."""
+    """Format timings as a LaTeX `table` for each machine. It needs the package booktabs."""
     lines = []
     for machine, (head, *rows) in _grids(timings, r"$\pm$").items():
         caption = "; ".join([f"{timings.name} on {machine}", *timings.devices]).translate(_LATEX)
@@ -121,7 +124,7 @@ def latex(timings: Measurements) -> str:
 
 
 def differences(old: Measurements, new: Measurements) -> list[str]:
-    notes = ["the source differs"] * (old.source != new.source)
+    notes = ["the source differs"] if old.source != new.source else []
     pairs = [(old.options, new.options)]
     earlier = {(result.contender, result.size): result for result in old.results}
     for after in new.results:

@@ -21,8 +21,11 @@ class Timings(Measurements):
     """The results of a sweep or a search, with their plots, tables and file."""
 
     def compare(self, other: Timings, labels: tuple[str, str] = ("before", "after")) -> Timings:
-        """Both runs as one, with each contender's name ending in its run's label. The notes say what
-        differs: the source, options, hardware, libraries, generated code, and times beyond their spread."""
+        """Merge two runs, with each contender's name ending in its run's label.
+
+        The notes say what differs: the source, options, hardware, libraries, generated code, and times beyond
+        their spread.
+        """
         if not isinstance(other, Timings):
             raise TypeError("only Timings can be compared; Timings.load(path) opens a file")
         if labels[0] == labels[1]:
@@ -37,7 +40,7 @@ class Timings(Measurements):
         return dataclasses.replace(self, results=results, notes=[*tables.differences(self, other), *notes])
 
     def plot(self, kind: str | None = None, **options: Any) -> Axes:
-        """One of time, bars, speedup, scaling, breakdown, gflops, roofline, counters and search."""
+        """Draw a plot: time, bars, speedup, scaling, breakdown, gflops, roofline, counters or search."""
         from polymagic.timing.plots import plot
 
         return plot(self, kind, **options)
@@ -48,7 +51,10 @@ class Timings(Measurements):
 
     @classmethod
     def load(cls, path: Path) -> Timings:
-        """Nothing in the file is run. A damaged or newer one raises `ValueError`."""
+        """Open a file that `save` wrote.
+
+        Nothing in the file is run. A damaged or newer one raises `ValueError`.
+        """
         return files.load(cls, path)
 
     def to_csv(self, path: Path | None = None) -> str:
@@ -58,7 +64,7 @@ class Timings(Measurements):
         return files.also_written(tables.latex(self), path)
 
     def to_dataframe(self) -> DataFrame:
-        """A row for each result. This needs pandas."""
+        """A data frame with a row for each result. This needs pandas."""
         import pandas
 
         return pandas.DataFrame(list(map(tables.record, self.results)))

@@ -21,8 +21,8 @@ from polymagic.schedule.steps import parse, text
 from polymagic.timing import hardware, jobs
 from polymagic.timing.results import Result
 from polymagic.timing.rounds import Method, measure
-from polymagic.timing.runners import Given, ProgramRunner
-from polymagic.timing.sweep import blank, progress_bar
+from polymagic.timing.runners import CallArguments, ProgramRunner
+from polymagic.timing.sweep import empty_timings, progress_bar
 from polymagic.timing.timings import Timings
 from polymagic.tuning.space import Point, Space
 from polymagic.tuning.space import space as default_space
@@ -40,8 +40,8 @@ _GAIN, _WINS = 0.02, 0.75
 _IN_FLIGHT = 8
 
 
-def trial(default: CompiledFunction, schedule: str, given: Given, best: float) -> Result | str:
-    """One candidate in turns with the default, whose result it must give, or why it is refused.
+def trial(default: CompiledFunction, schedule: str, given: CallArguments, best: float) -> Result | str:
+    """Time one candidate in turns with the default and check its result, or say why it is refused.
 
     `best` is the least time so far, as a share of the default's.
     """
@@ -71,12 +71,15 @@ def trial(default: CompiledFunction, schedule: str, given: Given, best: float) -
 
 
 def _seconds(result: Result) -> list[float]:
-    """A schedule changes a GPU's kernels, and the copies around them would only add noise."""
+    """The samples to compare: the kernels' time on a GPU, or else the whole call's.
+
+    A schedule changes a GPU's kernels, and the copies around them would only add noise.
+    """
     return result.gpu_samples or result.samples
 
 
 def leaders(results: Sequence[Result], most: int) -> list[str]:
-    """The fastest, of those whose code differs, that may be faster than the default."""
+    """The fastest schedules with distinct code, among those that may be faster than the default."""
     hopeful = [r for r in results if r.counts and r.relative and r.relative < 1 + _GAIN]
     distinct: dict[str | None, str] = {}
     for result in sorted(hopeful, key=lambda result: result.relative or 1):
@@ -84,8 +87,13 @@ def leaders(results: Sequence[Result], most: int) -> list[str]:
     return list(distinct.values())[:most]
 
 
-def final(default: CompiledFunction, schedules: Sequence[str], given: Given, rounds: int) -> list[Result]:
-    """The default comes first. Each `relative` is the median over the rounds."""
+def final(
+    default: CompiledFunction, schedules: Sequence[str], given: CallArguments, rounds: int
+) -> list[Result]:
+    """Time the default and the finalists afresh, in the same rounds.
+
+    The default comes first. Each `relative` is the median over the rounds.
+    """
     contenders = {DEFAULT: default} | {each: default.apart(schedule=each) for each in schedules}
     method = Method(repeats=rounds, limit=math.inf, check_limit=math.inf, ceilings=False)
     measure(results := list[Result](), default, contenders, given, FINAL, method)
@@ -100,7 +108,7 @@ def _ratios(result: Result, default: Result) -> list[float]:
 
 
 def winner(results: Sequence[Result]) -> Result:
-    """The fastest of a final's that clearly beat the default, or else the default."""
+    """The fastest finalist that clearly beat the default, or else the default."""
     clear = [
         result
         for result in results
@@ -112,7 +120,7 @@ def winner(results: Sequence[Result]) -> Result:
 
 
 def proposals(space: Space, scores: Mapping[Point, float], exploring: Callable[[], bool]) -> Iterator[Point]:
-    """Each point once: at random while `exploring`, and then the most promising next to the best so far.
+    """Propose each point once: at random while `exploring`, then the most promising next to the best.
 
     A setting promises the best score that it has been part of, and one that is untried is worth a look.
     """
@@ -141,27 +149,30 @@ def search(
     executor: Executor | None = None,
     progress: bool = True,
 ) -> Tuned:
-    """An interrupt ends the search and goes on to the final. A second one keeps the default."""
+    """Return the program under the fastest schedule that a search finds within the budget.
+
+    An interrupt ends the search and goes on to the final. A second one keeps the default.
+    """
     if not (isinstance(budget, int | float) and 0 < budget < math.inf):
         raise ValueError(f"the budget must be a number of seconds above zero, not {budget!r}")
     if (target := program.options.target) in ("sim", "serial"):
         why = "its time says nothing of a GPU's" if target == "sim" else "it keeps the source's order"
         raise ValueError(f'"{target}" cannot be tuned, since {why}; use the target "cpu", "cuda" or "opencl"')
-    start, given = time.monotonic(), Given(args, kwargs)
+    start, given = time.monotonic(), CallArguments(args, kwargs)
     claims = text(step for step in parse(program.schedule) if step.verb == "assume_parallel")
     default = program.using(schedule=claims or None)
-    stages, arguments = default.bind(args, kwargs)
-    target = default.prepare(stages, arguments).run.target if target == "auto" else target
+    pipeline, arguments = default.bind(args, kwargs)
+    target = default.prepare(pipeline, arguments).run.target if target == "auto" else target
     default = default.using(target=target)
     listed = not isinstance(space, Space | None)
     if space is None:
         with COMPILING:
-            space = default_space(stages, target)
+            space = default_space(pipeline, target)
     elif not isinstance(space, Space):
         space = Space({"schedule": ["", *filter(None, [space] if isinstance(space, str) else space)]})
     for settings in space.knobs.values():
         list(map(parse, settings))
-    timings = blank(program, {"budget": budget, "space": dict(space.knobs)})
+    timings = empty_timings(program, {"budget": budget, "space": dict(space.knobs)})
 
     def run(job: Callable[[], Any]) -> Future[Any]:
         if executor:
@@ -175,7 +186,7 @@ def search(
     walk = _Search(default, given, space, timings, start, budget - reserve)
     with progress_bar(budget, f"tuning {program.name}", progress) as bar:
         walk.run(run, _IN_FLIGHT if executor else 1, bar)
-        own = [program.schedule] * (program.schedule != default.schedule)
+        own = [program.schedule] if program.schedule != default.schedule else []
         finalists = list(dict.fromkeys([*own, *leaders(timings.results, _FINALISTS)]))
         rounds = int(reserve / (len(finalists) + 1) / call_seconds) if finalists else 0
         job = functools.partial(
@@ -192,8 +203,8 @@ def search(
     gain = f"`{schedule}` is {1 / (best.relative or 1):.2f} times as fast as the default"
     verdict = "none is clearly faster than the default" if best.contender == DEFAULT else gain
     tried = f"tried {len(walk.scores) - 1:,} of {space.size - 1:,} schedules on {target}"
-    refused = f", of which {len(walk.refusals):,} could not be applied" * bool(walk.refusals)
-    timings.notes += [*walk.refusals * listed, f"{tried}{refused}: {verdict}"]
+    refused = f", of which {len(walk.refusals):,} could not be applied" if walk.refusals else ""
+    timings.notes += [*(walk.refusals if listed else []), f"{tried}{refused}: {verdict}"]
     timings.settings["chosen"] = best.contender
     # With a GPU at hand, `auto` might take a schedule that was tuned for one target to the other.
     has_gpu = offload.gpus(program.options)
@@ -202,8 +213,8 @@ def search(
     return tuned
 
 
-def _one_call(default: CompiledFunction, given: Given) -> float:
-    """The seconds that a turn takes, with its copies."""
+def _one_call(default: CompiledFunction, given: CallArguments) -> float:
+    """Measure the seconds that one call of the default takes, with its copies."""
     base = ProgramRunner(default, given, Result(DEFAULT, SEARCH, hardware.this_machine()))
     base.prepare()
     base.call(math.inf)
@@ -216,10 +227,13 @@ def _one_call(default: CompiledFunction, given: Given) -> float:
 
 @dataclasses.dataclass
 class _Search:
-    """`scores` are times as shares of the default's on the same machine, or infinite."""
+    """The state of a search, which tries candidates until its time is spent.
+
+    `scores` are times as shares of the default's on the same machine, or infinite.
+    """
 
     default: CompiledFunction
-    given: Given
+    given: CallArguments
     space: Space
     timings: Timings
     start: float

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import ScheduleError
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import mentioned
@@ -91,14 +91,14 @@ def _subscripting(statement: Statement) -> list[ir.SourceLoop]:
 
 
 def space(
-    stages: Stages,
+    pipeline: Pipeline,
     target: str,
     tiles: Sequence[int] = TILES,
     registers: Sequence[tuple[int, int]] = REGISTERS,
 ) -> Space:
     """The knobs turn the innermost loops of the deepest nests, all of them alike."""
-    names, verdicts = labels(stages.function), stages.verdicts()
-    regions = [region for region in stages.model().regions.values() if not region.opened]
+    names, verdicts = labels(pipeline.function), pipeline.verdicts()
+    regions = [region for region in pipeline.model().regions.values() if not region.opened]
     statements = [s for region in regions for s in region.scop.statements if s.loops]
     loops = {s: [loop for loop in _subscripting(s) if loop in names] for s in statements}
     deepest = max(((len(loops[s]), len(s.loops)) for s in statements), default=(0, 0))
@@ -112,7 +112,7 @@ def space(
 
     def legal(text: str) -> bool:
         try:
-            stages.under((*stages.steps, *parse(text))).script()
+            pipeline.under((*pipeline.steps, *parse(text))).script()
         except ScheduleError:
             return False
         return True

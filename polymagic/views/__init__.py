@@ -17,25 +17,28 @@ __all__ = ["draw_isl", "explore", "figure"]
 
 
 def explore(program: TunableFunction, /, *args: Any, **kwargs: Any) -> Explorer:
-    from polymagic.views.model.explored import Subject
+    from polymagic.views.model.explored import ExploredProgram
     from polymagic.views.widget.explorer import Explorer
-    from polymagic.views.widget.first_display import opening
+    from polymagic.views.widget.first_display import first_display
 
-    subject = Subject.of(program, args, kwargs)
-    return Explorer(subject, opening(subject))
+    explored = ExploredProgram.of(program, args, kwargs)
+    return Explorer(explored, first_display(explored))
 
 
 def figure(
     program: TunableFunction, view: str, /, *args: Any, theme: str = "light", **settings: Any
 ) -> Figure:
-    """One of the explorer's views, without a widget. The settings are those of `Explorer.show`."""
+    """Draw one of the explorer's views as a matplotlib figure, without a widget.
+
+    The settings are those of `Explorer.show`.
+    """
     from polymagic.errors import ScheduleError
     from polymagic.views.draw.figures import draw
-    from polymagic.views.model.explored import Subject
+    from polymagic.views.model.explored import ExploredProgram
     from polymagic.views.model.state import State
     from polymagic.views.widget.session import Session
 
-    session = Session(Subject.of(program, args, {}), State())
+    session = Session(ExploredProgram.of(program, args, {}), State())
     session.change({"tab": view, **settings})
     if session.state.refusal and view != "schedule":
         raise ScheduleError(session.state.refusal)
@@ -43,7 +46,10 @@ def figure(
 
 
 def draw_isl(thing: Any, /, theme: str = "light", **parameters: int) -> Figure:
-    """An isl set or map, a union of those, or the text of one. Parameters that are not given are chosen."""
+    """Draw an isl set or map, a union of those, or the text of one.
+
+    Parameters that are not given are chosen.
+    """
     from polymagic.views.draw.figures import draw
     from polymagic.views.draw.polyhedra import picture
 

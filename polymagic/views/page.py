@@ -27,7 +27,7 @@ def slider(key: str, label: str, low: int, high: int, value: int, shown: str | N
 
 
 def stepper(key: str, label: str, stops: Sequence[int], value: int) -> Control:
-    """A slider over some values, of which this is one."""
+    """A slider over the values in `stops`."""
     return slider(key, label, 0, len(stops) - 1, stops.index(value), str(value)) | {"stops": list(stops)}
 
 
@@ -42,7 +42,7 @@ def menu(key: str, label: str, options: Mapping[Any, str], value: object) -> Con
 
 
 def switch(key: str, label: str, options: Sequence[str], value: str) -> Control:
-    """One of a few words, which are all in sight."""
+    """A row of buttons that chooses one of a few words."""
     return {"type": "switch", "key": key, "label": label, "options": list(options), "value": value}
 
 
@@ -51,13 +51,15 @@ def button(key: str, label: str, enabled: bool = True) -> Control:
 
 
 def entry(key: str, label: str, value: str, hint: str) -> Control:
-    """Text to edit and to copy."""
+    """A field of text to edit and to copy."""
     return {"type": "entry", "key": key, "label": label, "value": value, "hint": hint}
 
 
 def builder(key: str, label: str, forms: Mapping[str, Sequence[Any]]) -> Control:
-    """Writes text from one of some forms. Of a form's parts, text stands as it is, a list is a choice,
-    and a number can be changed."""
+    """A control that writes text from one of some forms.
+
+    Of a form's parts, text stands as it is, a list is a choice, and a number can be changed.
+    """
     return {"type": "builder", "key": key, "label": label, "forms": {k: list(v) for k, v in forms.items()}}
 
 
@@ -66,7 +68,7 @@ def controls(items: Sequence[Control]) -> Part:
 
 
 def note(text: str, tone: str = "plain") -> Part:
-    """The tone is "plain", "quiet" or "error"."""
+    """A paragraph of text, whose tone is "plain", "quiet" or "error"."""
     return {"type": "note", "text": text, "tone": tone}
 
 
@@ -76,12 +78,15 @@ def image(png: str, text: str) -> Part:
 
 
 def line(tokens: Sequence[Token], number: int | None = None, source: int | None = None) -> dict[str, Any]:
-    """It comes from the `source` line. `badges` and `remarks` may be added to it."""
+    """One line of a listing, which comes from the `source` line.
+
+    `badges` and `remarks` may be added to it.
+    """
     return {"tokens": [*map(list, tokens)], "number": number, "source": source}
 
 
 def listing(title: str, lines: Sequence[dict[str, Any]], selected: Sequence[int]) -> Part:
-    """Lines that come from the `selected` source lines stand out."""
+    """A titled block of code, in which lines that come from the `selected` source lines stand out."""
     return {"type": "listing", "title": title, "lines": list(lines), "selected": list(selected)}
 
 

@@ -11,7 +11,7 @@ K = 3
 
 
 def agree(program, *args, **kwargs):
-    """Twice, so that the second call takes the route that the first left."""
+    """Twice, so that the second call takes the fast path that the first left."""
     return all(program(*args, **kwargs) == program.__wrapped__(*args, **kwargs) for _ in "12")
 
 

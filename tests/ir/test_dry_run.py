@@ -9,8 +9,8 @@ from tests.frontends.test_llvm import rotated
 
 
 def is_small(source, *args):
-    stages, arguments = polymagic.compile(source).bind(args, {})
-    code = stages.host_code("serial")
+    pipeline, arguments = polymagic.compile(source).bind(args, {})
+    code = pipeline.host_code("serial")
     return code.is_small(
         code.pack([0 if isinstance(s, ir.Array) else arguments.scalars[s] for s in code.inputs])
     )

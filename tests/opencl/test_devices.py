@@ -14,7 +14,7 @@ import polymagic
 from benchmarks.gpu import card, checks
 from polymagic import commands
 from polymagic.runtime.device import opencl, rates
-from polymagic.runtime.device.requirements import Demand
+from polymagic.runtime.device.requirements import Requirement
 from tests.oracle import assert_like_gcc
 from tests.views.pages import session
 
@@ -71,9 +71,24 @@ def test_auto_prefers_cuda_unless_another_device_is_named(cupy, monkeypatch):
 @pytest.mark.parametrize(
     ("lack", "changed", "unchanged", "words"),
     [
-        (Demand.DOUBLES, ("float", "x[i] * 0.1 + 1"), ("float", "x[i] * 0.1f + 1"), "lacks doubles.*line 3"),
-        (Demand.DENORMALS, ("float", "x[i] * 0.5f + 1"), ("double", "x[i] / 2 + 1"), "lacks denormal floats"),
-        (Demand.EXACT_DIVISION, ("float", "x[i] / 3 + 1"), ("float", "x[i] * 0.5f + 1"), "lacks correctly"),
+        (
+            Requirement.DOUBLES,
+            ("float", "x[i] * 0.1 + 1"),
+            ("float", "x[i] * 0.1f + 1"),
+            "lacks doubles.*line 3",
+        ),
+        (
+            Requirement.DENORMALS,
+            ("float", "x[i] * 0.5f + 1"),
+            ("double", "x[i] / 2 + 1"),
+            "lacks denormal floats",
+        ),
+        (
+            Requirement.EXACT_DIVISION,
+            ("float", "x[i] / 3 + 1"),
+            ("float", "x[i] * 0.5f + 1"),
+            "lacks correctly",
+        ),
     ],
 )
 def test_a_device_gets_only_the_programs_that_it_would_not_change(device, lack, changed, unchanged, words):
@@ -246,7 +261,7 @@ def test_the_explorer_opens_on_opencl_and_names_the_device(device):
 
 
 def test_doctor_lists_each_device_with_what_it_lacks(device, capsys):
-    device.lacks = [Demand.DOUBLES]
+    device.lacks = [Requirement.DOUBLES]
     assert commands.main(["doctor"]) == 0
     lines = {line[:13].strip(): line[13:] for line in capsys.readouterr().out.splitlines()}
     assert "Trial GPU 9000" in lines["OpenCL"] and "lacks doubles" in lines["OpenCL"]

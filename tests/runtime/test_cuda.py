@@ -123,9 +123,9 @@ def test_an_endless_loop_of_the_host_program_takes_an_interrupt_and_a_time_limit
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         program(1, np.ones(9))
-    stages, arguments = program.bind((1, np.ones(9)), {})
+    pipeline, arguments = program.bind((1, np.ones(9)), {})
     with pytest.raises(TimeoutError):
-        program.prepare(stages, arguments)(arguments, 0.1)
+        program.prepare(pipeline, arguments)(arguments, 0.1)
 
 
 def test_rates_can_be_measured_through_cupy(cupy, monkeypatch):

@@ -186,7 +186,7 @@ def test_its_memory_is_its_own_so_a_missing_copy_out_shows(monkeypatch):
 
 def test_device_memory_ends_with_the_call():
     program = polymagic.compile(SCALE, target="sim")
-    stages, arguments = program.bind((4, np.ones(4)), {})
-    call = DeviceCall(Run("sim"), stages.host_code("gpu"), 1, device := Simulator(), stages.kernel_code())
+    pipeline, arguments = program.bind((4, np.ones(4)), {})
+    call = DeviceCall(Run("sim"), pipeline.host_code("gpu"), 1, device := Simulator(), pipeline.kernel_code())
     call(arguments)
     assert device.counters().store_sectors == 1 and not device._allocations

@@ -8,7 +8,7 @@ import pytest
 
 import polymagic
 from polymagic.timing import Machine, Result
-from polymagic.timing.runners import Given, ProgramRunner
+from polymagic.timing.runners import CallArguments, ProgramRunner
 from polymagic.tuning import search
 from polymagic.tuning.space import Space, space
 from tests.timing.programs import MATMUL, SCALE, matrices, vectors
@@ -92,7 +92,7 @@ def test_a_gpus_candidates_are_checked_and_timed_by_events(cupy):
     knobs = space(program.inspect((), {})[0], "cuda").knobs
     assert {"strips", "block", "per_thread", "staging of A"} <= knobs.keys()
     schedule = "; ".join(knobs[name][1] for name in ("strips", "block", "per_thread")) + "; stage(A)"
-    given = Given(matrices(4), {})
+    given = CallArguments(matrices(4), {})
     tried = search.trial(program.using(schedule="plain"), schedule, given, 1.0)
     assert (tried.contender, tried.status, tried.check) == (schedule, "ok", "exact") and tried.gpu_samples
 

@@ -3,14 +3,14 @@
 import itertools
 
 import polymagic
-from polymagic.views.model.explored import Subject
+from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.state import State
 from polymagic.views.widget.session import Session
 
 
 def session(source, *args, options=None, **settings):
     program = polymagic.compile(source, **options or {}) if isinstance(source, str) else source
-    found = Session(Subject.of(program, args, {}), State())
+    found = Session(ExploredProgram.of(program, args, {}), State())
     found.change(settings)
     return found
 

@@ -117,7 +117,7 @@ def test_text_stays_text_and_the_theme_is_followed(book, expect):
 def test_a_cell_that_runs_again_lets_go_of_its_widget_and_its_program(book, expect):
     watch = """import gc, weakref, ipywidgets
 def explorers(): return [each for each in gc.get_objects() if type(each).__name__ == "Explorer"]
-old = [weakref.ref(each) for each in (matmul, *explorers(), explorers()[0].session.subject.stages)]
+old = [weakref.ref(each) for each in (matmul, *explorers(), explorers()[0].session.explored.pipeline)]
 def open_widgets(): return sum(issubclass(type(each), ipywidgets.Widget) and bool(each.comm) for each in gc.get_objects())
 widgets = open_widgets()"""
     book.open_tab(book.explorer(1, f"%%polyacc\n{MATMUL}"), "grid")

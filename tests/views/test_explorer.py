@@ -11,10 +11,10 @@ from IPython.core.formatters import DisplayFormatter
 import polymagic
 from polymagic import views
 from polymagic.views.draw.polyhedra import picture as isl_picture
-from polymagic.views.model.explored import Subject
+from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.tabs import TABS
 from polymagic.views.widget.explorer import Explorer
-from polymagic.views.widget.first_display import opening
+from polymagic.views.widget.first_display import first_display
 from tests.views.pages import arrows, iteration, parts, picture, session
 from tests.views.programs import GALLERY, MATMUL, STENCIL, WAVEFRONT
 
@@ -66,7 +66,7 @@ def test_each_language_has_every_view(language):
     flows = arrows(picture(found, "iterations"), "flow")
     assert len(flows) == 15 and ("S0(i=1, j=3)", "S0(i=2, j=3)") in flows
     assert picture(found, "grid")["targets"] and picture(found, "memory")["targets"]
-    assert found.look.focus.iteration[1] == (1, 0)
+    assert found.context.focus.iteration[1] == (1, 0)
     assert any(each["source"] == line for each in parts(found, "code", "listing")[1]["lines"])
     assert [each["badges"][0][0] for each in remarks(found)] == ["sequential", "block x"]
 
@@ -131,11 +131,13 @@ def test_with_nothing_to_draw_it_opens_on_the_summary(source, reason):
 
 @pytest.mark.parametrize("name", GALLERY)
 def test_what_a_cell_first_shows_is_small_json_and_needs_no_stage_to_show_again(name):
-    first = json.loads(json.dumps(opening(Subject.of(polymagic.compile(GALLERY[name]), (), {}))))
-    subject = Subject.of(polymagic.compile(GALLERY[name]), (), {})
-    explorer = Explorer(subject, first)
+    first = json.loads(
+        json.dumps(first_display(ExploredProgram.of(polymagic.compile(GALLERY[name]), (), {})))
+    )
+    explored = ExploredProgram.of(polymagic.compile(GALLERY[name]), (), {})
+    explorer = Explorer(explored, first)
     sent = [first["summary"], explorer._repr_mimebundle_(), explorer.get_state()]
-    assert len(json.dumps(sent)) < 500_000 and not subject.stages.built
+    assert len(json.dumps(sent)) < 500_000 and not explored.pipeline.built
     explorer.show()
     assert json.loads(json.dumps(explorer.page)) == first["page"]
 

@@ -26,7 +26,7 @@ def test_a_thread_has_a_row_and_a_column_and_a_warp_has_more():
 
 def test_an_element_lights_its_iterations_and_their_threads():
     found = session(TRIANGLE, options=PLAIN, sizes={"n": 9})
-    number = [array.name for array in found.look.study.arrays].index("A")
+    number = [array.name for array in found.context.region_plan.arrays].index("A")
     found.change({"pick": {"kind": "element", "at": [number, 2, 6]}})
     assert [dot["label"] for dot in picture(found, "iterations")["dots"] if dot.get("lit")] == [
         "S0(i=6, j=2)"
@@ -46,28 +46,30 @@ def test_the_sectors_of_all_warps_are_those_that_the_simulator_counts(value, n):
     source = f"void f(int n, float A[n][n], float B[n][n]) {{ for (int i = 0; i < n; i++) for (int j = 0; j <= i; j++) B[i][j] = {value}; }}"
     program = polymagic.compile(source, target="sim", **PLAIN)
     program(np.ones((n, n), "f"), np.ones((n, n), "f"))
-    look = session(source, options=PLAIN, sizes={"n": n}).look
+    context = session(source, options=PLAIN, sizes={"n": n}).context
     (launch,) = program.last_run.launches
     warps = (
-        Thread(look.thread.kernel, (), block, k)
+        Thread(context.thread.kernel, (), block, k)
         for block in np.ndindex(launch.grid)
         for k in range(0, 256, 32)
     )
-    found = [request for warp in warps for request in traffic.requests(look, warp)]
+    found = [request for warp in warps for request in traffic.requests(context, warp)]
     counters = program.last_run.counters
     assert sum(r.cost for r in found if r.verb == "read") == counters.load_sectors
     assert sum(r.cost for r in found if r.verb == "write") == counters.store_sectors
 
 
 def test_lanes_that_have_several_iterations_are_taken_at_the_same_one():
-    look = session(TRIANGLE, pick=iteration(0, 5, 0)).look
-    store = traffic.requests(look, look.thread)[-1]
+    context = session(TRIANGLE, pick=iteration(0, 5, 0)).context
+    store = traffic.requests(context, context.thread)[-1]
     assert (store.reference, store.cost, list(store.places)) == ("B[i][j]", 2, [*range(8)])
 
 
 def test_a_tile_in_shared_memory_has_its_padding_and_its_banks():
     found = session(TRIANGLE.replace("double", "float").replace("j <= i", "j < n"))
-    (request,) = [each for each in traffic.requests(found.look, found.look.thread) if each.memory == "shared"]
+    (request,) = [
+        each for each in traffic.requests(found.context, found.context.thread) if each.memory == "shared"
+    ]
     assert (
         request.reference == "A[j][i]"
         and request.cost == 0
@@ -79,8 +81,8 @@ def test_a_tile_in_shared_memory_has_its_padding_and_its_banks():
 
 
 def test_a_wavefronts_warp_reads_a_diagonal_from_different_banks():
-    look = session(WAVEFRONT).look
-    assert [len(set(each.places.values())) for each in traffic.requests(look, look.thread)] == [32] * 4
+    context = session(WAVEFRONT).context
+    assert [len(set(each.places.values())) for each in traffic.requests(context, context.thread)] == [32] * 4
 
 
 def test_a_subscript_that_the_data_decide_says_so():
@@ -90,8 +92,11 @@ def test_a_subscript_that_the_data_decide_says_so():
 
 
 def test_references_are_in_the_sources_counters_where_loops_count_down_or_in_steps():
-    look = session("""void f(int n, double A[n][n], double B[n][n]) {
+    context = session("""void f(int n, double A[n][n], double B[n][n]) {
       for (int i = n - 2; i >= 0; i--)
         for (int j = i + 3; j < n - 2; j += 2) B[i][j] = A[i + 1][j - 2];
-    }""").look
-    assert [each.reference for each in traffic.requests(look, look.thread)] == ["A[i + 1][j - 2]", "B[i][j]"]
+    }""").context
+    assert [each.reference for each in traffic.requests(context, context.thread)] == [
+        "A[i + 1][j - 2]",
+        "B[i][j]",
+    ]

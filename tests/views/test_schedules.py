@@ -60,7 +60,7 @@ def test_an_illegal_step_is_not_taken_and_its_pair_is_drawn(source, step):
     found = session(source, tab="schedule")
     before = found.page()
     found.change({"step": step})
-    assert arrows(picture(found, "schedule"), "illegal") == {labels} and found.subject.schedule == ""
+    assert arrows(picture(found, "schedule"), "illegal") == {labels} and found.explored.schedule == ""
     assert parts(found, "schedule", "note")[0]["text"] == str(raised.value)
     found.change({"undo": True})
     assert found.page() == before

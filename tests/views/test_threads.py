@@ -62,21 +62,23 @@ CASES = {
 
 
 def check(found, who, launches):
-    look = found.look
-    (statement,) = [s for s in look.study.scop.statements if any(a.storage.name == "who" for a in s.accesses)]
+    context = found.context
+    (statement,) = [
+        s for s in context.region_plan.scop.statements if any(a.storage.name == "who" for a in s.accesses)
+    ]
     points = np.argwhere(who >= 0)
     assert len(points) > 30
     for point in map(tuple, points.tolist()):
-        thread = look.focus.owner(statement, point)
+        thread = context.focus.owner(statement, point)
         assert (*thread.index, *thread.block) == tuple(who[point] >> 10 * k & 1023 for k in range(6)), point
-    drawn = [(k.name, look.focus.launch(k, outer).grid, k.block) for k, outer in look.launches[0]]
+    drawn = [(k.name, context.focus.launch(k, outer).grid, k.block) for k, outer in context.launches[0]]
     assert drawn == [(each.kernel, each.grid, each.block) for each in launches]
 
     # And the other way about, as the pictures have it.
     point = tuple(points[len(points) // 3].tolist())
-    found.change({"pick": iteration(look.study.scop.statements.index(statement), *point)})
-    thread, grid = found.look.focus.thread, picture(found, "grid")
-    assert coloured(grid, "lit") == {found.look.focus.at(thread)}
+    found.change({"pick": iteration(context.region_plan.scop.statements.index(statement), *point)})
+    thread, grid = found.context.focus.thread, picture(found, "grid")
+    assert coloured(grid, "lit") == {found.context.focus.at(thread)}
     own = [dot["at"][1:] for dot in picture(found, "iterations")["dots"] if dot.get("lit")]
     assert own and all(who[tuple(at[: who.ndim])] == who[point] for at in own)
 
@@ -89,7 +91,7 @@ def test_the_thread_drawn_is_the_one_that_ran(name):
     program(n, who := np.full(shape, -1), np.zeros(shape), np.ones(shape))
     found = session(source, options={"schedule": schedule}, sizes={"n": n})
     check(found, who, program.last_run.launches)
-    kernel = found.look.thread.kernel
+    kernel = found.context.thread.kernel
     assert kernel.is_wavefront == name.startswith("wavefront of")
     assert bool(kernel.outer) == ("wavefront" in name or name == "host loop")
     assert name != "register tiles" or len(kernel.tiling.points) == 16

@@ -15,7 +15,7 @@ def test_it_measures_on_request_under_its_own_schedule_while_the_arrays_live(mon
     explorer.show(schedule="unroll(i=2)", measure=True, plot="roofline")
     controls, image, *_ = explorer.page["parts"]
     assert controls["items"][1]["value"] == "roofline" and "serial" in image["text"] and (y == 1).all()
-    assert explorer.session.subject.bench.timings["cpu", ""].schedule == "unroll(i=2)"
+    assert explorer.session.explored.timer.timings["cpu", ""].schedule == "unroll(i=2)"
 
     del x
     explorer.show(reset=True)

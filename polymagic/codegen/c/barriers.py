@@ -32,7 +32,7 @@ def unconditional(body: ir.Block) -> ir.Block:
 
 
 def _block(block: ir.Block, taken: ir.Expr, scopes: Open) -> Iterator[ir.Stmt]:
-    """The code of a block that runs if its branch is `taken`, and none of the `scopes` has been left."""
+    """Predicate a block, which runs if its branch is `taken` and none of the `scopes` has been left."""
     active = all_of([*scopes.values(), taken] if taken != TRUE else scopes.values())
     for synchronises, run in itertools.groupby(block, has_barrier):
         if not synchronises:

@@ -33,7 +33,7 @@ _BITCAST = "T bitcast(S from) {\n  T to;\n  memcpy(&to, &from, sizeof to);\n  re
 
 
 def general(launch: ir.Launch) -> ir.Launch:
-    """The version that is right for any arguments."""
+    """The version of a kernel that is right for any arguments."""
     return replace(launch, body=version(launch, (False,) * len(launch.switches)), switches=())
 
 

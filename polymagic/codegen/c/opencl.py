@@ -89,13 +89,13 @@ class _OpenCLC(CPrinter):
                 return self.call(f"as_{self.type(type)}", value)
             case ir.Const(value, type) if math.isnan(value):  # OpenCL's NAN has other bits than C's
                 bits = np.array(value, type.dtype).view(f"u{type.size}")
-                return f"as_{self.type(type)}({bits:#x}U{'L' * (type.bits == 64)})", CALL
+                return f"as_{self.type(type)}({bits:#x}U{'L' if type.bits == 64 else ''})", CALL
             case _ if expr == STOPPED:
                 return f"state[{Slot.STOP:d}]", CALL
         return super().spell(expr)
 
     def _in_memory(self, type: Type) -> str:
-        """OpenCL leaves the size of a bool open."""
+        """The type in which a value is stored: a bool is a `uchar`, since OpenCL leaves its size open."""
         return "uchar" if type == BOOL else self.type(type)
 
     def pointer(self, array: ir.Array, lanes: int | str = "") -> str:
@@ -149,7 +149,7 @@ class _OpenCLC(CPrinter):
         yield from (*start, *self.kernel_body(launch, arguments), "}", "")
 
     def definitions(self) -> Iterator[str]:
-        """OpenCL C has no templates, so a helper is written out for each type."""
+        """The helpers that were used, written out for each type, since OpenCL C has no templates."""
         if any("$failure" in HELPERS[name] for name, _ in self.helpers):
             yield _FAIL
         for name, types in {
@@ -169,7 +169,7 @@ class _OpenCLC(CPrinter):
 def kernels_text(
     versions: Mapping[ir.Launch, tuple[bool, ...]], fast_math: bool, tables: Tables, linked: bool = False
 ) -> str:
-    """Each kernel for some values of its switches."""
+    """Print kernels as OpenCL C, each for some values of its switches."""
     if not versions:
         return ""
     printer = _OpenCLC(fast_math, linked, tables)

@@ -12,7 +12,7 @@ from polymagic.ir.text import Printer
 
 
 class _Outline(CudaC):
-    """Leaves out conversions and checks, which nobody reads a host program for."""
+    """Prints a host program without its conversions and checks, which nobody reads it for."""
 
     def spell(self, expr: ir.Expr) -> Spelling:
         return (self.name(expr), CALL) if isinstance(expr, ir.Var) else Printer.spell(self, expr)

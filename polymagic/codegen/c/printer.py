@@ -62,7 +62,7 @@ Spelling = tuple[str, int]
 
 
 def literal(value: Number, type: Type, plain: bool = False) -> str:
-    """A constant of exactly this type, unless it is a `plain` index."""
+    """Spell a constant so that it has exactly this type, unless it is a `plain` index."""
     if type == BOOL:
         return "true" if value else "false"
     if type.is_float:
@@ -70,7 +70,9 @@ def literal(value: Number, type: Type, plain: bool = False) -> str:
             sign = "-" if math.copysign(1, value) < 0 else ""
             return f"{sign}({TYPES[type.dtype]}){'NAN' if math.isnan(value) else 'INFINITY'}"
         return repr(value) if type.bits == 64 else f"{float(f'{value:.9g}')!r}f"
-    suffix = "" if plain and type == I64 else "U" * (type.kind == "u") + "L" * (type.bits == 64)
+    suffix = (
+        "" if plain and type == I64 else ("U" if type.kind == "u" else "") + ("L" if type.bits == 64 else "")
+    )
     text = f"({value + 1}{suffix} - 1)" if value == type.lowest < 0 else f"{value}{suffix}"
     return text if type.bits >= 32 else f"({TYPES[type.dtype]}){text}"
 
@@ -87,7 +89,11 @@ def _reads_memory(expr: ir.Expr) -> bool:
 
 
 class CPrinter(Printer, abc.ABC):
-    """`helpers` collects the functions that its text calls, each with the types that it is called for."""
+    """Prints the loop IR as C.
+
+    A subclass spells what its dialect has in its own way. `helpers` collects the functions that its text
+    calls, each with the types that it is called for.
+    """
 
     types: ClassVar[dict[str, str]] = TYPES
     # Names that the dialect has a use for, as a regular expression.
@@ -154,15 +160,17 @@ class CPrinter(Printer, abc.ABC):
         return var, f"{self.name(var)} = {self.text(value)}"
 
     def _in_bounds(self, index: ir.Expr, extent: ir.Expr, failure: Failure) -> tuple[ir.Expr, str]:
-        """A subscript for the access to use, and its test. Repeating one that loads would make the text
-        of nested subscripts grow exponentially."""
+        """Check a subscript, and return the one for the access to use and its test.
+
+        Repeating one that loads would make the text of nested subscripts grow exponentially.
+        """
         tested: ir.Expr | str = index
         if _reads_memory(index) or may_fail(index):
             index, tested = self._saved(index, "index")
         return index, self.helper("inside", (), self.failure(failure), tested, extent)[0]
 
     def element(self, node: ir.Load | ir.Store) -> tuple[str, str]:
-        """The element, and the test of its subscripts if it needs one."""
+        """Spell an array element, and the test of its subscripts if it needs one."""
         index, tests = list(node.index), []
         with self.proving(not node.checked):
             for axis, extent in enumerate(extents(node.array, index) if node.checked else ()):
@@ -219,7 +227,10 @@ class CPrinter(Printer, abc.ABC):
         return super().spell(expr)
 
     def _may_not_wrap(self, name: str, type: Type) -> bool:
-        """C computes narrow types as `int`, and leaves an overflow of a signed type undefined."""
+        """Whether C might not wrap this operation as the IR does.
+
+        C computes narrow types as `int`, and leaves an overflow of a signed type undefined.
+        """
         if name in ("add", "sub", "mul", "neg"):
             return type.bits < 32 or (type.kind == "i" and not (self._proved or type.proved))
         return name == "abs" or (name == "not" and type.bits < 32)
@@ -301,7 +312,7 @@ class CPrinter(Printer, abc.ABC):
         return [*lines, *self.braced(f"for ({start}; {name} < {self.text(stop, 10)}; {advance})", loop.body)]
 
     def special(self, stmt: ir.Stmt) -> Sequence[str]:
-        """A statement that is a kernel's alone, or a host program's."""
+        """Print a statement that only a kernel has, or only a host program."""
         assert isinstance(stmt, ir.Declare)
         e = ir.Var("e", I64)
         clear = ir.Store(stmt.array, (e,), ir.Const(stmt.array.type.convert(0), stmt.array.type), None, False)
@@ -318,7 +329,10 @@ class CPrinter(Printer, abc.ABC):
         return f"{self.type(array.type)} {self.name(array)}[{count}]"
 
     def array_parameter(self, array: ir.Array, body: ir.Block) -> str:
-        """Its type. A compiler may move the accesses of a `restrict` array across a barrier."""
+        """The type of a kernel's array parameter.
+
+        A compiler may move the accesses of a `restrict` array across a barrier.
+        """
         sources = {s.source for s in statements(body) if isinstance(s, ir.Rebind)}
         if array not in stored(body) | sources:
             return f"const {self.pointer(array)}{self.restrict} "

@@ -57,7 +57,7 @@ class _Host(CudaC):
                     for s in kernel_arguments(general(stmt))
                 ]
                 _, head, *_ = CudaC(self.fast_math, linked=False).kernel(stmt)
-                arguments += ["memory.failed"] * (FAILED in head)
+                arguments += ["memory.failed"] if FAILED in head else []
                 return [
                     f"if (memory.grid(blocks, {', '.join(map(self.text, grid))})) {{",
                     f"  ::{name}<<<blocks, ::dim3{block}>>>({', '.join(arguments)});",
@@ -65,12 +65,14 @@ class _Host(CudaC):
                     "}",
                 ]
             case ir.Fallback(body):
-                return [*["// The source's own order."] * bool(body), *self.block(body, 0)]
+                return [*(["// The source's own order."] if body else []), *self.block(body, 0)]
         assert isinstance(stmt, ir.Track)
         return []
 
     def _declared(self, storage: ir.Storage) -> str:
-        return f"{TYPES[storage.type.dtype]} {'*' * isinstance(storage, ir.Array)}{self.name(storage)}"
+        return (
+            f"{TYPES[storage.type.dtype]} {'*' if isinstance(storage, ir.Array) else ''}{self.name(storage)}"
+        )
 
     def define(self) -> list[str]:
         function = self._function
@@ -104,7 +106,7 @@ class _Host(CudaC):
 
 
 def program_text(function: ir.Function, fast_math: bool) -> str:
-    """The kernels, and `polymagic::run`, which takes the function's inputs and then its results."""
+    """Print the kernels and `polymagic::run`, which takes the function's inputs and then its results."""
     writer = _Host(function, fast_math)
     lines = writer.define()
     # On the host a failed check ends the call at once, since later code may rely on it.

@@ -26,7 +26,7 @@ VERDICT = "verdict"
 
 
 def for_workgroups(launch: ir.Launch, switches: tuple[bool, ...]) -> ir.Launch:
-    """One version of a kernel, with its polls and with no shuffles."""
+    """Rewrite one version of a kernel with polls, no shuffles, and no barrier inside a branch."""
     launch = _without_shuffles(replace(launch, body=version(launch, switches), switches=(), narrowed=None))
     launch = _Polls(launch).kernel()
     return replace(launch, body=unconditional(launch.body))
@@ -54,7 +54,7 @@ def _is_long(stmt: ir.Stmt) -> bool:
 
 
 def _steering(body: ir.Block) -> set[ir.Storage]:
-    """What may decide whether a barrier is reached."""
+    """The variables and arrays that may decide whether a barrier is reached."""
     inside = list(statements(body))
     found = mentioned(tuple(each for stmt in inside if has_barrier(stmt) for each in operands(stmt)))
     sources = [(assigned((stmt,)), mentioned(stmt)) for stmt in inside if not has_barrier(stmt)]
@@ -66,13 +66,16 @@ def _steering(body: ir.Block) -> set[ir.Storage]:
 
 
 def _counted(counter: ir.Var) -> tuple[ir.Stmt, ir.Expr]:
-    """What counts a chance to poll, and whether this one is to be taken."""
+    """A statement that counts a chance to poll, and the test of whether to take this one."""
     return ir.Assign(counter, op("and", op("add", counter, 1), POLL_EVERY - 1)), op("eq", counter, 0)
 
 
 class _Polls:
-    """A thread that sees the stop flag skips the rest of its statement, up to where barriers stand.
-    There the group *votes*: one thread looks at the flag for all, and they leave together."""
+    """Adds polls of the stop flag to a kernel.
+
+    A thread that sees the stop flag skips the rest of its statement, up to where barriers stand. There the
+    group *votes*: one thread looks at the flag for all, and they leave together.
+    """
 
     def __init__(self, launch: ir.Launch) -> None:
         self._launch, self._end = launch, ir.Label("stopped")
@@ -98,7 +101,10 @@ class _Polls:
         return when(cast(STOPPED, BOOL), (ir.Leave(way_out),))
 
     def _vote(self, between: ir.Block, is_due: ir.Expr = TRUE) -> ir.Block:
-        """There must be a barrier `between` the look and the leaving, and another before its next look."""
+        """Build a vote, in which one thread reads the stop flag and the whole group leaves if it is set.
+
+        There must be a barrier `between` the look and the leaving, and another before its next look.
+        """
         self._verdicts.append(verdict := dense(VERDICT, BOOL, [ONE]))
         is_first = op("eq", number_in("thread", self._launch.block), 0)
         return (
@@ -140,7 +146,7 @@ class _Polls:
         return tuple(map(polled, block))
 
     def _in_strips(self, loop: ir.For, way_out: ir.Label) -> ir.For:
-        """An innermost loop polls only between strips, which leaves the driver free to unroll it."""
+        """Strip-mine an innermost loop to poll between strips, which leaves the driver free to unroll it."""
         first = ir.Var(f"{loop.var.name}_strip", loop.var.type)
         following = op("add", first, STRIP)
         strip = replace(loop, start=first, stop=op("min", following, loop.stop))

@@ -54,7 +54,7 @@ class Arithmetic:
         return Value(self.out.get(f"select {cond}, {a}, {b}"), a.type, a.lanes)
 
     def apply(self, name: str, operands: Sequence[Value], type: Type) -> Value:
-        """An operation whose operands have all been evaluated. A divisor must not be zero."""
+        """Emit an operation whose operands have all been evaluated. A divisor must not be zero."""
         lanes = max(operand.lanes for operand in operands)
         args = [self.widened(operand, lanes) for operand in operands]
         if name == "select":
@@ -70,7 +70,7 @@ class Arithmetic:
         return self._on_floats(name, args) if type.is_float else self._on_integers(name, args)
 
     def _shuffle(self, value: Value, mask: int) -> Value:
-        """Lanes exchange 32 bits at a time."""
+        """Emit an exchange of values between lanes, 32 bits at a time."""
         type, (intrinsic, *arguments) = value.type, self.target.shuffle
         whole = Type("u", max(32, type.bits))
         bits = self.apply("bitcast" if type.is_float else "cast", [value], whole)

@@ -30,7 +30,7 @@ NO_LIBDEVICE = (
 
 
 class _Compiling:
-    """Held by every stage of compilation: neither isl's context nor LLVM's is safe to share."""
+    """The lock that every stage of compilation holds: neither isl's context nor LLVM's is safe to share."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -105,7 +105,7 @@ def name_values(module: Any, target: Target) -> Any:
 
 
 def assembly(optimized: str, target: Target) -> str:
-    """For NVIDIA this is PTX, with the math functions that it needs linked in."""
+    """Compile a module to assembly: for NVIDIA, PTX with the math functions that it needs linked in."""
     module = llvm.parse_assembly(optimized)
     if target.math and any(f.name.startswith(target.math) for f in module.functions):
         library = llvm.parse_bitcode(_libdevice())
@@ -149,7 +149,9 @@ def _prepare_process() -> None:
 
 
 class Library:
-    """Code in this process. Index it by name for an address, and keep it while the code may run.
+    """Object code that is loaded into this process.
+
+    Index it by name for an address, and keep it while the code may run.
 
     Each has a linker of its own, since a shared one keeps 9 KB for every library that it ever had.
     """

@@ -18,7 +18,7 @@ def type_name(type: Type, lanes: int = 0) -> str:
 
 
 def memory_name(type: Type, lanes: int = 0) -> str:
-    """A bool takes a byte."""
+    """The LLVM type in which a value is stored, where a bool takes a byte."""
     return type_name(Type("u", 8) if type.kind == "b" else type, lanes)
 
 
@@ -35,7 +35,7 @@ def literal(value: Number, type: Type) -> str:
 
 @dataclass(frozen=True)
 class Value:
-    """A scalar, or with `lanes` a vector."""
+    """An LLVM value: a scalar, or with `lanes` a vector."""
 
     name: str
     type: Type
@@ -56,7 +56,7 @@ class ModuleBuilder:
         self._nodes: list[str] = []
 
     def metadata(self, content: str) -> str:
-        """A new node. `{0}` in its content stands for itself."""
+        """Add a metadata node, and return its name. `{0}` in its content stands for itself."""
         name = f"!{len(self._nodes)}"
         self._nodes.append(f"{name} = {content.replace('{0}', name)}")
         return name
@@ -66,7 +66,10 @@ class ModuleBuilder:
 
 
 class FunctionBuilder:
-    """`stack` is the type of a pointer to one of its slots."""
+    """Writes the blocks and instructions of one LLVM function.
+
+    `stack` is the type of a pointer to one of its slots.
+    """
 
     def __init__(self, module: ModuleBuilder, stack: str) -> None:
         self.module, self.stack = module, stack
@@ -86,7 +89,7 @@ class FunctionBuilder:
         return name
 
     def slot(self, type: str, hint: str, start: str | None = "zeroinitializer") -> str:
-        """Memory on the stack, for the whole function."""
+        """Allocate memory on the stack, for the whole function."""
         name = "%" + self.fresh(hint)
         self.prologue.append(
             f"  {name} = alloca {type}{self.stack.replace('ptr ', ', ').removeprefix('ptr')}"

@@ -17,7 +17,10 @@ _MARK = re.compile(r"^(?:endwhile|while|for_)|^  br i1|@fail\(", re.MULTILINE)
 
 @dataclass(frozen=True)
 class _Function:
-    """Its attributes go at `place`. `tests` counts its checks, and each branch for each `while` around."""
+    """The size of one LLVM function, from which its time to compile is estimated.
+
+    Its attributes go at `place`. `tests` counts its checks, and each branch for each `while` around.
+    """
 
     place: int
     lines: int
@@ -40,7 +43,9 @@ def _measured(function: re.Match[str]) -> _Function:
 
 
 def rationed(text: str, level: int) -> tuple[str, int, int]:
-    """The module with attributes that keep it within the allowance, and levels for passes and machine code.
+    """Mark a module's functions to keep it within the allowance, and choose its levels of optimisation.
+
+    The result is its text, the level for passes, and that for machine code.
 
     The cheapest functions are served first: those are the mapped loops, where a call spends its time.
     """

@@ -40,7 +40,7 @@ class Vector:
 
 
 class Expressions(abc.ABC):
-    """One function. `%state` points to the slots of `abi.Slot`."""
+    """Lowers the expressions of one function. `%state` points to the slots of `abi.Slot`."""
 
     def __init__(self, unit: Unit) -> None:
         self.unit, self.out = unit, FunctionBuilder(unit.builder, unit.target.pointer(unit.target.stack))
@@ -53,7 +53,7 @@ class Expressions(abc.ABC):
 
     @abc.abstractmethod
     def after_failure(self) -> None:
-        """What the code does once it has recorded a failure, if not simply go on."""
+        """Emit what follows a recorded failure. By default the code simply goes on."""
 
     def slot(self, storage: ir.Storage) -> str:
         if storage not in self._slots:
@@ -181,7 +181,10 @@ class Expressions(abc.ABC):
         return f"{type} {element}"
 
     def _subscript(self, index: ir.Expr, size: Value, failure: Failure) -> tuple[Value, Value]:
-        """A subscript and whether it is in bounds. One that may count from the end does so on a cold path."""
+        """Lower a subscript, and return it with whether it is in bounds.
+
+        One that may count from the end does so on a cold path.
+        """
         match index:
             case ir.Op("select", (ir.Op("le", (ir.Const(0), at)), same, _)) if same == at:
                 out, first = self.out, self.value(at)
@@ -196,7 +199,7 @@ class Expressions(abc.ABC):
         return (value := self.value(index)), self._check_index(value, size, failure)
 
     def _locate(self, node: ir.Load | ir.Store) -> tuple[Value | None, Value]:
-        """Whether the subscripts are in bounds (None if proved), and the element's offset."""
+        """Lower an access to whether its subscripts are in bounds (None if proved), and its offset."""
         array, valid = node.array, None
         indices = [] if node.checked else [self.value(index) for index in node.index]
         for axis, extent in enumerate(extents(array, node.index) if node.checked else ()):

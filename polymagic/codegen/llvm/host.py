@@ -33,7 +33,7 @@ def lower_host(
     fast_math: bool,
     tables: Tables,
 ) -> str:
-    """A module whose `ENTRY` finds `inputs` in its first slots, and leaves `results` in those after."""
+    """Lower a body to a module whose `ENTRY` takes `inputs` and then leaves `results` in its slots."""
     unit = Unit(target, fast_math, ModuleBuilder(target.triple), tables)
     unit.builder.parts.append(failure_recorder("ptr"))
     _Host(unit, itertools.count()).define(ENTRY, body, inputs, results, disjoint=False)
@@ -69,7 +69,10 @@ class _Host(Statements):
         results: Sequence[ir.Var],
         disjoint: bool,
     ) -> None:
-        """Only a parameter can be `noalias`, so the body is a second function, which takes the arrays."""
+        """Define a function that takes its inputs from slots.
+
+        Only a parameter can be `noalias`, so the body is a second function, which takes the arrays.
+        """
         out = self.out
         # The arrays through which allocated memory can still be reached.
         self._holders = by_age({s.array for s in statements(body) if isinstance(s, ir.Allocate | ir.Rebind)})

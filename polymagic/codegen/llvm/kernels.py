@@ -26,7 +26,7 @@ STATEMENT_MARKER = "llvm.sideeffect"
 def lower_kernels(
     versions: Mapping[ir.Launch, tuple[bool, ...]], target: Target, fast_math: bool, tables: Tables
 ) -> str:
-    """Each kernel for some values of its switches."""
+    """Lower kernels to one LLVM module, each for some values of its switches."""
     unit = Unit(target, fast_math, ModuleBuilder(target.triple), tables)
     unit.builder.parts.append(failure_recorder(target.pointer("global")))
     for launch, switches in versions.items():
@@ -46,7 +46,10 @@ def _count(array: ir.Array) -> int:
 
 class _Kernel(Statements):
     def after_failure(self) -> None:
-        """The access is skipped. Returning here would leave the other threads waiting at a barrier."""
+        """Emit nothing, so that only the access is skipped.
+
+        Returning here would leave the other threads waiting at a barrier.
+        """
 
     def define(self, launch: ir.Launch, body: ir.Block) -> None:
         out, target = self.out, self.unit.target

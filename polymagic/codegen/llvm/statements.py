@@ -56,7 +56,7 @@ done:
 
 
 class Statements(Expressions, abc.ABC):
-    """Every way out of the function leads to the block `exit`."""
+    """Lowers the statements of one function. Every way out of the function leads to the block `exit`."""
 
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
@@ -139,7 +139,7 @@ class Statements(Expressions, abc.ABC):
         self._hide(var for var in integers if self._loops_that_set[var] % _MOST_IN_A_ROW == 0)
 
     def _hide(self, variables: Iterable[ir.Var]) -> None:
-        """Pass their values through memory that LLVM may not see through."""
+        """Pass some variables' values through memory that LLVM may not see through."""
         out = self.out
         for var in variables:
             place = f"{out.stack} {out.slot(type_name(var.type), 'hidden', start=None)}"
@@ -176,7 +176,10 @@ class Statements(Expressions, abc.ABC):
             self._strips(loop, start, stop)
 
     def _is_brief(self, loop: ir.For) -> bool:
-        """LLVM unrolls nothing for a CPU unless it is told to, since that is slow to compile."""
+        """Whether a loop on the CPU is small enough to be unrolled.
+
+        LLVM unrolls nothing for a CPU unless it is told to, since that is slow to compile.
+        """
         return not self.unit.target.kernel_convention and _unrolled_size((loop,)) <= _MOST_UNROLLED
 
     def _strips(self, loop: ir.For, start: Value, stop: Value) -> None:

@@ -29,15 +29,18 @@ def address_of(array: NDArray[Any]) -> int:
 def array_at(
     address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, writable: bool, owner: object
 ) -> NDArray[Any]:
-    """An array in memory that its `owner` keeps."""
+    """Make a NumPy array over the memory at an address, which its `owner` keeps alive."""
     interface = {"data": (address, not writable), "shape": shape, "strides": strides, "typestr": dtype.str}
     return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}, base=owner))
 
 
 @dataclass(frozen=True)
 class View:
-    """`array` is NumPy's, or CuPy's if it is `on_device`. Unless it `is_copy`, it shares memory with the
-    `original` that the caller passed. If that `is_complex`, its last dimension has the two parts."""
+    """An array argument, on the host or on a GPU.
+
+    `array` is NumPy's, or CuPy's if it is `on_device`. Unless it `is_copy`, it shares memory with the
+    `original` that the caller passed. If that `is_complex`, its last dimension has the two parts.
+    """
 
     name: str
     array: Any
@@ -58,9 +61,9 @@ class View:
 
     @property
     def last(self) -> int:
-        """The address after the last."""
+        """The address after the last byte that it covers."""
         reach = sum(max(0, stride * (n - 1)) for stride, n in self._steps()) + self.array.itemsize
-        return int(self.address + reach * bool(self.array.size))
+        return int(self.address + (reach if self.array.size else 0))
 
     def _steps(self) -> list[tuple[int, int]]:
         return list(zip(self.array.strides, self.array.shape, strict=True)) if self.array.size else []
@@ -90,7 +93,10 @@ class View:
             return True
 
     def _outline(self) -> NDArray[Any]:
-        """Its addresses as NumPy's array, never to be read. CuPy would sort them all on the GPU."""
+        """A NumPy array with the same addresses, for tests of overlap and never to be read.
+
+        CuPy would sort them all on the GPU.
+        """
         return array_at(
             self.address, self.array.shape, self.array.strides, self.array.dtype, False, self.array
         )

@@ -14,7 +14,10 @@ from polymagic.runtime.device import cuda
 
 
 def _groups(arguments: Arguments) -> list[dict[ir.Array, View]]:
-    """Arrays that overlap are copied together, so that the copies overlap too. Inputs need no copy."""
+    """Group the overlapping arrays, and keep the groups that a call may write.
+
+    Arrays that overlap are copied together, so that the copies overlap too. Inputs need no copy.
+    """
     groups: list[dict[ir.Array, View]] = []
     for array, view in arguments.arrays.items():
         joined = [group for group in groups if any(view.overlaps(other) for other in group.values())]

@@ -15,8 +15,8 @@ from polymagic.runtime.arguments.arrays import view
 LONGEST_TUPLE = 64
 
 
-def sort(inputs: Inputs) -> tuple[Kinds, dict[str, Any]]:
-    """The kinds, and the value of each parameter that they give a function."""
+def classify(inputs: Inputs) -> tuple[Kinds, dict[str, Any]]:
+    """The kind of each of a call's values, and the value of each parameter that they flatten into."""
     flat: dict[str, Any] = {}
     return tuple(
         _kind(name, value, name in inputs.strict, inputs.strided, flat)

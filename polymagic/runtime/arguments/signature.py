@@ -32,7 +32,7 @@ class Arguments:
 
     @contextmanager
     def dense(self) -> Iterator[Arguments]:
-        """The arguments, with each array that must be in C order and is not copied in, and later out."""
+        """Give the arguments with a C-ordered copy of each array that needs one, and copy back afterwards."""
         copies = {}
         for array, found in self.arrays.items():
             if found.is_dense or array.layout != "dense":
@@ -66,7 +66,10 @@ class Signature:
             self.written |= {source for target, source in rebinds if target in self.written}
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Sizes may be left out, by position as well as by name, where the shapes tell them."""
+        """Match a call's arguments to the names of the parameters.
+
+        Sizes may be left out, by position as well as by name, where the shapes tell them.
+        """
         rest = [name for name in self._not_sizes if name not in kwargs]
         arrays = {array.name for array, _ in self._arrays}
 
@@ -105,8 +108,11 @@ class Signature:
             raise TypeError(
                 f"`{name}` has dtype {found.array.dtype}, not {wanted}; "
                 f"convert its values with {name}.astype(np.{wanted})"
-                + f", or keep its bytes, as for structs, with {name}.view(np.{wanted})"
-                * parameter.signless
+                + (
+                    f", or keep its bytes, as for structs, with {name}.view(np.{wanted})"
+                    if parameter.signless
+                    else ""
+                )
             )
         if array in self.written and not found.writable:
             raise ValueError(f"`{name}` is read-only, and {self.function.name} writes to it")

@@ -75,7 +75,7 @@ class Call:
         return self.code.pack(values), (), lambda _: [(view.address, view) for view in arrays.values()]
 
     def execute(self, slots: Any, arrays: Sequence[Any], views: Views, limit: float = math.inf) -> Any:
-        """Run it on arguments that are checked and packed. `arrays` and `views` are as in `Memory`."""
+        """Run the code on arguments that are checked and packed. `arrays` and `views` are as in `Memory`."""
         small = self.code.is_small(slots)
         self._team = team = Team.alone(self._threads) if small else Team(self._threads, alone=False)
         team.serve = self._serve
@@ -105,7 +105,7 @@ class Call:
         """Bring a block of the heap to the host."""
 
     def _allocate(self, array: ir.Array, slots: Any) -> tuple[int, list[tuple[int, int]]]:
-        """The address of a new block of the heap, and the blocks that were freed."""
+        """Allocate a block of the heap, and return its address and the blocks that were freed."""
         self._heap = heap = self._heap or Heap()
         freed = heap.keep_only(slots[2 : 2 + slots[1]])
         return heap.allocate(array, slots[0]), freed

@@ -37,7 +37,7 @@ class Transfer:
 
 
 class Footprint(NamedTuple):
-    """An argument that covers the bytes from `low` up to `high`, counted from the address in its `slot`."""
+    """The bytes that an argument covers, from `low` up to `high` past the address in its `slot`."""
 
     slot: int
     name: str
@@ -50,7 +50,9 @@ class Footprint(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Buffer:
-    """Arrays that overlap share one buffer, so that they overlap in the same way on the other side.
+    """A stretch of memory with a copy on the host and one on the device.
+
+    Arrays that overlap share one buffer, so that they overlap in the same way on the other side.
 
     An argument has a `home`. One whose home is the device is `resident` at that address.
     """
@@ -66,8 +68,10 @@ class _Buffer:
     device: int | None = None
 
 
-class Residency:
-    """It serves one call after another, whose arguments have the same `footprints`.
+class Coherence:
+    """Tracks which bytes of each array are stale on the host and on the device, and copies them on need.
+
+    It serves one call after another, whose arguments have the same `footprints`.
 
     `before_changing` runs before device memory is overwritten or freed, and `before_reading` before a copy
     out. `has_written` says that the host or a copy may have changed the caller's own memory, and
@@ -88,7 +92,7 @@ class Residency:
         self.has_written = self.kernels_write = False
 
     def begin(self, slots: Any) -> None:
-        """Start a call, and put the twins' addresses into its slots."""
+        """Start a call, and put into its slots the host addresses that stand for arrays on the device."""
         if (addresses := self._addresses_in(slots)) != self._addresses:
             self._place(addresses)
         for buffer in self._arguments:
@@ -137,7 +141,7 @@ class Residency:
         return self._twins[slot][0]
 
     def host_address(self, address: int) -> int:
-        """What stands for the address of an argument on the device."""
+        """The host address that stands for an argument's address on the device."""
         for buffer in self._arguments:
             if buffer.resident is not None and 0 <= address - buffer.resident < buffer.size:
                 return buffer.host + address - buffer.resident
@@ -150,7 +154,7 @@ class Residency:
         return buffer
 
     def track(self, array: ir.Array, address: int, count: int, zeroed: bool) -> None:
-        """A local array has been given memory, so those that had any of it before are gone."""
+        """Start tracking a local array's new memory, and forget the arrays that had any of it before."""
         size, old = count * array.type.size, self._found.get(address)
         if old and not zeroed and (old.name, old.host, old.size) == (array.name, address, size):
             # The same array in the next round of a loop. Releasing its memory would end a batch of launches.
@@ -181,7 +185,7 @@ class Residency:
         return (buffer.device or self._allocate(buffer)) + address - buffer.host if buffer else 0
 
     def need(self, side: Side, address: int, start: int, stop: int, reads: bool, writes: bool) -> None:
-        """Bytes from `start` to `stop` of the array at this host address."""
+        """Bring one side up to date for bytes `start` to `stop` of the array at this host address."""
         if start < stop and (buffer := self._found.get(address) or self._find(address)):
             shift = address - buffer.host
             if runs := buffer.freshness.need(side, shift + start, shift + stop, reads, writes):
@@ -193,7 +197,10 @@ class Residency:
                 self.has_written = True
 
     def finish(self) -> list[Transfer]:
-        """Bring what has changed back to where the caller keeps it. The answer is all that the call moved."""
+        """Copy what has changed back to where the caller keeps it, and return all the call's transfers.
+
+        The answer is all that the call moved.
+        """
         for buffer in self._arguments:
             if buffer.home and (runs := buffer.freshness.go_home()):
                 self._copy(buffer, buffer.home, runs)

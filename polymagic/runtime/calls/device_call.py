@@ -16,7 +16,7 @@ from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.call import Call, Run, raise_failure
-from polymagic.runtime.calls.coherence import Footprint, Residency
+from polymagic.runtime.calls.coherence import Coherence, Footprint
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.device.kernel_code import KernelCode
 from polymagic.runtime.device.launches import Launcher
@@ -46,10 +46,13 @@ def footprints(code: HostCode, arguments: Arguments) -> list[Footprint]:
 
 
 class DeviceCall(Call):
-    """Once it `expects` some footprints, it can `execute` one call after another, until one raises."""
+    """A call that serves the host program's launches and copies on a device.
+
+    Once it `expects` some footprints, it can `execute` one call after another, until one raises.
+    """
 
     device: Device
-    _residency: Residency | None = None
+    _coherence: Coherence | None = None
     _launcher: Launcher | None = None
     _state: int | None = None
 
@@ -60,17 +63,17 @@ class DeviceCall(Call):
         self.device, self.kernels = device, kernels
 
     def expects(self, footprints: Sequence[Footprint]) -> None:
-        self._residency = residency = Residency(self.device, footprints, self._flush, self._check_kernels)
+        self._coherence = coherence = Coherence(self.device, footprints, self._flush, self._check_kernels)
         self._launcher = (
-            Launcher(self.device, self.kernels, residency.device_address) if self.kernels else None
+            Launcher(self.device, self.kernels, coherence.device_address) if self.kernels else None
         )
         self._has_residents = any(each.on_device for each in footprints)
 
     @property
     def can_start_again(self) -> bool:
         """Whether the CPU could take over from its kernels, since none of the caller's memory has changed."""
-        residency = self._residency
-        written = residency and (residency.has_written or (residency.kernels_write and self.run.launches))
+        coherence = self._coherence
+        written = coherence and (coherence.has_written or (coherence.kernels_write and self.run.launches))
         return bool(self.kernels) and not written
 
     def __call__(self, arguments: Arguments, limit: float = math.inf) -> Any:
@@ -85,9 +88,9 @@ class DeviceCall(Call):
         return result
 
     def execute(self, slots: Any, arrays: Sequence[Any], views: Views, limit: float = math.inf) -> Any:
-        device, residency, launcher, run = self.device, self._residency, self._launcher, self.run
-        assert residency
-        residency.begin(slots)
+        device, coherence, launcher, run = self.device, self._coherence, self._launcher, self.run
+        assert coherence
+        coherence.begin(slots)
         try:
             device.open(limit)
             if self._has_residents:
@@ -95,10 +98,10 @@ class DeviceCall(Call):
             if launcher:
                 result = self._offload(launcher, slots, arrays, views, limit)
             else:
-                for each in residency.footprints:
-                    residency.need("host", slots[each.slot], each.low, each.high, True, each.written)
+                for each in coherence.footprints:
+                    coherence.need("host", slots[each.slot], each.low, each.high, True, each.written)
                 result = super().execute(slots, arrays, views, limit)
-            run.transfers, run.counters = residency.finish(), device.counters()
+            run.transfers, run.counters = coherence.finish(), device.counters()
             device.close()
         except BaseException:
             self._abort()
@@ -111,10 +114,10 @@ class DeviceCall(Call):
         return result
 
     def _as_twins(self, arrays: Sequence[Any], views: Views) -> Views:
-        """Arguments by the addresses that the code knows them by."""
-        residency = self._residency
-        assert residency
-        return lambda _: [(residency.host_address(at) if v.on_device else at, v) for at, v in views(arrays)]
+        """The arguments' views, under the host addresses that the code knows them by."""
+        coherence = self._coherence
+        assert coherence
+        return lambda _: [(coherence.host_address(at) if v.on_device else at, v) for at, v in views(arrays)]
 
     def _offload(
         self, launcher: Launcher, slots: Any, arrays: Sequence[Any], views: Views, limit: float
@@ -144,7 +147,10 @@ class DeviceCall(Call):
         self._check_kernels()
 
     def _abort(self) -> None:
-        """No kernel may write to the caller's arrays after the call, so a second interrupt has to wait."""
+        """Stop the kernels and wait for them.
+
+        No kernel may write to the caller's arrays after the call, so a second interrupt has to wait.
+        """
         while True:
             with contextlib.suppress(KeyboardInterrupt):
                 with contextlib.suppress(DeviceError), self.device.reporting():
@@ -171,16 +177,16 @@ class DeviceCall(Call):
                 raise_failure(self.kernels.tables, state)
 
     def _fetch(self, address: int, size: int) -> None:
-        assert self._residency
-        self._residency.need("host", address, 0, size, reads=True, writes=False)
+        assert self._coherence
+        self._coherence.need("host", address, 0, size, reads=True, writes=False)
 
     def _request(self, number: int, slots: Any) -> int:
         """Answer a request of the host program's. The commonest come first."""
         if number == LISTEN:
             self.device.check_time()
             return 1
-        request, residency = self.code.tables.requests[number - 1], self._residency
-        assert residency and self._launcher
+        request, coherence = self.code.tables.requests[number - 1], self._coherence
+        assert coherence and self._launcher
         if type(request) is ir.Need:
             address, low, high, start, stop, reads = slots[:6]
             start, stop, size = (
@@ -188,16 +194,16 @@ class DeviceCall(Call):
                 high if high < stop else stop,
                 request.array.type.size,
             )
-            residency.need(request.side, address, start * size, stop * size, reads, request.writes)
+            coherence.need(request.side, address, start * size, stop * size, reads, request.writes)
         elif type(request) is ir.Launch:
             self._launcher.add(request, slots)
         elif type(request) is ir.Track:
-            residency.track(request.array, slots[0], slots[1], request.zeroed)
+            coherence.track(request.array, slots[0], slots[1], request.zeroed)
         elif type(request) is ir.Allocate:
             address, freed = self._allocate(request.array, slots)
             for block in freed:
-                residency.forget(*block)
-            residency.track(request.array, address, slots[0], zeroed=True)
+                coherence.forget(*block)
+            coherence.track(request.array, address, slots[0], zeroed=True)
             return address
         else:
             self._check_kernels()
@@ -205,8 +211,11 @@ class DeviceCall(Call):
         return 1
 
 
-class Repeats:
-    """Calls like a `first` one. Those that are `idle` keep what they have worked out, for the next to use."""
+class CallPool:
+    """A pool of device calls like a `first` one.
+
+    Those that are `idle` keep what they have worked out, for the next to use.
+    """
 
     def __init__(self, first: DeviceCall, arguments: Arguments) -> None:
         self._code, self._kernels, self._device = first.code, first.kernels, first.device

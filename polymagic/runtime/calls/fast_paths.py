@@ -1,11 +1,11 @@
 """Repeats a call without checking its arguments again, where they have the same form as before.
 
 Every check, and the choice of code, depends only on the values' types and layouts and on a few integers.
-So a route never raises an error about an argument: it declines, and the full checks run.
+So a fast path never raises an error about an argument: it declines, and the full checks run.
 
-A route is a Python function written for one form, since a general loop takes three times as long:
+A fast path is a Python function written for one form, since a general loop takes three times as long:
 
-    def route(args, kwargs):
+    def match(args, kwargs):
         if len(args) != 2 or len(kwargs) != 0: return None
         v0 = args[0]
         if not (type(v0) is c0): return None
@@ -35,7 +35,7 @@ from polymagic.runtime.arguments.arrays import ADDRESSES, View, view
 from polymagic.runtime.arguments.kinds import LONGEST_TUPLE
 from polymagic.runtime.arguments.signature import Arguments, Signature
 from polymagic.runtime.calls.call import Call
-from polymagic.runtime.calls.device_call import DeviceCall, Repeats
+from polymagic.runtime.calls.device_call import CallPool, DeviceCall
 
 _REALS = frozenset([bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQfd")])
 _COMPLEX = frozenset([complex, np.complex64, np.complex128])
@@ -43,21 +43,27 @@ _MOST_SHAPES, _MOST_FOR_EACH = 256, 8
 
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any]
-Found = tuple["Route", Any, tuple[Any, ...]]
+Found = tuple["FastPath", Any, tuple[Any, ...]]
 
 
-class NoRoute(Exception):
-    """Calls of this form need the full checks every time."""
+class NoFastPath(Exception):
+    """Raised when calls of some form need the full checks every time."""
 
 
 @functools.lru_cache(maxsize=256)
 def _compiled(text: str) -> CodeType:
-    """Shapes are constants outside the text, so new ones cost no compilation."""
-    return compile(text, "<polymagic route>", "exec")
+    """Compile the text of a fast path.
+
+    Shapes are constants outside the text, so new ones cost no compilation.
+    """
+    return compile(text, "<polymagic fast path>", "exec")
 
 
 def _through_dlpack(value: Any) -> Any:
-    """This also makes the current stream wait for whatever is writing the array."""
+    """A foreign array as CuPy's or NumPy's, or None if it cannot be shared.
+
+    This also makes the current stream wait for whatever is writing the array.
+    """
     try:
         return view("", value).array
     except (TypeError, DeviceError):
@@ -65,8 +71,11 @@ def _through_dlpack(value: Any) -> Any:
 
 
 class _Writer:
-    """`leaves` has the variable and first value of each array and number, by the names of `kinds.sort`.
-    `addresses` has the expression for the address of each array, by its variable."""
+    """Writes the Python function of a fast path.
+
+    `leaves` has the variable and first value of each array and number, by the names of `kinds.classify`.
+    `addresses` has the expression for the address of each array, by its variable.
+    """
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -113,14 +122,14 @@ class _Writer:
             self._take_from_gpu(v, found)
             self.leaves[name] = v, value
         elif is_data(value):  # such as a DLPack array on the host, or a subclass
-            raise NoRoute
+            raise NoFastPath
         else:
             self.require(f"{v} is {known(value)}")
 
     def _take_from_gpu(self, v: str, found: View) -> None:
         array, known, own = found.array, self.constant, v
         if not found.is_aligned:
-            raise NoRoute
+            raise NoFastPath
         if array is not found.original:
             self.lines.append(f"{(own := f'{v}_own')} = {known(_through_dlpack)}({v})")
             self.require(f"type({own}) is {known(type(array))}")
@@ -131,13 +140,15 @@ class _Writer:
         self.require(*tests, f"{address} % {found.alignment} == 0")
 
     def function(self) -> Any:
-        text = "\n    ".join(["def route(args, kwargs):", *self.lines])
+        text = "\n    ".join(["def match(args, kwargs):", *self.lines])
         exec(_compiled(text), self.names)
-        return self.names.pop("route")
+        return self.names.pop("match")
 
 
-class Route:
-    """`match` gives the slots and the arrays of a call that is like the first, and None for any other.
+class FastPath:
+    """A shortcut to the compiled code for calls whose arguments have the form of an earlier call's.
+
+    `match` gives the slots and the arrays of a call that is like the first, and None for any other.
 
     `names` are those of the positional arguments, and `arguments` is what the full checks made of the call.
     `watches` read all else that it depends on. The target was chosen for the values of the `decisive` inputs.
@@ -167,7 +178,7 @@ class Route:
         for watch in watches:
             writer.take(watch.name, f"{writer.constant(watch.read)}()", watch.value)
 
-        self.repeats = Repeats(first, arguments) if isinstance(first, DeviceCall) else None
+        self.pool = CallPool(first, arguments) if isinstance(first, DeviceCall) else None
         if first.device:
             writer.require(f"{writer.constant(first.device.is_current)}()")
 
@@ -180,7 +191,7 @@ class Route:
             if isinstance(storage, ir.Var):
                 is_size = storage in signature.sizes
                 if leaf is None and storage in parameters and not is_size:
-                    raise NoRoute
+                    raise NoFastPath
                 words.append(
                     _number(writer, storage, arguments.scalars[storage], leaf, is_size or storage in decisive)
                 )
@@ -188,7 +199,7 @@ class Route:
                 self._statics.append(arguments.arrays[storage])
                 words.append(writer.constant(arguments.arrays[storage].address))
             elif leaf is None or (storage.layout == "dense" and not arguments.arrays[storage].is_dense):
-                raise NoRoute
+                raise NoFastPath
             else:
                 self._arrays.append((parameters[storage], arguments.arrays[storage].is_complex))
                 arrays.append(f"{leaf[0]},")
@@ -212,12 +223,15 @@ class Route:
 
 
 def _number(writer: _Writer, var: ir.Var, checked: Any, leaf: tuple[str, Any] | None, is_fixed: bool) -> str:
-    """Packing checks a number's range, but not for a bool, and it would round twice for a float32."""
+    """Write the checks of a scalar argument, and return the expression to pack for it.
+
+    Packing checks a number's range, but not for a bool, and it would round twice for a float32.
+    """
     if leaf is None:
         return writer.constant(checked)
     variable, value = leaf
     if is_array(value):
-        raise NoRoute
+        raise NoFastPath
     is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     converted = is_integer and var.type in (BOOL, F32)
     if is_fixed or converted:
@@ -225,30 +239,30 @@ def _number(writer: _Writer, var: ir.Var, checked: Any, leaf: tuple[str, Any] | 
     return writer.constant(checked) if converted else variable
 
 
-class Routes:
-    """The routes of one program. The one that served last is tried first."""
+class FastPaths:
+    """The fast paths of one program. The one that served last is tried first."""
 
     def __init__(self) -> None:
-        self._latest: Route | None = None
-        self._by_shapes: dict[tuple[object, ...], tuple[Route, ...]] = {}
+        self._latest: FastPath | None = None
+        self._by_shapes: dict[tuple[object, ...], tuple[FastPath, ...]] = {}
 
     def find(self, args: Args, kwargs: Kwargs) -> Found | None:
-        if (route := self._latest) and (found := route.match(args, kwargs)):
-            return route, *found
-        for route in self._by_shapes.get(_shapes(args, kwargs), ()):
-            if found := route.match(args, kwargs):
-                self._latest = route
-                return route, *found
+        if (fast_path := self._latest) and (found := fast_path.match(args, kwargs)):
+            return fast_path, *found
+        for fast_path in self._by_shapes.get(_shapes(args, kwargs), ()):
+            if found := fast_path.match(args, kwargs):
+                self._latest = fast_path
+                return fast_path, *found
         return None
 
     def clear(self) -> None:
         self._latest, self._by_shapes = None, {}
 
-    def add(self, route: Route, args: Args, kwargs: Kwargs) -> None:
+    def add(self, fast_path: FastPath, args: Args, kwargs: Kwargs) -> None:
         if len(self._by_shapes) >= _MOST_SHAPES:
             self._by_shapes.clear()
         earlier = self._by_shapes.get(shapes := _shapes(args, kwargs), ())
-        self._latest, self._by_shapes[shapes] = route, (route, *earlier)[:_MOST_FOR_EACH]
+        self._latest, self._by_shapes[shapes] = fast_path, (fast_path, *earlier)[:_MOST_FOR_EACH]
 
 
 def _shapes(args: Args, kwargs: Kwargs) -> tuple[object, ...]:

@@ -22,12 +22,12 @@ os.register_at_fork(after_in_child=has_opencl.cache_clear)
 
 
 def device_for(target: str, name: str | None) -> Device:
-    """For the target "cuda" or "opencl"."""
+    """The device of the target "cuda" or "opencl"."""
     return cuda.Cuda() if target == "cuda" else opencl.OpenCL(opencl.hardware(name)[0])
 
 
 def gpus(name: str | None = None) -> list[Device]:
-    """What `auto` may use, the best first: CUDA's current GPU, or else the GPUs that OpenCL has.
+    """The GPUs that `auto` may use, the best first: CUDA's current one, or else those of OpenCL.
 
     A `name` must be part of some device's, and leaves only those that have it.
     """

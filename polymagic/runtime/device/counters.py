@@ -10,7 +10,7 @@ SECTOR_BYTES = 32
 
 @dataclass(frozen=True)
 class Accesses:
-    """The use of one array, or of all.
+    """Counts of the accesses to one array, or to all.
 
     `loads`, `stores` and `atomics` count each thread's instructions, and the `shared_` figures those among
     them that went to shared memory. A sector of global memory counts once for each warp-wide access that
@@ -36,10 +36,10 @@ class Accesses:
 
 @dataclass(frozen=True)
 class Work:
-    """What belongs to no array.
+    """Counts of the events that belong to no array: threads, barriers, branches and arithmetic.
 
-    `working_threads` is the most that ran a statement in one launch. A barrier counts once for each block,
-    a shuffle or a divergent branch once for each warp, and an operation once for each thread. A fused
+    `working_threads` is the most that ran a statement in one launch. A barrier counts once for each block, a
+    shuffle or a divergent branch once for each warp, and an operation once for each thread. A fused
     multiply-add is two operations, and one of the `fmas`.
     """
 
@@ -56,7 +56,10 @@ class Work:
 
 @dataclass(frozen=True)
 class Counters(Work, Accesses):
-    """Of a call, or of one of its `launches`. `arrays` has those that were accessed, by name."""
+    """All the counts of a call, or of one of its `launches`.
+
+    `arrays` has those that were accessed, by name.
+    """
 
     arrays: Mapping[str, Accesses] = field(default_factory=dict, repr=False, hash=False)
     launches: Sequence[Counters] = field(default=(), repr=False, compare=False)

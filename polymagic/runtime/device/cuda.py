@@ -37,7 +37,7 @@ _owner: int | None = None
 
 
 def cupy() -> Any:
-    """CuPy, once it is known to have a GPU to work with."""
+    """Import CuPy, or raise `DeviceError` unless it has a GPU to work with."""
     global _owner
     try:
         import cupy
@@ -100,7 +100,7 @@ def reporting(has_watchdog: bool = False) -> Iterator[Any]:
 
 @functools.cache
 def _name(properties: Callable[[int], Any], number: int) -> str:
-    """Asking for a GPU's properties takes milliseconds."""
+    """A GPU's name, cached since asking for its properties takes milliseconds."""
     return str(properties(number)["name"].decode())
 
 
@@ -158,7 +158,10 @@ class Cuda(Device):
         return bool(self._runtime.streamQuery(self._stream.ptr) == _NOT_READY)
 
     def _drain(self) -> None:
-        """To be called before anything that could wait for a kernel inside the driver."""
+        """Wait for the stream, in a way that can be interrupted.
+
+        To be called before anything that could wait for a kernel inside the driver.
+        """
         if status := self._runtime.streamQuery(self._stream.ptr):
             if status == _NOT_READY:
                 self.wait_while(self._is_busy)

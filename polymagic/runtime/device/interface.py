@@ -20,7 +20,7 @@ from polymagic.ir import nodes as ir
 from polymagic.lower.gpu.grid import Limits
 from polymagic.runtime.device.counters import Counters
 from polymagic.runtime.device.kernel_code import KernelCode, Versions
-from polymagic.runtime.device.requirements import Demand
+from polymagic.runtime.device.requirements import Requirement
 
 Dim3 = tuple[int, int, int]
 AFTER_FORK = (
@@ -57,7 +57,7 @@ class Device(abc.ABC):
     # Whether a launch returns only once its kernel has ended, so that it needs a thread of its own.
     blocks = False
     limits: Limits = CUDA_LIMITS
-    lacks: Sequence[Demand] = ()
+    lacks: Sequence[Requirement] = ()
     multiprocessors = 1
     largest_buffer = math.inf
     # The seconds that its driver may spend compiling a kernel as it first launches it.
@@ -66,11 +66,14 @@ class Device(abc.ABC):
 
     @property
     def label(self) -> str:
-        """Its name for people, who must not take a CPU's time for a GPU's."""
+        """The device's name for people, who must not take a CPU's time for a GPU's."""
         return self.name if self.is_gpu else f"{self.name} (not a GPU)"
 
     def another(self) -> Device:
-        """The same device, for a call at the same time. `open` makes all that is a call's own."""
+        """A second handle on the same device, for a call at the same time.
+
+        `open` makes all that is a call's own.
+        """
         return copy.copy(self)
 
     def is_current(self) -> bool:
@@ -92,7 +95,7 @@ class Device(abc.ABC):
         return None
 
     def open(self, limit: float = math.inf) -> None:
-        """After `limit` seconds, a wait raises `TimeoutError`."""
+        """Begin a call, in which a wait raises `TimeoutError` after `limit` seconds."""
         self._limit, self._deadline = limit, time.monotonic() + limit
 
     def check_time(self) -> None:
@@ -100,7 +103,7 @@ class Device(abc.ABC):
             raise TimeoutError(f"stopped after {self._limit:.3g} s")
 
     def wait_while(self, is_busy: Callable[[], bool]) -> None:
-        """Python takes no interrupt while a driver waits, so a device waits by asking."""
+        """Wait by polling, since Python takes no interrupt while a driver waits."""
         start = time.monotonic()
         while is_busy():
             self.check_time()
@@ -110,11 +113,11 @@ class Device(abc.ABC):
                 time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
 
     def new_state(self) -> int:
-        """The zeroed memory of the kernels' stop flag and of their failure (see `abi.Slot`)."""
+        """Allocate zeroed memory for the kernels' stop flag and their failure (see `abi.Slot`)."""
         return self.allocate("state", 8 * KERNEL_SLOTS, 8, zeroed=True)
 
     def module(self, kernels: KernelCode, launch: ir.Launch, switches: tuple[bool, ...]) -> Any:
-        """One version of a kernel, which is compiled when it is first needed. The time limit starts anew."""
+        """Load one version of a kernel, compiling it when it is first needed. The time limit starts anew."""
         if (key := (self.identity, launch, switches)) not in kernels.loaded:
             with COMPILING:
                 source = self.source(Versions({launch: switches}, kernels.fast_math, kernels.tables))
@@ -123,7 +126,10 @@ class Device(abc.ABC):
         return kernels.loaded[key]
 
     def capture(self, calls: Sequence[KernelCall]) -> Any:
-        """A graph of these launches, for any device of the same `identity` to replay. Nothing runs yet."""
+        """Record these launches as a graph, for any device of the same `identity` to replay.
+
+        Nothing runs yet.
+        """
         return tuple(calls)
 
     def replay(self, graph: Any) -> None:
@@ -131,7 +137,10 @@ class Device(abc.ABC):
             self.launch(*call)
 
     def mark(self) -> Any:
-        """The point after all that was asked so far. A device that does everything at once needs none."""
+        """Record an event after all the work that was asked for so far.
+
+        A device that does everything at once needs none.
+        """
         return None
 
     def wait(self, mark: Any) -> None:
@@ -142,7 +151,7 @@ class Device(abc.ABC):
         return None
 
     def abort(self, state: int | None) -> None:
-        """As `close`, but it first stops the kernels that have this state. It is not opened again."""
+        """Stop the kernels that have this state, and then `close`. It is not opened again."""
         self._deadline = math.inf
         if state is not None:
             self.interrupt(state)
@@ -154,7 +163,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def source(self, versions: Versions) -> str:
-        """Kernels in the language that `load` takes."""
+        """The text of some kernels, in the language that `load` takes."""
 
     @abc.abstractmethod
     def load(self, source: str) -> Any: ...
@@ -167,11 +176,11 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def copy_in(self, address: int, host: int, size: int) -> None:
-        """The host's bytes have been read by the time that this returns."""
+        """Copy bytes to the device. The host's have been read by the time that this returns."""
 
     @abc.abstractmethod
     def copy_out(self, host: int, address: int, size: int) -> None:
-        """The bytes have arrived by the time that this returns."""
+        """Copy bytes to the host. They have arrived by the time that this returns."""
 
     @abc.abstractmethod
     def launch(self, module: Any, name: str, grid: Dim3, block: Dim3, args: Sequence[np.generic]) -> None: ...

@@ -15,7 +15,7 @@ from polymagic.codegen.llvm.kernels import lower_kernels
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH
 from polymagic.ir.traverse import statements, walk
-from polymagic.runtime.device.requirements import Demand, demands
+from polymagic.runtime.device.requirements import Requirement, requirements
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class KernelCode:
         self.loaded: dict[tuple[str, ir.Launch, tuple[bool, ...]], Any] = {}
 
     def shown(self, usual: bool = True) -> Versions:
-        """All of them, to be read. The `usual` versions have all their switches set, and the others none."""
+        """One version of every kernel, for a listing.
+
+        The `usual` versions have all their switches set, and the others none.
+        """
         return Versions(
             {each: (usual,) * len(each.switches) for each in self.launches}, self.fast_math, Tables()
         )
@@ -56,5 +59,5 @@ class KernelCode:
         )
 
     @functools.cached_property
-    def demands(self) -> dict[Demand, int | None]:
-        return demands(self.launches)
+    def requirements(self) -> dict[Requirement, int | None]:
+        return requirements(self.launches)

@@ -42,7 +42,7 @@ class Launched:
 
 @dataclass
 class _Batch:
-    """`graph` is what the device captured, once the batch has come a second time."""
+    """A batch of launches, with the `graph` that the device captured once it came a second time."""
 
     graph: Any = None
     records: Sequence[Launched] = ()
@@ -60,7 +60,10 @@ class _History:
         self._lock = threading.Lock()
 
     def meet(self, key: Hashable) -> _Batch | None:
-        """Remember this batch. The answer is None if it is new."""
+        """Remember a batch, and return what was known of it, or None if it is new.
+
+        The answer is None if it is new.
+        """
         with self._lock:
             known = self._batches.pop(key, None)
             self._batches[key] = known or _Batch()
@@ -70,7 +73,7 @@ class _History:
 
 
 class _Layout(NamedTuple):
-    """The `masks` of a launch's slots, the places of its `arrays` in them, and its parameters' `dtypes`."""
+    """How to read a launch's slots: their `masks`, the places of `arrays`, and the parameters' `dtypes`."""
 
     masks: list[int]
     arrays: list[int]
@@ -96,8 +99,10 @@ _HISTORIES: WeakKeyDictionary[KernelCode, _History] = WeakKeyDictionary()
 
 
 class Launcher:
-    """Holds launches back until a batch is full or `flush` is called, which must be before anything else
-    touches their memory. It serves one call after another.
+    """Sends launches to a device in batches.
+
+    It holds them back until a batch is full or `flush` is called, which must be before anything else touches
+    their memory. It serves one call after another.
 
     `launched` lists all that went to the device in this call, and `replayed` of them went as part of a graph.
     """
@@ -114,7 +119,7 @@ class Launcher:
         self.replayed = 0
 
     def begin(self, state: int) -> None:
-        """`state` is the device address that every kernel of this call gets first."""
+        """Start a call, whose kernels all get the device address `state` as their first argument."""
         if state != self._state:
             self._state, self._resolved = state, {}
         self._keys: list[_Key] = []
@@ -124,7 +129,10 @@ class Launcher:
         self.launched, self.replayed, self._threads = [], 0, 0
 
     def add(self, launch: ir.Launch, slots: Any) -> None:
-        """`slots` has the grid and then the arguments. For a replayed launch, this is all the host's work."""
+        """Queue a launch, whose `slots` have the grid and then the arguments.
+
+        For a replayed launch, this is all the host's work.
+        """
         masks, arrays, _, threads, _ = self._layouts[launch]
         words = list(map(operator.and_, slots[: len(masks)], masks))
         x, y, z = words[:3]
@@ -169,11 +177,11 @@ class Launcher:
         self._in_flight.append((device.mark(), batch and batch.graph))
 
     def wait(self) -> None:
-        """For all that has gone to the device."""
+        """Wait for all the launches that have gone to the device."""
         self._device.wait(self._in_flight[-1][0])
 
     def finish(self) -> float | None:
-        """Once it has waited: the device's time from the first launch to the last one's end."""
+        """End a call after `wait`, and return the device's time from the first launch to the last's end."""
         in_flight, self._in_flight = self._in_flight, []
         return self._device.seconds(self._start, in_flight[-1][0]) if in_flight else None
 

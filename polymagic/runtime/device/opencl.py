@@ -26,7 +26,7 @@ from polymagic.codegen.targets import CUDA_LIMITS
 from polymagic.errors import DeviceError
 from polymagic.runtime.device.interface import AFTER_FORK, Device, Dim3
 from polymagic.runtime.device.kernel_code import KernelCode, Versions
-from polymagic.runtime.device.requirements import Demand
+from polymagic.runtime.device.requirements import Requirement
 
 INSTALL = 'in polymagic\'s folder, run: pip install ".[opencl]"'
 _NO_DRIVER = (
@@ -79,12 +79,12 @@ class Hardware:
         )
         flags, extensions = cl.device_fp_config, set(device.extensions.split())
         meets = {
-            Demand.DOUBLES: "cl_khr_fp64" in extensions,
-            Demand.WIDE_ATOMICS: extensions.issuperset(WIDE_ATOMICS),
-            Demand.DENORMALS: device.single_fp_config & flags.DENORM,
-            Demand.EXACT_DIVISION: device.single_fp_config & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT,
+            Requirement.DOUBLES: "cl_khr_fp64" in extensions,
+            Requirement.WIDE_ATOMICS: extensions.issuperset(WIDE_ATOMICS),
+            Requirement.DENORMALS: device.single_fp_config & flags.DENORM,
+            Requirement.EXACT_DIVISION: device.single_fp_config & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT,
         }
-        self.lacks = [demand for demand, met in meets.items() if not met]
+        self.lacks = [requirement for requirement, met in meets.items() if not met]
         # A driver may take milliseconds to make a queue.
         self.idle: list[_Queue] = []
         # Those whose kernels may still read their state, by the event of their end.
@@ -96,14 +96,17 @@ class Hardware:
 
     def build(self, source: str) -> Any:
         options = ["-cl-std=CL1.2", "-w"]
-        if Demand.EXACT_DIVISION not in self.lacks:
+        if Requirement.EXACT_DIVISION not in self.lacks:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with warnings.catch_warnings(action="ignore"):  # some drivers log their progress
             return self.cl.Program(self.context, source).build(options)
 
 
 def _is_suitable(device: Any) -> bool:
-    """The full profile promises 64-bit integers, infinities and rounding to nearest."""
+    """Whether a device is usable, little-endian, and has the full profile of OpenCL 1.2 or later.
+
+    The full profile promises 64-bit integers, infinities and rounding to nearest.
+    """
     version = re.match(r"OpenCL (\d+)\.(\d+)", device.version)
     recent = version and (int(version[1]), int(version[2])) >= (1, 2)
     usable = device.available and device.compiler_available and device.endian_little
@@ -112,7 +115,10 @@ def _is_suitable(device: Any) -> bool:
 
 @functools.cache
 def _discover() -> tuple[Hardware, ...]:
-    """One broken driver does not hide the others."""
+    """Find the suitable devices of all platforms, the best first.
+
+    One broken driver does not hide the others.
+    """
     global _owner
     cl, found, platforms = _pyopencl(), list[Hardware](), []
     with suppress(cl.Error):
@@ -162,7 +168,10 @@ class _Queue:
 
 
 class _Module:
-    """A kernel remembers its arguments, so one thread at a time may set them and launch it."""
+    """A compiled kernel, with a lock.
+
+    A kernel remembers its arguments, so one thread at a time may set them and launch it.
+    """
 
     def __init__(self, program: Any, source: str) -> None:
         (self.kernel,), self.lock = program.all_kernels(), threading.Lock()
@@ -187,9 +196,9 @@ class OpenCL(Device):
         return os.getpid() == self._process
 
     def shortfall(self, kernels: KernelCode) -> str | None:
-        for demand in (each for each in self.lacks if each in kernels.demands):
-            where = f" (line {line})" if (line := kernels.demands[demand]) else ""
-            return f"{self.name} lacks {demand.feature}, and this program {demand.use}{where}"
+        for requirement in (each for each in self.lacks if each in kernels.requirements):
+            where = f" (line {line})" if (line := kernels.requirements[requirement]) else ""
+            return f"{self.name} lacks {requirement.feature}, and this program {requirement.use}{where}"
         for launch in (each for each in kernels.launches if math.prod(each.block) > self.limits.threads):
             return f"{self.name} has groups of {self.limits.threads} threads, too few for {launch.name}"
         for launch in (each for each in kernels.launches if shared_bytes(each) > self.limits.shared_bytes):
@@ -197,7 +206,7 @@ class OpenCL(Device):
         return None
 
     def free_bytes(self) -> float:
-        """OpenCL does not tell what is in use."""
+        """The device's whole memory, since OpenCL does not tell what is in use."""
         return float(self._hardware.device.global_mem_size)
 
     def reporting(self) -> Any:
@@ -221,7 +230,10 @@ class OpenCL(Device):
             self._queue, self._buffers = None, {}
 
     def abort(self, state: int | None) -> None:
-        """The queue is not used again, since its state is no longer zero."""
+        """Stop the kernels, and abandon their queue.
+
+        The queue is not used again, since its state is no longer zero.
+        """
         if queue := self._queue:
             abandoned = self._hardware.abandoned
             self.interrupt(_STATE)
@@ -263,7 +275,7 @@ class OpenCL(Device):
         return number << _OFFSET_BITS
 
     def release(self, address: int) -> None:
-        """The driver keeps a buffer until the commands that use it have ended."""
+        """Drop a buffer, which the driver keeps until the commands that use it have ended."""
         del self._buffers[address >> _OFFSET_BITS]
 
     def _drain(self) -> None:
@@ -310,7 +322,7 @@ class OpenCL(Device):
             self._unchecked.popleft().wait()
 
     def seconds(self, start: Any, end: Any) -> float | None:
-        """A driver may keep no times for markers."""
+        """The time between two marks, or None if the driver keeps no times for markers."""
         with suppress(self._cl.Error):
             if (elapsed := end.profile.end - start.profile.end) > 0:
                 return float(elapsed) / 1e9

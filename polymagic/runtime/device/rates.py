@@ -19,7 +19,7 @@ from polymagic.lower.gpu.grid import BLOCK, place
 from polymagic.runtime import cache
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.device.kernel_code import KernelCode
-from polymagic.runtime.device.requirements import Demand
+from polymagic.runtime.device.requirements import Requirement
 
 # A trial grows until it takes so many seconds, which makes its fixed cost a small part.
 _LONG_ENOUGH = 0.01
@@ -37,7 +37,7 @@ _known: dict[tuple[str, str], Rates] = {}
 
 
 def rates_of(device: Device) -> Rates:
-    """From this process, from the cache on disk, or measured now."""
+    """A device's rates: known to this process, from the cache on disk, or measured now."""
     if (key := (device.name, device.driver)) not in _known:
         content = cache.kept(
             ("rates", *key), lambda: json.dumps(dataclasses.asdict(measure(device))).encode()
@@ -47,7 +47,7 @@ def rates_of(device: Device) -> Rates:
 
 
 def _probe(types: list[Type]) -> KernelCode:
-    """Loads each element, takes some steps of arithmetic in each type, and stores it."""
+    """Build a kernel that loads each element, does some arithmetic in each type, and stores it."""
     i, value = ir.Var("i", I64), ir.Var("value", F32)
     body: list[ir.Stmt] = [ir.Assign(value, ir.Load(_DATA, (i,), checked=False))]
     for type in types:
@@ -70,7 +70,7 @@ def _seconds(work: Callable[[int], object], amount: int) -> float:
 
 
 def _rate(work: Callable[[int], object], amount: int, most: int) -> float:
-    """The amount that it does in a second."""
+    """Measure the amount of some `work` that is done in a second."""
     while _seconds(work, amount) < _LONG_ENOUGH and amount < most:
         amount = min(4 * amount, most)
     return amount / min(_seconds(work, amount) for _ in range(2))
@@ -86,7 +86,7 @@ def measure(device: Device) -> Rates:
 
 
 def _measure(device: Device) -> Rates:
-    types = [F32] if Demand.DOUBLES in device.lacks else [F32, F64]
+    types = [F32] if Requirement.DOUBLES in device.lacks else [F32, F64]
     (launch,), state = (kernels := _probe(types)).launches, device.new_state()
     module = device.module(kernels, launch, ())
     filled = device.multiprocessors * _BLOCKS_EACH * BLOCK

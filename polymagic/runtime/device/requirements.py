@@ -14,8 +14,8 @@ from polymagic.ir.types import F32, F64
 _MOVES = "select", "neg", "abs", "copysign", "bitcast", "shuffle", "require"
 
 
-class Demand(enum.Enum):
-    """A `feature`, and the `use` of it that a program may make."""
+class Requirement(enum.Enum):
+    """An optional `feature` of a device, and the `use` of it that makes a program need it."""
 
     DOUBLES = "doubles", "computes with them"
     DENORMALS = "denormal floats", "computes with floats, which the device would flush to zero"
@@ -26,30 +26,30 @@ class Demand(enum.Enum):
         self.feature, self.use = feature, use
 
 
-def _of_node(node: ir.Node) -> Iterator[Demand]:
+def _of_node(node: ir.Node) -> Iterator[Requirement]:
     if isinstance(node, ir.Op | ir.Load) and node.type == F64:
-        yield Demand.DOUBLES
+        yield Requirement.DOUBLES
     if isinstance(node, ir.Op) and node.name not in _MOVES:
         types = {node.type, *(arg.type for arg in node.args)}
         # An integer is never a denormal, and a denormal always becomes the integer zero.
         if F32 in types and not (node.name == "cast" and any(each.is_integer for each in types)):
-            yield Demand.DENORMALS
+            yield Requirement.DENORMALS
         if node.type == F32 and node.name in ("div", "sqrt"):
-            yield Demand.EXACT_DIVISION
+            yield Requirement.EXACT_DIVISION
 
 
-def demands(launches: Sequence[ir.Launch]) -> dict[Demand, int | None]:
-    """Each with the first line of the source that makes it, if that is known."""
-    found: dict[Demand, int | None] = {}
+def requirements(launches: Sequence[ir.Launch]) -> dict[Requirement, int | None]:
+    """The features that some kernels need, each with the first source line that needs it, if known."""
+    found: dict[Requirement, int | None] = {}
     for launch in launches:
         line = None
         for node in walk(launch.body):
             if isinstance(node, ir.Assign | ir.Store):
                 line = node.span.line if node.span else None
-            for demand in _of_node(node):
-                found[demand] = found.get(demand) or line
+            for requirement in _of_node(node):
+                found[requirement] = found.get(requirement) or line
         if has_doubles(launch):
-            found.setdefault(Demand.DOUBLES)
+            found.setdefault(Requirement.DOUBLES)
         if has_wide_atomics(launch):
-            found.setdefault(Demand.WIDE_ATOMICS)
+            found.setdefault(Requirement.WIDE_ATOMICS)
     return found

@@ -41,7 +41,7 @@ def _module(
     tables: Tables,
     level: int = 3,
 ) -> tuple[Any, int]:
-    """With the level at which to make its machine code."""
+    """Lower and optimise a body, and return the LLVM module and the level for its machine code."""
     target = targets.host()
     text, level, final = effort.rationed(lower_host(body, inputs, results, target, fast_math, tables), level)
     return backend.optimize(backend.parse(text, target), target, level), final

@@ -42,7 +42,9 @@ class Heap:
 
 @dataclass(slots=True)
 class Memory:
-    """Where an array that is returned may lie. `fetch` brings a block of the heap to the host.
+    """The memory in which a returned array may lie: the call's heap, or an argument.
+
+    `fetch` brings a block of the heap to the host.
 
     `views(arrays)` has each argument by its address in the code. That is slow, so it is asked only for a
     result that is not simply one of the `arrays`, which are arguments that the code used in place.
@@ -88,7 +90,7 @@ Reader = Callable[[Values, Memory], Any]
 
 
 def reader(outcome: ir.Outcome, places: Mapping[ir.Var, int]) -> Reader:
-    """What makes a call's result from the values of the function's `results`, which have these places."""
+    """Make the function that builds a call's result from the values of `results`, at these `places`."""
     if isinstance(outcome, ir.MaybeResult):
         inner, flag = reader(outcome.outcome, places), places[outcome.flag]
         return lambda values, memory: inner(values, memory) if values[flag] else None

@@ -13,7 +13,10 @@ from polymagic.scop.regions import Model
 
 
 def to_bytes(image: Image, digest: Digest, model: Model) -> bytes:
-    """What belongs to the function is written as its position there, and a guard as that of its loop."""
+    """Serialise compiled code for the cache.
+
+    What belongs to the function is written as its position there, and a guard as that of its loop.
+    """
     places = {id(thing): place for place, thing in enumerate(digest.objects)}
     regions = {id(region.guard): region for region in model.regions.values()}
 
@@ -28,7 +31,7 @@ def to_bytes(image: Image, digest: Digest, model: Model) -> bytes:
 
 
 def from_bytes(content: bytes, digest: Digest, model: Callable[[], Model]) -> Image:
-    """The model is built only if a guard fails, to say why."""
+    """Restore compiled code from the cache. The model is built only if a guard fails, to say why."""
 
     def explainer(loop: Any, legend: object) -> Callable[[Sequence[int]], str]:
         def explain(evidence: Sequence[int]) -> str:

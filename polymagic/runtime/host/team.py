@@ -64,7 +64,10 @@ def _library() -> Any:
 
 
 def _on_a_thread(job: Callable[[], None], done: Callable[[], None] = lambda: None) -> None:
-    """A thread is started whenever none is idle, so no job ever waits for another. It is idle by `done`."""
+    """Run a job on a pooled thread.
+
+    A thread is started whenever none is idle, so no job ever waits for another. It is idle by `done`.
+    """
 
     def serve(jobs: queue.SimpleQueue[Callable[[], None]]) -> None:
         while True:
@@ -105,7 +108,7 @@ class Team:
 
     @staticmethod
     def alone(threads: int) -> Team:
-        """The calling thread does the shares of all, which gives the same bits as if each did its own."""
+        """A team in which the calling thread does every share, with the same bits as if each did its own."""
         try:
             team = _idle_teams.pop()
         except IndexError:
@@ -121,7 +124,10 @@ class Team:
             self._requests.close()
 
     def _answer(self) -> Generator[None, int, None]:
-        """A generator, since an interrupt would reach a function before its `try`, and ctypes drop it."""
+        """Serve the native code's requests.
+
+        This is a generator, since an interrupt would reach a function before its `try`, and ctypes drop it.
+        """
         state = self.state
         details = _WORDS.from_buffer(state, 8 * Slot.DETAILS)
         while True:

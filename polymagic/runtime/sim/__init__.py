@@ -52,7 +52,10 @@ class _Module:
 
 
 class _Allocation:
-    """Memory, and what checks.ll and warps.ll keep beside it. They mark it in units of `unit` bytes."""
+    """A block of simulated memory, with the marks that checks.ll and warps.ll keep beside it.
+
+    They mark it in units of `unit` bytes.
+    """
 
     def __init__(self, name: str, size: int, itemsize: int, unit: int) -> None:
         self.name, self.itemsize = name, itemsize
@@ -232,7 +235,8 @@ def _check_launch(kernel: Kernel, name: str, grid: Dim3, block: Dim3, args: Sequ
     if (shared_bytes := sum(array.size for array in kernel.shared)) > limits.shared_bytes:
         raise DeviceError(f"{name}: {shared_bytes} bytes of shared memory are past the hardware's limit")
     given = [
-        (f"i{8 * arg.itemsize}" * (arg.dtype.kind != "f"), _LLVM_TYPES.get(arg.dtype.str[1:])) for arg in args
+        (f"i{8 * arg.itemsize}" if arg.dtype.kind != "f" else "", _LLVM_TYPES.get(arg.dtype.str[1:]))
+        for arg in args
     ]
     wanted = kernel.parameters
     if len(given) != len(wanted) or not all(

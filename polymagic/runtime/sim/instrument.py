@@ -54,7 +54,7 @@ sim.pause:
 
 @dataclass(frozen=True)
 class SharedArray:
-    """Its place among the allocations is `number`."""
+    """An array in shared memory, whose place among the allocations is `number`."""
 
     number: int
     name: str
@@ -64,7 +64,10 @@ class SharedArray:
 
 @dataclass
 class Kernel:
-    """`sites` has the event of each access and branch, and how many lanes shared memory serves at once."""
+    """What the simulator knows of an instrumented kernel.
+
+    `sites` has the event of each access and branch, and how many lanes shared memory serves at once.
+    """
 
     parameters: list[str]
     shared: list[SharedArray] = field(default_factory=list)
@@ -72,7 +75,10 @@ class Kernel:
 
 
 def instrument(llvm_ir: str) -> tuple[str, dict[str, Kernel]]:
-    """Each kernel `k` gets a function `k.start(sim, slots)`, as grid.ll expects."""
+    """Rewrite the LLVM IR of some kernels as checked code for the CPU.
+
+    Each kernel `k` gets a function `k.start(sim, slots)`, as grid.ll expects.
+    """
     module = backend.name_values(backend.parse(llvm_ir, _TARGET), _TARGET)
     text = str(module)
     if table := re.search(r"^@(?!.* addrspace\(3\) global .* undef)\S+", text, re.MULTILINE):
@@ -104,7 +110,7 @@ def _size(type: str) -> int:
 
 
 def _blocks(body: str) -> dict[str, list[str]]:
-    """The instructions under each label. A switch's several lines are one."""
+    """Split a function's body into the instructions under each label. A switch's several lines are one."""
     pieces = re.split(r"^([\w.$-]+):.*\n", body, flags=re.MULTILINE)[1:]
     return {
         label: re.sub(r"\n(?=    |  \])", " ", text).strip("\n").split("\n")
@@ -113,7 +119,7 @@ def _blocks(body: str) -> dict[str, list[str]]:
 
 
 def _loop_heads(blocks: Mapping[str, Sequence[str]]) -> set[str]:
-    """Every cycle passes through one of these."""
+    """Find the labels of the loop headers, so that every cycle passes through one."""
 
     def successors(label: str) -> Iterator[str]:
         return iter(re.findall(r"label %([\w.$-]+)", blocks[label][-1]))
@@ -186,7 +192,10 @@ class _Rewriter:
         return DeviceError(f"the simulator cannot check this instruction of {self._name}: {line.strip()}")
 
     def _access(self, access: re.Match[str]) -> None:
-        """A vector that is wider than a GPU's loads, or than its own alignment, goes in pieces."""
+        """Rewrite a load, a store or an atomic with its checks and counts.
+
+        A vector that is wider than a GPU's loads, or than its own alignment, goes in pieces.
+        """
         line = access.string
         event = {"load": Event.LOAD, "store": Event.STORE}.get(access["verb"], Event.ATOMIC)
         size = _size(access["after" if event == Event.ATOMIC else "before"])
@@ -211,13 +220,13 @@ class _Rewriter:
         self._get(f"load i32, ptr {self._of_lane('RECEIVED', mask)}", call["result"])
 
     def _of_lane(self, words: str, mask: str) -> str:
-        """The word of the lane whose number is this one's xor the mask."""
+        """The address of the word of the lane whose number is this one's xor the mask."""
         own = self._get(f"load i32, ptr {self._word('LANE')}")
         lane = self._get(f"and i32 {self._get(f'xor i32 {own}, {mask}')}, {WARP - 1}")
         return self._get(f"getelementptr i64, ptr {self._word(words)}, i32 {lane}")
 
     def _branch(self, branch: re.Match[str]) -> None:
-        """Notes where it goes, so that the cases of a switch that share a target agree."""
+        """Rewrite a branch to record its target, so that the cases of a switch that share one agree."""
         type, value = branch["type"], branch["value"]
         if branch.string.startswith("  br"):
             outcome = self._get(f"zext i1 {value} to i64")

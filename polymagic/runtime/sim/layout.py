@@ -42,7 +42,7 @@ COLUMN = {name: k for k, name in enumerate([*_COLUMNS.split(), *map(str.upper, A
 
 
 class Event(enum.IntEnum):
-    """What a site does. The accesses are in the order of their counters."""
+    """What an instrumented instruction does. The accesses are in the order of their counters."""
 
     LOAD = 0
     STORE = 1

@@ -14,7 +14,7 @@ from polymagic.runtime.sim.layout import ACCESSES, WORK
 
 
 class Entry(NamedTuple):
-    """`accesses` has a row for each of the `arrays`."""
+    """The raw counts of one launch, with a row of `accesses` for each of the `arrays`."""
 
     work: bytes
     arrays: tuple[str, ...]
@@ -52,7 +52,7 @@ class Ledger(Sequence[Counters]):
         return self._made[entry]
 
     def __repr__(self) -> str:
-        return f"<the counters of {len(self):,} launch{'es' * (len(self) != 1)}>"
+        return f"<the counters of {len(self):,} launch{'es' if len(self) != 1 else ''}>"
 
 
 def _summed(entries: Iterable[tuple[Entry, int]], launches: Sequence[Counters]) -> Counters:

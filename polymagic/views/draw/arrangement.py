@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from polymagic.scop.model import loop_names
 from polymagic.views.draw.lattice import Axis
 from polymagic.views.draw.window import Family, Window
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 from polymagic.views.model.order import TILE_WAVE, Level, levels
 
 # The gap between tiles in scheduled order, in steps.
@@ -19,17 +19,20 @@ _GAP = 0.6
 Places = NDArray[np.float64]
 
 
-def arranged(look: Look, window: Window) -> tuple[list[Axis], Places]:
-    """The axes, and a row of coordinates for each point."""
-    arrange = _scheduled if look.state.order == "scheduled" else _as_written
-    return _with_outsiders(look, window, *arrange(look, window))
+def arranged(context: TabContext, window: Window) -> tuple[list[Axis], Places]:
+    """Lay out a window's points in the chosen order, and return the axes and each point's coordinates."""
+    arrange = _scheduled if context.state.order == "scheduled" else _as_written
+    return _with_outsiders(context, window, *arrange(context, window))
 
 
 def _with_outsiders(
-    look: Look, window: Window, axes: Sequence[Axis], places: Places
+    context: TabContext, window: Window, axes: Sequence[Axis], places: Places
 ) -> tuple[list[Axis], Places]:
-    """Along a loop that a statement is outside, it stands just before that loop or just after."""
-    order = look.study.scop.statements.index
+    """Widen the axes for the statements that lie outside some of the drawn loops.
+
+    Along a loop that a statement is outside, it stands just before that loop or just after.
+    """
+    order = context.region_plan.scop.statements.index
     inside = places[~np.isnan(places).any(axis=1)]
     for family in window.families:
         is_before = order(family.statement) < order(window.main)
@@ -48,7 +51,7 @@ def _with_outsiders(
     return widened, places
 
 
-def _as_written(look: Look, window: Window) -> tuple[list[Axis], Places]:
+def _as_written(context: TabContext, window: Window) -> tuple[list[Axis], Places]:
     axes, places = [], np.full((window.count, len(window.axes)), np.nan)
     for d, name in enumerate(window.axes):
         side = window.sides[name]
@@ -60,23 +63,26 @@ def _as_written(look: Look, window: Window) -> tuple[list[Axis], Places]:
     return axes, places
 
 
-def _scheduled(look: Look, window: Window) -> tuple[list[Axis], Places]:
-    """The axes are the first loops of the schedule that tell the points apart, with gaps between tiles."""
+def _scheduled(context: TabContext, window: Window) -> tuple[list[Axis], Places]:
+    """Lay out a window's points in the schedule's order.
+
+    The axes are the first loops of the schedule that tell the points apart, with gaps between tiles.
+    """
     if not window.families:
-        return _as_written(look, window)
+        return _as_written(context, window)
     main = max(window.families, key=lambda f: (len(f.statement.loops), f.statement is window.main))
     kept: list[Level] = []
     columns = [np.ones(len(main.points))]
-    for level in (each for each in levels(look.study.paths[main.statement]) if not each.is_tile):
+    for level in (each for each in levels(context.region_plan.paths[main.statement]) if not each.is_tile):
         values = window.values(main, level)
         trial = [*columns, (values - values.min()).astype(float)]
         if len(kept) < len(window.axes) and np.linalg.matrix_rank(np.array(trial)) == len(trial):
             kept, columns = [*kept, level], trial
     if not kept:
-        return _as_written(look, window)
+        return _as_written(context, window)
 
     def along(family: Family, name: str) -> NDArray[np.int64] | None:
-        own = (each for each in levels(look.study.paths[family.statement]) if each.row.name == name)
+        own = (each for each in levels(context.region_plan.paths[family.statement]) if each.row.name == name)
         return next((window.values(family, each) for each in own), None)
 
     axes, places = [], np.full((window.count, len(kept)), np.nan)
@@ -97,12 +103,14 @@ def _scheduled(look: Look, window: Window) -> tuple[list[Axis], Places]:
         for family, found in cells.items():
             places[family.first :][: len(found), d] = [spots[cell] for cell in found]
         ticks = {spot: str(value) for (_, value), spot in spots.items()}
-        axes.append(Axis(level.title(main.statement) + " ∥" * level.together, 0, max(ticks), ticks))
+        axes.append(
+            Axis(level.title(main.statement) + (" ∥" if level.together else ""), 0, max(ticks), ticks)
+        )
     return axes, places
 
 
 def nudged(window: Window, places: Places) -> Places:
-    """Statements that have points at one place each get a part of it."""
+    """An offset for each point, which keeps apart the statements that have points at one place."""
     families = np.repeat(np.arange(len(window.families)), [len(family.points) for family in window.families])
     crowds = collections.defaultdict(set)
     for family, place in zip(families.tolist(), places.tolist(), strict=True):

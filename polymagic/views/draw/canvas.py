@@ -29,10 +29,13 @@ def rectangle(x: float, y: float, width: float, height: float) -> Path:
 
 
 class Canvas:
-    """Marks are drawn in order, then the arrows, then the dots."""
+    """Collects the marks, arrows, dots and legend of one picture.
+
+    Marks are drawn in order, then the arrows, then the dots.
+    """
 
     def __init__(self, picture: Part | None = None) -> None:
-        """It may start with what a picture has."""
+        """Start empty, or with the contents of a picture."""
         self._marks: list[Part] = [*picture["marks"]] if picture else []
         self._dots: list[Part] = [*picture["dots"]] if picture else []
         self._arrows: list[Part] = [*picture["arrows"]] if picture else []
@@ -42,7 +45,7 @@ class Canvas:
     def shapes(
         self, paths: Iterable[Path], fill: str | None = None, stroke: str | None = None, width: float = 1
     ) -> None:
-        """Closed paths, but for those of two places. The fill may be "hatch"."""
+        """Draw closed paths, or lines where a path has only two places. The fill may be "hatch"."""
         if found := [_rounded(path) for path in paths]:
             self._marks.append(
                 {"type": "shapes", "paths": found, "fill": fill, "stroke": stroke, "width": width}
@@ -58,7 +61,7 @@ class Canvas:
         size: float = 12,
         font: str = "",
     ) -> None:
-        """`y` is the middle of the line. The font may be "bold", "italic" or "mono"."""
+        """Write text, with `y` at the middle of its line. The font may be "bold", "italic" or "mono"."""
         style = {"anchor": anchor, "colour": colour, "size": size, "font": font}
         self._marks.append({"type": "text", "at": _rounded((x, y)), "text": text, **style})
 
@@ -66,8 +69,11 @@ class Canvas:
         self.text(x, y, text, size=13, font="bold")
 
     def dot(self, place: Place, shape: str, colour: str, size: float, **more: Any) -> int:
-        """A "circle", "square", "diamond" or "triangle". It may have a `label`, a `step`, the iteration that
-        it is `at`, and be `lit` or `ringed`. The answer is its number, for arrows."""
+        """Draw a dot as a "circle", "square", "diamond" or "triangle".
+
+        It may have a `label`, a `step`, the iteration that it is `at`, and be `lit` or `ringed`. The answer
+        is its number, for arrows.
+        """
         style = {"shape": shape, "colour": colour, "size": round(size, 1)}
         self._dots.append(
             {"place": _rounded(place), **style, **{k: v for k, v in more.items() if v is not False}}
@@ -82,7 +88,10 @@ class Canvas:
         hidden: bool = False,
         faded: bool = False,
     ) -> None:
-        """From a dot to a dot. The `hidden` ones show only while the pointer is on an end."""
+        """Draw an arrow between each pair of dots, given by their numbers.
+
+        The `hidden` ones show only while the pointer is on an end.
+        """
         if pairs:
             ends = [[*pair, bend] for pair, bend in zip(pairs, self._bends(pairs), strict=True)]
             style = {
@@ -95,7 +104,10 @@ class Canvas:
             self._arrows.append({"ends": ends, **style})
 
     def _bends(self, pairs: Sequence[Sequence[int]]) -> list[float]:
-        """An arrow curves if it would pass through another dot, but never strays far."""
+        """How far each arrow curves.
+
+        An arrow curves if it would pass through another dot, but never strays far.
+        """
         places = np.array([complex(*dot["place"]) for dot in self._dots], np.complex64)
         starts, ends = places[np.array(pairs).T]
         lengths = np.maximum(np.abs(ends - starts), 1e-3)[:, None]
@@ -105,13 +117,13 @@ class Canvas:
         return [round(float(bend), 3) for bend in blocked.any(axis=1) * np.minimum(0.22, 34 / lengths[:, 0])]
 
     def target(self, cells: Cells, kind: str, label: str, at: Point, across: Point, down: Point) -> None:
-        """Lets cells be picked: the first is `at` this, and a step across or down adds that."""
+        """Make cells clickable: the first picks `at`, and each step `across` or `down` adds to that."""
         steps = {"at": list(at), "across": list(across), "down": list(down)}
         box = [cells.x, cells.y, cells.width, cells.height]
         self._targets.append({"box": box, "shape": list(cells.shape), "kind": kind, "label": label, **steps})
 
     def key(self, label: str, shape: str, colour: str) -> None:
-        """An entry of the legend: a dot's shape, or "box", "outline", "line", "arrow" or "halo"."""
+        """Add an entry to the legend, with a dot's shape or "box", "outline", "line", "arrow" or "halo"."""
         self._legend.setdefault(label, {"label": label, "shape": shape, "colour": colour})
 
     def picture(self, name: str, height: float, *caption: str, width: float = WIDTH) -> Part:
@@ -130,7 +142,7 @@ def _runs(mask: Mask) -> list[tuple[int, int, int]]:
 
 @dataclass(frozen=True)
 class Cells:
-    """So many rows and columns of cells from a corner, each of this width and height."""
+    """A grid of cells on a canvas: its corner, one cell's width and height, and its rows and columns."""
 
     x: float
     y: float
@@ -154,7 +166,7 @@ class Cells:
         return self.x + column * self.width, self.y + row * self.height
 
     def box(self, row: float, column: float, rows: float = 1, columns: float = 1, least: float = 0) -> Path:
-        """Grown about its middle, if a side has fewer pixels than the `least`."""
+        """The rectangle around some cells, grown about its middle to at `least` so many pixels a side."""
         (x, y), width, height = self.place(row, column), columns * self.width, rows * self.height
         wide, high = max(width, least), max(height, least)
         return rectangle(x - (wide - width) / 2, y - (high - height) / 2, wide, high)
@@ -188,7 +200,7 @@ class Cells:
         return [*level, *([self.place(0, k), self.place(rows, k)] for k in range(1, columns))]
 
     def ticks(self, canvas: Canvas, rows: Sequence[object], columns: Sequence[object]) -> None:
-        """Labels to the left and above, as many as there is room for."""
+        """Label the rows to the left and the columns above, as many as there is room for."""
         for k in spaced(len(rows), self.height, 16, rows):
             canvas.text(self.x - 5, self.place(k + 0.5, 0)[1], str(rows[k]), "end", "muted", 10)
         longest = max((len(str(each)) for each in (*columns[:1], *columns[-1:])), default=0)
@@ -197,7 +209,10 @@ class Cells:
 
 
 def spaced(count: int, pitch: float, room: float, labels: Sequence[object] = ()) -> range:
-    """Which of some labels to write, if each needs this room. Of a range, the round ones."""
+    """Choose the labels to write if each needs this `room`, and of a range prefer the round ones.
+
+    Of a range, the round ones.
+    """
     every = 1
     while every * pitch < room:
         every *= 2

@@ -44,7 +44,7 @@ class Drawing(Figure):
 
 
 def draw(parts: Sequence[Part], theme: str = "light") -> Figure:
-    """One below another, without the controls."""
+    """Draw the parts of a page one below another, without the controls."""
     colours, pictures = assets.palette(theme), [_captioned(each) for each in _pictures(parts)]
     height = sum(each["height"] + _MARGIN for each in pictures) + _MARGIN
     width = max(each["width"] for each in pictures)
@@ -74,7 +74,7 @@ def _pictures(parts: Sequence[Part]) -> Iterator[Part]:
 
 
 def _captioned(picture: Part) -> Part:
-    """With its legend and its caption as marks below it."""
+    """A copy of a picture with its legend and its caption as marks below it."""
     canvas, x, y = Canvas(picture), 0.0, picture["height"] + _LINE / 2
     for key in picture["legend"]:
         width = 44 + len(key["label"]) * 11 * _LETTER
@@ -95,7 +95,7 @@ def _captioned(picture: Part) -> Part:
                 canvas.dot((x + 12, y), shape, colour, 4)
         canvas.text(x + 26, y, key["label"], size=11)
         x += width
-    y -= _LINE * (not picture["legend"])
+    y -= 0 if picture["legend"] else _LINE
     for line in textwrap.wrap(picture["caption"], int(picture["width"] / 11 / _LETTER)):
         canvas.text(0, y := y + _LINE, line, colour="muted", size=11)
     return canvas.picture(picture["name"], y + _LINE / 2, width=picture["width"])
@@ -182,7 +182,10 @@ def _dot(dot: Part) -> Path:
 
 
 def _arrow(source: Part, sink: Part, bend: float, width: float) -> tuple[Path, Path]:
-    """Its shaft and its head, which keep clear of the dots. As complex numbers, places are easy to turn."""
+    """The shaft and the head of an arrow between two dots, clear of both.
+
+    As complex numbers, places are easy to turn.
+    """
     start, end = complex(*source["place"]), complex(*sink["place"])
     control = (start + end) / 2 + (end - start) * bend * -1j
     leaving, arriving = (step / (abs(step) or 1) for step in (control - start, end - control))

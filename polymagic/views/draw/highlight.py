@@ -26,14 +26,16 @@ _LONGEST_LINE = 400
 
 
 def highlighted(lines: list[str], lexer: str) -> list[list[Token]]:
-    """A very long line is cut short."""
-    text = "\n".join(line[:_LONGEST_LINE].expandtabs(4) + "…" * (len(line) > _LONGEST_LINE) for line in lines)
+    """Split lines of text into coloured tokens. A very long line is cut short."""
+    text = "\n".join(
+        line[:_LONGEST_LINE].expandtabs(4) + ("…" if len(line) > _LONGEST_LINE else "") for line in lines
+    )
     tokens = get_lexer_by_name(lexer, stripnl=False).get_tokens(text + "\n")
     found: list[list[Token]] = [[]]
     for colour, run in itertools.groupby(
         tokens, lambda t: next((c for k, c in _COLOURS if t[0] in k), "ink")
     ):
         first, *others = "".join(text for _, text in run).split("\n")
-        found[-1] += [(first, colour)] * bool(first)
-        found += ([(piece, colour)] * bool(piece) for piece in others)
+        found[-1] += [(first, colour)] if first else []
+        found += ([(piece, colour)] if piece else [] for piece in others)
     return found[: len(lines)]

@@ -23,7 +23,7 @@ _RIM = 0.45
 
 @dataclass(frozen=True)
 class Axis:
-    """Points lie from `low` to `high` along it, and `ticks` has the labels of some places."""
+    """One axis of a lattice, with points from `low` to `high` and labels at its `ticks`."""
 
     name: str
     low: float
@@ -32,8 +32,11 @@ class Axis:
 
 
 class Lattice:
-    """The last axis runs across and the first down. With three, the first is a stack of planes, which `turn`
-    by so many degrees. A step down may `stretch` to several lines or planes. It fills a box."""
+    """Projects integer points in up to three dimensions into a box on a canvas.
+
+    The last axis runs across and the first down. With three, the first is a stack of planes, which `turn` by
+    so many degrees. A step down may `stretch` to several lines or planes. It fills a box.
+    """
 
     def __init__(
         self, axes: Sequence[Axis], box: tuple[float, float, float, float], turn: float = 25, stretch: int = 1
@@ -52,7 +55,9 @@ class Lattice:
         # A flat lattice that is long one way may use the room that it has the other way.
         is_long = len(axes) == 2 and pitches.max() > 1.4 * self.pitch
         self._scale = np.minimum(pitches, self.pitch * (3 if is_long else 1))
-        self._origin = np.array([self.left, self.top + (len(axes) < 2) * self.pitch / 2]) - low * self._scale
+        self._origin = (
+            np.array([self.left, self.top + (self.pitch / 2 if len(axes) < 2 else 0)]) - low * self._scale
+        )
         self.right, self.bottom = (float(each) for each in self._origin + (low + extent) * self._scale)
         self.size = max(2.2, min(5.0, float(self._scale.mean()) * (0.085 if len(axes) == 3 else 0.13)))
 
@@ -68,7 +73,7 @@ class Lattice:
         return [(plane, v0, u0), (plane, v0, u1), (plane, v1, u1), (plane, v1, u0)]
 
     def place(self, point: Sequence[float], nudge: float = 0) -> Place:
-        """Points of several statements at one place are each nudged aside, by up to half a step."""
+        """The place of a point on the canvas, after a `nudge` aside of up to half a step."""
         if self.stretch > 1:
             point, nudge = (point[0] + nudge, *point[1:]), 0
         aside = {2: (0.8, 0.8), 3: (0.8, 0.12)}.get(len(self.axes), (0, 2))
@@ -88,7 +93,7 @@ class Lattice:
                 x = self.place([*[0] * (len(self.axes) - 1), places[k]])[0]
                 canvas.text(x, self.top - 9, axis.ticks[places[k]], "middle", "muted", 10)
             canvas.text(
-                max(self.left + 150 * (len(self.axes) > 1), (self.left + self.right) / 2),
+                max(self.left + (150 if len(self.axes) > 1 else 0), (self.left + self.right) / 2),
                 self.top - 26,
                 f"{axis.name} →",
                 "middle",

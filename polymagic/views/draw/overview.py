@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from polymagic.scop.model import loop_names
 from polymagic.views.draw.canvas import Canvas, Cells, spaced
 from polymagic.views.draw.window import Window
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 from polymagic.views.model.focus import launch_name, short
 from polymagic.views.model.order import levels
 from polymagic.views.model.points import Mask, mesh
@@ -22,23 +22,26 @@ _SIDE, _MOST_RUNS = 244, 600
 _SAMPLES, _ALL_SAMPLES, _OUTLINED = 6000, 90_000, 48
 
 
-def plane(look: Look, window: Window) -> list[str]:
-    """The axes that it has. Of the window's three, those along which threads lie."""
+def plane(context: TabContext, window: Window) -> list[str]:
+    """The overview's two axes: among the window's three, those along which threads lie.
+
+    Of the window's three, those along which threads lie.
+    """
     main, names = window.main, loop_names(window.main)
-    rows = kernel.spread if (kernel := look.study.kernel_of.get(main)) else []
+    rows = kernel.spread if (kernel := context.region_plan.kernel_of.get(main)) else []
     ranked = sorted(window.axes, key=lambda name: any(row.follows(main, names.index(name)) for row in rows))
     return [name for name in window.axes if name in ranked[-2:]]
 
 
-def draw(canvas: Canvas, look: Look, window: Window, top: float) -> tuple[float, str]:
-    """Gives its lower edge, and a remark for the caption."""
-    sides = {name: window.whole[name] for name in plane(look, window)}
+def draw(canvas: Canvas, context: TabContext, window: Window, top: float) -> tuple[float, str]:
+    """Draw the overview of a domain, and return its lower edge and a remark for the caption."""
+    sides = {name: window.whole[name] for name in plane(context, window)}
     while math.prod(map(len, sides.values())) > _ALL_SAMPLES or max(map(len, sides.values())) > _SAMPLES:
         side = sides[longest := max(sides, key=lambda name: len(sides[name]))]
         sides[longest] = side[side.start // side.step % 2 :: 2]
     # Along the other loops it is cut at the selection, or at the window's end, where a triangle is not empty.
     cut = {name: side[-1] for name, side in window.sides.items() if name not in sides}
-    if iteration := look.focus.iteration:
+    if iteration := context.focus.iteration:
         own = zip(loop_names(iteration[0]), iteration[1], strict=True)
         cut |= {name: value for name, value in own if name in cut and value in window.sides[name]}
     rows, columns = [range(1), *sides.values()][-2:]
@@ -50,7 +53,7 @@ def draw(canvas: Canvas, look: Look, window: Window, top: float) -> tuple[float,
     canvas.heading(0, 12, "The domain")
     has_gaps = _areas(
         canvas,
-        look,
+        context,
         window,
         cells,
         cut | dict(zip(reversed(sides), mesh([rows, columns])[::-1], strict=False)),
@@ -63,11 +66,11 @@ def draw(canvas: Canvas, look: Look, window: Window, top: float) -> tuple[float,
     canvas.key("window", "outline", "ink")
     _axes(canvas, window, cells, sides)
     others = ", ".join(f"{name} = {window.labels(name, [value])[1][0]}" for name, value in cut.items())
-    canvas.text(cells.x, cells.bottom + 14, f"at {others}" * bool(others), colour="muted", size=11)
+    canvas.text(cells.x, cells.bottom + 14, f"at {others}" if others else "", colour="muted", size=11)
 
     names, drawn = loop_names(window.main), list(sides)
     first = (
-        look.study.scop.statements.index(window.main),
+        context.region_plan.scop.statements.index(window.main),
         *(cut[n] if n in cut else sides[n][0] for n in names),
     )
     down, across = (
@@ -75,22 +78,24 @@ def draw(canvas: Canvas, look: Look, window: Window, top: float) -> tuple[float,
     )
     canvas.target(cells, "iteration", "the domain", first, across, down)
     is_sampled = any(side.step > 1 for side in sides.values())
-    remarks = ["is sampled"] * is_sampled + ["has gaps too fine to draw"] * has_gaps
-    return cells.bottom + 16, f"The domain {' and '.join(remarks)}." * bool(remarks)
+    remarks = (["is sampled"] if is_sampled else []) + (["has gaps too fine to draw"] if has_gaps else [])
+    return cells.bottom + 16, f"The domain {' and '.join(remarks)}." if remarks else ""
 
 
-def _areas(canvas: Canvas, look: Look, window: Window, cells: Cells, values: Mapping[str, Any]) -> bool:
-    """Whether gaps were filled."""
-    focus, (inside, launched, lit) = look.focus, np.zeros((3, *cells.shape), bool)
+def _areas(
+    canvas: Canvas, context: TabContext, window: Window, cells: Cells, values: Mapping[str, Any]
+) -> bool:
+    """Fill in the domain and the selection, and return whether gaps too fine to draw were filled."""
+    focus, (inside, launched, lit) = context.focus, np.zeros((3, *cells.shape), bool)
     deepest = [f.statement for f in window.families if len(f.statement.loops) == len(window.names)]
     for statement in dict.fromkeys([window.main, *deepest]):
         at = [values[name] for name in loop_names(statement)]
-        mask = np.broadcast_to(look.sample.holds(statement.domain, at), cells.shape)
+        mask = np.broadcast_to(context.sample.holds(statement.domain, at), cells.shape)
         if statement is window.main:
             tiles = window.tiles(statement, at, mask)
         inside |= mask
         launched |= mask & focus.launched(statement, at)
-        lit |= mask & focus.lit(statement, at) & (not look.state.pair)
+        lit |= mask & focus.lit(statement, at) & (not context.state.pair)
     if has_gaps := _is_ragged(inside):
         latest = np.maximum.accumulate(np.where(tiles >= 0, np.arange(cells.shape[1]), 0), axis=1)
         tiles = np.where(_solid(tiles >= 0), np.take_along_axis(tiles, latest, axis=1), -1)
@@ -104,7 +109,7 @@ def _areas(canvas: Canvas, look: Look, window: Window, cells: Cells, values: Map
     if tiles.max() > 0 and max(changes) <= _OUTLINED:
         canvas.shapes(cells.borders(tiles, tiles >= 0), stroke="tile", width=1.2)
         canvas.key("tile", "line", "tile")
-        _name_tiles(canvas, look, window, cells, tiles, values)
+        _name_tiles(canvas, context, window, cells, tiles, values)
     canvas.shapes([cells.frame], stroke="faint")
     return has_gaps
 
@@ -114,28 +119,30 @@ def _is_ragged(mask: Mask) -> bool:
 
 
 def _solid(mask: Mask) -> Mask:
-    """With each row filled between its ends."""
+    """A mask with each row filled between its first and last set cells."""
     return np.logical_or.accumulate(mask, axis=1) & np.logical_or.accumulate(mask[:, ::-1], axis=1)[:, ::-1]
 
 
 def _name_tiles(
     canvas: Canvas,
-    look: Look,
+    context: TabContext,
     window: Window,
     cells: Cells,
     tiles: NDArray[np.int64],
     values: Mapping[str, Any],
 ) -> None:
-    """Each that has room gets its block, or in a wavefront its launch."""
-    kernel, numbers = look.study.kernel_of.get(window.main), np.unique(tiles[tiles >= 0])
-    is_users = any(level.is_tile for level in levels(look.study.paths[window.main]))
+    """Label each tile that has room with its block, or in a wavefront with its launch."""
+    kernel, numbers = context.region_plan.kernel_of.get(window.main), np.unique(tiles[tiles >= 0])
+    is_users = any(level.is_tile for level in levels(context.region_plan.paths[window.main]))
     if kernel is None or len(numbers) > 30 or (is_users and not kernel.is_wavefront):
         return
     at = [np.broadcast_to(values[name], cells.shape) for name in loop_names(window.main)]
     for number in numbers:
         row, column = np.argwhere(own := tiles == number).mean(axis=0)
         middle = int(row), int(column)
-        if own[middle] and (thread := look.focus.owner(window.main, tuple(int(each[middle]) for each in at))):
+        if own[middle] and (
+            thread := context.focus.owner(window.main, tuple(int(each[middle]) for each in at))
+        ):
             words = (
                 ("wave", str(thread.outer[-1]))
                 if kernel.is_wavefront

@@ -50,7 +50,7 @@ def _parsed(thing: Any) -> isl.UnionSet | isl.UnionMap:
 
 
 def _fixed(union: isl.UnionSet | isl.UnionMap, given: Mapping[str, int]) -> tuple[list[Any], str]:
-    """Its parts without their parameters, and the values that those got."""
+    """Give a union's parameters values, and return its parts and those values as text."""
     names = [union.get_space().get_dim_name(PARAM, d) for d in range(union.get_space().dim(PARAM))]
     if unknown := [name for name in given if name not in names]:
         raise TypeError(f"there is no parameter `{unknown[0]}`")
@@ -82,7 +82,8 @@ def _picture(parts: list[Any], values: str) -> Part:
         spaces.setdefault(_space(points), []).append(points.flatten().reset_tuple_id())
     if len(spaces) > _MOST_SPACES:
         raise GaveUp(f"it has more than {_MOST_SPACES} spaces")
-    notes, drawn, top, bottom = [f"{values}." * bool(values), "It is empty." * (not parts)], {}, 0.0, 10.0
+    notes = [f"{values}." if values else "", "" if parts else "It is empty."]
+    drawn, top, bottom = {}, 0.0, 10.0
     right, width = 300.0, WIDTH / min(_COLUMNS, max(1, len(spaces)))
     for k, ((space, sets), (shape, colour)) in enumerate(zip(spaces.items(), itertools.cycle(STYLES))):
         points, (name, rank) = functools.reduce(isl.Set.union, sets), space
@@ -93,7 +94,9 @@ def _picture(parts: list[Any], values: str) -> Part:
             side[:n] if at in side[:n] else around(at, n, side)
             for at, n, side in zip(first, widths, whole, strict=True)
         ]
-        notes.append(f"Only a part of {name or 'it'} is drawn." * (sides != whole or not points.is_bounded()))
+        notes.append(
+            f"Only a part of {name or 'it'} is drawn." if sides != whole or not points.is_bounded() else ""
+        )
         at = mesh(sides)
         found = chosen(at, Membership(points)(at, {}))
         left, top = k % _COLUMNS * width, top if k % _COLUMNS else bottom
@@ -106,7 +109,7 @@ def _picture(parts: list[Any], values: str) -> Part:
             for n, s in list(zip(names, sides, strict=True))[hidden:]
         ]
         # Beside another space a line stands upright, or the arrows to it would lie on one another.
-        upright = [0] * (rank == 1 and len(spaces) > 1)
+        upright = [0] if rank == 1 and len(spaces) > 1 else []
         axes += [Axis("", 0, 0, {})] * len(upright)
         lattice = Lattice(axes, (left + 50, top + 56, width - 150, _HEIGHT))
         lattice.draw_axes(canvas)
@@ -122,9 +125,11 @@ def _picture(parts: list[Any], values: str) -> Part:
         )
         mask = Membership(relation)([*(c[:, None] for c in sources.T), *(c[None, :] for c in sinks.T)], {})
         pairs = np.argwhere(np.broadcast_to(mask, (len(sources), len(sinks)))).tolist()
-        notes.append(f"Only the first {_MOST_ARROWS} arrows are drawn." * (len(pairs) > _MOST_ARROWS))
+        notes.append(f"Only the first {_MOST_ARROWS} arrows are drawn." if len(pairs) > _MOST_ARROWS else "")
         notes.append(
-            "Points that map to themselves have no arrow." * any(starts[a] == stops[b] for a, b in pairs)
+            "Points that map to themselves have no arrow."
+            if any(starts[a] == stops[b] for a, b in pairs)
+            else ""
         )
         arrows = [(starts[a], stops[b]) for a, b in pairs[:_MOST_ARROWS] if starts[a] != stops[b]]
         canvas.arrows(arrows, "flow", 1.1 if starts is stops else 0.7)

@@ -25,11 +25,11 @@ def typeset(part: Part) -> Part:
 
 
 def _listing(canvas: Canvas, part: Part) -> float:
-    """Of a long one, the lines from a little before the selected ones."""
+    """Draw a listing, and return its lower edge. A long one starts a little before the selected lines."""
     lines, y = part["lines"], 2.0 * _LINE
     chosen = [k for k, line in enumerate(lines) if line["source"] in part["selected"]]
     first = max(0, min(min(chosen, default=0) - 20, len(lines) - _MOST_LINES))
-    cut = f" (lines {first + 1} to {first + _MOST_LINES} of {len(lines)})" * (len(lines) > _MOST_LINES)
+    cut = f" (lines {first + 1} to {first + _MOST_LINES} of {len(lines)})" if len(lines) > _MOST_LINES else ""
     canvas.heading(0, 10, part["title"][:100] + cut)
     for k, line in enumerate(lines[first : first + _MOST_LINES], first):
         if k in chosen:
@@ -38,7 +38,7 @@ def _listing(canvas: Canvas, part: Part) -> float:
         column = 0
         for text, colour in line["tokens"]:
             room = _COLUMNS - column
-            shown = text if len(text) <= room else text[: max(0, room - 1)] + "…" * (room > 0)
+            shown = text if len(text) <= room else text[: max(0, room - 1)] + ("…" if room > 0 else "")
             x = _GUTTER + (column + len(shown) - len(shown.lstrip())) * _LETTER
             canvas.text(x, y, shown.strip(), colour=colour, size=_SIZE, font="mono")
             column += len(text)

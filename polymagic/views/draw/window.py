@@ -14,7 +14,7 @@ from polymagic.scop.budget import GaveUp
 from polymagic.scop.model import Statement, loop_names
 from polymagic.views.draw.canvas import numbered
 from polymagic.views.draw.lattice import STYLES, WINDOWS
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 from polymagic.views.model.order import Level, levels
 from polymagic.views.model.points import Coordinates, Mask, Point, around, bounds, chosen, hull, least, mesh
 
@@ -23,7 +23,7 @@ Numbers = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """A statement's `points` in the window, a row each. They are numbered from `first` among all."""
+    """The `points` of one statement in the window, a row each. They are numbered from `first` among all."""
 
     statement: Statement
     points: Numbers
@@ -35,15 +35,17 @@ class Family:
 
 
 class Window:
-    """Of the leader's loops, which have these `names`, the `axes` are drawn and the others sliced.
+    """The box of a nest's iterations that is drawn as points.
+
+    Of the leader's loops, which have these `names`, the `axes` are drawn and the others sliced.
 
     `whole` has all values of each loop and `sides` those in the window, in the model's coordinates.
     """
 
-    def __init__(self, look: Look) -> None:
-        self._look, sample, leader = look, look.sample, look.leader
+    def __init__(self, context: TabContext) -> None:
+        self._context, sample, leader = context, context.sample, context.leader
         self.names = loop_names(leader)
-        statements = look.study.scop.statements
+        statements = context.region_plan.scop.statements
         related = [s for s in statements if set(loop_names(s)) <= set(self.names)]
         domains = {s: domain for s in related if not (domain := sample.fix(s.domain)).is_empty()}
         full = {s: loop_names(s) for s in domains if len(s.loops) == len(self.names)}
@@ -52,7 +54,7 @@ class Window:
         self.main = main = leader if leader in full else next(iter(full))
         boxes = [dict(zip(loop_names(s), bounds(domain), strict=True)) for s, domain in domains.items()]
         self.whole = {name: hull([box[name]] for box in boxes if name in box)[0] for name in self.names}
-        wanted = look.state.axes
+        wanted = context.state.axes
         self.axes = list(wanted) if wanted and set(wanted) <= set(self.names) else self.names[-3:]
         first = dict(zip(full[main], least(domains[main]) or (), strict=True))
         widths = dict.fromkeys(self.names, 1) | dict(zip(self.axes, WINDOWS[len(self.axes)], strict=True))
@@ -65,7 +67,9 @@ class Window:
         self.sides = {}
         for name, whole in self.whole.items():
             width = widths[name]
-            start = look.state.corner.get(name, whole.start if first[name] in whole[:width] else first[name])
+            start = context.state.corner.get(
+                name, whole.start if first[name] in whole[:width] else first[name]
+            )
             self.sides[name] = around(start + width // 2, width, whole)
 
         picked = [statements[at[0]] for at in self._marked() if 0 <= at[0] < len(statements)]
@@ -82,7 +86,7 @@ class Window:
             self.families.append(Family(statement, found[statement], self.count))
 
     def _marked(self) -> list[Point]:
-        pick, pair = self._look.state.pick, self._look.state.pair
+        pick, pair = self._context.state.pick, self._context.state.pair
         return [pair.source, pair.sink] if pair else [pick.at] if pick and pick.kind == "iteration" else []
 
     @property
@@ -92,13 +96,13 @@ class Window:
     def labels(self, name: str, values: Sequence[int]) -> tuple[str, list[str]]:
         """An axis's name and labels: the source's counter, or the loop's trips if other loops move that."""
         loop = self.main.loops[loop_names(self.main).index(name)]
-        shown = [self._look.sample.counter(loop, {loop.counter: value}) for value in values]
+        shown = [self._context.sample.counter(loop, {loop.counter: value}) for value in values]
         return (f"trip of {name}", [*map(str, values)]) if None in shown else (name, [*map(str, shown)])
 
     def number(self, at: Point) -> int | None:
-        """Of an iteration among those in the window."""
+        """The index of an iteration among the window's points, or None if it lies outside."""
         for family in self.families:
-            if self._look.study.scop.statements.index(family.statement) == at[0]:
+            if self._context.region_plan.scop.statements.index(family.statement) == at[0]:
                 hits = np.flatnonzero((family.points == np.array(at[1:], np.int64)).all(axis=1))
                 return family.first + int(hits[0]) if len(hits) else None
         return None
@@ -117,13 +121,16 @@ class Window:
         return corner
 
     def dependences(self) -> Iterator[tuple[str, int, int]]:
-        """The kind of each, and the numbers of its ends. Where a value flows, reuse is left out."""
+        """The dependences within the window, each as its kind and the numbers of its ends.
+
+        Where a value flows, reuse is left out.
+        """
         families = {family.statement: family for family in self.families}
         found: dict[tuple[int, int], str] = {}
-        for each in sorted(self._look.study.scop.dependences, key=lambda d: d.kind != "flow"):
+        for each in sorted(self._context.region_plan.scop.dependences, key=lambda d: d.kind != "flow"):
             if (source := families.get(each.source)) and (sink := families.get(each.sink)):
                 at = [*(c[:, None] for c in source.at), *(c[None, :] for c in sink.at)]
-                mask = self._look.sample.holds(each.relation, at)
+                mask = self._context.sample.holds(each.relation, at)
                 for a, b in np.argwhere(
                     np.broadcast_to(mask, (len(source.points), len(sink.points)))
                 ).tolist():
@@ -131,7 +138,7 @@ class Window:
         return ((kind, *ends) for ends, kind in found.items())
 
     def values(self, family: Family, level: Level) -> Numbers:
-        found = self._look.sample.value(level.row.of[family.statement], family.at)
+        found = self._context.sample.value(level.row.of[family.statement], family.at)
         return np.broadcast_to(found, len(family.points))
 
     @functools.cached_property
@@ -141,7 +148,7 @@ class Window:
         for family in self.families:
             columns = [
                 [step] * len(family.points) if isinstance(step, int) else self.values(family, step).tolist()
-                for step in (0, *self._look.study.paths[family.statement])
+                for step in (0, *self._context.region_plan.paths[family.statement])
                 if isinstance(step, int) or not step.together
             ]
             times += zip(*columns, strict=True)
@@ -149,14 +156,16 @@ class Window:
         return [ranks[time] for time in times]
 
     def tiles(self, statement: Statement, at: Coordinates, mask: Mask) -> Numbers:
-        """Numbers the instances by their tiles: a block's, and those that the schedule asks for."""
-        look = self._look
+        """Number a statement's instances by their tiles: a block's, and those that the schedule asks for."""
+        context = self._context
         columns: list[Any] = []
-        for level in levels(look.study.paths[statement]):
+        for level in levels(context.region_plan.paths[statement]):
             if level.is_tile or (level.row.wish.tile and not level.together):
-                columns.append(look.sample.value(level.row.of[statement], at) // (level.row.wish.tile or 1))
-        if (kernel := look.study.kernel_of.get(statement)) and kernel.axes:
-            spot = [np.broadcast_to(each, mask.shape) for each in kernel.spot(look.sample, statement, at)]
+                columns.append(
+                    context.sample.value(level.row.of[statement], at) // (level.row.wish.tile or 1)
+                )
+        if (kernel := context.region_plan.kernel_of.get(statement)) and kernel.axes:
+            spot = [np.broadcast_to(each, mask.shape) for each in kernel.spot(context.sample, statement, at)]
             outer, spread = spot[: len(kernel.outer)], spot[len(kernel.outer) :]
             if kernel.is_wavefront:
                 columns += [
@@ -168,7 +177,7 @@ class Window:
                 outer, spread = ([each.ravel() for each in some] for some in (outer, spread))
                 for own in np.split(order, np.flatnonzero(np.diff(launches[order])) + 1):
                     if launches[own[0]] >= 0:
-                        launch = look.focus.launch(kernel, tuple(int(each[own[0]]) for each in outer))
+                        launch = context.focus.launch(kernel, tuple(int(each[own[0]]) for each in outer))
                         for d, block in enumerate(launch.owners([each[own] for each in spread])[0]):
                             blocks[d, own] = block
                 columns += list(blocks.reshape(3, *mask.shape))

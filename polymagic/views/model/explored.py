@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from polymagic.compiled.pipeline import Stages
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.options import Options
 from polymagic.report.plan import Plan, make_plan
 from polymagic.runtime.arguments.signature import Arguments
@@ -15,21 +15,21 @@ from polymagic.schedule import steps
 from polymagic.scop.model import Statement
 from polymagic.scop.regions import Region
 from polymagic.tuning.tunable import TunableFunction
-from polymagic.views.model.region_plan import Study, leaders, title_of
-from polymagic.views.model.timer import Bench
+from polymagic.views.model.region_plan import RegionPlan, leaders, title_of
+from polymagic.views.model.timer import CallTimer
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ExploredProgram:
     title: str
     source: str
     options: Options
-    stages: Stages
+    pipeline: Pipeline
     arguments: Arguments | None
-    bench: Bench
+    timer: CallTimer
     # What has been worked out so far.
     listings: dict[str, list[dict[str, Any]]] = field(default_factory=dict, init=False)
-    _studies: dict[Region, Study] = field(default_factory=dict, init=False)
+    _region_plans: dict[Region, RegionPlan] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -37,59 +37,65 @@ class Subject:
         program: TunableFunction,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        bench: Bench | None = None,
-    ) -> Subject:
-        """This builds no stage."""
-        stages, arguments = program.inspect(args, kwargs)
-        bench = bench or Bench()
+        timer: CallTimer | None = None,
+    ) -> ExploredProgram:
+        """Take a program and some arguments for exploring, without building any stage."""
+        pipeline, arguments = program.inspect(args, kwargs)
+        timer = timer or CallTimer()
         if arguments:
-            bench.offer(program, args, kwargs)
+            timer.offer(program, args, kwargs)
             # A plan asks only about the arrays that are on a GPU already.
             arguments = replace(arguments, arrays={a: v for a, v in arguments.arrays.items() if v.on_device})
-        return cls(program.title, program.source, program.options, stages, arguments, bench)
+        return cls(program.title, program.source, program.options, pipeline, arguments, timer)
 
     @property
     def schedule(self) -> str:
-        return steps.text(self.stages.steps)
+        return steps.text(self.pipeline.steps)
 
-    def scheduled(self, text: str) -> Subject:
-        """Its plan raises `ScheduleError` if that schedule cannot be applied."""
-        return replace(self, stages=self.stages.under(steps.parse(text)))
+    def scheduled(self, text: str) -> ExploredProgram:
+        """The same program under the schedule of this text.
 
-    def modelled_as(self, other: Subject) -> Subject:
-        """With the regions of another, such as two nests that are one because it would fuse them."""
-        stages = self.stages.under(self.stages.steps)
-        stages.built[("model",)] = other.stages.model()
-        return replace(self, stages=stages)
+        Its plan raises `ScheduleError` if that schedule cannot be applied.
+        """
+        return replace(self, pipeline=self.pipeline.under(steps.parse(text)))
+
+    def modelled_as(self, other: ExploredProgram) -> ExploredProgram:
+        """The same program with another's regions, such as two nests that its schedule would fuse."""
+        pipeline = self.pipeline.under(self.pipeline.steps)
+        pipeline.built[("model",)] = other.pipeline.model()
+        return replace(self, pipeline=pipeline)
 
     @property
     def outline(self) -> list[list[str]]:
-        """Where two schedules give the same, a selection under one means the same under the other."""
+        """The titles of each region's statements.
+
+        Where two schedules give the same, a selection under one means the same under the other.
+        """
         return [
-            [title_of(s) for s in region.scop.statements] for region in self.stages.model().regions.values()
+            [title_of(s) for s in region.scop.statements] for region in self.pipeline.model().regions.values()
         ]
 
     @functools.cached_property
     def plan(self) -> Plan:
-        return make_plan(self.stages, self.arguments, self.options)
+        return make_plan(self.pipeline, self.arguments, self.options)
 
     @functools.cached_property
     def nests(self) -> list[tuple[Region, Statement]]:
-        """What can be drawn: the leading statements of each region."""
-        regions = self.stages.model().regions.values()
+        """The nests that can be drawn, each as a region and one of its leading statements."""
+        regions = self.pipeline.model().regions.values()
         return [(region, s) for region in regions for s in leaders(region.scop.statements)]
 
     @property
     def main(self) -> int:
         """The nest to show first: the deepest of those with the most loops on a grid."""
-        axes = {s: len(each.axes) for each in self.stages.gpu().placements for s in each.statements}
+        axes = {s: len(each.axes) for each in self.pipeline.gpu().placements for s in each.statements}
         ranks = [(bool(axes.get(s)), not r.opened, len(s.loops), axes.get(s, 0)) for r, s in self.nests]
         return ranks.index(max(ranks))
 
-    def study(self, region: Region) -> Study:
-        if region not in self._studies:
-            mapped, scalars = self.stages.gpu(), self.arguments.scalars if self.arguments else {}
+    def region_plan(self, region: Region) -> RegionPlan:
+        if region not in self._region_plans:
+            mapped, scalars = self.pipeline.gpu(), self.arguments.scalars if self.arguments else {}
             given = {var.name: int(value) for var, value in scalars.items() if not var.type.is_float}
             placements = [each for each in mapped.placements if each.region is region]
-            self._studies[region] = Study(region, mapped.schedules.get(region), placements, given)
-        return self._studies[region]
+            self._region_plans[region] = RegionPlan(region, mapped.schedules.get(region), placements, given)
+        return self._region_plans[region]

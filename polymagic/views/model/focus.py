@@ -14,7 +14,7 @@ from polymagic.ir import nodes as ir
 from polymagic.lower.gpu.tiles.tiling import WARP
 from polymagic.scop.model import OUT, Access, Statement
 from polymagic.views.model.points import Coordinates, Mask, Point, as_set, first_few, least, pinned, shape_of
-from polymagic.views.model.region_plan import Study, title_of
+from polymagic.views.model.region_plan import RegionPlan, title_of
 from polymagic.views.model.sample import Sample
 from polymagic.views.model.state import Pick
 from polymagic.views.model.threads import Kernel, Launch, Thread
@@ -24,12 +24,15 @@ _MOST_NAMED = 4
 
 
 class Focus:
-    """The pick itself is one of `iteration`, `thread` and `element`, and gives the others: an element has the
-    first iteration that writes it or else reads it, and a thread its first. One that does not exist at these
-    sizes is no pick."""
+    """The selection, as an iteration, the thread that runs it and an array element.
 
-    def __init__(self, study: Study, sample: Sample, pick: Pick | None, scope: str) -> None:
-        self.study, self.sample, self.scope = study, sample, scope
+    The pick itself is one of `iteration`, `thread` and `element`, and gives the others: an element has the
+    first iteration that writes it or else reads it, and a thread its first. One that does not exist at these
+    sizes is no pick.
+    """
+
+    def __init__(self, region_plan: RegionPlan, sample: Sample, pick: Pick | None, scope: str) -> None:
+        self.region_plan, self.sample, self.scope = region_plan, sample, scope
         self.iteration: Iteration | None = None
         self.thread: Thread | None = None
         self.element: tuple[ir.Array, Point] | None = None
@@ -39,8 +42,8 @@ class Focus:
         elif pick and pick.kind == "thread":
             self.thread = self._thread_at(pick.at)
             self.iteration = self._first_of(self.thread) if self.thread else None
-        elif pick and 0 <= pick.at[0] < len(study.arrays):
-            self.element = study.arrays[pick.at[0]], pick.at[1:]
+        elif pick and 0 <= pick.at[0] < len(region_plan.arrays):
+            self.element = region_plan.arrays[pick.at[0]], pick.at[1:]
             users = (self._users(write) for write in (True, False))
             self.iteration = next(
                 ((s, p) for each in users for s, points in each if (p := least(points)) is not None), None
@@ -55,15 +58,17 @@ class Focus:
         return self._launches[kernel, outer]
 
     def iteration_at(self, at: Point) -> Iteration | None:
-        statements = self.study.scop.statements
+        statements = self.region_plan.scop.statements
         if not 0 <= at[0] < len(statements) or len(at) - 1 != len(statements[at[0]].loops):
             return None
         return (statements[at[0]], at[1:]) if self.sample.holds(statements[at[0]].domain, at[1:]) else None
 
     def _thread_at(self, at: Point) -> Thread | None:
-        if not 0 <= at[0] < len(self.study.kernels) or len(at) != 5 + len(self.study.kernels[at[0]].outer):
+        if not 0 <= at[0] < len(self.region_plan.kernels) or len(at) != 5 + len(
+            self.region_plan.kernels[at[0]].outer
+        ):
             return None
-        thread = Thread(self.study.kernels[at[0]], at[5:], at[1:4], at[4])
+        thread = Thread(self.region_plan.kernels[at[0]], at[5:], at[1:4], at[4])
         kernel = thread.kernel
         if not self.sample.holds(kernel.launched, thread.outer):
             return None
@@ -71,21 +76,23 @@ class Focus:
         return thread if all(0 <= k < limit for k, limit in zip(at[1:5], limits, strict=True)) else None
 
     def at(self, thread: Thread) -> Point:
-        return self.study.kernels.index(thread.kernel), *thread.block, thread.number, *thread.outer
+        return self.region_plan.kernels.index(thread.kernel), *thread.block, thread.number, *thread.outer
 
     def owner(self, statement: Statement, point: Point) -> Thread | None:
-        if (kernel := self.study.kernel_of.get(statement)) is None:
+        if (kernel := self.region_plan.kernel_of.get(statement)) is None:
             return None
         spot, depth = [int(value) for value in kernel.spot(self.sample, statement, point)], len(kernel.outer)
         return self.launch(kernel, tuple(spot[:depth])).thread(spot[depth:])
 
     def typical_thread(self, kernel: Kernel, outer: Point) -> Thread:
-        """One from within the fullest block among a few, near the first that has work."""
+        """Choose a thread inside the fullest of a few blocks near the first that has work."""
         spot, launch = least(pinned(self.sample.fix(kernel.occupied), outer)), self.launch(kernel, outer)
         if spot is None:
             return Thread(kernel, outer, (0, 0, 0), 0)
         first = launch.thread(spot[len(outer) :])
-        near = ([k, *[k + 1] * (k + 1 < side)] for k, side in zip(first.block, launch.grid, strict=True))
+        near = (
+            [k, *([k + 1] if k + 1 < side else [])] for k, side in zip(first.block, launch.grid, strict=True)
+        )
         spots = max(
             (
                 launch.working(launch.cover([range(k, k + 1) for k in block]))
@@ -98,7 +105,7 @@ class Focus:
         return launch.thread(spots[np.abs(spots - np.quantile(spots, 0.3, axis=0)).sum(axis=1).argmin()])
 
     def instances(self, thread: Thread, scope: str) -> dict[Statement, isl.Set]:
-        """What a thread runs, or its warp or its block."""
+        """The statement instances that a thread runs, or its warp or its block."""
         spots = self.launch(thread.kernel, thread.outer).cover_of(thread, scope)
         own = as_set(np.hstack([np.tile(np.array(thread.outer, np.int64), (len(spots), 1)), spots]))
         return {s: self.sample.fix(m).intersect_range(own).domain() for s, m in thread.kernel.spots.items()}
@@ -108,21 +115,21 @@ class Focus:
         return next(((s, point) for s, points in found if (point := least(points)) is not None), None)
 
     def _touching(self, statement: Statement) -> list[Access]:
-        """The accesses that could be to the element."""
+        """The accesses of a statement that could touch the selected element."""
         assert self.element
         array, index = self.element
         return [a for a in statement.accesses if a.storage is array and a.relation.dim(OUT) == len(index)]
 
     def _users(self, write: bool) -> Iterator[tuple[Statement, isl.Set]]:
         assert self.element
-        for statement in self.study.scop.statements:
+        for statement in self.region_plan.scop.statements:
             for access in (a for a in self._touching(statement) if a.write == write):
                 relation = self.sample.fix(access.relation)
                 element = pinned(isl.Set.universe(relation.get_space().range()), self.element[1])
                 yield statement, relation.intersect_range(element).domain()
 
     def users(self) -> list[tuple[Statement, isl.Set]]:
-        """The instances that may touch the element."""
+        """The statement instances that may touch the selected element."""
         return [*self._users(True), *self._users(False)] if self.element else []
 
     def launched(self, statement: Statement, at: Coordinates) -> Mask:
@@ -178,13 +185,13 @@ class Focus:
             ]
         if self.thread:
             lines.insert(0 if self.kind == "thread" else len(lines), ("thread", thread_name(self.thread)))
-            lines += [("work", "no iteration")] * (not self.iteration)
+            lines += [] if self.iteration else [("work", "no iteration")]
         return lines
 
     def _flow(self, backwards: bool) -> Iterator[tuple[Statement, isl.Set]]:
         assert self.iteration
         statement, point = self.iteration
-        for each in self.study.scop.dependences:
+        for each in self.region_plan.scop.dependences:
             near, far = (each.sink, each.source) if backwards else (each.source, each.sink)
             if each.kind == "flow" and near is statement:
                 relation = self.sample.fix(each.relation.reverse() if backwards else each.relation)
@@ -208,7 +215,7 @@ def element_name(array: ir.Array, index: Point) -> str:
 
 
 def short(index: Point, kernel: Kernel) -> str:
-    """A block's or a thread's index, without the axes that the kernel does not use."""
+    """The text of a block's or a thread's index, without the axes that the kernel does not use."""
     used = index[: max(1, len(kernel.axes))]
     return str(used[0]) if len(used) == 1 else str(used)
 

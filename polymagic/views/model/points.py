@@ -23,7 +23,7 @@ _DIV = isl.dim_type.div
 
 
 class _Form:
-    """A quasi-affine expression, rounded down."""
+    """A quasi-affine expression as a NumPy function, rounded down."""
 
     def __init__(self, aff: isl.Aff) -> None:
         self._denominator = aff.get_denominator_val().to_python()
@@ -50,7 +50,10 @@ def shape_of(at: Coordinates) -> tuple[int, ...]:
 
 
 class Membership:
-    """Which points are in a set. A map is the set of its pairs, with the input's coordinates first."""
+    """An isl set as a NumPy function that tells which points are in it.
+
+    A map is the set of its pairs, with the input's coordinates first.
+    """
 
     def __init__(self, points: isl.Set | isl.Map) -> None:
         points = points.wrap().flatten() if isinstance(points, isl.Map) else points
@@ -68,7 +71,10 @@ class Membership:
 
 
 class Function:
-    """A piecewise function. Where it is not defined, its value means nothing."""
+    """A piecewise quasi-affine function of isl's, as a NumPy function.
+
+    Where it is not defined, its value means nothing.
+    """
 
     def __init__(self, function: isl.PwAff) -> None:
         pieces = function.get_pieces()
@@ -104,7 +110,7 @@ def hull(boxes: Iterable[Sequence[range]]) -> list[range]:
 
 
 def around(centre: int, width: int, whole: range) -> range:
-    """At most so many values of a range, near one of them."""
+    """A window of at most `width` values of a range, near its `centre`."""
     start = max(whole.start, min(centre - width // 2, whole.stop - width))
     return range(start, min(start + width, whole.stop))
 
@@ -142,7 +148,7 @@ def first_few(points: isl.Set, most: int) -> list[Point]:
 
 
 def as_set(points: NDArray[np.int64]) -> isl.Set:
-    """Some points in lexicographic order, as a union of few boxes."""
+    """Make an isl set of points in lexicographic order, as a union of few boxes."""
     rank = points.shape[1]
     if not len(points):
         return isl.Set(f"{{ {[0] * rank} : false }}")

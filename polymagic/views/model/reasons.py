@@ -8,14 +8,14 @@ from polymagic.ir import nodes as ir
 from polymagic.scop.model import Dependence, Statement, loop_names
 from polymagic.scop.reductions import shared_by
 from polymagic.scop.regions import Region
-from polymagic.views.model.explored import Subject
+from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.region_plan import lines_of
 
 
-def explained(subject: Subject) -> dict[tuple[str, int], tuple[Region, Dependence]]:
-    """By each loop's name and line, the dependence that its reason tells of."""
+def explained(explored: ExploredProgram) -> dict[tuple[str, int], tuple[Region, Dependence]]:
+    """The dependence that each loop's reason tells of, by the loop's name and line."""
     found = {}
-    for region in subject.stages.model().regions.values():
+    for region in explored.pipeline.model().regions.values():
         for loop, carried in region.carried.items():
             if loop.source and carried:
                 totals = shared_by(region.scop.inside(loop), fast_math=True)
@@ -27,13 +27,13 @@ def explained(subject: Subject) -> dict[tuple[str, int], tuple[Region, Dependenc
     return found
 
 
-def nest_of(subject: Subject, *statements: Statement) -> int | None:
+def nest_of(explored: ExploredProgram, *statements: Statement) -> int | None:
     """The number of a nest that draws all these statements, or else the last."""
     for some in (statements, statements[-1:]):
         names = {name for statement in some for name in loop_names(statement)}
         fitting = [
             (leader not in some, number)
-            for number, (region, leader) in enumerate(subject.nests)
+            for number, (region, leader) in enumerate(explored.nests)
             if some[0] in region.scop.statements and names <= set(loop_names(leader))
         ]
         if fitting:
@@ -41,9 +41,12 @@ def nest_of(subject: Subject, *statements: Statement) -> int | None:
     return None
 
 
-def statements_at(subject: Subject, line: int) -> Iterator[Statement]:
-    """Those on a line, and then those inside a loop that starts there. Inner regions come first."""
-    regions = sorted(subject.stages.model().regions.values(), key=lambda region: region.opened)
+def statements_at(explored: ExploredProgram, line: int) -> Iterator[Statement]:
+    """The statements on a source line, and then those inside a loop that starts there.
+
+    Inner regions come first.
+    """
+    regions = sorted(explored.pipeline.model().regions.values(), key=lambda region: region.opened)
     every = [s for region in regions for s in region.scop.statements]
     yield from (s for s in every if line in lines_of(s))
     yield from (s for s in every if any(loop.source and loop.source.span.line == line for loop in s.loops))

@@ -56,8 +56,11 @@ def unmapped(placement: Placement) -> str | None:
     return None
 
 
-class Study:
-    """`given` has the sizes of a real call, which are used where they are small."""
+class RegionPlan:
+    """One region's schedule and kernels, and the sizes at which to draw them.
+
+    `given` has the sizes of a real call, which are used where they are small.
+    """
 
     def __init__(
         self, region: Region, tree: Tree | None, placements: Sequence[Placement], given: Mapping[str, int]
@@ -77,7 +80,7 @@ class Study:
 
     @functools.cached_property
     def usual_sizes(self) -> dict[str, int]:
-        """Two blocks and part of a third along each axis, if the statements then have instances."""
+        """The default sample sizes: two blocks and part of a third along each axis, if that has instances."""
 
         def count(values: dict[str, int]) -> int:
             sample = Sample(self.sizes, values)
@@ -102,7 +105,10 @@ class Study:
         yield {**sizes, **self._given}
 
     def _for_blocks(self) -> dict[str, int]:
-        """A size is for the axes whose loops get longer when it grows. The deepest kernel has its way."""
+        """Choose each size so that the thread axes that grow with it have a few blocks.
+
+        A size is for the axes whose loops get longer when it grows. The deepest kernel has its way.
+        """
         wanted: dict[str, int] = {}
         base = dict.fromkeys(self.sizes.limits, _SMALL)
         samples = {name: Sample(self.sizes, base | {name: 4 * _SMALL}) for name in ("", *self.sizes.used)}

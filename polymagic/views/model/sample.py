@@ -29,8 +29,10 @@ def _sources(atom: ir.Expr) -> list[ir.Expr]:
 
 
 class Sizes:
-    """What can be varied in a nest, by name. The `bounding` names change its domains, and the `used` ones
-    those or its accesses."""
+    """The sizes of a SCoP that the user can vary, by name.
+
+    The `bounding` names change its domains, and the `used` ones those or its accesses.
+    """
 
     def __init__(self, scop: Scop) -> None:
         self.scop = scop
@@ -43,7 +45,7 @@ class Sizes:
         self.compiled: dict[int, tuple[object, Any]] = {}
 
     def giving(self, atoms: Mapping[str, int]) -> dict[str, int]:
-        """Sizes at which atoms, which are named by their text, have these values."""
+        """Find the sizes at which some atoms, named by their text, have these values."""
         found = {name: value for name, value in atoms.items() if name in self.limits}
         for atom, (first, *_) in ((atom, sources) for atom, sources in self.sources.items() if sources):
             if text(atom) in atoms and isinstance(first, ir.Var) and first.name not in found:
@@ -66,7 +68,7 @@ class Sizes:
 
 
 class Sample:
-    """`sizes` has a value for each name, and `params` for each of isl's parameters."""
+    """One choice of a SCoP's sizes: `sizes` by name, and `params` for isl's parameters."""
 
     def __init__(self, sizes: Sizes, values: Mapping[str, int]) -> None:
         self._compiled, parameters = sizes.compiled, sizes.scop.parameters
@@ -90,7 +92,10 @@ class Sample:
         return self._compiled[id(thing)][1]
 
     def holds(self, points: isl.Set | isl.Map, at: Coordinates) -> Mask:
-        """For a set or a map that lasts, since its code is kept for other sizes."""
+        """Which points are in a set or a map.
+
+        It should be one that lasts, since its code is kept for other sizes.
+        """
         found: Mask = self._code(points, Membership)(at, self.params)
         return found
 
@@ -99,7 +104,7 @@ class Sample:
         return found
 
     def evaluate(self, expr: ir.Expr) -> int | None:
-        """None unless the sizes that are shown decide it."""
+        """The value of an expression, or None unless the sizes that are shown decide it."""
         value = evaluate(expr, self._meant)
         return None if value is None else int(value)
 

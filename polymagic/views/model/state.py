@@ -1,4 +1,4 @@
-"""What the user has chosen. With the subject, it decides everything that a view shows."""
+"""What the user has chosen. With the explored program, it decides everything that a view shows."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ SCOPES = ("thread", "warp", "block")
 
 @dataclass(frozen=True)
 class Pick:
-    """An iteration is `at` its statement's number and its point, and an element at its array's number and
-    its subscripts. A thread is at its kernel's number, its block's x, y and z, its own number in that block,
-    and the host's counters."""
+    """What the user clicked on: an iteration, a thread or an array element.
+
+    An iteration is `at` its statement's number and its point, and an element at its array's number and its
+    subscripts. A thread is at its kernel's number, its block's x, y and z, its own number in that block, and
+    the host's counters.
+    """
 
     kind: Literal["iteration", "thread", "element"]
     at: Point
@@ -32,9 +35,12 @@ class Pair:
 
 @dataclass(frozen=True)
 class State:
-    """`corner` is where the window of iterations starts, or is sliced, along each loop. `history` has the
-    schedules before this one, and `refusal` says why the latest was not taken. `line` is the source line
-    that the pick was made by. With no `stage`, the kernels are shown in the target's own language."""
+    """The explorer's settings and selection.
+
+    `corner` is where the window of iterations starts, or is sliced, along each loop. `history` has the
+    schedules before this one, and `refusal` says why the latest was not taken. `line` is the source line that
+    the pick was made by. With no `stage`, the kernels are shown in the target's own language.
+    """
 
     tab: str = "iterations"
     nest: int | None = None

@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from polymagic.timing import Timings
 
 
-class Bench:
-    """`timings` are the latest, and `tuning` is the search that chose the program's schedule."""
+class CallTimer:
+    """Times a program's latest call on request, for the Timing tab.
+
+    `timings` are the latest, and `tuning` is the search that chose the program's schedule.
+    """
 
     def __init__(self) -> None:
         self.timings: Timings | None = None
@@ -24,7 +27,7 @@ class Bench:
         self._arrays: list[Callable[[], Any]] = []
 
     def offer(self, program: TunableFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """A call that may be timed later."""
+        """Remember a call, by weak references, so that it can be timed later."""
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         self._program, self.tuning = weakref.ref(program), program.tuning
         self._values = {key: _held(value) for key, value in given.items()}

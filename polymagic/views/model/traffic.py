@@ -20,7 +20,7 @@ from polymagic.lower.gpu.tiles.tiling import VECTOR_BYTES, WARP
 from polymagic.lower.tiles.references import Reference
 from polymagic.runtime.device.counters import SECTOR_BYTES
 from polymagic.scop.model import OUT, Access, Statement, loop_names
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 from polymagic.views.model.points import Function, Membership, bounds, hull, mesh
 from polymagic.views.model.threads import Kernel, Thread
 
@@ -30,8 +30,11 @@ Numbers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Request:
-    """`places` has the sector or the first bank of each lane that takes part. `cost` counts the sectors, or
-    the passes that conflicts add. An access that the model cannot follow has neither."""
+    """One warp's access to global or shared memory, with its cost.
+
+    `places` has the sector or the first bank of each lane that takes part. `cost` counts the sectors, or the
+    passes that conflicts add. An access that the model cannot follow has neither.
+    """
 
     reference: str
     verb: str
@@ -47,60 +50,67 @@ def buffers(kernel: Kernel) -> list[Buffer]:
     )
 
 
-def declared_shape(look: Look, array: ir.Array) -> list[int] | None:
-    """If the sample sizes decide it, and the model keeps its dimensions."""
-    shape = [extent for each in array.shape if (extent := look.sample.evaluate(each)) is not None]
-    return shape if len(shape) == len(array.shape) and array not in look.study.scop.recovered else None
+def declared_shape(context: TabContext, array: ir.Array) -> list[int] | None:
+    """An array's declared shape, if the sample sizes decide it and the model keeps its dimensions."""
+    shape = [extent for each in array.shape if (extent := context.sample.evaluate(each)) is not None]
+    return (
+        shape if len(shape) == len(array.shape) and array not in context.region_plan.scop.recovered else None
+    )
 
 
-def extents(look: Look, array: ir.Array) -> list[range]:
-    """An array's subscripts: as declared if that is known, and else up to the last that is used."""
-    relations = (look.sample.fix(access.relation) for access in look.study.scop.accesses(array))
+def extents(context: TabContext, array: ir.Array) -> list[range]:
+    """The range of each subscript of an array: as declared if that is known, or else up to the last used."""
+    relations = (context.sample.fix(access.relation) for access in context.region_plan.scop.accesses(array))
     sides = hull(bounds(relation.range()) for relation in relations if not relation.is_empty())
-    shape = declared_shape(look, array) or [0] * len(sides)
+    shape = declared_shape(context, array) or [0] * len(sides)
     return [range(min(0, side.start), max(side.stop, size)) for side, size in zip(sides, shape, strict=True)]
 
 
-def _strides(look: Look, array: ir.Array) -> list[int]:
-    """In elements. Where only a call could tell, elements are adjacent and each row starts on a sector."""
+def _strides(context: TabContext, array: ir.Array) -> list[int]:
+    """An array's strides, in elements.
+
+    Where only a call could tell, elements are adjacent and each row starts on a sector.
+    """
     stride, found, sector = 1, list[int](), SECTOR_BYTES // array.type.size
-    for side, own in reversed(list(zip(extents(look, array), look.study.scop.strides[array], strict=True))):
-        found.insert(0, look.sample.evaluate(own.expr()) or stride)
+    for side, own in reversed(
+        list(zip(extents(context, array), context.region_plan.scop.strides[array], strict=True))
+    ):
+        found.insert(0, context.sample.evaluate(own.expr()) or stride)
         stride = -(-found[0] * len(side) // sector) * sector
     return found
 
 
-def requests(look: Look, thread: Thread) -> list[Request]:
-    """For each reference of the kernel, the first access that has the most lanes of the thread's warp."""
-    kernel, launch = thread.kernel, look.focus.launch(thread.kernel, thread.outer)
+def requests(context: TabContext, thread: Thread) -> list[Request]:
+    """A warp's request for each reference of the kernel: the first in which the most lanes take part."""
+    kernel, launch = thread.kernel, context.focus.launch(thread.kernel, thread.outer)
     spots = launch.cover_of(thread, "warp")
     lanes = np.broadcast_to(launch.owners(list(spots.T))[1], len(spots)) % WARP
     # Lanes take their iterations in step. This says which of its own a spot is.
     order, turns = np.argsort(lanes, kind="stable"), np.zeros(len(lanes), np.int64)
     turns[order] = np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])
     staged = {a: (b, member) for b in buffers(kernel) for member in b.group.members for a in member.accesses}
-    strides = functools.cache(functools.partial(_strides, look))
+    strides = functools.cache(functools.partial(_strides, context))
     found: dict[tuple[str, str], Request] = {}
     for statement in sorted(kernel.spots, key=lambda s: -len(s.loops)):
-        instances = look.sample.fix(kernel.spots[statement]).reverse()
+        instances = context.sample.fix(kernel.spots[statement]).reverse()
         at = [*thread.outer, *spots.T]
         active = np.broadcast_to(Membership(instances.domain())(at, {}), len(spots))
         if not active.any():
             continue
         together = active & (turns == np.bincount(turns[active]).argmax())
         own, at = lanes[together], [*thread.outer, *spots[together].T]
-        for access in _array_accesses(look, statement):
+        for access in _array_accesses(context, statement):
             array = access.storage
             assert isinstance(array, ir.Array)
             key = _reference(statement, array, access.index), "write" if access.write else "read"
             if key in found:
                 continue
             if access in staged:
-                found[key] = _shared(look, thread, key, own.tolist(), *staged[access])
+                found[key] = _shared(context, thread, key, own.tolist(), *staged[access])
             elif not access.exact:
                 found[key] = Request(*key, "global", {})
             else:
-                elements = instances.lexmin().apply_range(look.sample.fix(access.relation))
+                elements = instances.lexmin().apply_range(context.sample.fix(access.relation))
                 if not elements.is_empty():
                     run = next((share.run for share in launch.shares.values()), 1)
                     found[key] = _global(key, own, at, elements, strides(array), array.type.size, run)
@@ -108,7 +118,7 @@ def requests(look: Look, thread: Thread) -> list[Request]:
 
 
 def _reference(statement: Statement, array: ir.Array, index: tuple[ir.Expr, ...]) -> str:
-    """In the source's counters, which are not the model's where a loop counts down or in steps."""
+    """An access as text in the source's counters, not the model's, which always count up by one."""
     for name, loop in reversed(list(zip(loop_names(statement), statement.loops, strict=True))):
         own = ir.Var(name, loop.counter.type)
         step, start = _along(loop.shown or loop.counter, loop.counter)
@@ -120,20 +130,20 @@ def _reference(statement: Statement, array: ir.Array, index: tuple[ir.Expr, ...]
 
 
 def _along(expr: ir.Expr, counter: ir.Var) -> tuple[Poly, Poly]:
-    """The counter's factor, and the rest."""
+    """Split an expression into the factor of a counter, and the rest."""
     return divmod(exact(expr, []), Poly.of(counter))
 
 
 def _in_terms_of(expr: ir.Expr, counter: ir.Var, distance: Poly, step: Poly) -> ir.Expr:
-    """The counter is the `distance` over the `step`."""
+    """Rewrite an expression with `distance / step` in the place of a counter."""
     factor, rest = _along(expr, counter)
     whole, left = divmod(factor, step)
     trips = (distance * -1).expr() if step.constant == -1 else op("div", distance.expr(), step.expr())
     return substitute((rest + whole * distance + left * Poly.of(counter)).expr(), {counter: trips})
 
 
-def _array_accesses(look: Look, statement: Statement) -> Iterator[Access]:
-    private = look.study.scop.private
+def _array_accesses(context: TabContext, statement: Statement) -> Iterator[Access]:
+    private = context.region_plan.scop.private
     return (a for a in statement.accesses if isinstance(a.storage, ir.Array) and a.storage not in private)
 
 
@@ -146,7 +156,10 @@ def _global(
     size: int,
     run: int,
 ) -> Request:
-    """A lane whose `run` of iterations has adjacent elements takes them in one vector."""
+    """Model a warp's access to global memory.
+
+    A lane whose `run` of iterations has adjacent elements takes them in one vector.
+    """
     first = elements.lexmin_pw_multi_aff()
     functions = [Function(first.get_pw_aff(d)) for d in range(elements.dim(OUT))]
 
@@ -172,10 +185,15 @@ def _cells(buffer: Buffer, member: Reference, offsets: Mapping[ir.Var, Any]) -> 
 
 
 def _shared(
-    look: Look, thread: Thread, key: tuple[str, str], lanes: list[int], buffer: Buffer, member: Reference
+    context: TabContext,
+    thread: Thread,
+    key: tuple[str, str],
+    lanes: list[int],
+    buffer: Buffer,
+    member: Reference,
 ) -> Request:
     kernel, size = thread.kernel, buffer.group.array.type.size
-    shares = look.focus.launch(kernel, thread.outer).shares
+    shares = context.focus.launch(kernel, thread.outer).shares
     indices = np.unravel_index(thread.group("warp").start + np.array(lanes), kernel.block[::-1])[::-1]
     starts = [index * share.run for index, share in zip(indices, shares.values(), strict=False)]
     if kernel.is_wavefront:  # on the tile's longest diagonal
@@ -187,15 +205,15 @@ def _shared(
     return Request(*key, "shared", banks, buffer.cost[0], size * buffer.run)
 
 
-def used_cells(look: Look, thread: Thread, buffer: Buffer, write: bool) -> NDArray[np.bool_]:
+def used_cells(context: TabContext, thread: Thread, buffer: Buffer, write: bool) -> NDArray[np.bool_]:
     """The cells that the thread, its warp or its block reads or writes, in one strip of a full tile."""
     kernel, usage = thread.kernel, buffer.usage
-    shares = list(look.focus.launch(kernel, thread.outer).shares.values())
+    shares = list(context.focus.launch(kernel, thread.outer).shares.values())
     moving = [var for var in usage.sizes if buffer.group.follows(var)]
     offsets: dict[ir.Var, Any] = dict(
         zip(moving, mesh([range(usage.sizes[var]) for var in moving]), strict=True)
     )
-    group = np.unravel_index(np.array(thread.group(look.state.scope)), kernel.block[::-1])[::-1]
+    group = np.unravel_index(np.array(thread.group(context.state.scope)), kernel.block[::-1])[::-1]
     owned: Any = np.True_
     for var, share, indices in zip(usage.lanes, shares, group, strict=False):
         owned = owned & np.isin(share.owner(offsets[var]), indices) if var in offsets else owned

@@ -16,7 +16,7 @@ from polymagic.lower.gpu.tiles.tiling import WARP
 from polymagic.views import page
 from polymagic.views.draw.canvas import WIDTH, Canvas, Cells, spaced
 from polymagic.views.draw.window import Window
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 from polymagic.views.model.focus import launch_name, short
 from polymagic.views.model.points import Membership, Point, around
 from polymagic.views.model.threads import Kernel, Launch, Thread
@@ -29,17 +29,17 @@ _FILLS = {_WORKS: "work", _COPIES: "helper", _IDLE: "hatch", _LIT: "lit"}
 Threads = NDArray[np.int8]
 
 
-def tab(look: Look) -> Iterator[page.Part]:
-    yield page.controls(look.nest_controls())
-    yield page.controls(look.thread_controls())
-    yield picture(look)
-    if look.focus.kind:
-        yield iterations.picture(look, Window(look))
+def tab(context: TabContext) -> Iterator[page.Part]:
+    yield page.controls(context.nest_controls())
+    yield page.controls(context.thread_controls())
+    yield picture(context)
+    if context.focus.kind:
+        yield iterations.picture(context, Window(context))
 
 
-def picture(look: Look) -> page.Part:
-    canvas, thread = Canvas(), look.thread
-    kernel, launch = thread.kernel, look.focus.launch(thread.kernel, thread.outer)
+def picture(context: TabContext) -> page.Part:
+    canvas, thread = Canvas(), context.thread
+    kernel, launch = thread.kernel, context.focus.launch(thread.kernel, thread.outer)
     most = max(
         2,
         min(
@@ -51,17 +51,17 @@ def picture(look: Look) -> page.Part:
         around(k, n, range(side))
         for k, n, side in zip(thread.block, (most, most, 1), launch.grid, strict=True)
     ]
-    states = threads(look, launch, blocks)
-    if not look.focus.thread:  # A block at an edge says more than a full one.
+    states = threads(context, launch, blocks)
+    if not context.focus.thread:  # A block at an edge says more than a full one.
         mixed = np.argwhere((states == _WORKS).any(axis=2) & (states == _IDLE).any(axis=2)).tolist()
         for y, x in mixed[-1:]:
             thread = replace(thread, block=(blocks[0][x], blocks[1][y], thread.block[2]))
-    bottom = _blocks(canvas, look, thread, blocks, states)
+    bottom = _blocks(canvas, context, thread, blocks, states)
     own = states[thread.block[1] - blocks[1].start, thread.block[0] - blocks[0].start]
-    bottom = max(bottom, _block(canvas, look, thread, own))
+    bottom = max(bottom, _block(canvas, context, thread, own))
     canvas.heading(0, 12, f"{launch_name(kernel, thread.outer)}: {_count(launch.grid, kernel, 'block')}")
     labels = {_WORKS: "runs iterations", _COPIES: "only copies", _IDLE: "has no iteration"}
-    labels[_LIT] = look.focus.lit_label if look.focus.element else f"the selected {look.state.scope}"
+    labels[_LIT] = context.focus.lit_label if context.focus.element else f"the selected {context.state.scope}"
     for state, label in labels.items():
         if (states == state).any():
             canvas.key(label, "box", _FILLS[state])
@@ -71,10 +71,12 @@ def picture(look: Look) -> page.Part:
     return canvas.picture(
         "grid",
         bottom + 12,
-        look.sizes_note(),
-        f"A thread has up to {points} iterations of {_loops(kernel)}." * several,
-        "Only some of the blocks are drawn." * (math.prod(map(len, blocks)) < math.prod(launch.grid)),
-        "Each block goes on to further tiles, and is drawn at one of them." * (launch.grid != launch.blocks),
+        context.sizes_note(),
+        f"A thread has up to {points} iterations of {_loops(kernel)}." if several else "",
+        "Only some of the blocks are drawn." if math.prod(map(len, blocks)) < math.prod(launch.grid) else "",
+        "Each block goes on to further tiles, and is drawn at one of them."
+        if launch.grid != launch.blocks
+        else "",
     )
 
 
@@ -84,16 +86,18 @@ def _loops(kernel: Kernel) -> str:
 
 def _count(sides: Point, kernel: Kernel, noun: str) -> str:
     shape = " \N{MULTIPLICATION SIGN} ".join(map(str, sides[: max(1, len(kernel.axes))]))
-    return f"{shape} {noun}{'s' * (math.prod(sides) > 1)}"
+    return f"{shape} {noun}{'s' if math.prod(sides) > 1 else ''}"
 
 
-def threads(look: Look, launch: Launch, blocks: Sequence[range]) -> Threads:
+def threads(context: TabContext, launch: Launch, blocks: Sequence[range]) -> Threads:
     """The state of each thread, by its block's y and x and its own number."""
-    kernel, focus = launch.kernel, look.focus
+    kernel, focus = launch.kernel, context.focus
     states = np.full((len(blocks[1]), len(blocks[0]), math.prod(kernel.block)), _IDLE, np.int8)
     if kernel.tiling and kernel.tiling.helpers:
         states[..., kernel.block[0] - kernel.tiling.helpers :] = _COPIES
-    own = [range(side.start + n, side.stop + n) for side, n in zip(blocks, look.thread.further, strict=True)]
+    own = [
+        range(side.start + n, side.stop + n) for side, n in zip(blocks, context.thread.further, strict=True)
+    ]
     spots = launch.working(launch.cover(own))
     (x, y, _), number = launch.owners(list(spots.T))
     y, x, number = (
@@ -102,7 +106,7 @@ def threads(look: Look, launch: Launch, blocks: Sequence[range]) -> Threads:
     states[y, x, number] = _WORKS
     states[~(states == _WORKS).any(axis=2)] = _IDLE
     users = [
-        points.apply(look.sample.fix(kernel.spots[s])) for s, points in focus.users() if s in kernel.spots
+        points.apply(context.sample.fix(kernel.spots[s])) for s, points in focus.users() if s in kernel.spots
     ]
     if users:
         touching = Membership(functools.reduce(isl.Set.union, users))([*launch.outer, *spots.T], {})
@@ -129,17 +133,19 @@ def _laid_out(values: NDArray[np.integer], shape: tuple[int, int]) -> NDArray[np
     )
 
 
-def _fill(canvas: Canvas, look: Look, cells: Cells, block: Point, states: Threads) -> None:
+def _fill(canvas: Canvas, context: TabContext, cells: Cells, block: Point, states: Threads) -> None:
     for state, fill in _FILLS.items():
         canvas.shapes(cells.filled(_laid_out(states, cells.shape) == state), fill)
-    at = look.focus.at(Thread(look.thread.kernel, look.thread.outer, block, 0))
-    across, down = (tuple(step * (d == 4) for d in range(len(at))) for step in (1, cells.shape[1]))
-    canvas.target(cells, "thread", f"block {short(block, look.thread.kernel)}", at, across, down)
+    at = context.focus.at(Thread(context.thread.kernel, context.thread.outer, block, 0))
+    across, down = (tuple(step if d == 4 else 0 for d in range(len(at))) for step in (1, cells.shape[1]))
+    canvas.target(cells, "thread", f"block {short(block, context.thread.kernel)}", at, across, down)
 
 
-def _blocks(canvas: Canvas, look: Look, thread: Thread, blocks: Sequence[range], states: Threads) -> float:
-    """A grid with one axis is drawn downwards."""
-    kernel, (rows, columns) = look.thread.kernel, _shape(look.thread.kernel)
+def _blocks(
+    canvas: Canvas, context: TabContext, thread: Thread, blocks: Sequence[range], states: Threads
+) -> float:
+    """Draw a launch's blocks, downwards if the grid has one axis, and return the lower edge."""
+    kernel, (rows, columns) = context.thread.kernel, _shape(context.thread.kernel)
     is_line = len(kernel.axes) < 2
     down, across = (blocks[0], blocks[1]) if is_line else (blocks[1], blocks[0])
     pitch = min(
@@ -150,7 +156,7 @@ def _blocks(canvas: Canvas, look: Look, thread: Thread, blocks: Sequence[range],
     for (row, a), (column, b) in itertools.product(enumerate(down), enumerate(across)):
         cells = Cells(_LEFT + column * width, _TOP + row * height, pitch, pitch, (rows, columns))
         block = (a, b, blocks[2][0]) if is_line else (b, a, blocks[2][0])
-        _fill(canvas, look, cells, block, states[column, row] if is_line else states[row, column])
+        _fill(canvas, context, cells, block, states[column, row] if is_line else states[row, column])
         canvas.shapes(cells.rules() if pitch >= 4 else [], stroke="paper", width=0.4)
         is_own = block == thread.block
         canvas.shapes([cells.frame], stroke="ink" if is_own else "muted", width=2 if is_own else 0.7)
@@ -173,7 +179,7 @@ def _blocks(canvas: Canvas, look: Look, thread: Thread, blocks: Sequence[range],
     return bottom
 
 
-def _block(canvas: Canvas, look: Look, thread: Thread, states: Threads) -> float:
+def _block(canvas: Canvas, context: TabContext, thread: Thread, states: Threads) -> float:
     kernel, shape = thread.kernel, _shape(thread.kernel)
     largest = 22 if max(shape) > 8 else 34
     pitch = min(largest, (WIDTH - _ENLARGED - 56) / shape[1], _ROOM / shape[0])
@@ -181,7 +187,7 @@ def _block(canvas: Canvas, look: Look, thread: Thread, states: Threads) -> float
     canvas.heading(
         _ENLARGED - 30, 12, f"Block {short(thread.block, kernel)}: {_count(kernel.block, kernel, 'thread')}"
     )
-    _fill(canvas, look, cells, thread.block, states)
+    _fill(canvas, context, cells, thread.block, states)
     canvas.shapes(cells.rules(), stroke="paper", width=1)
     warps = _laid_out(np.arange(len(states)) // WARP, shape)
     canvas.shapes(cells.borders(warps), stroke="ink", width=1.2)
@@ -196,11 +202,11 @@ def _block(canvas: Canvas, look: Look, thread: Thread, states: Threads) -> float
     canvas.text(
         _ENLARGED - 30,
         _TOP - 28,
-        "first thread ↓" if is_folded else "thread y ↓" * (shape[0] > 1),
+        "first thread ↓" if is_folded else ("thread y ↓" if shape[0] > 1 else ""),
         font="italic",
     )
-    across = "lane →" if is_folded else "thread x →" * (shape[1] > 1)
+    across = "lane →" if is_folded else ("thread x →" if shape[1] > 1 else "")
     canvas.text(max(_ENLARGED + 110, (cells.x + cells.right) / 2), _TOP - 28, across, "middle", font="italic")
-    if look.focus.thread and not look.focus.element:
+    if context.focus.thread and not context.focus.element:
         canvas.shapes([cells.box(*divmod(thread.number, shape[1]))], stroke="ink", width=2.4)
     return cells.bottom

@@ -17,7 +17,7 @@ from polymagic.views.draw.arrangement import Places, arranged, nudged
 from polymagic.views.draw.canvas import WIDTH, Canvas, Cells
 from polymagic.views.draw.lattice import STYLES, Lattice
 from polymagic.views.draw.window import Window
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 from polymagic.views.model.points import mesh
 from polymagic.views.model.region_plan import title_of
 
@@ -27,18 +27,18 @@ _LEGIBLE, _MOST_ARROWS = {1: 5_000, 2: 22_000, 3: 8_000}, 2500
 _KINDS = {"flow": "a value flows", "reuse": "memory is reused"}
 
 
-def tab(look: Look) -> Iterator[page.Part]:
-    yield page.controls([*look.nest_controls(), order_control(look)])
-    window = Window(look)
-    yield page.controls(list(_controls(look, window)))
-    yield picture(look, window)
+def tab(context: TabContext) -> Iterator[page.Part]:
+    yield page.controls([*context.nest_controls(), order_control(context)])
+    window = Window(context)
+    yield page.controls(list(_controls(context, window)))
+    yield picture(context, window)
 
 
-def order_control(look: Look) -> page.Control:
-    return page.switch("order", "order", ("source", "scheduled"), look.state.order)
+def order_control(context: TabContext) -> page.Control:
+    return page.switch("order", "order", ("source", "scheduled"), context.state.order)
 
 
-def _controls(look: Look, window: Window) -> Iterator[page.Control]:
+def _controls(context: TabContext, window: Window) -> Iterator[page.Control]:
     names, axes = {name: name for name in window.names}, window.axes
     if len(names) > 1:
         yield page.menu("down", "down", names, axes[0])
@@ -46,8 +46,8 @@ def _controls(look: Look, window: Window) -> Iterator[page.Control]:
     if len(names) > 2:
         yield page.menu("depth", "depth", {"": "none", **names}, axes[1] if len(axes) == 3 else "")
     if len(axes) == 3:
-        yield page.slider("turn", "turn", -60, 60, look.state.turn, f"{look.state.turn}°")
-    for name in (name for name in names if name not in overview.plane(look, window)):
+        yield page.slider("turn", "turn", -60, 60, context.state.turn, f"{context.state.turn}°")
+    for name in (name for name in names if name not in overview.plane(context, window)):
         whole, side = window.whole[name], window.sides[name]
         if len(side) < len(whole):
             label, shown = (
@@ -59,37 +59,37 @@ def _controls(look: Look, window: Window) -> Iterator[page.Control]:
             )
 
 
-def picture(look: Look, window: Window) -> page.Part:
+def picture(context: TabContext, window: Window) -> page.Part:
     canvas = Canvas()
-    bottom, of_domain = overview.draw(canvas, look, window, _TOP)
-    scheduled = look.state.order == "scheduled"
-    axes, places = arranged(look, window)
+    bottom, of_domain = overview.draw(canvas, context, window, _TOP)
+    scheduled = context.state.order == "scheduled"
+    axes, places = arranged(context, window)
     left = 385
     room = WIDTH - left - (75 if len(axes) == 3 else 12)
     nudges = nudged(window, places)
     stretch = len(np.unique(nudges)) if window.has_lines and len(axes) > 1 else 1
     height = _HEIGHT * (1.3 if axes[0].high - axes[0].low > 22 else 1)
-    lattice = Lattice(axes, (left, _TOP, room, height), look.state.turn, stretch)
+    lattice = Lattice(axes, (left, _TOP, room, height), context.state.turn, stretch)
     is_all = all(window.sides[name] == whole for name, whole in window.whole.items())
-    canvas.heading(345, 12, f"{'Its points' if is_all else 'The window'}, in {look.state.order} order")
+    canvas.heading(345, 12, f"{'Its points' if is_all else 'The window'}, in {context.state.order} order")
     lattice.draw_axes(canvas)
     if not scheduled:
-        _outline_tiles(canvas, look, window, lattice)
-    _dots(canvas, look, window, lattice, places, nudges)
+        _outline_tiles(canvas, context, window, lattice)
+    _dots(canvas, context, window, lattice, places, nudges)
     spots = np.array([lattice.place(*each) for each in zip(places.tolist(), nudges, strict=True)])
-    remark = _arrows(canvas, look, window, spots, _LEGIBLE[len(axes)])
+    remark = _arrows(canvas, context, window, spots, _LEGIBLE[len(axes)])
     sliced = [
         f"{n} = {window.labels(n, window.sides[n])[1][0]}" for n in window.names if n not in window.axes
     ]
     return canvas.picture(
         "iterations",
         max(bottom, lattice.bottom) + 12,
-        look.sizes_note(),
+        context.sizes_note(),
         *_sealed(window),
-        f"Sliced at {', '.join(sliced)}." * bool(sliced),
+        f"Sliced at {', '.join(sliced)}." if sliced else "",
         of_domain,
-        "A loop with ∥ is parallel." * any("∥" in axis.name for axis in axes),
-        f"{window.left_out} more statements are left out." * bool(window.left_out),
+        "A loop with ∥ is parallel." if any("∥" in axis.name for axis in axes) else "",
+        f"{window.left_out} more statements are left out." if window.left_out else "",
         remark,
     )
 
@@ -101,11 +101,11 @@ def _sealed(window: Window) -> Iterator[str]:
             yield f"Each point of {statement.name} runs all of loop {names}, which is outside the model."
 
 
-def _outline_tiles(canvas: Canvas, look: Look, window: Window, lattice: Lattice) -> None:
+def _outline_tiles(canvas: Canvas, context: TabContext, window: Window, lattice: Lattice) -> None:
     sides = [window.sides[name] for name in window.axes]
     grids = dict(zip(window.axes, mesh(sides), strict=True))
     at = [grids.get(name, window.sides[name].start) for name in loop_names(window.main)]
-    tiles = window.tiles(window.main, at, look.sample.holds(window.main.domain, at))
+    tiles = window.tiles(window.main, at, context.sample.holds(window.main.domain, at))
     if tiles.max() <= 0:
         return
     planes, rows, columns = [range(1), range(1), *sides][-3:]
@@ -121,15 +121,15 @@ def _outline_tiles(canvas: Canvas, look: Look, window: Window, lattice: Lattice)
 
 
 def _dots(
-    canvas: Canvas, look: Look, window: Window, lattice: Lattice, places: Places, nudges: Places
+    canvas: Canvas, context: TabContext, window: Window, lattice: Lattice, places: Places, nudges: Places
 ) -> None:
-    focus, order = look.focus, look.study.scop.statements
+    focus, order = context.focus, context.region_plan.scop.statements
     size = lattice.size * (0.8 if nudges.any() and lattice.stretch == 1 else 1)
     for family, (shape, colour) in zip(window.families, STYLES, strict=False):
         statement = family.statement
         canvas.key(title_of(statement), shape, colour)
         lit = np.broadcast_to(
-            focus.lit(statement, family.at) & (not look.state.pair), len(family.points)
+            focus.lit(statement, family.at) & (not context.state.pair), len(family.points)
         ).tolist()
         for k, point in enumerate(map(tuple, family.points.tolist())):
             canvas.dot(
@@ -138,14 +138,17 @@ def _dots(
                 step=window.steps[family.first + k], lit=lit[k],
                 ringed=focus.kind == "iteration" and focus.iteration == (statement, point),
             )  # fmt: skip
-    if (focus.element or focus.thread) and not look.state.pair:
+    if (focus.element or focus.thread) and not context.state.pair:
         canvas.key(focus.lit_label, "halo", "lit")
 
 
-def _arrows(canvas: Canvas, look: Look, window: Window, spots: Places, legible: float) -> str:
-    """`spots` are the dots' places. The answer is a remark for the caption."""
-    found, pick, pair = list(window.dependences()), look.state.pick, look.state.pair
-    centre = window.number(pick.at) if pick and look.focus.kind == "iteration" else None
+def _arrows(canvas: Canvas, context: TabContext, window: Window, spots: Places, legible: float) -> str:
+    """Draw the dependences between the dots at `spots`, and return a remark for the caption.
+
+    The answer is a remark for the caption.
+    """
+    found, pick, pair = list(window.dependences()), context.state.pick, context.state.pair
+    centre = window.number(pick.at) if pick and context.focus.kind == "iteration" else None
     # The arrows of values are the last to go.
     lengths = {kind: sum(math.dist(spots[a], spots[b]) for k, a, b in found if k == kind) for kind in _KINDS}
     is_roomy = sum(lengths.values()) <= (legible / 2 if lengths["flow"] else legible)
@@ -162,8 +165,8 @@ def _arrows(canvas: Canvas, look: Look, window: Window, spots: Places, legible: 
         if own:
             canvas.key(label, "arrow", kind)
     what = "Reuse is" if everywhere else "Dependences are"
-    remark = f"{what} drawn for one point only." * crowded
-    if not look.study.scop.dependences:
+    remark = f"{what} drawn for one point only." if crowded else ""
+    if not context.region_plan.scop.dependences:
         remark = "No iteration depends on another."
     if pair:
         source, sink = window.number(pair.source), window.number(pair.sink)

@@ -19,7 +19,7 @@ from polymagic.scop.model import Statement
 from polymagic.views import page
 from polymagic.views.draw.canvas import WIDTH, Canvas, Cells
 from polymagic.views.model import traffic
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 from polymagic.views.model.focus import element_name, short
 from polymagic.views.model.points import Mask, Membership, Point, around, bounds, least, mesh, pinned
 from polymagic.views.model.threads import Thread
@@ -33,44 +33,50 @@ _TIMES = " \N{MULTIPLICATION SIGN} "
 Instances = Mapping[Statement, isl.Set]
 
 
-def tab(look: Look) -> Iterator[page.Part]:
-    yield page.controls(look.nest_controls())
-    if look.study.kernels:
-        yield page.controls(look.thread_controls())
-    yield picture(look)
+def tab(context: TabContext) -> Iterator[page.Part]:
+    yield page.controls(context.nest_controls())
+    if context.region_plan.kernels:
+        yield page.controls(context.thread_controls())
+    yield picture(context)
 
 
-def picture(look: Look) -> page.Part:
-    """Where no kernel says which thread has an iteration, it is of one iteration."""
-    canvas, focus, thread = Canvas(), look.focus, look.thread if look.study.kernels else None
+def picture(context: TabContext) -> page.Part:
+    """Draw the elements that the selected thread uses, or one iteration's if no kernel runs it."""
+    canvas, focus, thread = Canvas(), context.focus, context.thread if context.region_plan.kernels else None
     iteration: Instances = {}
     if focus.iteration and focus.kind == "iteration":
         iteration = {
-            focus.iteration[0]: pinned(look.sample.fix(focus.iteration[0].domain), focus.iteration[1])
+            focus.iteration[0]: pinned(context.sample.fix(focus.iteration[0].domain), focus.iteration[1])
         }
     if thread:
-        own, block = (focus.instances(thread, scope) for scope in (look.state.scope, "block"))
-        who = _who(thread, look.state.scope)
+        own, block = (focus.instances(thread, scope) for scope in (context.state.scope, "block"))
+        who = _who(thread, context.state.scope)
     else:
-        block = {s: look.sample.fix(s.domain) for s in look.study.scop.statements}
-        if block[look.leader].is_empty():
+        block = {s: context.sample.fix(s.domain) for s in context.region_plan.scop.statements}
+        if block[context.leader].is_empty():
             raise GaveUp("these loops have no iterations at these sizes")
-        statement, point = focus.iteration or (look.leader, least(block[look.leader]) or ())
+        statement, point = focus.iteration or (context.leader, least(block[context.leader]) or ())
         own, who = {statement: pinned(block[statement], point)}, focus.name(statement, point)
-    arrays = [a for a in look.study.arrays if a not in look.study.scop.private and _elements(look, a, block)]
+    arrays = [
+        a
+        for a in context.region_plan.arrays
+        if a not in context.region_plan.scop.private and _elements(context, a, block)
+    ]
     if not arrays:
         raise GaveUp("this block touches no array")
     canvas.heading(0, 12, f"The elements of {who}")
     flow, side = _Flow(24), _SIDE if len(arrays) > 2 else _LONGER_SIDE
     cut = [
-        _array(canvas, look, array, (block, own, iteration), flow, side) for array in arrays[:_MOST_ARRAYS]
+        _array(canvas, context, array, (block, own, iteration), flow, side) for array in arrays[:_MOST_ARRAYS]
     ]
     canvas.key(f"the rest of {'the block' if thread else 'the loops'}", "box", "tint")
-    caption = [look.sizes_note(of_arrays=True), "Large arrays are drawn in part." * any(cut)]
-    caption += [f"{len(arrays) - _MOST_ARRAYS} more arrays are left out."] * (len(arrays) > _MOST_ARRAYS)
+    caption = [context.sizes_note(of_arrays=True), "Large arrays are drawn in part." if any(cut) else ""]
+    caption += (
+        [f"{len(arrays) - _MOST_ARRAYS} more arrays are left out."] if len(arrays) > _MOST_ARRAYS else []
+    )
     top = flow.bottom + 20
     if thread:
-        top = _requests(canvas, look, thread, _tiles(canvas, look, thread, top))
+        top = _requests(canvas, context, thread, _tiles(canvas, context, thread, top))
         caption.append("Sectors and banks are modelled, for arrays that start on a sector.")
     return canvas.picture("memory", top, *caption)
 
@@ -84,7 +90,7 @@ class _Flow:
     def panel(
         self, canvas: Canvas, name: str, note: str, shape: tuple[int, int], width: float, height: float
     ) -> Cells:
-        """For cells of this size, under a title and a line for labels."""
+        """Make room for a grid of cells under a title and a line for labels, and return the grid."""
         room = _GUTTER + max(shape[1] * width, 8 * len(name) + 10 + 6.2 * len(note))
         if self._left and self._left + room > WIDTH:
             self._left, self._top = 0, self.bottom + 10
@@ -105,10 +111,14 @@ def _who(thread: Thread, scope: str) -> str:
 
 
 def _elements(
-    look: Look, array: ir.Array, instances: Instances, write: bool | None = None, exact: bool | None = None
+    context: TabContext,
+    array: ir.Array,
+    instances: Instances,
+    write: bool | None = None,
+    exact: bool | None = None,
 ) -> isl.Set | None:
     found = [
-        points.apply(look.sample.fix(access.relation))
+        points.apply(context.sample.fix(access.relation))
         for statement, points in instances.items()
         for access in statement.accesses
         if access.storage is array and write in (None, access.write) and exact in (None, access.exact)
@@ -119,7 +129,10 @@ def _elements(
 
 @dataclass(frozen=True)
 class _Part:
-    """Of an array, with its `leading` subscripts fixed. A `line` is folded, and starts anew at `rows`."""
+    """The part of an array that is drawn, with its `leading` subscripts fixed.
+
+    A `line` is folded, and starts anew at `rows`.
+    """
 
     leading: Point
     rows: range
@@ -141,7 +154,7 @@ class _Part:
 
 
 def _part(whole: Sequence[range], block: isl.Set, centre: Point) -> _Part:
-    """What the block uses and a margin, or as much of that as fits around one element."""
+    """Choose what to draw of an array: what the block uses and a margin, or what fits around one element."""
     used = bounds(block)
     if len(whole) == 1:
         fold = 64 if len(used[0]) > 512 else 32
@@ -161,35 +174,40 @@ def _part(whole: Sequence[range], block: isl.Set, centre: Point) -> _Part:
 
 
 def _array(
-    canvas: Canvas, look: Look, array: ir.Array, levels: Sequence[Instances], flow: _Flow, side: float
+    canvas: Canvas,
+    context: TabContext,
+    array: ir.Array,
+    levels: Sequence[Instances],
+    flow: _Flow,
+    side: float,
 ) -> bool:
-    """Whether only a part of it is drawn."""
+    """Draw an array's panel, and return whether it shows only a part of the array."""
     block, own, iteration = levels
-    whole, picked = traffic.extents(look, array), look.focus.element
+    whole, picked = traffic.extents(context, array), context.focus.element
     element = picked[1] if picked and picked[0] is array and len(picked[1]) == len(whole) else None
     element = element if element and all(k in own for k, own in zip(element, whole, strict=True)) else None
-    nearest = (_elements(look, array, each, exact=True) for each in (iteration, own, block))
-    everything = _elements(look, array, block)
+    nearest = (_elements(context, array, each, exact=True) for each in (iteration, own, block))
+    everything = _elements(context, array, block)
     centre = element or next((least(each) for each in nearest if each is not None), None) or (0,) * len(whole)
     assert everything is not None
     part = _part(whole, everything, centre)
     shape = len(part.rows), len(part.columns)
     pitch = min(_LARGEST_CELL, side / shape[1], min(side, 300) / shape[0])
-    title = element_name(array, part.leading) + "[·][·]" * bool(part.leading)
+    title = element_name(array, part.leading) + ("[·][·]" if part.leading else "")
     size = f"{_TIMES.join(str(len(each)) for each in whole)}, {array.type.dtype}"
-    size = size if traffic.declared_shape(look, array) else f"at least {size}"
+    size = size if traffic.declared_shape(context, array) else f"at least {size}"
     cells = flow.panel(canvas, title, size, shape, pitch, pitch)
     canvas.shapes(cells.filled(part.exists), "wash")
-    canvas.shapes(cells.filled(part.mask(_elements(look, array, block, exact=True))), "tint")
-    reads, writes = (part.mask(_elements(look, array, own, write, True)) for write in (False, True))
-    if (unknown := part.mask(_elements(look, array, own, exact=False))).any():
+    canvas.shapes(cells.filled(part.mask(_elements(context, array, block, exact=True))), "tint")
+    reads, writes = (part.mask(_elements(context, array, own, write, True)) for write in (False, True))
+    if (unknown := part.mask(_elements(context, array, own, exact=False))).any():
         canvas.shapes(cells.filled(unknown), "hatch")
         canvas.key("any, as the data decide", "box", "hatch")
     _uses(canvas, cells, reads, writes)
     canvas.shapes(cells.rules() if pitch >= 4.5 else [], stroke="paper", width=0.6)
     canvas.shapes(cells.borders(part.exists - 1), stroke="faint")
     marked = pinned(isl.Set.universe(everything.get_space()), element) if element else None
-    marks = part.mask(_elements(look, array, iteration, exact=True) if marked is None else marked)
+    marks = part.mask(_elements(context, array, iteration, exact=True) if marked is None else marked)
     if marks.any():
         canvas.shapes(cells.filled(marks, least=6), stroke="ink", width=1.6)
         canvas.key("the selected element" if element else "of the selected iteration", "outline", "ink")
@@ -198,7 +216,7 @@ def _array(
         part.rows,
         [f"+{k}" for k in part.columns] if part.line and len(part.rows) > 1 else part.columns,
     )
-    number, still = look.study.arrays.index(array), (0,) * (1 + len(part.leading))
+    number, still = context.region_plan.arrays.index(array), (0,) * (1 + len(part.leading))
     if part.line:
         canvas.target(cells, "element", array.name, (number, part.rows.start), (0, 1), (0, part.rows.step))
     else:
@@ -215,17 +233,17 @@ def _uses(canvas: Canvas, cells: Cells, reads: Mask, writes: Mask) -> None:
             canvas.key(label, "box", colour)
 
 
-def _tiles(canvas: Canvas, look: Look, thread: Thread, top: float) -> float:
+def _tiles(canvas: Canvas, context: TabContext, thread: Thread, top: float) -> float:
     if not (buffers := traffic.buffers(thread.kernel)[:_MOST_ARRAYS]):
         return top
     canvas.heading(0, top + 10, "The tiles in shared memory of a full block, as they are laid out")
     flow = _Flow(top + 18)
     for buffer in buffers:
-        _tile(canvas, look, thread, buffer, flow)
+        _tile(canvas, context, thread, buffer, flow)
     return flow.bottom + 20
 
 
-def _tile(canvas: Canvas, look: Look, thread: Thread, buffer: Buffer, flow: _Flow) -> None:
+def _tile(canvas: Canvas, context: TabContext, thread: Thread, buffer: Buffer, flow: _Flow) -> None:
     length = buffer.extents[buffer.inner]
     rows, across = math.prod(buffer.extents) // length, length + buffer.padding
     real = np.broadcast_to(np.arange(across) < length, (rows, across)).ravel()
@@ -235,17 +253,19 @@ def _tile(canvas: Canvas, look: Look, thread: Thread, buffer: Buffer, flow: _Flo
     def laid_out(mask: Mask) -> Mask:
         return np.pad(mask, (0, math.prod(shape) - mask.size)).reshape(shape)
 
-    size = f"{rows}{_TIMES}" * (rows > 1) + (
+    size = (f"{rows}{_TIMES}" if rows > 1 else "") + (
         f"({length} + {buffer.padding})" if buffer.padding else str(length)
     )
-    size += ", transposed" * (buffer.inner < len(buffer.extents) - 1 and buffer.extents[-1] > 1)
+    size += ", transposed" if buffer.inner < len(buffer.extents) - 1 and buffer.extents[-1] > 1 else ""
     width = min(10, _LONGER_SIDE / shape[1])
     cells = flow.panel(
         canvas, f"{buffer.group.array.name}_tile", size, shape, width, min(max(5, width), 200 / shape[0])
     )
     canvas.shapes(cells.filled(laid_out(real)), "tint")
     canvas.shapes(cells.filled(laid_out(~real)), "reuse")
-    reads, writes = (traffic.used_cells(look, thread, buffer, write)[: real.size] for write in (False, True))
+    reads, writes = (
+        traffic.used_cells(context, thread, buffer, write)[: real.size] for write in (False, True)
+    )
     _uses(canvas, cells, laid_out(reads), laid_out(writes))
     if buffer.padding:
         canvas.key("padding", "box", "reuse")
@@ -253,8 +273,8 @@ def _tile(canvas: Canvas, look: Look, thread: Thread, buffer: Buffer, flow: _Flo
     cells.ticks(canvas, range(0, across, 64) if is_folded else range(rows), range(shape[1]))
 
 
-def _requests(canvas: Canvas, look: Look, thread: Thread, top: float) -> float:
-    found = traffic.requests(look, thread)
+def _requests(canvas: Canvas, context: TabContext, thread: Thread, top: float) -> float:
+    found = traffic.requests(context, thread)
     if not found:
         return top
     canvas.heading(
@@ -274,10 +294,10 @@ def _requests(canvas: Canvas, look: Look, thread: Thread, top: float) -> float:
         canvas.shapes(cells.borders(places), stroke="muted", width=0.8)
         starts = np.flatnonzero(np.diff(places[0], prepend=-2, append=-2))
         for start, stop in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True):
-            label = str(places[0, start]) * bool(places[0, start] >= 0)
+            label = str(places[0, start]) if places[0, start] >= 0 else ""
             canvas.text(cells.place(0, (start + stop) / 2)[0], middle, label, "middle", size=8.5)
         canvas.text(cells.right + 10, middle, _cost(request), size=11)
-        if look.state.scope == "thread":
+        if context.state.scope == "thread":
             canvas.shapes([cells.box(0, thread.number % WARP)], stroke="ink", width=1.4)
     top += 23 * len(found[:_MOST_REQUESTS])
     if len(found) > _MOST_REQUESTS:
@@ -290,7 +310,7 @@ def _requests(canvas: Canvas, look: Look, thread: Thread, top: float) -> float:
 def _cost(request: traffic.Request) -> str:
     if request.cost is None:
         return "global: the data decide"
-    plural = "s" * (request.cost != 1)
+    plural = "s" if request.cost != 1 else ""
     if request.memory == "shared":
         return f"shared: {request.cost or 'no'} bank conflict{plural}"
     used = request.bytes / max(1, request.cost * SECTOR_BYTES)

@@ -11,8 +11,8 @@ from polymagic.report.plan import LoopPlan
 from polymagic.views import page
 from polymagic.views.draw.highlight import highlighted
 from polymagic.views.draw.window import Window
-from polymagic.views.model.context import Look
-from polymagic.views.model.explored import Subject
+from polymagic.views.model.context import TabContext
+from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.reasons import explained
 from polymagic.views.tabs import iterations
 
@@ -21,60 +21,67 @@ _MOST_LINES, _MOST_KERNELS = 400, 12
 _LEXERS = {"mlir": "llvm"}
 
 
-def tab(look: Look) -> Iterator[page.Part]:
-    plan = look.subject.plan
-    yield source(look, reasons=True)
+def tab(context: TabContext) -> Iterator[page.Part]:
+    plan = context.explored.plan
+    yield source(context, reasons=True)
     kernels = [*map(str, plan.kernels[:_MOST_KERNELS])]
-    kernels += [f"and {len(plan.kernels) - _MOST_KERNELS} more kernels"] * (len(plan.kernels) > _MOST_KERNELS)
+    kernels += (
+        [f"and {len(plan.kernels) - _MOST_KERNELS} more kernels"] if len(plan.kernels) > _MOST_KERNELS else []
+    )
     lines = [*plan.notes, *kernels, plan.decision if plan.loops else "There are no loops."]
     yield page.note("\n".join(lines), "quiet")
-    if look.state.pair:
-        yield iterations.picture(look, Window(look))
+    if context.state.pair:
+        yield iterations.picture(context, Window(context))
 
 
-def source(look: Look, reasons: bool = False) -> page.Part:
-    """Of a long source, the lines around its loops."""
-    subject, loops = look.subject, collections.defaultdict(list)
-    for loop in subject.plan.loops:
+def source(context: TabContext, reasons: bool = False) -> page.Part:
+    """The source as a listing with a verdict on each loop, cut to the lines around loops if it is long."""
+    explored, loops = context.explored, collections.defaultdict(list)
+    for loop in explored.plan.loops:
         loops[loop.line].append(loop)
-    texts = subject.source.rstrip().split("\n")
+    texts = explored.source.rstrip().split("\n")
     shown = range(1, len(texts) + 1)
     if len(texts) > _MOST_LINES:
         shown = shown[max(0, min(loops, default=0) - 5) :][:_MOST_LINES]
-    language = frontends.language(subject.source)
+    language = frontends.language(explored.source)
     tokens = highlighted(texts[shown.start - 1 : shown.stop - 1], _LEXERS.get(language, language))
-    selectable, lines = explained(subject) if reasons else {}, []
+    selectable, lines = explained(explored) if reasons else {}, []
     for number, own in zip(shown, tokens, strict=True):
         line = page.line(own, number, number)
         if reasons and loops[number]:
             line["remarks"] = [
-                _remark(subject, each, (each.name, each.line) in selectable) for each in loops[number]
+                _remark(explored, each, (each.name, each.line) in selectable) for each in loops[number]
             ]
         lines.append(line)
-    cut = f", lines {shown.start} to {shown.stop - 1} of {len(texts)}" * (len(shown) < len(texts))
-    return page.listing(subject.title + cut, lines, look.lines)
+    cut = f", lines {shown.start} to {shown.stop - 1} of {len(texts)}" if len(shown) < len(texts) else ""
+    return page.listing(explored.title + cut, lines, context.lines)
 
 
-def _remark(subject: Subject, loop: LoopPlan, has_dependence: bool) -> dict[str, Any]:
+def _remark(explored: ExploredProgram, loop: LoopPlan, has_dependence: bool) -> dict[str, Any]:
     return {
-        "badges": [[word, colour] for word, colour in marks(subject, loop)],
+        "badges": [[word, colour] for word, colour in marks(explored, loop)],
         "text": f"{loop.name}: {loop.reason}",
         "change": {"reason": [loop.name, loop.line]} if has_dependence else None,
     }
 
 
-def marks(subject: Subject, loop: LoopPlan) -> list[tuple[str, str]]:
-    """Where a GPU runs a loop, and a colour for each word."""
+def marks(explored: ExploredProgram, loop: LoopPlan) -> list[tuple[str, str]]:
+    """The badges that say where a GPU runs a loop, each with its colour."""
     found: list[tuple[str, str]] = []
-    for placement in subject.stages.gpu().placements:
+    for placement in explored.pipeline.gpu().placements:
         shares = placement.tiling.shares if placement.tiling else {}
         for side, axis, threads in zip("xyz", placement.axes, placement.block, strict=False):
             for row in (
                 r for r in axis if r.source and (r.source.name, r.source.span.line) == (loop.name, loop.line)
             ):
-                found += [(f"block {side}", "first"), *[(f"thread {side}", "second")] * (threads > 1)]
-                found += [("vector", "third")] * (side == "x" and row in shares and shares[row].run > 1)
-    roles = [role for role in loop.gpu if role.startswith(("block", "thread"))] * (not found)
+                found += [
+                    (f"block {side}", "first"),
+                    *([(f"thread {side}", "second")] if threads > 1 else []),
+                ]
+                found += (
+                    [("vector", "third")] if side == "x" and row in shares and shares[row].run > 1 else []
+                )
+    roles = [] if found else [role for role in loop.gpu if role.startswith(("block", "thread"))]
     found += [(role, "first" if role.startswith("block") else "second") for role in roles]
     if loop.verdict != "parallel":
         found.insert(0, (loop.verdict, "muted" if loop.verdict == "sequential" else "flow"))

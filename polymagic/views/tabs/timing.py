@@ -7,35 +7,37 @@ from collections.abc import Iterator
 from typing import Any
 
 from polymagic.views import page
-from polymagic.views.model.context import Look
+from polymagic.views.model.context import TabContext
 
 _WIDTH, _DPI = 4.6, 240
 
 
-def tab(look: Look) -> Iterator[page.Part]:
-    bench = look.subject.bench
-    timings, results = bench.timings, bench.timings.results if bench.timings else []
+def tab(context: TabContext) -> Iterator[page.Part]:
+    timer = context.explored.timer
+    timings, results = timer.timings, timer.timings.results if timer.timings else []
     possible = {
         "bars": results,
         "breakdown": [result for result in results if result.counts],
         "roofline": [result for result in results if result.counts and result.peak_bandwidth],
-        "search": bench.tuning and bench.tuning.results,
+        "search": timer.tuning and timer.tuning.results,
     }
     kinds = [kind for kind, found in possible.items() if found]
-    kind = look.state.plot if look.state.plot in kinds else next(iter(kinds), "")
-    choice = [page.switch("plot", "plot", kinds, kind)] * (len(kinds) > 1)
-    yield page.controls([page.button("measure", "Measure", bench.can_measure), *choice])
-    if kind and (shown := bench.tuning if kind == "search" else timings):
+    kind = context.state.plot if context.state.plot in kinds else next(iter(kinds), "")
+    choice = [page.switch("plot", "plot", kinds, kind)] if len(kinds) > 1 else []
+    yield page.controls([page.button("measure", "Measure", timer.can_measure), *choice])
+    if kind and (shown := timer.tuning if kind == "search" else timings):
         sheet: Any = shown.plot(kind, width=_WIDTH).figure
         words = "\n".join(shown.notes) if kind == "search" else repr(shown)
         yield page.image(base64.b64encode(sheet.png(_DPI)).decode(), words)
     if timings:
         schedule = next((result.schedule for result in results if result.schedule), "")
-        stale = [f"This was measured with the schedule: {schedule or 'none'}"] * (
-            bool(results) and schedule != look.subject.schedule
+        stale = (
+            [f"This was measured with the schedule: {schedule or 'none'}"]
+            if results and schedule != context.explored.schedule
+            else []
         )
         yield page.note("\n".join([*stale, *timings.problems, *timings.notes]), "quiet")
-    if bench.can_measure:
+    if timer.can_measure:
         yield page.note("Measure runs each real target for a few seconds, on copies of the arrays.", "quiet")
     else:
         yield page.note(

@@ -9,7 +9,7 @@ import anywidget
 import traitlets
 
 from polymagic.views import assets
-from polymagic.views.model.explored import Subject
+from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.state import Pick, State
 from polymagic.views.page import note
 from polymagic.views.widget.lifetime import close_with_cell
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Explorer(anywidget.AnyWidget):
-    """Linked views of a program's plan. `first` is what `opening` gave for the subject."""
+    """Linked views of a program's plan. `first` is what `first_display` gave for the subject."""
 
     _esm = assets.text("loader.js")
     _css = assets.text("palette.css") + assets.text("explorer.css")
@@ -29,10 +29,10 @@ class Explorer(anywidget.AnyWidget):
     modules = traitlets.Dict().tag(sync=True)
     page = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, subject: Subject, first: Mapping[str, Any]) -> None:
+    def __init__(self, explored: ExploredProgram, first: Mapping[str, Any]) -> None:
         super().__init__(page=first["page"], modules=assets.modules())
         self._picture = first["picture"]
-        self._session: Session | None = Session(subject, State(tab=first["page"]["tab"]))
+        self._session: Session | None = Session(explored, State(tab=first["page"]["tab"]))
         self.on_msg(_receive)
         close_with_cell(self)
 
@@ -45,7 +45,7 @@ class Explorer(anywidget.AnyWidget):
     @property
     def schedule(self) -> str:
         """The text that the controls have built, for `--schedule` or `schedule=`."""
-        return self.session.subject.schedule
+        return self.session.explored.schedule
 
     def show(self, **settings: Any) -> None:
         """Change what is shown, as the controls do."""
@@ -56,7 +56,7 @@ class Explorer(anywidget.AnyWidget):
         """A view as it stands, by default the one that is open."""
         from polymagic.views.draw.figures import draw
 
-        copy = Session(self.session.subject, self.session.state)
+        copy = Session(self.session.explored, self.session.state)
         copy.change({"tab": view or copy.state.tab})
         return draw(copy.parts(copy.state.tab), theme)
 
@@ -74,7 +74,10 @@ class Explorer(anywidget.AnyWidget):
 
 
 def _receive(explorer: Explorer, message: Mapping[str, Any], buffers: object) -> None:
-    """Every request is answered, since the browser sends its next one only then."""
+    """Handle a message from the browser.
+
+    Every request is answered, since the browser sends its next one only then.
+    """
     answer: dict[str, Any] = {"id": message["id"]}
     try:
         if pick := message.get("describe"):

@@ -6,18 +6,21 @@ import base64
 import io
 from typing import Any
 
-from polymagic.views.model.explored import Subject
+from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.state import State
 from polymagic.views.widget.session import Session
 from polymagic.views.widget.summary import summary
 
 
-def opening(subject: Subject) -> dict[str, Any]:
-    """One value that JSON can hold: the `summary` and the `picture` as display bundles, and the widget's
-    first `page`. An `Explorer` that has this asks nothing of the compiler until it is used."""
+def first_display(explored: ExploredProgram) -> dict[str, Any]:
+    """Work out all that a cell shows first, as a value that JSON can hold.
+
+    It has the `summary` and the `picture` as display bundles, and the widget's first `page`. An `Explorer`
+    that has this asks nothing of the compiler until it is used.
+    """
     from polymagic.views.draw.figures import draw
 
-    session = Session(subject, State())
+    session = Session(explored, State())
     page = session.page()
     pictures = [part for part in page["parts"] if part["type"] == "picture"]
     if pictures:
@@ -31,6 +34,6 @@ def opening(subject: Subject) -> dict[str, Any]:
     shown = " and the ".join(each["name"] for each in pictures) or "source"
     picture = {
         "image/png": base64.b64encode(png.getvalue()).decode(),
-        "text/plain": f"<the {shown} of {subject.title}>",
+        "text/plain": f"<the {shown} of {explored.title}>",
     }
-    return {"summary": summary(subject.title, subject.plan), "picture": picture, "page": page}
+    return {"summary": summary(explored.title, explored.plan), "picture": picture, "page": page}

@@ -12,7 +12,10 @@ _WIDGETS: dict[str, list[Widget]] = collections.defaultdict(list)
 
 
 def _request() -> tuple[str | None, list[str]]:
-    """The cell that is running, and those that are gone. Without an id, a cell is known by its text."""
+    """The id of the cell that is running, and the ids of the deleted cells.
+
+    Without an id, a cell is known by its text.
+    """
     message: dict[str, Any] = getattr(get_ipython(), "get_parent", dict)()
     metadata = message.get("metadata", {})
     cell = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")

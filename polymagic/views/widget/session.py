@@ -14,8 +14,8 @@ from polymagic.scop.budget import GaveUp, budget
 from polymagic.scop.model import Statement
 from polymagic.views import page
 from polymagic.views.draw.window import Window
-from polymagic.views.model.context import Look
-from polymagic.views.model.explored import Subject
+from polymagic.views.model.context import TabContext
+from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.focus import Focus, Iteration
 from polymagic.views.model.points import least
 from polymagic.views.model.reasons import explained, nest_of, statements_at
@@ -36,22 +36,25 @@ _LARGEST_SIZE = 1 << 36
 
 
 class Session:
-    def __init__(self, subject: Subject, state: State) -> None:
-        self.subject, self.state = subject, state
-        self._look = Look(subject, state)
-        self._before_refusal: tuple[Subject, State] | None = None
+    def __init__(self, explored: ExploredProgram, state: State) -> None:
+        self.explored, self.state = explored, state
+        self._context = TabContext(explored, state)
+        self._before_refusal: tuple[ExploredProgram, State] | None = None
 
     @property
-    def look(self) -> Look:
-        if self._look.subject is not self.subject or self._look.state is not self.state:
-            self._look = Look(self.subject, self.state)
-        return self._look
+    def context(self) -> TabContext:
+        if self._context.explored is not self.explored or self._context.state is not self.state:
+            self._context = TabContext(self.explored, self.state)
+        return self._context
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """Budgets do not nest, so the stages that have their own are built first."""
+        """Hold the compiler's lock, and a budget of isl operations for drawing.
+
+        Budgets do not nest, so the stages that have their own are built first.
+        """
         with COMPILING:
-            _ = self.subject.plan
+            _ = self.explored.plan
             try:
                 with budget(_BUDGET, "drawing"):
                     yield
@@ -59,11 +62,11 @@ class Session:
                 raise GaveUp("its numbers are too large") from None
 
     def parts(self, tab: str) -> list[page.Part]:
-        """As much of a tab as can be drawn, and then why the rest cannot."""
+        """The parts of a tab, as far as they can be drawn, and then a note on why the rest cannot."""
         parts: list[page.Part] = []
         try:
             with self._working():
-                for part in TABS[tab](self.look):
+                for part in TABS[tab](self.context):
                     parts.append(part)
         except GaveUp as reason:
             parts.append(page.note(f"There is no picture, because {reason}."))
@@ -72,9 +75,11 @@ class Session:
     def page(self) -> dict[str, Any]:
         selection = self.describe(self.state.pick)
         if selection and (pair := self.state.pair):
-            ends = (self.look.focus.iteration_at(at) for at in (pair.source, pair.sink))
-            selection.insert(0, ["dependence", " → ".join(self.look.focus.name(*end) for end in ends if end)])
-        selection = selection or [["line", str(self.state.line)]] * bool(self.state.line)
+            ends = (self.context.focus.iteration_at(at) for at in (pair.source, pair.sink))
+            selection.insert(
+                0, ["dependence", " → ".join(self.context.focus.name(*end) for end in ends if end)]
+            )
+        selection = selection or ([["line", str(self.state.line)]] if self.state.line else [])
         return {
             "tabs": list(TABS),
             "tab": self.state.tab,
@@ -85,20 +90,25 @@ class Session:
     def describe(self, pick: Pick | None) -> list[list[str]]:
         with suppress(GaveUp), self._working():
             if pick:
-                look = self.look
+                context = self.context
                 focus = (
-                    look.focus if pick == self.state.pick else Focus(look.study, look.sample, pick, "thread")
+                    context.focus
+                    if pick == self.state.pick
+                    else Focus(context.region_plan, context.sample, pick, "thread")
                 )
                 return [*map(list, focus.describe())]
         return []
 
     def change(self, changes: Mapping[str, Any]) -> None:
-        """What a control or a caller asks for. Nothing comes of a change to a picture that is not there."""
+        """Apply the changes that a control or a caller asks for.
+
+        Nothing comes of a change to a picture that is not there.
+        """
         for key, value in changes.items():
             if key in ("schedule", "step", "undo", "reset"):
                 self._reschedule(key, value)
             elif key == "measure":  # outside the compiler's lock, which a call's own thread may need
-                self.subject.bench.measure(self.subject.schedule)
+                self.explored.timer.measure(self.explored.schedule)
             else:
                 with suppress(GaveUp), self._working():
                     self._change(key, value)
@@ -116,22 +126,22 @@ class Session:
             case "turn":
                 self._set(turn=int(value))
             case "nest":
-                if value not in range(len(self.subject.nests)):
-                    raise ValueError(f"nest must be below {len(self.subject.nests)}, not {value!r}")
+                if value not in range(len(self.explored.nests)):
+                    raise ValueError(f"nest must be below {len(self.explored.nests)}, not {value!r}")
                 self._show_nest(value)
             case "sizes" | "corner" if not name:
                 for each, number in value.items():
                     self._change(f"{kind.removesuffix('s')}:{each}", number)
             case "size":
-                if name not in self.look.sample.sizes or abs(value) > _LARGEST_SIZE:
+                if name not in self.context.sample.sizes or abs(value) > _LARGEST_SIZE:
                     raise ValueError(
-                        f"the sizes are {', '.join(self.look.sample.sizes) or 'fixed'}, and at most 2**36"
+                        f"the sizes are {', '.join(self.context.sample.sizes) or 'fixed'}, and at most 2**36"
                     )
                 self._set(sizes={**self.state.sizes, name: int(value)})
             case "corner":
                 self._set(corner={**self.state.corner, name: int(value)})
             case "axes":
-                names = Window(self.look).names
+                names = Window(self.context).names
                 if (
                     not set(value) <= set(names)
                     or len(set(value)) != len(value)
@@ -140,7 +150,7 @@ class Session:
                     raise ValueError(f"axes must be up to three of {', '.join(names)}, not {value!r}")
                 self._set(axes=tuple(value))
             case "down" | "depth" | "across":
-                self._set(axes=_with_axis(Window(self.look).axes, kind, value))
+                self._set(axes=_with_axis(Window(self.context).axes, kind, value))
             case "pick":
                 self._pick(value and Pick(value["kind"], tuple(map(int, value["at"]))))
             case "launch":
@@ -153,56 +163,60 @@ class Session:
                 raise TypeError(f"the explorer has no setting `{key}`")
 
     def _show_nest(self, number: int) -> None:
-        """A selection means nothing in another region."""
-        if number != (before := self.look.nest):
-            same = self.subject.nests[number][0] is self.subject.nests[before][0]
+        """Switch to a nest, and drop the selection if that is in another region."""
+        if number != (before := self.context.nest):
+            same = self.explored.nests[number][0] is self.explored.nests[before][0]
             self._set(
                 nest=number, axes=(), corner={}, **({} if same else {"pick": None, "pair": None, "sizes": {}})
             )
 
     def _pick(self, pick: Pick | None) -> None:
-        """The window moves to the selection, unless some of that is in sight."""
+        """Select something, and move the window to it unless some of it is in sight."""
         self._set(pick=pick, pair=None, line=None)
-        if not (pick and (focus := self.look.focus).kind):
+        if not (pick and (focus := self.context.focus).kind):
             return self._set(pick=None)
         if focus.iteration:
-            window = Window(self.look)
+            window = Window(self.context)
             if focus.kind == "iteration" or not any(
                 focus.lit(f.statement, f.at).any() for f in window.families
             ):
                 self._reveal([focus.iteration])
 
     def _reveal(self, iterations: Sequence[Iteration]) -> None:
-        number = nest_of(self.subject, *(statement for statement, _ in iterations))
-        drawn = {family.statement for family in Window(self.look).families}
+        number = nest_of(self.explored, *(statement for statement, _ in iterations))
+        drawn = {family.statement for family in Window(self.context).families}
         if number is not None and not drawn >= {statement for statement, _ in iterations}:
             self._show_nest(number)
-        self._set(corner=Window(self.look).corner_for(iterations))
+        self._set(corner=Window(self.context).corner_for(iterations))
 
     def _enter(self, *statements: Statement) -> bool:
         """Go to the nest that draws some statements, if there is one."""
-        if (number := nest_of(self.subject, *statements)) is not None:
+        if (number := nest_of(self.explored, *statements)) is not None:
             self._show_nest(number)
         return number is not None
 
     def _at(self, statement: Statement, point: Sequence[int]) -> tuple[int, ...]:
-        return self.look.study.scop.statements.index(statement), *point
+        return self.context.region_plan.scop.statements.index(statement), *point
 
     def _launch(self, number: int) -> None:
-        """The same thread of another launch, if it has work there."""
-        look, launches = self.look, self.look.launches[0]
+        """Select the same thread in another launch, or a typical one if it has no work there."""
+        context, launches = self.context, self.context.launches[0]
         if not 1 <= number <= len(launches):
             raise ValueError(f"launch must be from 1 to {len(launches)}, not {number}")
         kernel, outer = launches[number - 1]
-        same = Pick("thread", look.focus.at(Thread(kernel, outer, look.thread.block, look.thread.number)))
-        works = look.focus.thread and Focus(look.study, look.sample, same, "thread").iteration
-        self._pick(same if works else Pick("thread", look.focus.at(look.focus.typical_thread(kernel, outer))))
+        same = Pick(
+            "thread", context.focus.at(Thread(kernel, outer, context.thread.block, context.thread.number))
+        )
+        works = context.focus.thread and Focus(context.region_plan, context.sample, same, "thread").iteration
+        self._pick(
+            same if works else Pick("thread", context.focus.at(context.focus.typical_thread(kernel, outer)))
+        )
 
     def _line(self, line: int) -> None:
-        for statement in statements_at(self.subject, line):
+        for statement in statements_at(self.explored, line):
             if (
                 self._enter(statement)
-                and (point := least(self.look.sample.fix(statement.domain))) is not None
+                and (point := least(self.context.sample.fix(statement.domain))) is not None
             ):
                 self._pick(Pick("iteration", self._at(statement, point)))
                 break
@@ -211,11 +225,11 @@ class Session:
         self._set(line=line)
 
     def _reason(self, name: str, line: int) -> None:
-        _, dependence = explained(self.subject)[name, line]
+        _, dependence = explained(self.explored)[name, line]
         source, sink = dependence.source, dependence.sink
         if not self._enter(source, sink):
             return
-        names = list(self.look.sample.sizes)
+        names = list(self.context.sample.sizes)
         others = (
             {n: size + k * spread for k, n in enumerate(names)}
             for size, spread in ((8, 0), (8, 1), (2, 0), (64, 3), (1, 0), (0, 0), (1024, -1))
@@ -223,7 +237,7 @@ class Session:
         before = self.state.sizes
         for sizes in (before, *others):
             self._set(sizes=sizes)
-            if (pair := least(self.look.sample.fix(dependence.relation).wrap().flatten())) is not None:
+            if (pair := least(self.context.sample.fix(dependence.relation).wrap().flatten())) is not None:
                 depth = len(source.loops)
                 return self._pair((source, pair[:depth]), (sink, pair[depth:]), illegal=False)
         self._set(sizes=before)
@@ -232,16 +246,19 @@ class Session:
         ends = self._at(*source), self._at(*sink)
         self._set(pick=Pick("iteration", ends[1]), pair=Pair(*ends, illegal), line=None, order="source")
         self._reveal([source, sink])
-        if None in map(Window(self.look).number, ends):
+        if None in map(Window(self.context).number, ends):
             self._set(axes=())
             self._reveal([source, sink])
 
     def _reschedule(self, key: str, value: Any) -> None:
-        """Undoing a step that was refused only takes away the refusal."""
+        """Set, extend, undo or clear the schedule.
+
+        Undoing a step that was refused only takes away the refusal.
+        """
         if refused := self._before_refusal:
-            self.subject, self.state = refused[0], replace(refused[1], tab=self.state.tab)
+            self.explored, self.state = refused[0], replace(refused[1], tab=self.state.tab)
             self._before_refusal = None
-        current, history = self.subject.schedule, self.state.history
+        current, history = self.explored.schedule, self.state.history
         if key == "undo":
             text, history = (current, history) if refused or not history else (history[-1], history[:-1])
         else:
@@ -249,50 +266,63 @@ class Session:
                 {"schedule": value, "step": f"{current}; {value}", "reset": ""}[key],
                 (*history, current),
             )
-        other = self.subject
+        other = self.explored
         try:
-            if (other := self.subject.scheduled(text)).schedule == current:
+            if (other := self.explored.scheduled(text)).schedule == current:
                 return
-            other.stages.gpu()
+            other.pipeline.gpu()
         except ScheduleError as error:
             return self._refuse(error, other)
         self._take(other)
         self._set(history=history, order="scheduled" if other.schedule else "source")
 
-    def _take(self, other: Subject) -> None:
-        """Threads are numbered anew under another schedule, and statements if the regions change."""
-        if other.outline != self.subject.outline:
+    def _take(self, other: ExploredProgram) -> None:
+        """Switch to the program under another schedule, and drop what no longer applies of the selection.
+
+        Threads are numbered anew under another schedule, and statements if the regions change.
+        """
+        if other.outline != self.explored.outline:
             self._set(nest=None, axes=(), corner={}, pick=None)
-        elif self.subject.nests:
-            self._set(nest=self.look.nest)
+        elif self.explored.nests:
+            self._set(nest=self.context.nest)
         pick = self.state.pick
         self._set(pick=None if pick and pick.kind == "thread" else pick, pair=None)
-        self.subject = other
+        self.explored = other
 
-    def _refuse(self, error: ScheduleError, refused: Subject) -> None:
-        self._before_refusal = self.subject, self.state
+    def _refuse(self, error: ScheduleError, refused: ExploredProgram) -> None:
+        self._before_refusal = self.explored, self.state
         self._set(refusal=str(error))
         if error.violation:
             with suppress(GaveUp, ScheduleError):
-                if refused.outline != self.subject.outline:
-                    (other := self.subject.modelled_as(refused)).stages.gpu()
+                if refused.outline != self.explored.outline:
+                    (other := self.explored.modelled_as(refused)).pipeline.gpu()
                     self._take(other)
                 with self._working():
                     self._violation(error.violation)
 
     def _violation(self, violation: Violation) -> None:
-        """Statements' names come again in each region, so their lines tell which is meant."""
-        for region in sorted(self.subject.stages.model().regions.values(), key=lambda region: region.opened):
+        """Select the pair of iterations that makes a schedule illegal.
+
+        Statements' names come again in each region, so their lines tell which is meant.
+        """
+        for region in sorted(
+            self.explored.pipeline.model().regions.values(), key=lambda region: region.opened
+        ):
             named = {(s.name, line_of(s), len(s.loops)): s for s in region.scop.statements}
             ends = violation.source, violation.sink
             source, sink = (named.get((end.statement, end.line, len(end.point))) for end in ends)
             if source and sink and self._enter(source, sink):
-                self._set(sizes={**self.state.sizes, **self.look.study.sizes.giving(violation.sizes)})
+                self._set(
+                    sizes={**self.state.sizes, **self.context.region_plan.sizes.giving(violation.sizes)}
+                )
                 return self._pair((source, ends[0].point), (sink, ends[1].point), illegal=True)
 
 
 def _with_axis(axes: Sequence[str], role: str, name: str) -> tuple[str, ...]:
-    """A loop that is drawn already changes places with the one that had the role."""
+    """The axes after giving a role to a loop.
+
+    A loop that is drawn already changes places with the one that had the role.
+    """
     roles = {"down": axes[0], "depth": axes[1] if len(axes) == 3 else "", "across": axes[-1]}
     changed = {each: roles[role] if name and own == name else own for each, own in roles.items()} | {
         role: name

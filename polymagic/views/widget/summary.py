@@ -12,17 +12,17 @@ _CELL = 'style="text-align: left; vertical-align: top"'
 
 
 def summary(title: str, plan: Plan) -> dict[str, str]:
-    """A display bundle."""
+    """A plan in a few lines, as a display bundle of plain text and HTML."""
     loops, more = plan.loops[:_MOST_LOOPS], len(plan.loops) - _MOST_LOOPS
-    lines = [f"and {more} more loops"] * (more > 0)
-    lines += [*plan.notes, *map(str, plan.kernels[:_MOST_LOOPS]), *[plan.decision] * bool(loops)]
+    lines = [f"and {more} more loops"] if more > 0 else []
+    lines += [*plan.notes, *map(str, plan.kernels[:_MOST_LOOPS]), *([plan.decision] if loops else [])]
     rows = [(loop.name, str(loop.line), loop.verdict, ", ".join(loop.gpu), loop.reason) for loop in loops]
     table = _row("th", ("loop", "line", "verdict", "on a GPU", "reason")) + "".join(
         _row("td", row) for row in rows
     )
     paragraph = "<br>".join(map(escape, lines))
     # The classes keep MathJax away from any dollar signs in users' names.
-    body = f"<b>{escape(title)}</b>{f'<table>{table}</table>' * bool(rows)}<p>{paragraph}</p>"
+    body = f"<b>{escape(title)}</b>{f'<table>{table}</table>' if rows else ''}<p>{paragraph}</p>"
     html = f'<div class="mathjax_ignore tex2jax_ignore">{body}</div>'
     return {"text/plain": "\n".join([title, *map(str, loops), *lines]), "text/html": html}
 
