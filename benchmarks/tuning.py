@@ -1,10 +1,14 @@
 """A minute's search beside an exhaustive sweep of the same space."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from matplotlib.axes import Axes
+
 import polymagic
 from polymagic import Timings
+from polymagic.timing import Result
 from polymagic.timing.runners import CallArguments
 from polymagic.tuning import search
 from polymagic.tuning.space import REGISTERS, space
@@ -18,6 +22,7 @@ from .suite import KERNELS
 BUDGET, TARGET = 60.0, 1.05
 _BY_NAME = {kernel.name: kernel for kernel in KERNELS}
 _SWEEP, _VERDICT, _LEADERS, _ROUNDS = "sweep", "verdict", 5, 61
+_RATIOS, _GIVEN_UP = "ratios", "-"
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,33 @@ def _measure(name: str, case: Case, budget: float) -> Timings:
         "sizes": "x".join(map(str, case.sides)),
         _SWEEP: f"{len(swept)} {sum(result.status in ('wrong', 'failed') for result in swept)}",
     }
-    return timings
+    return trimmed(timings)
+
+
+def trimmed(timings: Timings) -> Timings:
+    """Keep what the page shows, and whatever went wrong. Of a candidate, that is one ratio or a dash."""
+    tried = [r for r in timings.results if r.size == search.SEARCH]
+    ratios = " ".join(f"{r.relative:.4g}" if r.counts and r.relative else _GIVEN_UP for r in tried)
+    best = min((r for r in timings.results if r.size == _VERDICT), key=lambda r: r.relative or math.inf)
+    shown = search.DEFAULT, timings.settings["chosen"], best.contender
+    results = []
+    for result in timings.results:
+        if result.status in ("wrong", "failed") or (result.size == _VERDICT and result.contender in shown):
+            results.append(result)
+        elif result.size == search.FINAL:
+            results.append(replace(result, samples=[], gpu_samples=[]))
+    return replace(timings, results=results, settings=timings.settings | {_RATIOS: ratios})
+
+
+def _plot_search(timings: Timings) -> Axes:
+    """Plot the search from its ratios, each of which stands in for a candidate's samples."""
+    blank = Result("candidate", search.SEARCH, timings.machines[0])
+    tried = [
+        blank if ratio == _GIVEN_UP else replace(blank, samples=[float(ratio)], relative=float(ratio))
+        for ratio in timings.settings[_RATIOS].split()
+    ]
+    finals = [result for result in timings.results if result.size == search.FINAL]
+    return replace(timings, results=[*tried, *finals]).plot("search")
 
 
 def _render(runs: Runs) -> Section:
@@ -70,12 +101,13 @@ def _render(runs: Runs) -> Section:
         shares = {r.contender: r.relative for r in timings.results if r.size == _VERDICT and r.relative}
         chosen, best = shares[timings.settings["chosen"]], min(shares.values())
         legal, broken = timings.settings[_SWEEP].split()
-        tried = sum(result.size == search.SEARCH for result in timings.results)
+        tried = len(timings.settings[_RATIOS].split())
         within += chosen <= TARGET * best
         gains = speed_up(1 / chosen), speed_up(1 / best), f"{chosen / best - 1:.1%}"
         rows.append([name, timings.settings["sizes"], legal, str(tried), *gains])
         notes.append(
-            f"- `{name}`: `{timings.settings['chosen']}`" + f" ({broken} were wrong)" * (broken != "0")
+            f"- `{name}`: `{timings.settings['chosen']}`"
+            + (f" ({broken} were wrong)" if broken != "0" else "")
         )
     head = [
         "kernel",
@@ -89,7 +121,7 @@ def _render(runs: Runs) -> Section:
     summary = f"On {within} of {len(runs)} kernels the choice is within {TARGET - 1:.0%} of the best. It is:"
     name, timings = next(iter(runs.items()))
     return Section(
-        [page.table(head, rows), summary, "\n".join(notes)], {f"The search on {name}": timings.plot()}
+        [page.table(head, rows), summary, "\n".join(notes)], {f"The search on {name}": _plot_search(timings)}
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import cpu, page
+from benchmarks import cpu, page, tuning
 from benchmarks.parts import run
 from benchmarks.peers import GCC
 
@@ -34,6 +34,14 @@ def test_a_part_rewrites_only_its_region_and_can_be_drawn_again_from_its_samples
     assert (docs / "results/c/figure-1.png").exists()
     part.publish(part.saved(docs), docs)
     assert (docs / "performance.md").read_text() == after
+
+
+def test_the_saved_tuning_is_small_and_gives_the_page_as_it_stands(docs):
+    before, part = (docs / "performance.md").read_text(), tuning.part()
+    (docs / "results/tuning").mkdir(parents=True)
+    part.publish(part.saved(page.DOCS), docs)
+    assert (docs / "performance.md").read_text() == before
+    assert all(file.stat().st_size < 30_000 for file in (page.DOCS / "results/tuning").glob("*.json"))
 
 
 def test_a_failure_leaves_the_page_alone(docs, capsys):
