@@ -2,10 +2,14 @@ import signal
 
 import pytest
 
+from polymagic.ir import verifier
 from polymagic.lower.gpu.cost import Rates
 from polymagic.runtime import cache
 from polymagic.runtime.device import cuda, rates
 from tests.runtime import stand_in
+
+# On import and not in a fixture, since some modules compile while they are collected.
+verifier.enabled = True
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
+from polymagic.ir import verifier
 from polymagic.ir.liveness import without_dead_code
 from polymagic.ir.operations import FALSE, LIBRARY_MATH, TRUE, cast, const, fold, op
 from polymagic.ir.traverse import assigned, blocks, operands, size, walk
@@ -31,7 +32,8 @@ def dry_run(function: ir.Function) -> ir.Function:
     code, _ = writer.block(function.body, Unknown(), None)
     counted = ir.Scope(writer.large, (*code, ir.Assign(small, TRUE)))
     body = ir.Assign(small, FALSE), ir.Assign(writer.left, const(SMALL)), counted
-    return replace(function, body=without_dead_code(body, {small}), results=(small,))
+    dry = replace(function, body=without_dead_code(body, {small}), results=(small,))
+    return verifier.after("the dry run", dry)
 
 
 def _is_known(expr: ir.Expr, unknown: Unknown) -> bool:

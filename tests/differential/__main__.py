@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 
+from polymagic.ir import verifier
 from polymagic.runtime import cache
 
 from . import compare, damaged, hard, ordered, scheduled, tiled
@@ -38,6 +39,7 @@ def main():
         parser.error("the last seed is before the first")
 
     os.environ.setdefault(cache.VARIABLE, "off")
+    verifier.enabled = True
     seeds = range(options.first, options.last + 1)
     targets = [options.targets.split(",")] if options.targets else []
     failed, parallel = [], 0

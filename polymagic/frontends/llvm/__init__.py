@@ -13,6 +13,7 @@ from polymagic.frontends.llvm.memory import Knowledge, Pointer, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Module, plain
 from polymagic.frontends.llvm.syntax import NAME, Operand
 from polymagic.ir import nodes as ir
+from polymagic.ir import verifier
 from polymagic.ir.lifetimes import with_lasting_memory
 from polymagic.ir.operations import ZERO, const, op
 from polymagic.ir.types import I64
@@ -106,7 +107,7 @@ def _function(translation: Control, function: Function) -> ir.Function:
         translation.statics.memory[array] = data[: len(data) - len(data) % array.type.size].view(
             array.type.dtype
         )
-    return ir.Function(
+    translated = ir.Function(
         plain(function.name),
         tuple(parameters),
         tuple(translation.extents),
@@ -116,3 +117,4 @@ def _function(translation: Control, function: Function) -> ir.Function:
         outcome,
         externals=tuple(translation.externals.values()),
     )
+    return verifier.after("the LLVM front end", translated)

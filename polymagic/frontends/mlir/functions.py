@@ -15,6 +15,7 @@ from polymagic.frontends.mlir.unit import Node, Unit, numbers, symbol
 from polymagic.frontends.mlir.values import Memref, Value, is_memref, is_signless, scalar_type
 from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
+from polymagic.ir import verifier
 from polymagic.ir.lifetimes import with_lasting_memory
 from polymagic.ir.operations import const, fold, op
 from polymagic.ir.traverse import by_age, mentioned
@@ -45,7 +46,7 @@ _HINTS = {
 
 def translate(unit: Unit, function: Node) -> ir.Function:
     try:
-        return _Function(unit).translate(function)
+        return verifier.after("the MLIR front end", _Function(unit).translate(function))
     except RecursionError:
         span = unit.span(function.location) or Span(1)
         cause = f"`@{symbol(function)}` is nested too deeply"
