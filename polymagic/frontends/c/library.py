@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from polymagic.frontends.common.signless import count_ones
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import EXACT_MATH, LIBRARY_MATH, cast, const, op, select
 from polymagic.ir.types import I32, I64
@@ -12,14 +13,6 @@ from polymagic.ir.types import I32, I64
 
 def _infinity(x: ir.Expr) -> ir.Expr:
     return const(math.inf, x.type)
-
-
-def _count_bits(x: ir.Expr) -> ir.Expr:
-    ones = (1 << x.type.bits) - 1
-    x = op("sub", x, op("and", op("shr", x, 1), ones // 3))
-    x = op("add", op("and", x, ones // 5), op("and", op("shr", x, 2), ones // 5))
-    x = op("and", op("add", x, op("shr", x, 4)), ones // 17)
-    return op("shr", op("mul", x, ones // 255), x.type.bits - 8)
 
 
 _RENAMED = {
@@ -33,7 +26,7 @@ _COMPOSED: dict[str, Callable[[ir.Expr], ir.Expr]] = {
     "signbit": lambda x: op("lt", op("copysign", 1, x), 0),
     **dict.fromkeys(("lround", "llround"), lambda x: op("round", x)),
     **dict.fromkeys(("lrint", "llrint"), lambda x: op("rint", x)),
-    **dict.fromkeys(("popcount", "popcountl", "popcountll"), _count_bits),
+    **dict.fromkeys(("popcount", "popcountl", "popcountll"), count_ones),
 }
 CONSTANTS = {"__builtin_inff": math.inf, "__builtin_inf": math.inf, "__builtin_nanf": math.nan}
 REFUSED = {

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from polymagic.errors import Span
+from polymagic.frontends.common import signless
 from polymagic.frontends.llvm import arithmetic, intrinsics
 from polymagic.frontends.llvm.memory import Knowledge, Memory, Pointer, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
@@ -138,7 +139,7 @@ class Instructions(Memory, abc.ABC):
     def _element(self, type: IrType, operands: tuple[Operand, ...]) -> Pointer:
         pointer, fixed = self.pointer(operands[0]), 0
         for depth, operand in enumerate(operands[1:]):
-            index = cast(arithmetic.signed(self.number(operand)), I64)
+            index = cast(signless.signed(self.number(operand)), I64)
             if depth and type.kind == "struct":
                 fixed, type = fixed + type.offsets[int(operand.word)], type.members[int(operand.word)]
                 continue
@@ -244,7 +245,7 @@ class Instructions(Memory, abc.ABC):
                 if type.kind == "ptr":
                     return self._loaded_pointer(instruction, pointer)
                 value = self.load(pointer, type.scalar, size=type.stored)
-                return arithmetic.wrapped(value, type) if type.kind == "int" else value
+                return signless.wrapped(value, type.number) if type.kind == "int" else value
             case "store":
                 self._store(tokens.operand(), tokens.operand())
                 return None
@@ -301,11 +302,9 @@ class Instructions(Memory, abc.ABC):
         a, b = self.value(first), self.value(second)
         if isinstance(a, Pointer) and isinstance(b, Pointer):
             if a.array is not b.array:
-                return arithmetic.compare(
-                    "o" + predicate[-2:], self._address(a), self._address(b), first.type
-                )
-            return arithmetic.compare(predicate.replace("u", "s"), a.offset, b.offset, IrType("int", 64))
-        return arithmetic.compare(predicate, self.number(first), self.number(second), first.type)
+                return signless.compare("o" + predicate[-2:], self._address(a), self._address(b), 64)
+            return signless.compare(predicate.replace("u", "s"), a.offset, b.offset, 64)
+        return signless.compare(predicate, self.number(first), self.number(second), first.type.number)
 
     def _address(self, pointer: Pointer) -> ir.Expr:
         """For the optimiser's tests of overlap. A float holds it exactly, and keeps it out of the model."""
@@ -359,7 +358,7 @@ class Instructions(Memory, abc.ABC):
             raise Refusal("storing a pointer is not supported")
         number = self.number(value)
         if value.type.kind == "int" and value.type.number not in (1, number.type.bits):
-            number = cast(arithmetic.unsigned(number, value.type), I64)
+            number = cast(signless.unsigned(number, value.type.number), I64)
         self.store(self._writable(address), number, size=value.type.stored)
 
     def _extent(self, operand: Operand) -> ir.Expr:
@@ -435,4 +434,4 @@ class Instructions(Memory, abc.ABC):
             return self.value(operands[0])
         numeric = all(each.type.kind != "ptr" for each in operands)
         args = [self.number(each) for each in operands] if numeric else []
-        return intrinsics.call(name, args, operands[0].type if operands else type, type)
+        return intrinsics.call(name, args, operands[0].type if operands else type, type, self.code)

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from polymagic.frontends.c import library
-from polymagic.frontends.llvm.arithmetic import convert, reinterpreted, signed, unsigned, wrapped
+from polymagic.frontends.common import signless
+from polymagic.frontends.common.signless import reinterpreted, signed, unsigned, wrapped
 from polymagic.frontends.llvm.syntax import IrType
 from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, const, fold, op, select
+from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, fold, op, select
 from polymagic.ir.types import I64, U64, Type
 
 _RENAMED = {
@@ -23,18 +24,17 @@ _RENAMED = {
 }
 
 
-def call(name: str, args: Sequence[ir.Expr], given: IrType, type: IrType) -> ir.Expr:
-    """An intrinsic, or a function of the C library, from a first argument of the `given` type."""
+def call(name: str, args: Sequence[ir.Expr], given: IrType, type: IrType, code: list[ir.Stmt]) -> ir.Expr:
+    """Compute an intrinsic or a function of the C library. Its first argument has the `given` type."""
     words = name.split(".")
     stem = ".".join(words[1 : 2 + ("sat" in words or "fpclass" in words)]) if words[0] == "llvm" else name
     a, b = (*args, FALSE, FALSE)[:2]
+    bits = type.number
     match stem if words[0] == "llvm" else "":
-        case "smin" | "smax":
-            return wrapped(op(stem[1:], signed(a), signed(b)), type)
-        case "umin" | "umax":
-            return wrapped(op(stem[1:], unsigned(a, type), unsigned(b, type)), type)
+        case "smin" | "smax" | "umin" | "umax":
+            return signless.apply(stem[1:], (a, b), bits, as_unsigned=stem[0] == "u")
         case "abs":
-            return wrapped(op("abs", signed(a)), type)
+            return signless.apply("abs", (a,), bits)
         case "expect":
             return a
         case "fmuladd":
@@ -42,43 +42,34 @@ def call(name: str, args: Sequence[ir.Expr], given: IrType, type: IrType) -> ir.
         case "powi":
             return op("pow", a, cast(b, a.type))
         case "minimum" | "maximum":
-            first = op("lt", *((a, b) if stem == "minimum" else (b, a)))
-            tie = op("and", op("eq", a, b), op("eq", op("copysign", 1, a), -1 if stem == "minimum" else 1))
-            return select(op("or", op("or", first, tie), op("ne", a, a)), a, b)
+            return signless.extreme(stem[:3], a, b)
         case "usub.sat":
             return wrapped(
-                op("sub", op("max", unsigned(a, type), unsigned(b, type)), unsigned(b, type)), type
+                op("sub", op("max", unsigned(a, bits), unsigned(b, bits)), unsigned(b, bits)), bits
             )
         case "uadd.sat":
-            room = unsigned(op("not", a), type)
-            return wrapped(op("add", unsigned(a, type), op("min", unsigned(b, type), room)), type)
-        case "fptosi.sat" | "fptoui.sat" if type.number == type.scalar.bits > 1:
-            return convert(stem[:6], set(), a, type, type)
-        case "fshl" | "fshr" if type.number == type.scalar.bits > 1:
-            high, low, count = (unsigned(x, type) for x in args)
-            count = op("and", count, type.number - 1)
-            left = count if stem == "fshl" else op("sub", type.number, count)
-            both = op("or", op("shl", high, left), op("shr", low, op("sub", type.number, left)))
-            return wrapped(select(op("eq", count, 0), high if stem == "fshl" else low, both), type)
+            room = unsigned(op("not", a), bits)
+            return wrapped(op("add", unsigned(a, bits), op("min", unsigned(b, bits), room)), bits)
+        case "fptosi.sat" | "fptoui.sat" if bits == type.scalar.bits > 1:
+            return signless.converted(a, 0, type.scalar, bits, as_unsigned=stem == "fptoui.sat")
+        case "fshl" | "fshr" if bits == type.scalar.bits > 1:
+            high, low, count = (unsigned(x, bits) for x in args)
+            count = op("and", count, bits - 1)
+            left = count if stem == "fshl" else op("sub", bits, count)
+            both = op("or", op("shl", high, left), op("shr", low, op("sub", bits, left)))
+            return wrapped(select(op("eq", count, 0), high if stem == "fshl" else low, both), bits)
         case "sadd.sat" | "ssub.sat":
-            return _saturated(stem[1:4], signed(a), signed(b), type)
+            return _saturated(stem[1:4], signed(a), signed(b), bits)
         case "scmp" | "ucmp":
-            a, b = (signed(x) if stem == "scmp" else unsigned(x, given) for x in (a, b))
+            a, b = (signless.read(x, given.number, stem == "ucmp") for x in (a, b))
             return op("sub", cast(op("lt", b, a), type.scalar), cast(op("lt", a, b), type.scalar))
         case "bswap" | "bitreverse":
-            width, a = 8 if stem == "bswap" else 1, cast(unsigned(a, type), U64)
-            parts = (op("and", op("shr", a, k), (1 << width) - 1) for k in range(0, type.number, width))
-            moved = (op("shl", part, type.number - k * width) for k, part in enumerate(parts, 1))
-            return wrapped(fold("or", moved), type)
-        case "ctpop":
-            stem, args = "popcount", [cast(unsigned(a, type), U64)]
-        case "cttz":
-            below = op("and", op("not", a), op("sub", a, 1))
-            stem, args = "popcount", [cast(unsigned(below, type), U64)]
-        case "ctlz":
-            a = cast(unsigned(a, type), U64)
-            reached = (cast(op("le", const(1 << k, U64), a), I64) for k in range(type.number))
-            return cast(op("sub", type.number, fold("add", reached)), type.scalar)
+            width, a = 8 if stem == "bswap" else 1, cast(unsigned(a, bits), U64)
+            parts = (op("and", op("shr", a, k), (1 << width) - 1) for k in range(0, bits, width))
+            moved = (op("shl", part, bits - k * width) for k, part in enumerate(parts, 1))
+            return wrapped(fold("or", moved), bits)
+        case "ctpop" | "ctlz" | "cttz":
+            return signless.count_bits(stem, a, bits, code)
         case "is.fpclass" if isinstance(b, ir.Const):
             return _in_class(a, int(b.value))
     compute = library.function(_RENAMED.get(stem, stem))
@@ -91,14 +82,14 @@ def call(name: str, args: Sequence[ir.Expr], given: IrType, type: IrType) -> ir.
     )
 
 
-def _saturated(name: str, a: ir.Expr, b: ir.Expr, type: IrType) -> ir.Expr:
-    """`b` is held between the least and the most that `a` can take without overflowing."""
-    a, b, high = cast(a, I64), cast(b, I64), (1 << type.number - 1) - 1
+def _saturated(name: str, a: ir.Expr, b: ir.Expr, bits: int) -> ir.Expr:
+    """Add or subtract with saturation, by clamping `b` to what `a` can take without overflowing."""
+    a, b, high = cast(a, I64), cast(b, I64), (1 << bits - 1) - 1
     if name == "add":
         least, most = op("sub", ~high, op("min", a, 0)), op("sub", high, op("max", a, 0))
     else:
         least, most = op("sub", op("max", a, -1), high), op("sub", op("min", a, -1), ~high)
-    return wrapped(op(name, a, op("max", least, op("min", b, most))), type)
+    return wrapped(op(name, a, op("max", least, op("min", b, most))), bits)
 
 
 def _in_class(value: ir.Expr, mask: int) -> ir.Expr:

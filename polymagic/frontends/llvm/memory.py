@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polymagic.errors import Span
-from polymagic.frontends.llvm.arithmetic import reinterpreted
+from polymagic.frontends.common.signless import reinterpreted
 from polymagic.frontends.writer import Refusal, Writer
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, ZERO, cast, const, dense, fold, op, usually

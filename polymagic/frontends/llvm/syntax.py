@@ -7,8 +7,9 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from polymagic.frontends.common.signless import holder
 from polymagic.frontends.writer import Refusal
-from polymagic.ir.types import BOOL, F32, F64, Type
+from polymagic.ir.types import F32, F64, Type
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _TOKEN = re.compile(r'[%@!$#c]?"[^"]*"|[%@!$#]?[-+\w.$]+|<\{|\}>|\S')
@@ -36,9 +37,9 @@ class IrType:
 
     @property
     def scalar(self) -> Type:
-        """An integer of an odd width is held in 64 bits, with its sign extended."""
+        """The IR's type that holds a value of this one."""
         if self.kind == "int" and self.number <= 64:
-            return BOOL if self.number == 1 else Type("i", self.number if self.number in (8, 16, 32) else 64)
+            return holder(self.number)
         if self.kind in ("float", "double"):
             return F32 if self.kind == "float" else F64
         if self.kind == "vector":

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from polymagic.frontends.common import signless
 from polymagic.frontends.mlir import arithmetic, maps
 from polymagic.frontends.mlir.builder import Builder, mixed
 from polymagic.frontends.mlir.unit import Node, Unit, numbers
@@ -78,8 +79,8 @@ class Control(Builder, abc.ABC):
 
     def scf_for(self, node: Node) -> list[Value]:
         """A narrow counter is counted in 64 bits, so that its last step cannot wrap."""
-        read = arithmetic.unsigned if "unsignedCmp" in node.attributes else arithmetic.signed
-        bounds = [read(bound) for bound in self.scalars(list(node.operands)[:3])]
+        given = self.scalars(list(node.operands)[:3])
+        bounds = [signless.read(each, each.type.bits, "unsignedCmp" in node.attributes) for each in given]
         return self._for(node, *(bound if bound.type == U64 else cast(bound, I64) for bound in bounds))
 
     def affine_for(self, node: Node) -> list[Value]:

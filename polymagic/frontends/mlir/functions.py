@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from polymagic.errors import SourceError, Span
+from polymagic.frontends.common import signless
 from polymagic.frontends.entry import MOST_STATEMENTS
 from polymagic.frontends.mlir import arithmetic, maps, memrefs
 from polymagic.frontends.mlir.builder import mixed
@@ -161,7 +162,7 @@ class _Function(Control):
             case "arith", "cmpi" | "cmpf":
                 return [arithmetic.compare(node.attributes["predicate"].value, *args)]
             case "math", "ctpop" | "ctlz" | "cttz":
-                return [arithmetic.count_bits(name, args[0], self.saved)]
+                return [signless.count_bits(name, args[0], args[0].type.bits, self.code)]
             case "arith", "addui_extended" | "mulsi_extended" | "mului_extended":
                 return arithmetic.extended(name, args[0], args[1], self.saved)
             case "math", "ipowi":
