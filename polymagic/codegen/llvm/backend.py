@@ -60,9 +60,6 @@ os.register_at_fork(
 def _machine(target: Target, level: int = 3) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # By default LLVM follows a counter's cast through only 8 loops that each start at the one before.
-    # It then takes the cast for a counter all the same, and aborts.
-    llvm.set_option("polymagic", "-scalar-evolution-max-cast-depth=64")
     found = llvm.Target.from_triple(target.triple)
     return found.create_target_machine(
         target.cpu, target.features, level, target.relocation, codemodel="small"
