@@ -11,6 +11,7 @@ from typing import Any
 from polymagic.errors import SourceError, Span
 from polymagic.frontends import c, llvm, mlir, python
 from polymagic.frontends.entry import LARGEST_SOURCE, Cell
+from polymagic.ir.collector import rare_collections
 
 LANGUAGES = ("c", "python", "llvm", "mlir")
 # Openings that no line of C has.
@@ -18,6 +19,7 @@ _PYTHON = r"^[ \t]*(def \w+ ?\(|for [\w, ()]+ in |(import|from) \w|while [^;{]*:
 _MLIR = r'(^|\{)[ \t]*("func\.func"|(func\.)?func +(\w+ +)?@)'
 
 
+@rare_collections()
 def read(
     source: str, lang: str | None, defines: Mapping[str, object], variables: dict[str, Any] | None = None
 ) -> Cell:

@@ -22,6 +22,7 @@ from polymagic import interrupts
 from polymagic.codegen import targets
 from polymagic.codegen.targets import Target
 from polymagic.errors import DeviceError
+from polymagic.ir.collector import rare_collections
 
 NO_LIBDEVICE = (
     "math functions such as exp need NVIDIA's libdevice, which was not found. In polymagic's folder, "
@@ -41,6 +42,7 @@ class _Compiling:
             stack.enter_context(self.lock)
             interrupts.settle()
             stack.enter_context(interrupts.never_lost())
+            stack.enter_context(rare_collections())
             self._entries.append(stack.pop_all())
 
     def __exit__(self, *_: object) -> None:

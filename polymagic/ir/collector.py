@@ -1,0 +1,23 @@
+"""Keeps Python's cycle collector from passing over the IR again and again while it grows."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_NEW_OBJECTS = 200_000
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Collect only after many allocations. It is not turned off, since other threads make garbage too."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _NEW_OBJECTS:
+        yield
+        return
+    try:
+        gc.set_threshold(_NEW_OBJECTS)
+        yield
+    finally:
+        gc.set_threshold(*before)
