@@ -12,6 +12,8 @@ from polymagic.errors import Span
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import by_age
 
+_BY_IDENTITY = ir.Named | ir.Stmt
+
 
 class Digest:
     """`objects` has all that counts by its identity: variables, statements, and things from outside the
@@ -26,9 +28,9 @@ class Digest:
         self.text = hashlib.sha256(ascii((list(self._shapes), ages)).encode()).hexdigest()
 
     def _number(self, thing: Any) -> int:
-        if id(thing) not in self._numbers:
-            self._numbers[id(thing)] = self._shapes.setdefault(self._shape(thing), len(self._shapes))
-        return self._numbers[id(thing)]
+        if (number := self._numbers.get(id(thing))) is None:
+            number = self._numbers[id(thing)] = self._shapes.setdefault(self._shape(thing), len(self._shapes))
+        return number
 
     def _shape(self, thing: Any) -> tuple[object, ...]:
         kind: type = type(thing)
@@ -38,7 +40,7 @@ class Digest:
             return "tuple", *map(self._number, thing)
         is_ours = kind is Span or kind.__module__.startswith("polymagic.ir.")
         parts = [self._number(getattr(thing, name)) for name in _fields(kind)] if is_ours else []
-        if is_ours and not isinstance(thing, ir.Named | ir.Stmt):
+        if is_ours and not isinstance(thing, _BY_IDENTITY):
             return kind.__name__, *parts
         self.objects.append(thing)
         return kind.__name__, len(self.objects), *parts

@@ -12,10 +12,8 @@ from polymagic.ir.traverse import (
     blocks,
     by_age,
     exits,
-    layout_reads,
-    mentioned,
     must_be_evaluated,
-    operands,
+    own_mentions,
     rebuild,
     statements,
     walk,
@@ -39,7 +37,7 @@ class Liveness:
         return live
 
     def _before(self, stmt: ir.Stmt, live: Live, labels: Mapping[ir.Label, Live]) -> Live:
-        own = frozenset(mentioned(tuple(operands(stmt))) | layout_reads(stmt))
+        own = own_mentions(stmt)
         match stmt:
             case ir.Assign(var):
                 return live - {var} | own
@@ -130,7 +128,7 @@ def without_unread(block: ir.Block, spare: Set[ir.Var]) -> ir.Block:
     for stmt in statements(block):
         is_spare = isinstance(stmt, ir.Assign) and stmt.var in spare
         reader = sources.setdefault(stmt.var, set()) if isinstance(stmt, ir.Assign) and is_spare else read
-        reader |= mentioned(tuple(operands(stmt))) | layout_reads(stmt)
+        reader |= own_mentions(stmt)
     while more := sources.keys() & read:
         read = read.union(*map(sources.pop, more))
     return (

@@ -115,8 +115,12 @@ def const(value: Number, type: Type = I64) -> Const:
 
 def op(name: str, *operands: Expr | int, type: Type | None = None, span: Span | None = None) -> Expr:
     """An operation, simplified. A plain number takes the type of the other operands."""
-    common = next((a.type for a in operands[name == "select" :] if not isinstance(a, int)), I64)
-    args = tuple(const(a, common) if isinstance(a, int) else a for a in operands)
+    common = I64
+    for operand in operands[name == "select" :]:
+        if not isinstance(operand, int):
+            common = operand.type
+            break
+    args = tuple([const(a, common) if isinstance(a, int) else a for a in operands])
     return simplified(Op(name, args, type or (BOOL if name in COMPARISONS else common), span))
 
 
@@ -137,40 +141,41 @@ def require(cond: Expr, value: Expr, error: type[Exception], message: str, span:
 def simplified(made: Op) -> Expr:
     if all(isinstance(a, Const) for a in made.args) and (number := evaluate(made, {})) is not None:
         return Const(number, made.type)
-    match made:
-        case Op("require", (Const(1), result)):
+    # A pattern of a class takes several times as long to fail as one of a name.
+    match made.name, made.args:
+        case "require", (Const(1), result):
             return result
-        case Op("select", (cond, Const(0, Type("b")), Const(1))):
+        case "select", (cond, Const(0, Type("b")), Const(1)):
             return op("not", cond)
-        case Op("lt" | "le" | "eq" | "ne" as name, (Var() as a, b)) if a is b and not a.type.is_float:
+        case "lt" | "le" | "eq" | "ne" as name, (Var() as a, b) if a is b and not a.type.is_float:
             return const(name in ("le", "eq"), BOOL)
-        case Op("select", (Const(chosen), then, orelse)):
+        case "select", (Const(chosen), then, orelse):
             return then if chosen else orelse
-        case Op("select", (cond, then, orelse)) if (then, orelse) == (TRUE, FALSE):
+        case "select", (cond, then, orelse) if (then, orelse) == (TRUE, FALSE):
             return cond
-        case Op("cast", (value,)) if value.type == made.type:
+        case "cast", (value,) if value.type == made.type:
             return value
-        case Op("cast", (Op("cast", (value,), middle),)) if _passes_through(value.type, middle, made.type):
+        case "cast", (Op("cast", (value,), middle),) if _passes_through(value.type, middle, made.type):
             return cast(value, made.type)
-        case Op("not", (Op("not", (value,)),)):
+        case "not", (Op("not", (value,)),):
             return value
-        case Op("not", (Op("eq" | "ne" as name, args),)):
+        case "not", (Op("eq" | "ne" as name, args),):
             return Op("ne" if name == "eq" else "eq", args, BOOL)
-        case Op("not", (Op("lt" | "le" as name, (a, b)),)) if not a.type.is_float:
+        case "not", (Op("lt" | "le" as name, (a, b)),) if not a.type.is_float:
             return Op("le" if name == "lt" else "lt", (b, a), BOOL)
-        case Op("lt" | "le" as name, (Op("cast", (a,), Type("f", 64)), Const(float(limit)))) if (
+        case "lt" | "le" as name, (Op("cast", (a,), Type("f", 64)), Const(float(limit))) if (
             a.type.is_integer and 0 <= limit < min(a.type.highest, 2**53)
         ):
             return op(name, a, math.ceil(limit) if name == "lt" else math.floor(limit))  # as in `i < 1e6`
     if made.type.is_integer:
-        match made:
-            case Op("add" | "sub" | "checked_add" | "checked_sub", (a, Const(0))) | Op("add", (Const(0), a)):
+        match made.name, made.args:
+            case ("add" | "sub" | "checked_add" | "checked_sub", (a, Const(0))) | ("add", (Const(0), a)):
                 return a
-            case Op("mul", (Const(0) as zero, Var() | Op("cast", (Var(),)))):
+            case "mul", (Const(0) as zero, Var() | Op("cast", (Var(),))):
                 return zero
-            case Op("mul" | "div" | "floordiv", (a, Const(1))) | Op("mul", (Const(1), a)):
+            case ("mul" | "div" | "floordiv", (a, Const(1))) | ("mul", (Const(1), a)):
                 return a
-            case Op("add" | "sub" as last, (Op("add" | "sub" as first, (a, Const() as b)), Const() as c)):
+            case "add" | "sub" as last, (Op("add" | "sub" as first, (a, Const() as b)), Const() as c):
                 signs = {"add": 1, "sub": -1}
                 total = int(signs[first] * b.value + signs[last] * c.value)
                 return op("sub", a, -total) if total < 0 else op("add", a, total)
@@ -185,7 +190,9 @@ def _passes_through(source: Type, middle: Type, result: Type) -> bool:
 
 
 def cast(value: Expr, type: Type) -> Expr:
-    return op("cast", value, type=type)
+    if value.type == type and not isinstance(value, Const):
+        return value
+    return simplified(Op("cast", (value,), type))
 
 
 def select(cond: Expr, then: Expr | int, orelse: Expr | int) -> Expr:

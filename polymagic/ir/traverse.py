@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar, cast
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, TypeVar, cast, get_args
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import CHECKED, simplified
@@ -14,24 +15,23 @@ Code = ir.Node | tuple[ir.Node, ...]
 E = TypeVar("E", bound=ir.Expr | ir.Block | tuple[ir.Expr, ...])
 
 
-@functools.cache
-def _annotated(kind: Any, annotations: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(f.name for f in dataclasses.fields(kind) if f.type in annotations)
+def _fields(*annotations: str) -> dict[type, tuple[str, ...]]:
+    """For each class of node, the names of its fields that are declared with one of these annotations."""
+    return {
+        kind: tuple(f.name for f in dataclasses.fields(kind) if f.type in annotations)
+        for kind in get_args(ir.Node)
+    }
 
 
-def _fields(node: Any, *annotations: str) -> tuple[str, ...]:
-    """The names of a node's fields that are declared with one of these annotations."""
-    return _annotated(node.__class__, annotations)
-
-
-def _expression_fields(node: ir.Node) -> tuple[str, ...]:
-    return _fields(node, "Expr", "Expr | None", "tuple[Expr, ...]")
+_EXPRESSIONS = _fields("Expr", "Expr | None", "tuple[Expr, ...]")
+_BLOCKS, _ARRAYS, _STORAGE = _fields("Block"), _fields("Array"), _fields("Var", "Array")
+_LEAVES = ir.Var, ir.Const
 
 
 def operands(node: ir.Node) -> list[ir.Expr]:
     """The expressions directly in a node."""
     found: list[ir.Expr] = []
-    for name in _expression_fields(node):
+    for name in _EXPRESSIONS[type(node)]:
         value = getattr(node, name)
         found += value if isinstance(value, tuple) else [value] * (value is not None)
     return found
@@ -39,7 +39,13 @@ def operands(node: ir.Node) -> list[ir.Expr]:
 
 def blocks(node: ir.Node) -> list[ir.Block]:
     """The blocks directly in a node."""
-    return [getattr(node, name) for name in _fields(node, "Block")]
+    return [getattr(node, name) for name in _BLOCKS[type(node)]]
+
+
+def _children(node: ir.Node) -> Sequence[ir.Node]:
+    if isinstance(node, ir.Op):
+        return node.args
+    return [*operands(node), *chain.from_iterable(blocks(node))]
 
 
 def walk(code: Code) -> Iterator[ir.Node]:
@@ -47,8 +53,8 @@ def walk(code: Code) -> Iterator[ir.Node]:
     stack = list(reversed(code)) if isinstance(code, tuple) else [code]
     while stack:
         yield (node := stack.pop())
-        if not isinstance(node, ir.Var | ir.Const):
-            stack += reversed([*operands(node), *(s for block in blocks(node) for s in block)])
+        if not isinstance(node, _LEAVES):
+            stack += reversed(_children(node))
 
 
 def size(block: ir.Block) -> int:
@@ -65,8 +71,8 @@ def statements(block: ir.Block) -> Iterator[ir.Stmt]:
     """Every statement, nested ones too."""
     for stmt in block:
         yield stmt
-        for inner in blocks(stmt):
-            yield from statements(inner)
+        for name in _BLOCKS[type(stmt)]:
+            yield from statements(getattr(stmt, name))
 
 
 def contains(block: ir.Block, *kinds: type) -> bool:
@@ -82,15 +88,19 @@ def rebuild(
     block: Callable[[ir.Block], ir.Block] | None = None,
 ) -> N:
     """The node with these functions applied to the expressions and blocks directly in it."""
+    if expression and isinstance(node, ir.Op) and node.args:
+        args = tuple(map(expression, node.args))
+        # An operation that stays the same object keeps its hash and its mentions.
+        is_same = all(map(operator.is_, args, node.args))
+        made = node if is_same else ir.Op(node.name, args, node.type, node.span, node.failure)
+        return cast(N, simplified(made))
     changes: dict[str, Any] = {}
     if expression:
-        for name in _expression_fields(node):
+        for name in _EXPRESSIONS[type(node)]:
             if (old := getattr(node, name)) is not None:
                 changes[name] = tuple(map(expression, old)) if isinstance(old, tuple) else expression(old)
     if block:
-        changes |= {name: block(getattr(node, name)) for name in _fields(node, "Block")}
-    if isinstance(node, ir.Op) and changes.get("args"):
-        return cast(N, simplified(ir.Op(node.name, changes["args"], node.type, node.span, node.failure)))
+        changes |= {name: block(getattr(node, name)) for name in _BLOCKS[type(node)]}
     return dataclasses.replace(node, **changes) if changes else node
 
 
@@ -99,7 +109,7 @@ def rewrite(code: E, rule: Callable[[Any], Any]) -> E:
 
     def visit(part: Any) -> Any:
         if not isinstance(part, tuple):
-            return rule(part if isinstance(part, ir.Var | ir.Const) else rebuild(part, visit, visit))
+            return rule(part if isinstance(part, _LEAVES) else rebuild(part, visit, visit))
         done = [visit(node) for node in part]
         return tuple(node for new in done for node in (new if isinstance(new, tuple) else (new,)))
 
@@ -135,7 +145,7 @@ def rename(block: ir.Block, names: Mapping[Any, Any]) -> ir.Block:
     def rule(node: Any) -> Any:
         if isinstance(node, ir.Var):
             return names.get(node, node)
-        for name in _fields(node, "Var", "Array"):
+        for name in _STORAGE[type(node)]:
             if (old := getattr(node, name)) in names:
                 node = dataclasses.replace(node, **{name: names[old]})
         return node
@@ -145,31 +155,39 @@ def rename(block: ir.Block, names: Mapping[Any, Any]) -> ir.Block:
 
 def arrays_of(node: ir.Node) -> list[ir.Array]:
     """The arrays that a node itself names."""
-    return [getattr(node, name) for name in _fields(node, "Array")]
+    return [getattr(node, name) for name in _ARRAYS[type(node)]]
 
 
 def mentioned(code: Code) -> set[ir.Storage]:
     """The variables that the code reads, if only to find an element, and the arrays that it names."""
-    return set[ir.Storage]().union(*map(_mentions, code if isinstance(code, tuple) else (code,)))
+    found: set[ir.Storage] = set()
+    return found.union(*map(_mentions, code if isinstance(code, tuple) else (code,)))
 
 
 def _mentions(node: ir.Node) -> frozenset[ir.Storage]:
     """Nodes never change, so each keeps its answer."""
-    if isinstance(node, ir.Var | ir.Const):
+    if isinstance(node, _LEAVES):
         return frozenset([node] if isinstance(node, ir.Var) else [])
     if (found := vars(node).get("mentions")) is None:
-        inside = (*operands(node), *(stmt for block in blocks(node) for stmt in block))
-        found = vars(node)["mentions"] = frozenset(layout_reads(node)).union(*map(_mentions, inside))
+        found = vars(node)["mentions"] = frozenset(layout_reads(node)).union(*map(_mentions, _children(node)))
     return found
+
+
+def own_mentions(stmt: ir.Stmt) -> frozenset[ir.Storage]:
+    """What a statement mentions outside its blocks."""
+    if not _BLOCKS[type(stmt)]:
+        return _mentions(stmt)
+    return frozenset(mentioned(tuple(operands(stmt))) | layout_reads(stmt))
 
 
 def layout_reads(node: ir.Node) -> set[ir.Storage]:
     """The arrays that a node itself names, and the variables in as much of their layout as it needs."""
     found: set[ir.Storage] = set()
-    for array in arrays_of(node):
+    for name in _ARRAYS[type(node)]:
+        array = getattr(node, name)
         unchecked = isinstance(node, ir.Load | ir.Store) and not node.checked
         shape = () if unchecked or isinstance(node, ir.Rebind) else array.shape
-        found |= {array, *mentioned((*array.strides, *shape))}
+        found.update((array,), *map(_mentions, array.strides + shape))
     return found
 
 
@@ -212,13 +230,13 @@ def must_be_evaluated(node: ir.Node) -> bool:
 
 
 def may_fail(code: Code) -> bool:
-    return any(
-        must_be_evaluated(node)
-        or (isinstance(node, ir.Op) and node.name in ("within", *CHECKED))
-        or isinstance(node, ir.Check)
-        or (isinstance(node, ir.Load | ir.Store) and node.checked)
-        for node in walk(code)
-    )
+    return any(_may_fail_itself(node) for node in walk(code) if not isinstance(node, _LEAVES))
+
+
+def _may_fail_itself(node: ir.Node) -> bool:
+    if isinstance(node, ir.Op):
+        return node.name == "within" or node.name in CHECKED or must_be_evaluated(node)
+    return isinstance(node, ir.Check) or (isinstance(node, ir.Load | ir.Store) and node.checked)
 
 
 S = TypeVar("S", bound=ir.Named)

@@ -65,7 +65,8 @@ class Type:
             return float(value) if self.bits == 64 else _single(value)
         if isinstance(value, float):
             return 0 if math.isnan(value) else int(max(self.lowest, min(self.highest, value)))
-        return (value - self.lowest) % (1 << self.bits) + self.lowest
+        lowest = self.lowest
+        return (value - lowest) % (1 << self.bits) + lowest
 
     def __repr__(self) -> str:
         return self.dtype
