@@ -55,8 +55,8 @@ class Arithmetic:
 
     def apply(self, name: str, operands: Sequence[Value], type: Type) -> Value:
         """Emit an operation whose operands have all been evaluated. A divisor must not be zero."""
-        lanes = max(operand.lanes for operand in operands)
-        args = [self.widened(operand, lanes) for operand in operands]
+        lanes = max([operand.lanes for operand in operands])
+        args = [self.widened(operand, lanes) for operand in operands] if lanes else list(operands)
         if name == "select":
             return self.choose(*args)
         if name == "cast":

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from polymagic.ir.types import Number, Type
 
@@ -30,11 +31,16 @@ def suffix(type: Type, lanes: int = 0) -> str:
 def literal(value: Number, type: Type) -> str:
     if type.is_float:
         return f"0x{struct.pack('>d', value).hex().upper()}"
-    return str(Type("i", type.bits).convert(value) if type.bits > 1 else value)
+    signed = type if type.kind == "i" else Type("i", type.bits)
+    return str(signed.convert(value) if type.bits > 1 else value)
 
 
-@dataclass(frozen=True)
-class Value:
+@functools.lru_cache(256)
+def _identifier(hint: str) -> str:
+    return re.sub("[^A-Za-z0-9_]", "", hint)[:24].lstrip("0123456789") or "v"
+
+
+class Value(NamedTuple):
     """An LLVM value: a scalar, or with `lanes` a vector."""
 
     name: str
@@ -46,7 +52,7 @@ class Value:
         return type_name(self.type, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type_name} {self.name}"
+        return f"{type_name(self.type, self.lanes)} {self.name}"
 
 
 class ModuleBuilder:
@@ -79,13 +85,14 @@ class FunctionBuilder:
         self._numbers = itertools.count()
 
     def fresh(self, hint: str = "t") -> str:
-        return f"{re.sub('[^A-Za-z0-9_]', '', hint)[:24].lstrip('0123456789') or 'v'}.{next(self._numbers)}"
+        return f"{_identifier(hint)}.{next(self._numbers)}"
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
 
     def get(self, instruction: str) -> str:
-        self.do(f"{(name := '%' + self.fresh())} = {instruction}")
+        name = f"%t.{next(self._numbers)}"
+        self.lines.append(f"  {name} = {instruction}")
         return name
 
     def slot(self, type: str, hint: str, start: str | None = "zeroinitializer") -> str:

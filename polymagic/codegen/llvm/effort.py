@@ -12,7 +12,8 @@ _MOST_TESTS, _TEST = 250, 2000
 # With more `optnone` lines than these, the choice of registers takes seconds, and then even passing them by.
 _MOST_RAW_LINES, _MOST_PASSED_LINES = 30_000, 200_000
 _FUNCTION = re.compile(r"^(define (?!.*alwaysinline).*) \{\n((?:[^}].*\n|\n)*)\}", re.MULTILINE)
-_MARK = re.compile(r"^(?:endwhile|while|for_)|^  br i1|@fail\(", re.MULTILINE)
+# A pattern that starts with a character is found far sooner than one that starts with `^`.
+_MARK = re.compile(r"\n(endwhile|while|for_|  br i1)")
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,12 @@ class _Function:
 
 
 def _measured(function: re.Match[str]) -> _Function:
-    depth = loops = tests = 0
-    for mark in _MARK.findall(function[2]):
+    body = f"\n{function[2]}"
+    depth, loops, tests = 0, 0, 2 * body.count("@fail(")
+    for mark in _MARK.findall(body):
         depth += (mark == "while") - (mark == "endwhile")
         loops += mark in ("while", "for_")
-        tests += {"  br i1": depth, "@fail(": 2}.get(mark, 0)
+        tests += depth if mark == "  br i1" else 0
     return _Function(function.end(1), function[2].count("\n"), loops, tests)
 
 
