@@ -47,9 +47,8 @@ class Expressions(Variables, abc.ABC):
 
     def scalar_type(self, node: Node, ctype: Any = None) -> Type:
         """The type of a number, or of the numbers behind a pointer."""
-        ctype = (ctype or node.type).get_canonical()
         try:
-            return types.element(ctype) if types.is_pointer(ctype) else types.scalar(ctype)
+            return self.unit.scalar_type(ctype.get_canonical() if ctype else node.type)
         except types.UnsupportedType as refusal:
             raise self.unit.error(node, *refusal.args) from None
 

@@ -7,6 +7,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 from clang import cindex
 
@@ -18,6 +19,7 @@ _BINARY = (
 )
 _UNARY = "? x++ x-- ++x --x & * + - ~ ! __real__ __imag__ __extension__ co_await".split()
 _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
+_LEAVES = ("DECL_REF_EXPR", "INTEGER_LITERAL", "FLOATING_LITERAL")
 
 
 @functools.cache
@@ -40,18 +42,30 @@ for _kind in (cindex.Index, cindex.TranslationUnit, cindex.Diagnostic):
     _kind.__del__ = _quiet_at_exit(_kind.__del__)
 
 
+@functools.cache
+def _kind_name(number: int) -> str:
+    try:
+        return str(cindex.CursorKind.from_id(number).name)
+    except ValueError:  # the binding lacks the names of some kinds
+        return "UNKNOWN"
+
+
+# By the cursor's bytes. A node keeps its unit alive, so no other unit can have the addresses in them.
+_referenced: WeakValueDictionary[bytes, Node] = WeakValueDictionary()
+
+
 class Node:
     """A cursor whose properties are fetched once."""
 
     def __init__(self, cursor: Any) -> None:
         self.cursor = cursor
-        try:
-            self.kind: str = cursor.kind.name
-        except ValueError:  # the binding lacks the names of some kinds
-            self.kind = "UNKNOWN"
+        self.kind = _kind_name(cursor._kind_id)
+        self.operator = self._operator() if self.kind.endswith("_OPERATOR") else ""
 
     @functools.cached_property
     def children(self) -> list[Node]:
+        if self.kind in _LEAVES:
+            return []
         return [node for node in map(Node, self.cursor.get_children()) if not node.kind.endswith("_ATTR")]
 
     @functools.cached_property
@@ -69,10 +83,11 @@ class Node:
 
     @functools.cached_property
     def referenced(self) -> Node:
-        return Node(self.cursor.referenced)
+        """All the uses of a declaration share its node, and so what was fetched for that."""
+        cursor = self.cursor.referenced
+        return _referenced.setdefault(bytes(cursor), Node(cursor))
 
-    @functools.cached_property
-    def operator(self) -> str:
+    def _operator(self) -> str:
         if self.kind == "UNARY_OPERATOR":
             return str(
                 _UNARY[_function("getCursorUnaryOperatorKind", ctypes.c_int, cindex.Cursor)(self.cursor)]

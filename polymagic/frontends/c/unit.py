@@ -13,10 +13,11 @@ from clang import cindex
 
 from polymagic import interrupts
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.c import designators
+from polymagic.frontends.c import designators, types
 from polymagic.frontends.c.lexical import only_code, span_at
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.entry import MOST_STATEMENTS
+from polymagic.ir.types import Type
 
 HEADERS = Path(__file__).with_name("include")
 _FILE = "cell.c"
@@ -75,6 +76,7 @@ class Unit:
         self.functions = {name: n for name, n in self.definitions.items() if self._ours(n.cursor.location)}
         self.prototypes = {n.name for n in top if n.kind == "FUNCTION_DECL"} - self.definitions.keys()
         self.variables = [n for n in top if n.kind == "VAR_DECL"]
+        self._scalar_types: dict[int, Type] = {}
         self._uses: dict[str, Uses] = {}
         self._clauses: dict[str, dict[object, tuple[bool, ...]]] = {}
 
@@ -97,6 +99,12 @@ class Unit:
         first = self._offset(start)
         line = bisect.bisect(self._lines, first)
         return Span(line, first - self._lines[line - 1] + 1, max(1, self._offset(extent.end) - first))
+
+    def scalar_type(self, ctype: Any) -> Type:
+        """That of the numbers in a canonical type, which clang keeps once, so that its address names it."""
+        if (address := ctype.data[0]) not in self._scalar_types:
+            self._scalar_types[address] = (types.element if types.is_pointer(ctype) else types.scalar)(ctype)
+        return self._scalar_types[address]
 
     def source_of(self, node: Node) -> str:
         extent = node.cursor.extent

@@ -26,7 +26,7 @@ class Pointer:
     def advanced(self, count: ir.Expr) -> Pointer:
         index = self.index and (*self.index[:-1], op("add", self.index[-1], count))
         offset = op("add", self.offset, op("mul", count, product(self.shape)))
-        return replace(self, offset=offset, index=index)
+        return Pointer(self.array, offset, self.shape, index)
 
     def flat(self) -> Pointer:
         return replace(self, index=None)
@@ -35,7 +35,8 @@ class Pointer:
         if not self.shape:
             return Element(self.array, self.index or (self.offset,))
         return Row(
-            replace(self, shape=self.shape[1:], index=self.index and (*self.index, ZERO)), self.shape[0]
+            Pointer(self.array, self.offset, self.shape[1:], self.index and (*self.index, ZERO)),
+            self.shape[0],
         )
 
 
