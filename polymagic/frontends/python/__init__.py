@@ -21,7 +21,7 @@ from polymagic.frontends.python.definitions import (
     with_globals,
 )
 from polymagic.frontends.python.functions import translate
-from polymagic.frontends.python.names import Liveness, Names, bound
+from polymagic.frontends.python.names import Liveness, Names, bound, mentioned, outline
 from polymagic.frontends.python.outside import Outside
 from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.toplevel import IMPORTS, TopLevel
@@ -53,7 +53,7 @@ def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) ->
     used = {
         name
         for stmt in functions
-        for name in _mentioned(*stmt.body) - bound(*stmt.body) - {stmt.name, *parameters_of(stmt)}
+        for name in mentioned(*stmt.body) - bound(*stmt.body) - {stmt.name, *parameters_of(stmt)}
     }
     used |= {stmt.name for stmt in functions if _makes_functions(stmt)}
     entries = {
@@ -82,13 +82,9 @@ def read_function(function: Callable[..., Any], defines: Mapping[str, object]) -
     return Cell(definition.text, {definition.name: _entry(definition.name, definition)}, function=function)
 
 
-def _mentioned(*nodes: ast.AST) -> set[str]:
-    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
-
-
 def _makes_functions(function: ast.FunctionDef) -> bool:
     """Such a one cannot be compiled, but kernels can call what it returns, so the notebook is to keep it."""
-    nodes = [node for stmt in function.body for node in ast.walk(stmt)]
+    nodes = [node for stmt in function.body for node in outline(stmt)]
     inner = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     return any(isinstance(node, ast.Return) and getattr(node.value, "id", "") in inner for node in nodes)
 

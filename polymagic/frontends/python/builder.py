@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from typing import overload
 
 from polymagic.errors import Span
@@ -36,10 +37,12 @@ class Builder(Writer):
         self.wanted_name = "t"
 
     def is_steady(self, expr: ir.Expr) -> bool:
-        nodes = list(walk(expr))
-        small = len(nodes) <= (1 if expr.type.is_float else _LARGEST_STEADY)
+        if isinstance(expr, ir.Var):
+            return expr in self.steady
+        largest = 1 if expr.type.is_float else _LARGEST_STEADY
+        nodes = list(islice(walk(expr), largest + 1))
         return (
-            small
+            len(nodes) <= largest
             and all(isinstance(n, ir.Const | ir.Op) or n in self.steady for n in nodes)
             and not may_fail(expr)
         )

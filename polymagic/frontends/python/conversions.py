@@ -15,6 +15,7 @@ from polymagic.ir.operations import all_of, cast, const, op, select, within_rang
 from polymagic.ir.types import BOOL, F64, I32, I64, U64, Type
 
 
+@functools.cache
 def common(*dtypes: Dtype) -> Dtype:
     """NumPy's promotion, under which a Python scalar takes the other side's type if it can."""
     if all(dtype.weak for dtype in dtypes):
@@ -24,7 +25,7 @@ def common(*dtypes: Dtype) -> Dtype:
 
 def fitted(b: Builder, value: ir.Expr, type: Type) -> ir.Expr:
     """An integer as another type, which must hold it."""
-    if type.holds(value.type):
+    if value.type == type or type.holds(value.type):
         return cast(value, type)
     value = b.saved(value)
     tests = [op("le", type.lowest, value)] * (value.type.lowest < type.lowest)

@@ -4,13 +4,38 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 Names = frozenset[str]
+_OUTLINED = ast.stmt, ast.excepthandler, ast.match_case
+_uses: WeakKeyDictionary[ast.AST, set[tuple[str, type]]] = WeakKeyDictionary()
+
+
+def outline(node: ast.AST) -> list[ast.AST]:
+    """A node and the statements in it, in the order of `ast.walk`, which would visit each expression too."""
+    found = [node]
+    for each in found:
+        if hasattr(each, "body") or isinstance(each, ast.Match):
+            found += (child for child in ast.iter_child_nodes(each) if isinstance(child, _OUTLINED))
+    return found
+
+
+def _own_uses(node: ast.AST) -> set[tuple[str, type]]:
+    """The names outside the statements in a node, each with its context. Many passes ask for them."""
+    if node not in _uses:
+        parts = [child for child in ast.iter_child_nodes(node) if not isinstance(child, _OUTLINED)]
+        inside = (node, *(each for part in parts for each in ast.walk(part)))
+        _uses[node] = {(each.id, type(each.ctx)) for each in inside if isinstance(each, ast.Name)}
+    return _uses[node]
 
 
 def _names(nodes: Iterable[ast.AST | None], context: type) -> Names:
-    found = (n for node in nodes if node for n in ast.walk(node))
-    return frozenset(n.id for n in found if isinstance(n, ast.Name) and isinstance(n.ctx, context))
+    found = (use for node in nodes if node for part in outline(node) for use in _own_uses(part))
+    return frozenset(name for name, how in found if issubclass(how, context))
+
+
+def mentioned(*nodes: ast.AST) -> Names:
+    return _names(nodes, ast.expr_context)
 
 
 def bound(*nodes: ast.AST) -> Names:
@@ -19,7 +44,7 @@ def bound(*nodes: ast.AST) -> Names:
 
 def accumulations(loop: ast.stmt) -> Iterator[tuple[str, int]]:
     """The name and the line of each `t += ...` or `t = t + ...`, and likewise for `-` and `*`."""
-    for node in ast.walk(loop):
+    for node in outline(loop):
         match node:
             case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub() | ast.Mult()):
                 yield name, node.lineno

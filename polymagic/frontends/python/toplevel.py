@@ -15,7 +15,7 @@ from typing import Any
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.python import numba_names
 from polymagic.frontends.python.definitions import MISSING, attach, dotted, parse, span_of
-from polymagic.frontends.python.names import bound
+from polymagic.frontends.python.names import bound, outline
 
 IMPORTS = ast.Import | ast.ImportFrom
 _HOMES = {"jit": "numba.core.decorators", "njit": "numba.core.decorators", "polyacc": "polymagic.program"}
@@ -53,7 +53,7 @@ class TopLevel:
             stmt = copy.copy(stmt)
             stmt.decorator_list = [each for each in stmt.decorator_list if not self._changes_nothing(each)]
         plain = stmt if isinstance(stmt, ast.FunctionDef) and not stmt.decorator_list else None
-        if any(isinstance(node, ast.FunctionDef) and node is not plain for node in ast.walk(stmt)):
+        if any(isinstance(node, ast.FunctionDef) and node is not plain for node in outline(stmt)):
             # We never get hold of these as they are made, so `inspect` must be able to find their source.
             lines = [f"{line}\n" for line in self._text.split("\n")]
             linecache.cache[self._file] = len(self._text), None, lines, self._file
@@ -96,7 +96,7 @@ class TopLevel:
 
     def _execute(self, stmt: ast.stmt) -> None:
         named = (getattr(node, "id", None) or getattr(node, "name", None) for node in ast.walk(stmt))
-        if self.cells.keys().isdisjoint(named):
+        if not self.cells or self.cells.keys().isdisjoint(named):
             return exec(compile(ast.Module([stmt], []), self._file, "exec"), self._variables)
         self._adapt(stmt := copy.deepcopy(stmt))
         draft = self._enclosed(stmt, [])
