@@ -8,8 +8,9 @@ from typing import Any
 
 from polymagic.frontends.c import library, types
 from polymagic.frontends.c.syntax import Node
-from polymagic.frontends.c.values import Element, Fixed, Place, Pointer, PointerVariable, Row, Value
+from polymagic.frontends.c.values import Element, Fixed, Place, PointerVariable, Row, Value, pointed_at
 from polymagic.frontends.c.variables import Revised, Variables
+from polymagic.frontends.common.views import Pointer
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import COMPARISONS, FALSE, TRUE, cast, const, offset, op, product, select
 from polymagic.ir.text import INFIX
@@ -67,9 +68,9 @@ class Expressions(Variables, abc.ABC):
             case "DECL_REF_EXPR":
                 raise self.unit.error(node, "pointers to functions are not supported")
             case "ARRAY_SUBSCRIPT_EXPR":
-                return self._subscripted(node).target()
+                return pointed_at(self._subscripted(node))
             case "UNARY_OPERATOR" if node.operator == "*":
-                return self.pointer(self.value(node.children[0]), node).target()
+                return pointed_at(self.pointer(self.value(node.children[0]), node))
         raise self.unsupported(node)
 
     def _subscripted(self, node: Node) -> Pointer:

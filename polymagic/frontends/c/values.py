@@ -5,39 +5,11 @@ No pointer reaches the IR: it is an array, known here, and an integer offset int
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from polymagic.frontends.common.views import Pointer
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, op, product
-
-
-@dataclass(frozen=True)
-class Pointer:
-    """Points `offset` elements into `array`, at a row of the given `shape` or at one element.
-
-    `index` keeps the subscripts apart, for as long as the array is used in its declared shape.
-    """
-
-    array: ir.Array
-    offset: ir.Expr = ZERO
-    shape: tuple[ir.Expr, ...] = ()
-    index: tuple[ir.Expr, ...] | None = None
-
-    def advanced(self, count: ir.Expr) -> Pointer:
-        index = self.index and (*self.index[:-1], op("add", self.index[-1], count))
-        offset = op("add", self.offset, op("mul", count, product(self.shape)))
-        return Pointer(self.array, offset, self.shape, index)
-
-    def flat(self) -> Pointer:
-        return replace(self, index=None)
-
-    def target(self) -> Element | Row:
-        if not self.shape:
-            return Element(self.array, self.index or (self.offset,))
-        return Row(
-            Pointer(self.array, self.offset, self.shape[1:], self.index and (*self.index, ZERO)),
-            self.shape[0],
-        )
+from polymagic.ir.operations import ZERO
 
 
 @dataclass(frozen=True)
@@ -83,3 +55,11 @@ class PointerVariable:
 
 Value = ir.Expr | Pointer | None
 Place = ir.Var | Element | Row | Fixed | PointerVariable
+
+
+def pointed_at(pointer: Pointer) -> Element | Row:
+    """What `*pointer` stands for."""
+    array, shape, index = pointer.array, pointer.shape, pointer.index
+    if not shape:
+        return Element(array, index or (pointer.offset,))
+    return Row(Pointer(array, pointer.offset, shape[1:], index and (*index, ZERO)), shape[0])

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from polymagic.frontends.c import types
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.unit import Unit
-from polymagic.frontends.c.values import Element, Fixed, Place, Pointer, PointerVariable, Row, Value
-from polymagic.frontends.writer import Writer
+from polymagic.frontends.c.values import Element, Fixed, Place, PointerVariable, Row, Value
+from polymagic.frontends.common import views
+from polymagic.frontends.common.views import Pointer
+from polymagic.frontends.common.writer import Writer
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, dense, product
+from polymagic.ir.operations import ZERO
 from polymagic.ir.traverse import may_fail, walk
 from polymagic.ir.types import I64, Type
 
@@ -142,8 +144,9 @@ class Variables(Writer):
         place = PointerVariable(key, ir.Var(name, I64), shape, self.depth, key in self.general)
         self.code.append(ir.Assign(place.offset, ZERO))
         if place.roams:
-            size = ir.Var(f"{name}_size", I64)
-            place.array = dense(name, type, [size])
+            place.array = views.roaming(name, type)
+            (size,) = place.array.shape
+            assert isinstance(size, ir.Var)
             self.code.append(ir.Assign(size, ZERO))
             self.depths[place.array] = self.depth
             self._views.add(place.array)
@@ -168,12 +171,7 @@ class Variables(Writer):
             self._rebinds.append((place.array, value.array, node))
         self.code.append(ir.Assign(place.offset, value.offset, self.unit.span(node)))
         if place.array is not value.array:
-            (size,) = place.array.shape
-            assert isinstance(size, ir.Var)
-            self.code += [
-                ir.Rebind(place.array, value.array, ZERO),
-                ir.Assign(size, product(value.array.shape)),
-            ]
+            self.code += views.rebind(place.array, value.array)
 
     def _dangling(self, array: ir.Array, node: Node) -> Exception:
         cause = f"this pointer would outlive the array `{array.name}`"

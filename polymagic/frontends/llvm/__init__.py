@@ -6,10 +6,11 @@ import functools
 import re
 
 from polymagic.errors import SourceError, Span
+from polymagic.frontends.common.views import Pointer
 from polymagic.frontends.entry import Cell, Entry
 from polymagic.frontends.llvm.control import Control
 from polymagic.frontends.llvm.instructions import Value
-from polymagic.frontends.llvm.memory import Knowledge, Pointer, Revised, Statics
+from polymagic.frontends.llvm.memory import Knowledge, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Module, plain
 from polymagic.frontends.llvm.syntax import NAME, Operand
 from polymagic.ir import nodes as ir

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from polymagic.errors import SourceError
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.frontends.llvm.graph import Graph, Unfit
 from polymagic.frontends.llvm.instructions import Frame, Instructions, Joined, Value
 from polymagic.frontends.llvm.module import Function, Instruction
 from polymagic.frontends.llvm.syntax import Operand
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, any_of, op
 from polymagic.ir.structure import scope

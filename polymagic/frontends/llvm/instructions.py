@@ -10,15 +10,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from polymagic.errors import Span
-from polymagic.frontends.common import signless
+from polymagic.frontends.common import signless, views
+from polymagic.frontends.common.views import Pointer
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.llvm import arithmetic, intrinsics
-from polymagic.frontends.llvm.memory import Knowledge, Memory, Pointer, Revised, Statics
+from polymagic.frontends.llvm.memory import Knowledge, Memory, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
 from polymagic.frontends.llvm.passes import OPAQUE
 from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Tokens
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, cast, const, dense, fold, op, select
+from polymagic.ir.operations import ZERO, cast, const, fold, op, select
 from polymagic.ir.traverse import mentioned, substitute, walk
 from polymagic.ir.types import F64, I32, I64
 
@@ -181,15 +182,13 @@ class Instructions(Memory, abc.ABC):
     def _point(self, place: Joined, value: Pointer) -> None:
         if place.key in self.knowledge.roaming:
             if place.array is None:
-                place.array = dense(place.var.name, value.array.type, [ir.Var(f"{place.var.name}_size", I64)])
+                place.array = views.roaming(place.var.name, value.array.type)
                 self.keys[place.array] = set(self.keys[value.array])
             self.share_type(place.array, value.array)
             if place.array.type != value.array.type:
                 raise Refusal(f"this may point to {place.array.type} or to {value.array.type}")
             self.keys[place.array] |= self.keys[value.array]
-            size = place.array.shape[0]
-            assert isinstance(size, ir.Var)
-            self.code += [ir.Rebind(place.array, value.array, ZERO), ir.Assign(size, value.array.shape[0])]
+            self.code += views.rebind(place.array, value.array)
         elif place.array not in (None, value.array) or value.array in self.renewed:
             self.knowledge.roaming.add(place.key)
             raise Revised

@@ -9,8 +9,8 @@ import numpy as np
 from polymagic.frontends.c import library
 from polymagic.frontends.common import signless
 from polymagic.frontends.common.signless import reinterpreted, signed, unsigned, wrapped
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.llvm.syntax import IrType
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, fold, op, select
 from polymagic.ir.types import I64, U64, Type

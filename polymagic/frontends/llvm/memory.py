@@ -7,7 +7,7 @@ and the function is translated again whenever an access tells more.
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from polymagic.errors import Span
 from polymagic.frontends.common.signless import reinterpreted
-from polymagic.frontends.writer import Refusal, Writer
+from polymagic.frontends.common.views import Pointer
+from polymagic.frontends.common.writer import Refusal, Writer
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, TRUE, ZERO, cast, const, dense, fold, op, usually
+from polymagic.ir.operations import FALSE, TRUE, cast, const, dense, fold, op, usually
 from polymagic.ir.types import BOOL, I64, Type
 
 BYTE = Type("i", 8)
@@ -25,12 +26,6 @@ BYTE = Type("i", 8)
 
 class Revised(Exception):
     """Something was learnt that the code so far did not know."""
-
-
-@dataclass(frozen=True)
-class Pointer:
-    array: ir.Array
-    offset: ir.Expr = ZERO
 
 
 @dataclass
@@ -107,7 +102,7 @@ class Memory(Writer):
         return op("floordiv", total, size)
 
     def advanced(self, pointer: Pointer, count: ir.Expr, scale: int) -> Pointer:
-        return replace(pointer, offset=op("add", pointer.offset, self.elements(pointer.array, count, scale)))
+        return pointer.advanced(self.elements(pointer.array, count, scale))
 
     def _places(self, pointer: Pointer, type: Type, size: int) -> list[tuple[ir.Expr]]:
         """An access of `size` bytes tells of the array's type. With 0, it is a copy of one element."""
@@ -157,13 +152,11 @@ class Memory(Writer):
         self._each(ir.SourceLoop(name, self.span, hidden), target, source, count)
 
     def _each(self, loop: ir.SourceLoop, target: Pointer, source: Pointer | ir.Expr, count: ir.Expr) -> None:
-        type, k = target.array.type, ir.Var(loop.name, I64)
-        with self.apart() as code:
+        type = target.array.type
+        with self.loop(loop, count) as k:
             if isinstance(source, Pointer):
                 value = self.load(self.advanced(source, k, type.size), type)
             else:
                 word = Type("u", type.bits)
                 value = op("mul", cast(cast(source, Type("u", 8)), word), const(word.highest // 255, word))
             self.store(self.advanced(target, k, type.size), value)
-        body = (*code, ir.Assign(k, op("add", k, 1)))
-        self.code += [ir.Assign(k, ZERO), ir.While(op("lt", k, count), body, loop)]

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 
 import llvmlite.binding as llvm
 
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.llvm.syntax import NAME, IrType, Tokens, named_types
-from polymagic.frontends.writer import Refusal
 
 # A call that LLVM knows nothing of. It can neither delete that, nor promote memory that is passed to it.
 OPAQUE = "polymagic.opaque"

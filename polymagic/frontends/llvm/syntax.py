@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from polymagic.frontends.common.signless import holder
-from polymagic.frontends.writer import Refusal
+from polymagic.frontends.common.writer import Refusal
 from polymagic.ir.types import F32, F64, Type
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from polymagic.errors import Span
 from polymagic.frontends.common import signless
 from polymagic.frontends.common.signless import signed, unsigned, wrapped
-from polymagic.frontends.writer import Refusal
+from polymagic.frontends.common.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import EXACT_MATH, LIBRARY_MATH, all_of, cast, const, op, select
 from polymagic.ir.types import F64, U64, Type

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from polymagic.errors import Span
+from polymagic.frontends.common import views
+from polymagic.frontends.common.views import Index
+from polymagic.frontends.common.writer import Refusal, Writer
 from polymagic.frontends.entry import DEEPEST_LOOPS
 from polymagic.frontends.mlir.unit import Unit
-from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Value, is_memref, scalar_type
-from polymagic.frontends.writer import Refusal, Writer
+from polymagic.frontends.mlir.values import DYNAMIC, Memref, Value, is_memref, scalar_type
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ONE, TRUE, ZERO, const, dense, op, usually
+from polymagic.ir.operations import ONE, TRUE, ZERO, const, dense, usually
 from polymagic.ir.traverse import may_fail, mentioned, walk
 from polymagic.ir.types import I64
 
@@ -96,19 +98,15 @@ class Builder(Writer):
         if not value.whole:
             hint = "Pass on the whole memref and the offsets, and take the view where it is used."
             raise Refusal(f"`{value.name}` is a view, which control flow cannot choose or carry", hint)
-        for own, extent in zip(target.shape, value.shape, strict=True):
-            if isinstance(own, ir.Var):
-                self.code.append(ir.Assign(own, extent))
-        self.code.append(ir.Rebind(target.array, value.array, ZERO))
+        self.code += views.rebind(target.array, value.array)
 
     @contextmanager
-    def nested(self) -> Iterator[list[ir.Stmt]]:
-        """The body of a loop."""
+    def nested(self) -> Iterator[None]:
+        """Count one more loop around what is emitted, and refuse one too many."""
         self._depth += 1
         if self._depth > DEEPEST_LOOPS:
             raise Refusal(f"loops are nested past the limit of {DEEPEST_LOOPS}")
-        with self.apart() as body:
-            yield body
+        yield
         self._depth -= 1
 
     def loops(
@@ -122,14 +120,8 @@ class Builder(Writer):
             body(index)
             return
         source, start, stop, step = ranges[len(index)]
-        counter = ir.Var(source.name, start.type)
-        with self.nested() as inside:
+        with self.loop(source, stop, start, step) as counter, self.nested():
             self.loops(ranges, body, (*index, counter))
-        advance = ir.Assign(counter, op("add", counter, step))
-        self.code += [
-            ir.Assign(counter, start),
-            ir.While(op("lt", counter, stop), (*inside, advance), source),
-        ]
 
     def each_element(self, shape: Index, body: Callable[[Index], object]) -> None:
         self.loops([(ir.SourceLoop(f"d{d}", self.span), ZERO, n, ONE) for d, n in enumerate(shape)], body)
@@ -137,11 +129,8 @@ class Builder(Writer):
     def place(self, memref: Memref, index: Index) -> tuple[ir.Expr, ...]:
         """A view has bounds of its own, besides those of the array below it."""
         if not memref.whole:
-            failure = IndexError, memref.name
-            index = [
-                ir.Op("within", pair, I64, self.span, failure)
-                for pair in zip(index, memref.shape, strict=True)
-            ]
+            pairs = zip(index, memref.shape, strict=True)
+            index = [views.within(at, extent, memref.name, self.span) for at, extent in pairs]
         return memref.locate(index)
 
     def load(self, memref: Memref, index: Index) -> ir.Expr:

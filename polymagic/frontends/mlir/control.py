@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from polymagic.frontends.common import signless
+from polymagic.frontends.common.views import Index
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.mlir import arithmetic, maps
 from polymagic.frontends.mlir.builder import Builder, mixed
 from polymagic.frontends.mlir.unit import Node, Unit, numbers
-from polymagic.frontends.mlir.values import Index, Memref, Value, scalar_type
-from polymagic.frontends.writer import Refusal
+from polymagic.frontends.mlir.values import Memref, Value, scalar_type
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import TRUE, cast, const, fold, op
 from polymagic.ir.traverse import assigned, by_age, mentioned
@@ -172,9 +173,9 @@ class Control(Builder, abc.ABC):
 
     def scf_while(self, node: Node) -> list[Value]:
         carried = self._carried(_arguments(node), list(node.operands))
-        with self.nested() as before:
+        with self.nested(), self.apart() as before:
             cond, *passed = self.region(node.regions[0], carried)
-        with self.nested() as after:
+        with self.nested(), self.apart() as after:
             self.move(carried, self.region(node.regions[1], passed))
         assert not isinstance(cond, Memref)
         tested = [each.name for each in carried if isinstance(each, ir.Var) and each in mentioned(cond)]

@@ -8,13 +8,13 @@ from typing import Any
 
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.common import signless
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import MOST_STATEMENTS
 from polymagic.frontends.mlir import arithmetic, maps, memrefs
 from polymagic.frontends.mlir.builder import mixed
 from polymagic.frontends.mlir.control import Control
 from polymagic.frontends.mlir.unit import Node, Unit, numbers, symbol
 from polymagic.frontends.mlir.values import Memref, Value, is_memref, is_signless, scalar_type
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
 from polymagic.ir.lifetimes import with_lasting_memory

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from polymagic.frontends.common.views import Axis, Index, permutation, subscripts
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.mlir import maps
 from polymagic.frontends.mlir.builder import Builder, mixed
 from polymagic.frontends.mlir.unit import Node, numbers, symbol
-from polymagic.frontends.mlir.values import DYNAMIC, Index, Memref, Value
-from polymagic.frontends.writer import Refusal
+from polymagic.frontends.mlir.values import DYNAMIC, Memref, Value
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO, const, op, product, require, select, total
 
@@ -78,12 +80,8 @@ def _subview(b: Builder, node: Node) -> Value:
     for d, size in enumerate(numbers(node, "static_sizes")):
         if wanted[len(kept) : len(kept) + 1] == [size]:
             kept.append(d)
-
-    def below(index: Index) -> Index:
-        own = dict(zip(kept, index, strict=True))
-        return [op("add", at, op("mul", strides[d], own.get(d, ZERO))) for d, at in enumerate(offsets)]
-
-    return _view(b, b.memref(node.operands[0]), [sizes[d] for d in kept], below)
+    axes = [Axis(at, kept.index(d) if d in kept else None, strides[d]) for d, at in enumerate(offsets)]
+    return _view(b, b.memref(node.operands[0]), [sizes[d] for d in kept], partial(subscripts, axes))
 
 
 def _groups(node: Node) -> list[list[int]]:
@@ -122,7 +120,7 @@ def _transpose(b: Builder, node: Node) -> Value:
     axes: list[ir.Expr] = [const(d) for d in range(len(source.shape))]
     order = [axes.index(axis) for axis in maps.apply(node.attributes["permutation"], iter(axes), b.span)]
     shape = [source.shape[d] for d in order]
-    return _view(b, source, shape, lambda index: [index[order.index(d)] for d in range(len(order))])
+    return _view(b, source, shape, partial(subscripts, permutation(order)))
 
 
 def _reinterpret(b: Builder, node: Node) -> Value:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from polymagic.frontends.writer import Refusal
+from polymagic.frontends.common.views import Index
+from polymagic.frontends.common.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO
 from polymagic.ir.types import BOOL, F32, F64, I64, Type
 
 # How MLIR writes `?` in a list of sizes, offsets or strides.
 DYNAMIC = I64.lowest
-Index = Sequence[ir.Expr]
 
 _SCALARS = {"index": I64, "i1": BOOL, "f32": F32, "f64": F64}
 _SCALARS |= {f"{sign}i{bits}": Type("i", bits) for sign in ("", "s") for bits in (8, 16, 32, 64)}

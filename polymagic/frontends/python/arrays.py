@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from polymagic.frontends.common import views
+from polymagic.frontends.common.views import Axis
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, forced, stored
 from polymagic.frontends.python.values import (
     NONE,
-    Axis,
     Dtype,
     Fixed,
     Lazy,
@@ -22,7 +24,6 @@ from polymagic.frontends.python.values import (
     describe,
     settled,
 )
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
     FALSE,
@@ -128,33 +129,20 @@ def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
         if not (isinstance(key, Scalar) and (key.nonnegative or key.dtype.type.kind == "u")):
             at = _usually(op("le", 0, at), at, op("add", at, size), "a subscript is negative")
         if not view.spans(len(taken)):
-            at = ir.Op("within", (at, size), I64, b.span, (IndexError, f"{view.array.name}[...]"))
+            at = views.within(at, size, f"{view.array.name}[...]", b.span)
         taken.append(Axis(at))
-    axes = []
-    for axis in view.axes:
-        if axis.along is not None:
-            own = taken[axis.along]
-            axis = Axis(
-                op("add", axis.start, op("mul", axis.step, own.start)),
-                own.along,
-                op("mul", axis.step, own.step),
-            )
-        axes.append(axis if axis.along is not None else Axis(axis.start))
-    return View(view.array, tuple(axes), tuple(shape), view.dtype, not shape and Fixed(...) not in keys)
+    axes = views.composed(view.axes, taken)
+    return View(view.array, axes, tuple(shape), view.dtype, not shape and Fixed(...) not in keys)
 
 
 def transposed(view: View) -> View:
-    last = len(view.shape) - 1
-    axes = (axis if axis.along is None else replace(axis, along=last - axis.along) for axis in view.axes)
-    return replace(view, axes=tuple(axes), shape=view.shape[::-1])
+    axes = views.composed(view.axes, views.permutation(range(len(view.shape))[::-1]))
+    return replace(view, axes=axes, shape=view.shape[::-1])
 
 
 def _places(view: View, index: Sequence[ir.Expr]) -> list[tuple[ir.Expr, ...]]:
     """The subscripts of each part of an element."""
-    place = tuple(
-        a.start if a.along is None else op("add", a.start, op("mul", a.step, index[a.along]))
-        for a in view.axes
-    )
+    place = views.subscripts(view.axes, index)
     return [(*place, ZERO), (*place, ONE)] if view.dtype.is_complex else [place]
 
 
@@ -270,7 +258,7 @@ def _fill(
 ) -> None:
     if len(index) == len(target.shape):
         return _store(b, target, index, element(index))
-    with b.loop(f"axis{len(index)}", target.shape[len(index)], hidden) as counter:
+    with b.loop(ir.SourceLoop(f"axis{len(index)}", b.span, hidden), target.shape[len(index)]) as counter:
         _fill(b, target, element, hidden, (*index, counter))
 
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import overload
 
 from polymagic.errors import Span
+from polymagic.frontends.common.writer import Writer
 from polymagic.frontends.python.values import Mixed, Number, Scalar
-from polymagic.frontends.writer import Writer
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import TRUE, ZERO, op, require
+from polymagic.ir.operations import TRUE, require
 from polymagic.ir.traverse import assigned, may_fail, walk
-from polymagic.ir.types import I64
 
 _LARGEST_STEADY = 40
 
@@ -75,13 +72,3 @@ class Builder(Writer):
     def check(self, cond: ir.Expr, error: type[Exception], message: str) -> None:
         if cond != TRUE:
             self.code.append(ir.Check(cond, error, message, self.span))
-
-    @contextmanager
-    def loop(self, name: str, count: ir.Expr, hidden: bool = False) -> Iterator[ir.Var]:
-        """Emit a loop from 0 to a steady count."""
-        counter = ir.Var(name, I64)
-        with self.apart() as body:
-            yield counter
-        step = ir.Assign(counter, op("add", counter, 1))
-        source = ir.SourceLoop(name, self.span, hidden)
-        self.code += [ir.Assign(counter, ZERO), ir.While(op("lt", counter, count), (*body, step), source)]

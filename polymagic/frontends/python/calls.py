@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from polymagic.frontends.common.views import Axis
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import arrays, library, mixed, numba_names
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, common, forced
 from polymagic.frontends.python.values import (
     NONE,
     PY_INT,
-    Axis,
     Dtype,
     Fixed,
     Iteration,
@@ -32,7 +33,6 @@ from polymagic.frontends.python.values import (
     settled,
     two_types,
 )
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, TRUE, ZERO, const, fold, op, select, usually
 from polymagic.ir.types import F64

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Mixed, Scalar, Value, describe
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import all_of, cast, const, op, select, within_range
 from polymagic.ir.types import BOOL, F64, I32, I64, U64, Type

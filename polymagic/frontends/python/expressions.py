@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from polymagic.errors import SourceError
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import arrays, calls, library, mixed, operators
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index
@@ -43,7 +44,6 @@ from polymagic.frontends.python.values import (
     settled,
     two_types,
 )
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, all_of, const, op, product, select
 from polymagic.ir.traverse import contains

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from polymagic.errors import SourceError, Span
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import Kind, Kinds
 from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.statements import Statements
 from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Mixed, Scalar, Value, View, describe
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.lifetimes import with_lasting_memory
 from polymagic.ir.liveness import without_unread

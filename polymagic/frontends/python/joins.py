@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import arrays, mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.values import Dtype, Maybe, Mixed, Number, Scalar, Value, View, describe
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, dense, offset, op, total
 from polymagic.ir.traverse import mentioned

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import common, fitted, forced, promoted, truncated
@@ -33,7 +34,6 @@ from polymagic.frontends.python.values import (
     Number,
     Scalar,
 )
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO, all_of, any_of, cast, const, op, select
 from polymagic.ir.types import BOOL, F64, I64

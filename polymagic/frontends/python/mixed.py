@@ -13,11 +13,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import nearest, promoted
 from polymagic.frontends.python.operators import compare
 from polymagic.frontends.python.values import PY_INT, Dtype, Mixed, Number, Scalar, two_types
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, const, op, select, usually
 from polymagic.ir.traverse import may_fail, must_be_evaluated, substitute, walk

@@ -6,6 +6,7 @@ import functools
 import math
 from dataclasses import replace
 
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import common, promoted
 from polymagic.frontends.python.values import (
@@ -17,7 +18,6 @@ from polymagic.frontends.python.values import (
     Scalar,
     literal,
 )
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, const, op, select, usually
 from polymagic.ir.types import BOOL, F64, I64, U64, Type

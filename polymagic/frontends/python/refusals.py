@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from polymagic.frontends.writer import Refusal
+from polymagic.frontends.common.writer import Refusal
 
 _USE_ARRAYS = "Use an array from np.zeros, and a loop."
 _REFUSED: list[tuple[tuple[type, ...], str, str]] = [

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from polymagic.errors import SourceError
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.frontends.python import arrays, calls, mixed
 from polymagic.frontends.python.conversions import forced
@@ -30,7 +31,6 @@ from polymagic.frontends.python.values import (
     View,
     describe,
 )
-from polymagic.frontends.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, const, op, usually
 from polymagic.ir.structure import scope as structured

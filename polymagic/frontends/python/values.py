@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from polymagic.frontends.writer import Refusal
+from polymagic.frontends.common.views import Axis
+from polymagic.frontends.common.writer import Refusal
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ONE, ZERO, any_of, const, op
+from polymagic.ir.operations import any_of, const, op
 from polymagic.ir.types import BOOL, F64, I64, U64, Type
 
 
@@ -114,15 +115,6 @@ def literal(value: complex | np.generic) -> Scalar:
         dtype = Dtype(U64, weak=True)  # a mask or a multiplier, for use with np.uint64
     parts = (value.real, value.imag)[: 1 + dtype.is_complex]
     return Scalar(tuple(const(part, dtype.type) for part in parts), dtype, nonnegative=value.real >= 0)
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A subscript of the array: `start`, plus `step` times that of the view's dimension `along`."""
-
-    start: ir.Expr = ZERO
-    along: int | None = None
-    step: ir.Expr = ONE
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.operations import ONE, ZERO, op
 
 
 class Refusal(Exception):
@@ -30,3 +31,14 @@ class Writer:
             yield self.code
         finally:
             self.code = outer
+
+    @contextmanager
+    def loop(
+        self, source: ir.SourceLoop, stop: ir.Expr, start: ir.Expr = ZERO, step: ir.Expr = ONE
+    ) -> Iterator[ir.Var]:
+        """Emit a loop that counts up to `stop`, which like the step must not change, and give its counter."""
+        counter = ir.Var(source.name, start.type)
+        with self.apart() as body:
+            yield counter
+        body.append(ir.Assign(counter, op("add", counter, step)))
+        self.code += [ir.Assign(counter, start), ir.While(op("lt", counter, stop), tuple(body), source)]
