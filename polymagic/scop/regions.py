@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from polymagic.ir import nodes as ir
+from polymagic.ir import verifier
 from polymagic.ir.forward import Values
 from polymagic.ir.induction import count_loops
 from polymagic.ir.liveness import Live, Liveness, exposed, without_dead_code
@@ -197,6 +198,10 @@ def _depth(block: ir.Block) -> int:
     return max((isinstance(s, ir.While) + _depth(inner) for s in block for inner in blocks(s)), default=0)
 
 
+def _bodies(scop: Scop) -> ir.Block:
+    return tuple(stmt for statement in scop.statements for stmt in statement.body)
+
+
 def _region(
     whole: ir.Block, known: Mapping[ir.Var, ir.Expr], live: Live, model: Model, conditions: bool
 ) -> Region:
@@ -228,21 +233,26 @@ def _region(
     passes = _NODE * size(whole) + _NODE_IN_LOOP * sum(map(size, inner))
     while True:
         afford(passes)
-        block = count_loops(whole, written, failures)
+        block = verifier.after("counting loops", count_loops(whole, written, failures))
         if any(isinstance(stmt, ir.While) for stmt in block):
             raise GaveUp(UNCOUNTED)
-        block = chains.loops_first(without_dead_code(Values(written, start | copies).run(block), live))
+        block = verifier.after("forward substitution", Values(written, start | copies).run(block))
+        block = verifier.after("removing dead code", without_dead_code(block, live))
+        block = verifier.after("moving loops first", chains.loops_first(block))
         end = 1 + max(k for k, stmt in enumerate(block) if isinstance(stmt, ir.For))
         try:
             scop = extract(block[:end], Liveness().before(block[end:], live) - declared, unsized, conditions)
             break
         except Uncounted as found:
             failures.update(found.loops)
+    verifier.after("extracting the SCoP", _bodies(scop))
     scop.fast_math = model.fast_math
     find_dependences(scop, block[:end], model.requests.claimed)
+    verifier.after("privatisation", _bodies(scop))
     arrays = {storage for storage in mentioned(whole) if isinstance(storage, ir.Array)} - declared
     afford(_PAIR * len(arrays) * len(written))
     guard = Guard(scop, loop.source.span.line, arrays, written)
+    verifier.after("writing the guard", guard.code)
     before = tuple(ir.Assign(copy, var) for var, copy in copies.items())
     verdicts = {each: carried(scop, each) for each in scop.domains}
     return Region(loop, whole, before, guard, scop, block[end:], tuple(by_age(changed & live)), verdicts)

@@ -13,6 +13,7 @@ from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import Row
 from polymagic.frontends.c.variables import Revised
 from polymagic.ir import nodes as ir
+from polymagic.ir import verifier
 from polymagic.ir.operations import ZERO, dense, op
 from polymagic.ir.traverse import assigned, by_age, mentioned
 from polymagic.ir.types import I64
@@ -30,7 +31,8 @@ def translate(unit: Unit, function: Node, statics: Statics, bare: Bare | None = 
     general: set[object] = set()
     while True:
         try:
-            return _Function(unit, general, statics).translate(function, bare)
+            translated = _Function(unit, general, statics).translate(function, bare)
+            return verifier.after("the C front end", translated)
         except Revised as revision:
             assert revision.key not in general
             general.add(revision.key)

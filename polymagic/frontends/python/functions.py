@@ -15,6 +15,7 @@ from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.statements import Statements
 from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Mixed, Scalar, Value, View, describe
 from polymagic.ir import nodes as ir
+from polymagic.ir import verifier
 from polymagic.ir.lifetimes import with_lasting_memory
 from polymagic.ir.liveness import without_unread
 from polymagic.ir.operations import ONE, const, dense, op
@@ -26,7 +27,7 @@ def translate(
     definition: Definition, keys: Mapping[tuple[Definition, tuple[str, ...]], str], kinds: Kinds
 ) -> ir.Function:
     try:
-        return _Function().translate(definition, keys, kinds)
+        return verifier.after("the Python front end", _Function().translate(definition, keys, kinds))
     except RecursionError:
         raise SourceError(
             f"`{definition.name}` is nested too deeply", Span(1), hint="Split it into steps."
