@@ -19,7 +19,6 @@ from polymagic.scop.affine import Affine, NotAffine
 from polymagic.scop.budget import GaveUp, raise_price
 from polymagic.scop.model import SET, Access, Range, Scop
 from polymagic.scop.parameters import Parameters
-from polymagic.scop.settle import settle
 
 T = TypeVar("T")
 Memory = TypeVar("Memory", ir.Load, ir.Store)
@@ -107,22 +106,6 @@ class Reader:
             self.scop.uses.setdefault(atom, []).append(place.domain.params())
         return result
 
-    def settled(self, stmt: ir.Stmt, place: Place) -> ir.Block:
-        """A statement without what the model can decide in its own expressions."""
-        own = replace(place, certain=False) if isinstance(stmt, ir.While) else place
-        match stmt := rebuild(stmt, lambda expr: settle(expr, own, self)):
-            case ir.If(ir.Const(holds), then, orelse):
-                return tuple(
-                    new for inner in (then if holds else orelse) for new in self.settled(inner, place)
-                )
-            case ir.Check(ir.Const(1)):
-                return ()
-        return (stmt,)
-
-    def access(self, load: ir.Load, place: Place) -> ir.Load:
-        """Guard a subscript that belongs to no statement's accesses."""
-        return self._access(load, place, [])
-
     def split(self, cond: ir.Expr, place: Place, span: Span | None) -> tuple[Place, Place]:
         """Where a condition holds, and where it does not."""
         if self._conditions and (found := self.attempt(place, span, lambda affine: affine.where(cond))):
@@ -192,44 +175,21 @@ class Reader:
             if stmt.hopeful and not (value.degree < 2 and self._never_fails(claim)):
                 self.uncounted.add(stmt.source)
 
-    def block(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
-        """Add the accesses in some code to `found`, and return it as it runs under the guard."""
-        settled = (each for stmt in block for each in self.settled(stmt, place))
-        return tuple(new for stmt in settled for new in self._statement(stmt, place, found))
-
-    def _statement(self, stmt: ir.Stmt, place: Place, found: list[Access]) -> ir.Block:
-        inside = unsure = replace(place, certain=False)
-        match stmt:
-            case ir.Assume():
-                self.assume(stmt, place)
-                return ()
-            case ir.If(cond, then, orelse):
-                yes, no = self.split(cond, place, None)
-                test = self._expr(cond, place, found)
-                return (ir.If(test, self.block(then, yes, found), self.block(orelse, no, found)),)
-            case ir.Store():
-                return (
-                    self._access(replace(stmt, value=self._expr(stmt.value, place, found)), place, found),
-                )
-            case ir.While():
-                place = unsure
-            case ir.For():
-                inside = self.enter(stmt, place) or unsure
-        return (rebuild(stmt, lambda e: self._expr(e, place, found), lambda b: self.block(b, inside, found)),)
-
-    def _expr(self, expr: ir.Expr, place: Place, found: list[Access]) -> ir.Expr:
+    def expression(self, expr: ir.Expr, place: Place, found: list[Access]) -> ir.Expr:
+        """Add an expression's loads to `found`, and return it as it runs under the guard."""
         match expr:
             case ir.Load():
-                return self._access(expr, place, found)
+                return self.access(expr, place, found)
             case ir.Op("select", (cond, then, orelse)) if _loads(then) or _loads(orelse):
-                test = self._expr(cond, place, found)
+                test = self.expression(cond, place, found)
                 yes, no = self.split(cond, place, None)
-                return select(test, self._expr(then, yes, found), self._expr(orelse, no, found))
+                return select(test, self.expression(then, yes, found), self.expression(orelse, no, found))
             case ir.Op():
-                return rebuild(expr, lambda e: self._expr(e, place, found))
+                return rebuild(expr, lambda e: self.expression(e, place, found))
         return expr
 
-    def _access(self, node: Memory, place: Place, found: list[Access]) -> Memory:
+    def access(self, node: Memory, place: Place, found: list[Access]) -> Memory:
+        """Add a load or a store to `found`, and return it unchecked if the guard covers its subscripts."""
         access = Access(
             node.array, isinstance(node, ir.Store), place.certain, node.span, place.domain, place.counters
         )
@@ -245,7 +205,7 @@ class Reader:
                 proved &= self._covered(access, found)
             else:
                 access.subscripts += (None,)
-                access.index += (self._expr(index, place, found),)
+                access.index += (self.expression(index, place, found),)
                 proved = False
         found.append(access)
         self.scop.guarded.append(access)

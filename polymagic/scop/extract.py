@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Set
+from dataclasses import replace
 
 import islpy as isl
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import Live, Liveness, exposed, surely_assigned, without_dead_code
 from polymagic.ir.operations import ZERO, const
-from polymagic.ir.traverse import assigned, by_age, contains, may_fail, rename, statements, stored, walk
+from polymagic.ir.traverse import (
+    assigned,
+    by_age,
+    contains,
+    may_fail,
+    rebuild,
+    rename,
+    statements,
+    stored,
+    walk,
+)
 from polymagic.ir.types import I64
 from polymagic.scop.accesses import Place, Reader
 from polymagic.scop.model import Access, Loop, Scop, Statement
 from polymagic.scop.parameters import Parameters
 from polymagic.scop.reductions import recognise
 from polymagic.scop.relations import relate
+from polymagic.scop.settle import settled
 
 # More statements in a row than this are merged, since dependences grow with the square of their number.
 _LONGEST_RUN = 10
@@ -70,7 +82,7 @@ class _Extractor:
         """Settling only removes reads, so what was live after a statement still covers it."""
         result: ir.Block = ()
         for stmt in block:
-            new = self.reader.settled(stmt, place)
+            new = settled(stmt, place, self.reader)
             self.liveness.before(new, self.liveness.after.get(stmt, frozenset()))
             result += new
         return result
@@ -102,9 +114,8 @@ class _Extractor:
         if place.domain.is_empty():
             return
         accesses: list[Access] = []
-        body = without_dead_code(
-            self.reader.block(chunk, place, accesses), after := self.liveness.after[chunk[-1]]
-        )
+        after = self.liveness.after[chunk[-1]]
+        body = without_dead_code(self._guarded(chunk, place, accesses), after)
         if not body:
             return
         declared = {s.array for s in statements(body) if isinstance(s, ir.Declare)}
@@ -128,6 +139,35 @@ class _Extractor:
         statement = Statement(name, loops, place.domain.set_tuple_name(name), body, accesses, span, spare)
         recognise(statement)
         self.scop.statements.append(statement)
+
+    def _guarded(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
+        """Add the accesses in some code to `found`, and return it as it runs under the guard."""
+        plain = (each for stmt in block for each in settled(stmt, place, self.reader))
+        return tuple(new for stmt in plain for new in self._guarded_statement(stmt, place, found))
+
+    def _guarded_statement(self, stmt: ir.Stmt, place: Place, found: list[Access]) -> ir.Block:
+        reader = self.reader
+        inside = unsure = replace(place, certain=False)
+        match stmt:
+            case ir.Assume():
+                reader.assume(stmt, place)
+                return ()
+            case ir.If(cond, then, orelse):
+                yes, no = reader.split(cond, place, None)
+                test = reader.expression(cond, place, found)
+                return (ir.If(test, self._guarded(then, yes, found), self._guarded(orelse, no, found)),)
+            case ir.Store():
+                value = reader.expression(stmt.value, place, found)
+                return (reader.access(replace(stmt, value=value), place, found),)
+            case ir.While():
+                place = unsure
+            case ir.For():
+                inside = reader.enter(stmt, place) or unsure
+        return (
+            rebuild(
+                stmt, lambda e: reader.expression(e, place, found), lambda b: self._guarded(b, inside, found)
+            ),
+        )
 
 
 def _stands_alone(stmt: ir.Stmt) -> bool:

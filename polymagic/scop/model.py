@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import islpy as isl
 
 from polymagic.errors import Span
 from polymagic.ir import nodes as ir
+from polymagic.ir.operations import const, op, select
 from polymagic.ir.polynomial import Poly
+from polymagic.ir.types import Type
 from polymagic.scop.parameters import Parameters
-
-if TYPE_CHECKING:
-    from polymagic.scop.reductions import Reduction
 
 IN, OUT, SET, PARAM = isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set, isl.dim_type.param
 Kind = Literal["flow", "reuse"]
+_NOUNS = {
+    "add": "sum", "checked_add": "sum", "mul": "product", "min": "minimum", "least": "minimum",
+    "max": "maximum", "most": "maximum", "and": "bitwise and", "or": "bitwise or", "xor": "bitwise xor",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,46 @@ class Access:
     @property
     def kills(self) -> bool:
         return self.write and self.certain and self.exact
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """An operation of the IR, or "least" or "most": a float replaces the total only if it compares so.
+
+    "set" gives a flag its `value`, which is the same wherever that happens.
+    """
+
+    operation: str
+    type: Type
+    value: int = 0
+
+    def describe(self, name: str) -> str:
+        if self.operation == "set":
+            return f"a search that sets `{name}`"
+        return f"a {'floating-point ' * self.type.is_float}{_NOUNS[self.operation]} into `{name}`"
+
+    @property
+    def identity(self) -> ir.Expr:
+        if self.operation == "set":
+            return const(self.value ^ 1, self.type)
+        if self.type.is_float:
+            return const(
+                {"add": -0.0, "mul": 1, "least": math.inf, "most": -math.inf}.get(self.operation, math.nan),
+                self.type,
+            )
+        return const(
+            {"mul": 1, "and": -1, "min": self.type.highest, "max": self.type.lowest}.get(self.operation, 0),
+            self.type,
+        )
+
+    def combine(self, total: ir.Expr, part: ir.Expr) -> ir.Expr:
+        if self.operation == "set":
+            return select(op("eq", part, self.value), part, total)
+        if self.operation in ("least", "most"):
+            return select(
+                op("lt", part, total) if self.operation == "least" else op("lt", total, part), part, total
+            )
+        return op(self.operation, total, part)
 
 
 @dataclass(eq=False)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 import islpy as isl
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import exposed
-from polymagic.ir.operations import const, op, select
+from polymagic.ir.operations import select
 from polymagic.ir.polynomial import type_range
 from polymagic.ir.traverse import (
     assigned,
@@ -24,57 +23,14 @@ from polymagic.ir.traverse import (
 )
 from polymagic.ir.types import Type
 from polymagic.scop.model import OUT, Statement, iterations
+from polymagic.scop.model import Reduction as Reduction
 
 Target = ir.Var | ir.Load
-_NOUNS = {
-    "add": "sum", "checked_add": "sum", "mul": "product", "min": "minimum", "least": "minimum",
-    "max": "maximum", "most": "maximum", "and": "bitwise and", "or": "bitwise or", "xor": "bitwise xor",
-}  # fmt: skip
 _WRAPPING = ("add", "mul", "and", "or", "xor")
 # What leaves the total as it is goes with any operation.
 _UNCHANGED = ""
 # A total of this many elements is cheap to give to every thread.
 _FEW_ELEMENTS = 64
-
-
-@dataclass(frozen=True)
-class Reduction:
-    """An operation of the IR, or "least" or "most": a float replaces the total only if it compares so.
-
-    "set" gives a flag its `value`, which is the same wherever that happens.
-    """
-
-    operation: str
-    type: Type
-    value: int = 0
-
-    def describe(self, name: str) -> str:
-        if self.operation == "set":
-            return f"a search that sets `{name}`"
-        return f"a {'floating-point ' * self.type.is_float}{_NOUNS[self.operation]} into `{name}`"
-
-    @property
-    def identity(self) -> ir.Expr:
-        if self.operation == "set":
-            return const(self.value ^ 1, self.type)
-        if self.type.is_float:
-            return const(
-                {"add": -0.0, "mul": 1, "least": math.inf, "most": -math.inf}.get(self.operation, math.nan),
-                self.type,
-            )
-        return const(
-            {"mul": 1, "and": -1, "min": self.type.highest, "max": self.type.lowest}.get(self.operation, 0),
-            self.type,
-        )
-
-    def combine(self, total: ir.Expr, part: ir.Expr) -> ir.Expr:
-        if self.operation == "set":
-            return select(op("eq", part, self.value), part, total)
-        if self.operation in ("least", "most"):
-            return select(
-                op("lt", part, total) if self.operation == "least" else op("lt", total, part), part, total
-            )
-        return op(self.operation, total, part)
 
 
 def shared_by(statements: Iterable[Statement], fast_math: bool) -> dict[ir.Storage, Reduction]:

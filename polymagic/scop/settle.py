@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import CHECKED, FALSE, TRUE, ZERO, all_of, dense, op, select
@@ -11,10 +11,8 @@ from polymagic.ir.polynomial import Fit, Poly, exact, type_range
 from polymagic.ir.traverse import rebuild, walk
 from polymagic.ir.types import I64
 from polymagic.scop import ranges
+from polymagic.scop.accesses import Place, Reader
 from polymagic.scop.model import Assumption, Range
-
-if TYPE_CHECKING:
-    from polymagic.scop.accesses import Place, Reader
 
 
 def _is_open(node: ir.Node) -> bool:
@@ -22,6 +20,19 @@ def _is_open(node: ir.Node) -> bool:
         return False
     periodic = node.name in ("rem", "floormod") and not isinstance(node.args[1], ir.Const)
     return periodic or node.name in ("usually", "apart", "require", "within", *CHECKED)
+
+
+def settled(stmt: ir.Stmt, place: Place, reader: Reader) -> ir.Block:
+    """A statement without what the model can decide in its own expressions."""
+    own = replace(place, certain=False) if isinstance(stmt, ir.While) else place
+    match stmt := rebuild(stmt, lambda expr: settle(expr, own, reader)):
+        case ir.If(ir.Const(holds), then, orelse):
+            return tuple(
+                new for inner in (then if holds else orelse) for new in settled(inner, place, reader)
+            )
+        case ir.Check(ir.Const(1)):
+            return ()
+    return (stmt,)
 
 
 def settle(expr: ir.Expr, place: Place, reader: Reader) -> ir.Expr:
@@ -48,9 +59,8 @@ def settle(expr: ir.Expr, place: Place, reader: Reader) -> ir.Expr:
             return value
         case ir.Op("within", (index, extent), failure=(_, name)):
             # A slice is checked as an array of its own would be.
-            if not reader.access(
-                ir.Load(dense(name, I64, [extent], wraps=True), (index,), expr.span), place
-            ).checked:
+            element = ir.Load(dense(name, I64, [extent], wraps=True), (index,), expr.span)
+            if not reader.access(element, place, []).checked:
                 return index
         case ir.Op(name, args) if name in CHECKED:
             combine = getattr(operator, CHECKED[name])
