@@ -277,7 +277,8 @@ def can_allocate(array: Array) -> Expr:
 
 def out_of_bounds(array: Array, rank: int, axis: int, index: int, size: int, line: int | None) -> IndexError:
     """The error for one of the `rank` subscripts of an access."""
-    index -= size * (array.wraps and index < 0)
+    if array.wraps and index < 0:
+        index -= size
     place = f"axis {axis} of `{array.name}`, whose length" if rank > 1 else f"`{array.name}`, whose size"
     return IndexError(
         f"{f'line {line}: ' if line else ''}index {index} is out of bounds for {place} is {size}"

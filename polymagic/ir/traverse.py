@@ -33,7 +33,10 @@ def operands(node: ir.Node) -> list[ir.Expr]:
     found: list[ir.Expr] = []
     for name in _EXPRESSIONS[type(node)]:
         value = getattr(node, name)
-        found += value if isinstance(value, tuple) else [value] * (value is not None)
+        if isinstance(value, tuple):
+            found += value
+        elif value is not None:
+            found.append(value)
     return found
 
 

@@ -55,8 +55,10 @@ def _ends(piece: isl.BasicSet) -> tuple[list[isl.Aff], list[isl.Aff]]:
                 else rest.scale_down_val(factor.abs())
             )
             bound = bound.project_domain_on_params()
-            lows += [bound.ceil()] * (factor.is_pos() or constraint.is_equality())
-            highs += [bound.floor()] * (factor.is_neg() or constraint.is_equality())
+            if factor.is_pos() or constraint.is_equality():
+                lows.append(bound.ceil())
+            if factor.is_neg() or constraint.is_equality():
+                highs.append(bound.floor())
     if not (lows and highs):
         raise GaveUp("a loop has no bound")
     return lows, highs

@@ -90,7 +90,8 @@ class Guard:
         overlaps = list(_overlaps(arrays, written))
         # A value that is loaded ahead is only to be trusted if nothing can overwrite it.
         loads = any(isinstance(node, ir.Load) for node in walk(tuple(hoisted)))
-        tests = [*overlaps * loads, *hoists, *self._limits(), *failures, *later, *overlaps * (not loads)]
+        others = [*hoists, *self._limits(), *failures, *later]
+        tests = overlaps + others if loads else others + overlaps
         self._tests = [test for test in tests if test.then or test.fails != FALSE]
 
         self.failed, end = ir.Var("failed", I64), ir.Label("tested")

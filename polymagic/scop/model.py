@@ -92,7 +92,7 @@ class Reduction:
     def describe(self, name: str) -> str:
         if self.operation == "set":
             return f"a search that sets `{name}`"
-        return f"a {'floating-point ' * self.type.is_float}{_NOUNS[self.operation]} into `{name}`"
+        return f"a {'floating-point ' if self.type.is_float else ''}{_NOUNS[self.operation]} into `{name}`"
 
     @property
     def identity(self) -> ir.Expr:

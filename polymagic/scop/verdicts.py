@@ -38,7 +38,8 @@ def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
     claim = "you claim with assume_parallel that its arrays have no conflict, which only the simulator tests"
     for loop in model.requests.claimed:
         if found[loop].parallel or found[loop].reduces:
-            found[loop] = replace(found[loop], reason=f"{found[loop].reason}; " * found[loop].reduces + claim)
+            reason = f"{found[loop].reason}; {claim}" if found[loop].reduces else claim
+            found[loop] = replace(found[loop], reason=reason)
     found |= {loop: Verdict(False, reason) for loop, reason in model.refusals.items()}
     return {
         loop: replace(verdict, reason=f"{verdict.reason} [{loop.origin}]") if loop.origin else verdict
@@ -153,12 +154,12 @@ def _example(
             if first.certain
             else f"; if each iteration set {element} before reading it, each could have its own"
         )
-    verbs = [
-        ("may " if not (a.exact and a.certain) else "")
-        + ("write" if a.write else "read")
-        + "s" * (a.exact and a.certain)
-        for a in (first, second)
-    ]
+    did, does = _verb(first), _verb(second)
     lines = " and ".join(dict.fromkeys(str(a.span.line) for a in (second, first) if a.span))
-    where = f" (line{'s' * ('and' in lines)} {lines})" if lines else ""
-    return f"iteration {later} {verbs[1]} {element}, which iteration {earlier} {verbs[0]}{where}{hint}"
+    where = f" (line{'s' if 'and' in lines else ''} {lines})" if lines else ""
+    return f"iteration {later} {does} {element}, which iteration {earlier} {did}{where}{hint}"
+
+
+def _verb(access: Access) -> str:
+    verb = "write" if access.write else "read"
+    return f"{verb}s" if access.exact and access.certain else f"may {verb}"

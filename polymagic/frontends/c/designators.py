@@ -27,7 +27,8 @@ def trial(text: str) -> str | None:
         while index := _INDEX.match(code, at):
             at, (first, last) = index.end(), index.span(1)
             is_range = "..." in index[1]
-            first += (index[1].rfind("...") + 3) * is_range
+            if is_range:
+                first += index[1].rfind("...") + 3
             limit, marker = _RANGE_LIMIT if is_range else _INDEX_LIMIT
             if is_range or not re.fullmatch(r"\s*\d{1,6}\s*", code[first:last]):
                 value = text[first:last]

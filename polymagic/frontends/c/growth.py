@@ -50,7 +50,8 @@ class _Macros:
         while at < len(tokens):
             start, word, at = at, tokens[at], at + 1
             if word in parameters or word not in self.definitions:
-                yield start, Size([word if word in parameters else "+" * bool(_OPERATOR.fullmatch(word))])
+                kind = "+" if _OPERATOR.fullmatch(word) else ""
+                yield start, Size([word if word in parameters else kind])
                 continue
             head, body = self.definitions[word]
             names = tuple(re.findall(r"\w+", (head or "").replace("...", " __VA_ARGS__")))
@@ -61,7 +62,7 @@ class _Macros:
             size = Size({kind: uses[kind] for kind in ("", "+")})
             if head is not None and tokens[at : at + 1] == ["("]:
                 arguments, at = _arguments(tokens, at + 1)
-                for k, argument in enumerate(arguments * bool(names)):
+                for k, argument in enumerate(arguments if names else []):
                     times = uses[names[min(k, len(names) - 1)]]
                     size.update({key: times * n for key, n in self._total(argument, parameters).items()})
             yield start, size

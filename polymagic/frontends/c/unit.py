@@ -62,12 +62,15 @@ class Unit:
         self._bytes, self._end = text.encode(), len(text.rstrip())
         self._lines = [0, *(found.end() for found in re.finditer("\n", text))]
         self._gap = len(text[:at].encode()), len(insert.encode())
-        flags = [*_FLAGS, *["-fno-builtin"] * bool(insert), *(_define(*item) for item in defines.items())]
+        flags = [*_FLAGS, *(_define(*item) for item in defines.items())]
+        if insert:
+            flags.append("-fno-builtin")
         whole = text[:at] + insert + text[at:] + tail
         for diagnostic in _parse(trial, flags).diagnostics if (trial := designators.trial(whole)) else ():
             for cause in (why for marker, why in designators.CAUSES.items() if marker in diagnostic.spelling):
                 line = diagnostic.location.line
-                line -= insert.count("\n") * (line > text.count("\n", 0, at) + 1)
+                if line > text.count("\n", 0, at) + 1:
+                    line -= insert.count("\n")
                 raise SourceError(cause, Span(line), text)
         self._parsed = _parse(whole, flags)
         self.errors = [d for d in self._parsed.diagnostics if d.severity >= cindex.Diagnostic.Error]

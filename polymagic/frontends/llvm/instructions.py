@@ -268,7 +268,8 @@ class Instructions(Memory, abc.ABC):
                 if opcode == "ptrtoint" and target.number != 64:
                     raise Refusal("an address cannot be narrowed")
                 return self.pointer(source)
-        raise Refusal(f"`{opcode}` is not supported", NO_VECTORS * bool(re.search("element|vector", opcode)))
+        hint = NO_VECTORS if re.search("element|vector", opcode) else ""
+        raise Refusal(f"`{opcode}` is not supported", hint)
 
     def _binary(self, opcode: str, flags: set[str], first: Operand, second: Operand) -> Value:
         a, b = self.value(first), self.value(second)

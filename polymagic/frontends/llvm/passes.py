@@ -63,7 +63,7 @@ def _defined(text: str) -> str:
     """With zero for `undef` and `poison`, and no flag or assumption that could turn out to be untrue."""
 
     def word(found: re.Match[str]) -> str:
-        return found[1] or " zeroinitializer" * bool(found[2])
+        return found[1] or (" zeroinitializer" if found[2] else "")
 
     def function(found: re.Match[str]) -> str:
         body = re.sub(r"(?m)^  (tail )?call void @llvm\.assume\(.*\n", "", found[2])
@@ -148,7 +148,8 @@ class _Allocas:
                 if opcode in ("bitcast", "addrspacecast", "getelementptr"):
                     pointers.append((result, offset + (_step(tokens) if opcode == "getelementptr" else 0)))
                 elif opcode == "call" and "@llvm.lifetime." in text:
-                    starts += [k] * ("@llvm.lifetime.start" in text)
+                    if "@llvm.lifetime.start" in text:
+                        starts.append(k)
                 else:
                     size, read = _access(opcode, tokens, name)
                     if not 0 <= offset <= offset + size <= whole.size:
@@ -184,5 +185,5 @@ def _access(opcode: str, tokens: Tokens, pointer: str) -> tuple[int, str | int]:
         tokens.position += 3
         _, source, length = tokens.operand(), tokens.operand(), tokens.operand()
         if length.word.isdigit():
-            return int(length.word), int(length.word) * (source.word == pointer)
+            return int(length.word), int(length.word) if source.word == pointer else 0
     raise _MustStay

@@ -45,9 +45,8 @@ class IrType:
         if self.kind == "vector":
             raise Refusal("vectors are not supported", NO_VECTORS)
         name = f"i{self.number}" if self.kind == "int" else self.kind
-        hint = "Compile with -mllvm -replexitval=never." * (
-            name in ("i65", "i66", "i67")
-        )  # a sum's closed form
+        is_closed_form = name in ("i65", "i66", "i67")  # of a sum
+        hint = "Compile with -mllvm -replexitval=never." if is_closed_form else ""
         raise Refusal(f"values of type `{name}` are not supported", hint)
 
     @property

@@ -117,4 +117,4 @@ class Unit:
 
 
 def _identifier(name: str) -> str:
-    return "v" * name[0].isdigit() + re.sub(r"\W", "_", name)
+    return re.sub(r"\W", "_", f"v{name}" if name[0].isdigit() else name)

@@ -237,7 +237,7 @@ def elementwise(b: Builder, function: mixed.Function, *given: Value) -> Number |
 def new_array(b: Builder, name: str, shape: Sequence[ir.Expr], dtype: Dtype) -> View:
     """Full of zeros."""
     extents = [b.saved(extent, f"{name}_size") for extent in shape] or [ONE]
-    array = dense(name, dtype.type, [*extents, *[const(2)] * dtype.is_complex], wraps=True)
+    array = dense(name, dtype.type, [*extents, const(2)] if dtype.is_complex else extents, wraps=True)
     b.fresh.add(array)
     b.code.append(ir.Declare(array, b.span))
     return View.whole(array, dtype.strong, is_cell=not shape)

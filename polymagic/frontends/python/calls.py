@@ -92,7 +92,7 @@ def _progression(
 def _range(b: Builder, first: Value, second: Value | None = None, third: Value | None = None) -> Iteration:
     given = [value for value in (first, second, third) if value is not None]
     numbers = [b.saved(as_index(arrays.by_value(b, value), "an argument of range")) for value in given]
-    start, stop, step = (*[ZERO] * (len(numbers) == 1), *numbers, ONE)[:3]
+    start, stop, step = (ZERO, numbers[0], ONE) if len(numbers) == 1 else (*numbers, ONE)[:3]
     step = b.saved(b.require(op("ne", step, 0), step, ValueError, "the step of a range must not be zero"))
     up, down = (op("checked_sub", x, y, span=b.span) for x, y in ((stop, start), (start, stop)))
     forwards = usually(op("lt", 0, step), "a step is negative")

@@ -28,8 +28,11 @@ def fitted(b: Builder, value: ir.Expr, type: Type) -> ir.Expr:
     if value.type == type or type.holds(value.type):
         return cast(value, type)
     value = b.saved(value)
-    tests = [op("le", type.lowest, value)] * (value.type.lowest < type.lowest)
-    tests += [op("le", value, type.highest)] * (type.highest < value.type.highest)
+    tests = []
+    if value.type.lowest < type.lowest:
+        tests.append(op("le", type.lowest, value))
+    if type.highest < value.type.highest:
+        tests.append(op("le", value, type.highest))
     return cast(
         b.require(all_of(tests), value, OverflowError, f"an integer is out of bounds for {type}"), type
     )
@@ -57,7 +60,8 @@ def promoted(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
         parts = [
             cast(cast(part, F64) if x.dtype == PY_INT and type.is_float else part, type) for part in x.parts
         ]
-    parts += [const(0, type)] * (dtype.is_complex and len(parts) == 1)
+    if dtype.is_complex and len(parts) == 1:
+        parts.append(const(0, type))
     wraps = type.is_integer and not x.dtype.weak and not type.holds(x.dtype.type)
     return Scalar(tuple(parts), dtype, nonnegative=x.nonnegative and not (dtype.is_complex or wraps))
 

@@ -31,7 +31,7 @@ def parse(text: str) -> ast.Module:
     )
     indented = first[:1].isspace()
     try:
-        tree = ast.parse("if 1:\n" * indented + text)
+        tree = ast.parse(f"if 1:\n{text}" if indented else text)
     except SyntaxError as error:
         span = Span(max(1, (error.lineno or 1) - indented), error.offset or 1)
         raise SourceError(error.msg, span, text) from None

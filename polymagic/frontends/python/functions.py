@@ -99,14 +99,12 @@ class _Function(Statements):
             self.steady |= set(self._extents)
             return found
 
-        array = dense(
-            kind.name,
-            kind.type,
-            (extents("shape", set(kind.single)) or [ONE]) + [const(2)] * kind.is_complex,
-            wraps=True,
-        )
+        shape = extents("shape", set(kind.single)) or [ONE]
+        array = dense(kind.name, kind.type, [*shape, const(2)] if kind.is_complex else shape, wraps=True)
         if kind.layout != "dense":
-            strides = extents("stride", set(kind.adjacent)) + [ONE] * kind.is_complex
+            strides = extents("stride", set(kind.adjacent))
+            if kind.is_complex:
+                strides.append(ONE)
             array = replace(array, strides=tuple(strides), layout=kind.layout)
         self._parameters.append(ir.Parameter(array))
         return View.whole(array, dtype, kind.is_cell)

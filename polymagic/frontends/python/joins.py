@@ -114,7 +114,8 @@ def signature(value: Value | None) -> object:
 def layout(view: View) -> tuple[ir.Expr, list[ir.Expr]]:
     """The offset of a view's first element in its array, and its strides."""
     array = view.array
-    first = offset(array, [*(axis.start for axis in view.axes), *[ZERO] * view.dtype.is_complex])
+    starts = [axis.start for axis in view.axes]
+    first = offset(array, [*starts, ZERO] if view.dtype.is_complex else starts)
     steps = [
         (axis.along, op("mul", axis.step, stride))
         for axis, stride in zip(view.axes, array.strides, strict=False)
@@ -179,7 +180,7 @@ class Joins:
         sizes, steps = (
             [ir.Var(f"{name}_{what}{d}", I64) for d in range(len(like.shape))] for what in ("shape", "stride")
         )
-        pair = [const(2)] * like.dtype.is_complex
+        pair = [const(2)] if like.dtype.is_complex else []
         array = dense(name, like.dtype.type, [*sizes, *pair] if sizes else [ONE, *pair], wraps=True)
         if sizes and (disorder := _disorder(like)):
             array = replace(
@@ -226,7 +227,8 @@ class Joins:
         b = self.b
         if isinstance(place, Maybe):
             flag = value.flag if isinstance(value, Maybe) else FALSE if value is None else TRUE
-            b.code += [ir.Assign(place.flag, flag)] * (flag is not place.flag)
+            if flag is not place.flag:
+                b.code.append(ir.Assign(place.flag, flag))
             if value is not None:
                 self.move(_bare(value), place.value, views, before)
         elif isinstance(place, Number) and value is not None:

@@ -134,7 +134,7 @@ def _is_at_pole(x: ir.Expr, exponent: ir.Expr | None = None) -> ir.Expr:
 def _math(name: str, count: int) -> Function:
     def function(b: Builder, *values: Scalar) -> Scalar:
         if len(values) != count:
-            raise Refusal(f"this function takes {count} argument{'s' * (count > 1)} here")
+            raise Refusal(f"this function takes {count} argument{'s' if count > 1 else ''} here")
         args = [b.saved(_float(b, value).expr) for value in values]
         result = op(name, *args)
         if name == "sqrt" and not values[0].nonnegative:
