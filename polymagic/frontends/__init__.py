@@ -1,4 +1,4 @@
-"""Front ends: one folder a language, each of which writes loop IR and knows nothing of isl."""
+"""Front ends, which write loop IR and know nothing of isl: `common`, and one folder a language."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def read(
 
 
 def language(text: str) -> str:
-    """The one that some source looks like."""
+    """Guess the language of some source."""
     if re.search(r"^[ \t]*define [^;\n]*@", text, re.MULTILINE):
         return "llvm"
     code = c.without_comments(text)

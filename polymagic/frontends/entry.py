@@ -28,13 +28,16 @@ def is_data(value: object) -> bool:
 
 
 def code_of(value: object) -> CodeType | None:
-    """IPython's autoreload gives a function new code in place."""
+    """The code of a Python function, which IPython's autoreload may replace in place, or else None."""
     return value.__code__ if isinstance(value, FunctionType) else None
 
 
 @dataclass(frozen=True, eq=False)
 class Same:
-    """Equal only for the same text, or for the very same object while it has the same `code`."""
+    """Wraps any object as a key to specialise on.
+
+    Equal only for the same text, or for the very same object while it has the same `code`.
+    """
 
     value: Any
     code: CodeType | None
@@ -124,7 +127,9 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """`statics` has the memory of global variables, and grows as entries that use them are translated.
+    """A parsed source text, with an entry for each thing in it that can be called.
+
+    `statics` has the memory of global variables, and grows as entries that use them are translated.
 
     `function` is the Python function that was given in place of a text, if one was.
     """

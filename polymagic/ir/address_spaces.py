@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class AddressSpaces:
-    """The numbers of "flat", "global", "region", "shared", "constant" and "private", as far as they exist."""
+    """A target's numbering of its address spaces.
+
+    The numbers of "flat", "global", "region", "shared", "constant" and "private", as far as they exist.
+    """
 
     numbers: Mapping[str, int] = field(hash=False)
 
@@ -27,7 +30,10 @@ AMDGPU_2017 = AddressSpaces({"flat": 4, "global": 1, "region": 5, "shared": 3, "
 
 
 def of_target(triple: str, data_layout: str = "") -> AddressSpaces:
-    """Until 2018 AMD had private memory, whose pointers are 32 bits wide, in space 0."""
+    """The address spaces of the target that a triple and a data layout describe.
+
+    Until 2018 AMD had private memory, whose pointers are 32 bits wide, in space 0.
+    """
     if triple.startswith("nvptx"):
         return NVPTX
     if not triple.startswith("amdgcn"):

@@ -11,7 +11,7 @@ _NEW_OBJECTS = 200_000
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """Collect only after many allocations. It is not turned off, since other threads make garbage too."""
+    """Collect cycles only after many allocations, but not never, since other threads make garbage too."""
     before = gc.get_threshold()
     if not 0 < before[0] < _NEW_OBJECTS:
         yield

@@ -16,8 +16,11 @@ _BY_IDENTITY = ir.Named | ir.Stmt
 
 
 class Digest:
-    """`objects` has all that counts by its identity: variables, statements, and things from outside the
-    IR, such as the class of an error. In two functions with the same `text`, they match by position."""
+    """A hash of a function's structure, in `text`, with the objects that the function refers to.
+
+    `objects` has all that counts by its identity: variables, statements, and things from outside the IR,
+    such as the class of an error. In two functions with the same `text`, they match by position.
+    """
 
     def __init__(self, function: ir.Function) -> None:
         self.objects: list[object] = []

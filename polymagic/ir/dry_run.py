@@ -25,7 +25,7 @@ Unknown = frozenset[ir.Var]
 
 
 def dry_run(function: ir.Function) -> ir.Function:
-    """A function of the same inputs, whose one result says that the work is at most `SMALL`."""
+    """Build a function of the same inputs, whose one result says that the work is at most `SMALL`."""
     writer, small = _Writer(), ir.Var("small", BOOL)
     if size(function.body) > _LARGEST:
         return replace(function, body=(ir.Assign(small, FALSE),), results=(small,))
@@ -55,7 +55,7 @@ def _necessary(cond: ir.Expr, unknown: Unknown) -> ir.Expr:
 
 
 def _cost(stmt: ir.Stmt) -> int:
-    """Of a statement, apart from the bodies of any loops inside it."""
+    """The work of a statement, apart from the bodies of any loops inside it."""
     nodes = walk(tuple(operands(stmt)))
     own = sum(_LIBRARY_CALL if isinstance(n, ir.Op) and n.name in LIBRARY_MATH else 1 for n in nodes)
     inner = () if isinstance(stmt, ir.While) else (each for block in blocks(stmt) for each in block)
@@ -63,7 +63,9 @@ def _cost(stmt: ir.Stmt) -> int:
 
 
 class _Writer:
-    """A variable is `unknown` where its value may differ from the function's own.
+    """Writes the dry run's code for the statements of a function.
+
+    A variable is `unknown` where its value may differ from the function's own.
 
     `way_out` is the one scope that may be left from here, because the function is sure to do so too, if it
     has not left already. Any other `Leave` is dropped, which only adds work.

@@ -50,8 +50,11 @@ def _conjuncts(cond: ir.Expr) -> Iterator[ir.Expr]:
 
 
 class _Induction:
-    """`firsts` stand for the values with which the variables enter an iteration, and later the loop.
-    `ends` has the values at the end of that iteration, and `steps` the differences that are fixed."""
+    """The analysis of one `While` loop's induction variables, from which `counted` builds a `For`.
+
+    `firsts` stand for the values with which the variables enter an iteration, and later the loop. `ends`
+    has the values at the end of that iteration, and `steps` the differences that are fixed.
+    """
 
     def __init__(self, loop: ir.While, changing: Set[ir.Array], cautious: bool) -> None:
         self.loop, self.cautious = loop, cautious
@@ -82,7 +85,7 @@ class _Induction:
         return mentioned(expr).isdisjoint({*self.changing, *self.firsts.values()}) and not may_fail(expr)
 
     def _follow(self, var: ir.Var, change: Poly) -> None:
-        """A variable that takes another's last value has a step too, if it starts out in line."""
+        """Find the step of a variable that takes another's last value, if it starts out in line."""
         end = change + Poly.of(self.firsts[var])
         moved = {
             Poly.of(self.firsts[v]).expr(): Poly.of(self.firsts[v]) + step for v, step in self.steps.items()
@@ -92,7 +95,10 @@ class _Induction:
             self.assumptions.append(ir.Assume((change - step).expr(), 0, 0, self.loop.source, hopeful=True))
 
     def _value(self, var: ir.Var, trips: Poly, tested: bool = False) -> ir.Expr:
-        """Where it is tested the guard keeps it from overflowing. Elsewhere it keeps its checks."""
+        """An induction variable's value after some iterations, in closed form.
+
+        Where it is tested the guard keeps it from overflowing. Elsewhere it keeps its checks.
+        """
         first, step = self.firsts[var], self.steps[var]
         checked = any(isinstance(node, ir.Op) and node.name in CHECKED for node in walk(self.ends[var]))
         if checked and var.type == I64 and not tested and var not in mentioned(self.loop.cond):
@@ -146,7 +152,10 @@ class _Induction:
         self.assumptions.append(ir.Assume(value, low, high, self.loop.source, final))
 
     def _assume_fits(self, last_trip: Poly) -> bool:
-        """What is linear in the trip fits its type at every test if it does at the first and the last."""
+        """Assume that nothing in the loop's test wraps, and return whether that can be expressed.
+
+        What is linear in the trip fits its type at every test if it does at the first and the last.
+        """
         trip = self.trip
         for fit in dict.fromkeys(self.fits):
             if fit.value.collect(lambda atom: trip in mentioned(atom)).keys() - {(), (trip,)}:

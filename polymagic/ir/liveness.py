@@ -24,7 +24,10 @@ NOTHING: Live = frozenset()
 
 
 class Liveness:
-    """One backward pass. `after` then tells what is live after each statement that it saw."""
+    """A backward analysis of liveness.
+
+    Once `before` has run, `after` has what is live after each statement.
+    """
 
     def __init__(self) -> None:
         self.after: dict[ir.Stmt, Live] = {}
@@ -91,7 +94,7 @@ _arguments: WeakKeyDictionary[ir.Launch, list[ir.Storage]] = WeakKeyDictionary()
 
 
 def kernel_arguments(launch: ir.Launch) -> list[ir.Storage]:
-    """Its switches come last."""
+    """The variables and arrays that a kernel takes from the host, with its switches last."""
     if launch not in _arguments:
         free = (
             storage for storage in captured(launch.body) if storage not in (*launch.shared, *launch.switches)

@@ -26,7 +26,10 @@ BRIEF = 9
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Named:
-    """Names are for people and need not be unique; `serial` is, and orders by age."""
+    """Something with an identity of its own and a name: a variable, an array, a label or a source loop.
+
+    Names are for people and need not be unique; `serial` is, and orders by age.
+    """
 
     name: str
     serial: int = field(default_factory=_serials.__next__, kw_only=True)
@@ -112,8 +115,11 @@ class Op:
 
 @dataclass(frozen=True)
 class Load:
-    """Subscripts are I64. `checked` is cleared only where they are proved to be in bounds, and then
-    a kernel may have in their place one INDEX, which is the element's offset."""
+    """A read of one element of an array.
+
+    Subscripts are I64. `checked` is cleared only where they are proved to be in bounds, and then a kernel
+    may have in their place one INDEX, which is the element's offset.
+    """
 
     array: Array
     index: tuple[Expr, ...]
@@ -149,7 +155,10 @@ class Assign:
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """In a kernel, `atomic` may name an operation that combines the value with the element in one step."""
+    """A write of one element of an array.
+
+    In a kernel, `atomic` may name an operation that combines the value with the element in one step.
+    """
 
     array: Array
     index: tuple[Expr, ...]
@@ -168,7 +177,10 @@ class If:
 
 @dataclass(frozen=True, eq=False)
 class While:
-    """If it runs at least `once`, the first test is skipped."""
+    """A loop that runs as long as a condition holds.
+
+    If it runs at least `once`, the first test is skipped.
+    """
 
     cond: Expr
     body: Block
@@ -178,11 +190,13 @@ class While:
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """`var` (I64) runs from `start` up to but not including `stop`, which are evaluated once.
+    """A counted loop.
 
-    `shown` is the value of the source's own counter. `parallel` says that the iterations touch no
-    common memory, `bounded` that there are too few to need a look at the stop flag. `jam` asks the
-    CPU mapping to run several iterations together. `unroll` is a factor or `IN_FULL`, or left to LLVM.
+    `var` (I64) runs from `start` up to but not including `stop`, which are evaluated once.
+
+    `shown` is the value of the source's own counter. `parallel` says that the iterations touch no common
+    memory, `bounded` that there are too few to need a look at the stop flag. `jam` asks the CPU mapping to
+    run several iterations together. `unroll` is a factor or `IN_FULL`, or left to LLVM.
     """
 
     var: Var
@@ -249,7 +263,9 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Assume:
-    """The code around is right only if `low <= value <= high`. The model moves it to the guard.
+    """An assumption that `low <= value <= high`, on which the code around rests.
+
+    The model moves it to the guard.
 
     A `final` one is about the value that ends its loop. A `hopeful` one must be proved, or the loop is
     counted without it.
@@ -276,7 +292,10 @@ class Parameter:
 
 @dataclass(frozen=True)
 class NumberResult:
-    """One part, or the two of a complex number. A `native` number is Python's, and another NumPy's."""
+    """A number that a function returns, in one part, or in two if it is complex.
+
+    A `native` number is Python's, and another NumPy's.
+    """
 
     parts: tuple[Var, ...]
     native: bool = True
@@ -284,7 +303,7 @@ class NumberResult:
 
 @dataclass(frozen=True)
 class ArrayResult:
-    """The address of the first element, and extents and strides in elements of `type`."""
+    """An array that a function returns, as an address with extents and strides in elements of `type`."""
 
     type: Type
     is_complex: bool
@@ -300,7 +319,7 @@ class NamedResults:
 
 @dataclass(frozen=True)
 class MaybeResult:
-    """Unless the flag is set it is None, or is left out of `NamedResults`."""
+    """A result that exists only if a flag is set. Otherwise it is None, or is left out of `NamedResults`."""
 
     outcome: Outcome
     flag: Var
@@ -331,10 +350,13 @@ Outcome = (
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """`extents` are variables that the caller sets from the arrays' shapes and strides, and `statics`
-    are arrays that outlive the call. `results` are read when the body ends, and `outcome` says what
-    the caller gets of them. `remarks` are for the summary. With `externals`, which are arrays
-    that no caller can supply, it can be planned but not run."""
+    """A whole function, with its inputs, its body and its results.
+
+    `extents` are variables that the caller sets from the arrays' shapes and strides, and `statics` are
+    arrays that outlive the call. `results` are read when the body ends, and `outcome` says what the caller
+    gets of them. `remarks` are for the summary. With `externals`, which are arrays that no caller can
+    supply, it can be planned but not run.
+    """
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -356,7 +378,7 @@ class Function:
 
 @dataclass(frozen=True)
 class Jam:
-    """Run `count` iterations together, as the lanes of a vector or as interleaved copies."""
+    """A request to unroll-and-jam `count` iterations, as vector lanes or as interleaved copies."""
 
     count: int
     vector: bool
@@ -408,7 +430,10 @@ class Tasks:
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """The body for `var` = `first` ... `first + count - 1`, in lockstep. Control flow is uniform."""
+    """A vectorised loop: the body for `var` = `first` ... `first + count - 1`, in lockstep.
+
+    Control flow is uniform.
+    """
 
     var: Var
     first: Expr
@@ -455,7 +480,7 @@ class Track:
 
 @dataclass(frozen=True, eq=False)
 class Need:
-    """`side` is about to use the elements from `start` up to `stop` places past the address.
+    """Tells the runtime that `side` is about to use the elements from `start` up to `stop` past the address.
 
     If it `reads`, stale elements are copied over first. If it `writes`, the other side goes stale.
     """

@@ -125,12 +125,12 @@ def op(name: str, *operands: Expr | int, type: Type | None = None, span: Span | 
 
 
 def within_range(number: Expr, type: Type) -> Expr:
-    """One comparison that clears a float for a signed type, but for the very edge."""
+    """Test with one comparison that a float fits a signed type. It fails at the type's very edge."""
     return op("lt", op("abs", number), const(type.highest, number.type))
 
 
 def usually(cond: Expr, otherwise: str) -> Expr:
-    """`otherwise` says what is amiss if the model assumes the condition and it fails."""
+    """Mark a condition that the model may assume. `otherwise` says what is amiss if it does so in vain."""
     return simplified(Op("usually", (cond,), BOOL, None, (FallbackWarning, otherwise)))
 
 
@@ -200,7 +200,7 @@ def select(cond: Expr, then: Expr | int, orelse: Expr | int) -> Expr:
 
 
 def all_of(conds: Iterable[Expr]) -> Expr:
-    """Their conjunction, evaluated from the left and only as far as needed."""
+    """The conjunction of some conditions, evaluated from the left and only as far as needed."""
     return functools.reduce(lambda a, b: select(a, b, FALSE), conds, TRUE)
 
 
@@ -258,7 +258,7 @@ def overlap(first: Array, second: Array) -> Expr:
 
 
 def extents(array: Array, index: Sequence[object]) -> tuple[Expr, ...]:
-    """What each of these subscripts must stay below."""
+    """The extent that each subscript of an access must stay below."""
     return array.shape if len(index) == len(array.shape) else (product(array.shape),)
 
 

@@ -34,7 +34,7 @@ class Poly:
 
     @staticmethod
     def of(value: Expr | int) -> Poly:
-        """A number, or an expression taken as one atom."""
+        """The polynomial of a number, or of an expression taken as one atom."""
         if isinstance(value, int | Const):
             return Poly([((), int(value if isinstance(value, int) else value.value))])
         return Poly([((cast(value, I64),), 1)])
@@ -56,7 +56,7 @@ class Poly:
 
     @property
     def constant(self) -> int | None:
-        """Its value, if it has no atoms."""
+        """The polynomial's value, if it has no atoms."""
         return None if any(self.terms) else self.terms.get((), 0)
 
     @property
@@ -112,7 +112,7 @@ class Poly:
         return low, high
 
     def expr(self) -> Expr:
-        """An I64 expression for it. Equal polynomials give equal expressions."""
+        """The polynomial as an I64 expression. Equal polynomials give equal expressions."""
         result: Expr = ZERO
         order = sorted(self.terms.items(), key=lambda t: (not t[0], t[1] < 0, -len(t[0]), repr(t[0])))
         for monomial, factor in order:

@@ -9,14 +9,14 @@ _DEEPEST = 24
 
 
 def when(cond: ir.Expr, then: ir.Block, orelse: ir.Block = ()) -> ir.Block:
-    """An `If`, or no more of it than is needed."""
+    """Build an `If`, or less if its condition is constant or both of its sides are empty."""
     if isinstance(cond, ir.Const):
         return then if cond.value else orelse
     return (ir.If(cond, then, orelse),) if then or orelse else ()
 
 
 def scope(label: ir.Label, body: ir.Block) -> ir.Block:
-    """`Scope(label, body)`, or the same without a `Leave`: the model sees through `If` alone."""
+    """Build a `Scope`, or if possible the same code without a `Leave`: the model sees through `If` alone."""
     plain = _as_conditions(body, label, _DEEPEST)
     if plain is not None:
         return plain

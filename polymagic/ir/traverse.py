@@ -61,7 +61,7 @@ def walk(code: Code) -> Iterator[ir.Node]:
 
 
 def size(block: ir.Block) -> int:
-    """The number of its nodes. Statements never change, so each keeps its answer."""
+    """The number of nodes in a block. Statements never change, so each keeps its answer."""
     for stmt in block:
         if "nodes" not in vars(stmt):
             vars(stmt)["nodes"] = (
@@ -168,7 +168,7 @@ def mentioned(code: Code) -> set[ir.Storage]:
 
 
 def _mentions(node: ir.Node) -> frozenset[ir.Storage]:
-    """Nodes never change, so each keeps its answer."""
+    """What `mentioned` gives for one node. Nodes never change, so each keeps its answer."""
     if isinstance(node, _LEAVES):
         return frozenset([node] if isinstance(node, ir.Var) else [])
     if (found := vars(node).get("mentions")) is None:
@@ -228,7 +228,7 @@ def may_divide_by_zero(node: ir.Node) -> bool:
 
 
 def must_be_evaluated(node: ir.Node) -> bool:
-    """Whether it could raise an error that matters even if its value does not."""
+    """Whether a node could raise an error that matters even if its value does not."""
     return may_divide_by_zero(node) or (isinstance(node, ir.Op) and node.name == "require")
 
 

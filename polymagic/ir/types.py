@@ -12,7 +12,10 @@ Number = int | float
 
 @dataclass(frozen=True, slots=True)
 class Type:
-    """Kinds are NumPy's: bool, signed, unsigned, floating. Arithmetic in a `proved` type never wraps."""
+    """A scalar type, as a kind and a width.
+
+    Kinds are NumPy's: bool, signed, unsigned, floating. Arithmetic in a `proved` type never wraps.
+    """
 
     kind: Literal["b", "i", "u", "f"]
     bits: int
@@ -28,7 +31,7 @@ class Type:
 
     @property
     def size(self) -> int:
-        """Bytes in memory."""
+        """The number of bytes that a value takes in memory."""
         return (self.bits + 7) // 8
 
     @property
@@ -41,7 +44,7 @@ class Type:
 
     @property
     def dtype(self) -> str:
-        """NumPy's name for it."""
+        """NumPy's name for the type."""
         return (
             "bool"
             if self.kind == "b"

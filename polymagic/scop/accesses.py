@@ -89,7 +89,10 @@ class Reader:
     def attempt(
         self, place: Place, span: Span | None, convert: Callable[[Affine], T], wary: bool = True
     ) -> tuple[T, list[Range]] | None:
-        """What is not `wary` makes a loop count, and keeps its quotients even without conditions."""
+        """Try a conversion to isl. Return its result and the claims behind it, or None if not affine.
+
+        What is not `wary` makes a loop count, and keeps its quotients even without conditions.
+        """
         room = prices.MOST_TANGLED - place.tangled if self._conditions or not wary else 0
         affine, before = Affine(self.parameters, place.counters, [], room), self.parameters.checkpoint()
         try:
@@ -107,7 +110,7 @@ class Reader:
         return result
 
     def split(self, cond: ir.Expr, place: Place, span: Span | None) -> tuple[Place, Place]:
-        """Where a condition holds, and where it does not."""
+        """Split a place into the part where a condition holds, and the part where it does not."""
         if self._conditions and (found := self.attempt(place, span, lambda affine: affine.where(cond))):
             holds, claims = found
             self.scop.control += claims
@@ -153,7 +156,7 @@ class Reader:
         return Place(domain.coalesce(), counters, place.certain, self._tangled, linked)
 
     def polynomial(self, expr: ir.Expr, place: Place, span: Span | None) -> tuple[Poly, list[Range]] | None:
-        """An expression whose range the guard can test, and the claims behind it."""
+        """Convert an expression to a polynomial whose range the guard can test, with the claims behind it."""
 
         def convert(affine: Affine) -> Poly:
             ranges.indices(affine, value := exact(expr, affine.fits))

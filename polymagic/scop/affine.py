@@ -36,8 +36,11 @@ def number(value: int) -> isl.Val:
 
 @dataclass
 class Affine:
-    """Converts in the space of these loop counters. A result is right where the claims that it
-    adds to `fits` hold. `tangled` is the worst tangle among the results."""
+    """Converts expressions to isl's functions and sets, in the space of some loop counters.
+
+    A result is right where the claims that it adds to `fits` hold. `tangled` is the worst tangle among the
+    results.
+    """
 
     parameters: Parameters
     counters: tuple[ir.Var, ...]
@@ -77,7 +80,7 @@ class Affine:
         return result
 
     def _quasi_affine(self, atom: ir.Expr) -> isl.PwAff | None:
-        """A quotient, a remainder, a minimum or the like, of affine operands."""
+        """Convert a quotient, a remainder, a minimum or the like, of affine operands."""
         while (
             isinstance(atom, ir.Op)
             and atom.name == "cast"

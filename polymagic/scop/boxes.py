@@ -19,8 +19,11 @@ from polymagic.scop.native import Native
 
 @dataclass(frozen=True)
 class Side:
-    """`most` is the greatest extent that it can have, if any, and `reach` bounds the ends' magnitude.
-    `shadow` holds all values from `first` up to `stop`."""
+    """The range of a bounding box along one dimension.
+
+    `most` is the greatest extent that it can have, if any, and `reach` bounds the ends' magnitude. `shadow`
+    holds all values from `first` up to `stop`.
+    """
 
     first: ir.Expr
     stop: ir.Expr

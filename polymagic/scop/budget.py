@@ -36,7 +36,10 @@ class _Meter:
         isl.DEFAULT_CONTEXT.set_max_operations(max(1, int(self.left / self.price)))
 
     def stop(self) -> None:
-        """isl does not tell its count, but refuses to allocate under any limit that the count has reached."""
+        """Stop counting, and take isl's operations so far from what is left.
+
+        isl does not tell its count, but refuses to allocate under any limit that the count has reached.
+        """
         context = isl.DEFAULT_CONTEXT
         limit = context.get_max_operations()
 
@@ -61,14 +64,17 @@ _memos: list[Any] = []
 
 
 def memoised(function: F) -> F:
-    """For one allowance only, or the counts, and so a plan, would depend on what was compiled before."""
+    """Cache a function's results for the length of one allowance.
+
+    Any longer, and the counts, and so a plan, would depend on what was compiled before.
+    """
     _memos.append(functools.lru_cache(maxsize=4096)(function))
     return cast(F, _memos[-1])
 
 
 @contextmanager
 def allowance(work: float) -> Iterator[None]:
-    """What all the budgets inside may spend together, however many nests a function has."""
+    """Limit what all the budgets inside may spend together, however many nests a function has."""
     for memo in _memos:
         memo.cache_clear()
     _allowances.append(work)
@@ -118,7 +124,7 @@ def budget(work: int, what: str, price: float = 1) -> Iterator[None]:
 
 
 def raise_price(price: float) -> None:
-    """For the rest of the running budget, whose sets have turned out to be harder."""
+    """Make isl's operations dearer for the rest of the running budget, whose sets have turned out harder."""
     for meter in _meters:
         if price > meter.price:
             meter.stop()

@@ -25,7 +25,7 @@ def parallel_depth(scop: Scop, parallel: Set[ir.SourceLoop]) -> int:
 
 
 def look_alike(first: Scop, second: Scop) -> bool:
-    """Whether they use some array with the same subscripts, give or take the names of their counters."""
+    """Whether two nests use some array with the same subscripts, give or take the names of their counters."""
 
     def uses(scop: Scop) -> set[tuple[ir.Storage, tuple[Poly, ...]]]:
         return {
@@ -44,7 +44,7 @@ def look_alike(first: Scop, second: Scop) -> bool:
 
 
 def stays_in_step(scop: Scop, depth: int) -> bool:
-    """Whether dependences between its outermost loops join only equal iterations of `depth` loops."""
+    """Whether dependences between a chain's outermost loops join only equal iterations of `depth` loops."""
     if not all(len(s.loops) >= depth for s in scop.statements):
         return False
     between = (d for d in scop.dependences if d.source.loops[0] is not d.sink.loops[0])

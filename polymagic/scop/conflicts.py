@@ -1,4 +1,4 @@
-"""Tests the source's own word that the iterations of a loop are independent."""
+"""Tests the independence of a loop's iterations, where the source itself maps the loop to a GPU."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _BUDGET = 200_000
 
 @dataclass(frozen=True)
 class Finding:
-    """`conflict` tells of iterations that touch one element. A loop with none need not be `proved`."""
+    """The result of testing whether a loop's iterations are independent.
+
+    `conflict` tells of iterations that touch one element. A loop with none need not be `proved`.
+    """
 
     conflict: str = ""
     proved: bool = False
@@ -33,7 +36,7 @@ def examine(loop: ir.While, region: Region, function: ir.Function) -> Finding:
 
 
 def _unmoved_store(loop: ir.While) -> ir.Store | None:
-    """One that each iteration aims at the same elements, even if the model cannot tell which."""
+    """Find a store that each iteration aims at the same elements, even if the model cannot tell which."""
     *body, advance = loop.body
     inside = list(statements(tuple(body)))
     varying = {*assigned((advance,)), *stored(loop.body)}
@@ -56,7 +59,10 @@ def _unmoved_store(loop: ir.While) -> ir.Store | None:
 
 
 def _modelled(loop: ir.While, region: Region, function: ir.Function) -> Finding:
-    """A loop that is sealed in a statement of the region is modelled alone, with all else as parameters."""
+    """Test a loop's independence with the model's dependences.
+
+    A loop that is sealed in a statement of the region is modelled alone, with all else as parameters.
+    """
     if not any(each.source is loop.source for each in region.carried):
         alone = replace(function, body=(*_setup(loop, function), loop), results=())
         if (own := build_model(alone, False, Requests()).regions.get(loop)) is None:

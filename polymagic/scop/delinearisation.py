@@ -14,10 +14,12 @@ _SHORTEST_CONSTANT_ROW = 16
 def recover(
     subscripts: Sequence[Poly], varies: Callable[[ir.Expr], bool], constant_rows: bool = False
 ) -> tuple[list[Poly], list[list[Poly]]]:
-    """The row lengths, outermost first, and each subscript's indices, of which there is one more.
+    """Split flat subscripts into dimensions.
 
-    Nothing is assumed: the indices always add up to the subscript. They tell elements apart only
-    while each inner index spans less than its row, and they may still not be affine.
+    It returns the row lengths, outermost first, and each subscript's indices, of which there is one more.
+
+    Nothing is assumed: the indices always add up to the subscript. They tell elements apart only while each
+    inner index spans less than its row, and they may still not be affine.
     """
     lengths: list[Poly] = []
     outer = list(subscripts)

@@ -62,7 +62,7 @@ def analyse(scop: Scop, storage: ir.Storage) -> None:
 
 
 def within(dependence: Dependence, depth: int) -> Dependence:
-    """The part that stays in one iteration of the outer `depth` loops, which both ends share."""
+    """Restrict a dependence to one iteration of the outer `depth` loops, which both of its ends share."""
     relation = dependence.relation
     for d in range(depth):
         relation = relation.equate(IN, d, OUT, d)
@@ -81,7 +81,9 @@ def carried(scop: Scop, loop: Loop) -> list[Dependence]:
 
 
 def drop_carried(scop: Scop, loop: Loop, kept: Container[ir.Storage] = ()) -> None:
-    """Those through arrays that are not `kept`. One through a scalar is certain, so no claim can be about it.
+    """Drop the dependences that a loop carries through arrays that are not `kept`, on the user's claim.
+
+    One through a scalar is certain, so no claim can be about it.
 
     The accesses to those arrays then count as inexact, or a mapping might store where the source does not.
     """

@@ -16,7 +16,9 @@ from polymagic.scop.model import Access, Loop, Scop, iterations
 
 
 def can_expand(scop: Scop, storage: ir.Storage, loop: Loop, parallel: Set[Loop]) -> bool:
-    """For an outermost loop whose counter is a subscript, so the elements take no more room than an array.
+    """Whether a scalar may be expanded into an array along a loop, and would gain by it.
+
+    The loop must be outermost and its counter a subscript, so the elements take no more room than an array.
 
     It must free the scalar's users from the loop's order, or else have no `parallel` loop inside to lose.
     """
@@ -39,7 +41,10 @@ def can_expand(scop: Scop, storage: ir.Storage, loop: Loop, parallel: Set[Loop])
 
 
 def expand(scop: Scop, var: ir.Storage, loop: Loop) -> None:
-    """No value of the scalar may flow from one iteration to another."""
+    """Replace a scalar by an array with an element for each iteration of a loop.
+
+    No value of the scalar may flow from one iteration to another.
+    """
     stop = boxes.side(boxes.relaxed(scop.domains[loop]), 0, scop.parameters.native()).stop
     array, index = dense(var.name, var.type, [op("max", stop, 0)]), (loop.counter,)
 

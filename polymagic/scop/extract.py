@@ -35,14 +35,17 @@ _LONGEST_RUN = 10
 
 
 class Uncounted(Exception):
-    """These loops count, but not between affine bounds, and must be left as they were written."""
+    """Raised for loops that count, but not between affine bounds, and must be left as they were written."""
 
     def __init__(self, loops: set[ir.SourceLoop]) -> None:
         self.loops = loops
 
 
 def extract(block: ir.Block, live: Live, unsized: Set[ir.Array], conditions: bool) -> Scop:
-    """Without `conditions`, every condition is taken to depend on data, as is a subscript that divides."""
+    """Build the SCoP of a nest of counted loops, without its dependences.
+
+    Without `conditions`, every condition is taken to depend on data, as is a subscript that divides.
+    """
     changed = assigned(block)
     scop = Scop(Parameters(changed | stored(block)), live, unsized)
     extractor = _Extractor(Reader(scop, conditions), changed)
@@ -79,7 +82,10 @@ class _Extractor:
                     self._statement(chunk, loops, place, spare)
 
     def _settled(self, block: ir.Block, place: Place) -> ir.Block:
-        """Settling only removes reads, so what was live after a statement still covers it."""
+        """Settle each statement of a block, and keep the liveness up to date.
+
+        Settling only removes reads, so what was live after a statement still covers it.
+        """
         result: ir.Block = ()
         for stmt in block:
             new = settled(stmt, place, self.reader)
@@ -177,7 +183,7 @@ def _stands_alone(stmt: ir.Stmt) -> bool:
 
 
 def _zero_fill(stmt: ir.Declare) -> ir.Block:
-    """What is left of a declaration once its memory has moved out of the nest."""
+    """The loops that zero a local array, in place of a declaration that has moved out of the nest."""
     array = stmt.array
     counters = tuple(ir.Var("e", I64) for _ in array.shape)
     block: ir.Block = (ir.Store(array, counters, const(0, array.type), stmt.span),)

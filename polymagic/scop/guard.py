@@ -39,8 +39,11 @@ from polymagic.scop.native import LARGEST_PARAMETER
 
 @dataclass(frozen=True)
 class _Test:
-    """If it `implicates` the bounds, the parameters are trustworthy when it fails, and an access
-    may be certain to be out of bounds. `then` runs once it has passed."""
+    """One test of a guard, and the reason to give if it fails.
+
+    If it `implicates` the bounds, the parameters are trustworthy when it fails, and an access may be
+    certain to be out of bounds. `then` runs once it has passed.
+    """
 
     fails: ir.Expr
     reason: str
@@ -49,8 +52,11 @@ class _Test:
 
 
 class Guard:
-    """`code` sets the hoisted parameters, and leaves in `failed` the number of the first test that
-    fails, or 0. `arrays` are all that the nest uses from outside, and `written` those it writes."""
+    """The code that tests a SCoP's assumptions at run time, and the explanation of its failures.
+
+    `code` sets the hoisted parameters, and leaves in `failed` the number of the first test that fails, or
+    0. `arrays` are all that the nest uses from outside, and `written` those it writes.
+    """
 
     def __init__(self, scop: Scop, line: int, arrays: set[ir.Array], written: set[ir.Array]) -> None:
         self._scop, self._parameters, self._line = scop, scop.parameters, line
@@ -146,11 +152,11 @@ class Guard:
 
     @property
     def legend(self) -> tuple[str, ...]:
-        """What the evidence means: that of one guard can be explained by another with the same legend."""
+        """Describe the evidence. That of one guard can be explained by another with the same legend."""
         return (*map(text, self._atoms), *(test.reason for test in self._tests))
 
     def explain(self, evidence: Sequence[int]) -> str:
-        """Why the original order must run. Raises IndexError instead if that is sure to."""
+        """Say why the original order must run, or raise IndexError if that order is sure to."""
         return self._explain(tuple(evidence))
 
     def _account(self, evidence: tuple[int, ...]) -> str:
@@ -195,13 +201,13 @@ def _distinct(claims: Iterable[Range]) -> list[Range]:
 
 
 def _balanced(tests: Sequence[ir.Expr]) -> ir.Expr:
-    """Whether any holds, as an expression that is not as deep as they are many."""
+    """The disjunction of some tests, as an expression that is not as deep as they are many."""
     half = len(tests) // 2
     return any_of(tests) if len(tests) < 4 else any_of([_balanced(tests[:half]), _balanced(tests[half:])])
 
 
 def _succeeds(expr: ir.Expr) -> ir.Expr:
-    """Whether evaluating an expression would raise no error."""
+    """A test that evaluating an expression would raise no error."""
     if not may_fail(expr):
         return TRUE
     if isinstance(expr, ir.Op) and expr.name == "select":

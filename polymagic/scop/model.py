@@ -1,4 +1,4 @@
-"""The model of one loop nest."""
+"""The data of a SCoP: the loops, statements, accesses, reductions and dependences of one nest."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ _NOUNS = {
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """A dimension that counts up by one. `shown` is the source's counter; our own loops have none."""
+    """A loop of the model, whose counter goes up by one.
+
+    `shown` is the source's counter; our own have none.
+    """
 
     counter: ir.Var
     depth: int
@@ -80,7 +83,9 @@ class Access:
 
 @dataclass(frozen=True)
 class Reduction:
-    """An operation of the IR, or "least" or "most": a float replaces the total only if it compares so.
+    """The operation by which a reduction combines its values.
+
+    An operation of the IR, or "least" or "most": a float replaces the total only if it compares so.
 
     "set" gives a flag its `value`, which is the same wherever that happens.
     """
@@ -148,7 +153,7 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Dependence:
-    """Pairs of instances that must keep their order: a value flows, or its memory is used again."""
+    """Pairs of instances that must keep their order. The kind "reuse" is an anti or output dependence."""
 
     storage: ir.Storage
     kind: Kind
@@ -175,14 +180,16 @@ class Assumption:
 
 @dataclass(eq=False)
 class Scop:
-    """`statements` are in source order. `strides` has the memory stride of each dimension that an
-    array has in the relations, which unless it is `recovered` are those that it was declared with.
-    `locals` are the arrays that the nest declares, and `live` is what may be read after it.
-    `unsized` arrays may have any size that the caller likes. With `fast_math`, floats may be reduced.
+    """The polyhedral model of one loop nest: a static control part, with its statements and dependences.
 
-    The statements themselves rest on the `control` claims and the `premises`, and only the
-    dependences on the `assumptions`. `uses` has the parameters for which the source evaluates each
-    hoisted expression that could fail. `price` is that of one of isl's operations on its sets.
+    `statements` are in source order. `strides` has the memory stride of each dimension that an array has in
+    the relations, which unless it is `recovered` are those that it was declared with. `locals` are the
+    arrays that the nest declares, and `live` is what may be read after it. `unsized` arrays may have any
+    size that the caller likes. With `fast_math`, floats may be reduced.
+
+    The statements themselves rest on the `control` claims and the `premises`, and only the dependences on
+    the `assumptions`. `uses` has the parameters for which the source evaluates each hoisted expression that
+    could fail. `price` is that of one of isl's operations on its sets.
     """
 
     parameters: Parameters
@@ -220,7 +227,7 @@ class Scop:
 
 
 def items(statements: Iterable[Statement], depth: int) -> list[list[Statement]]:
-    """Statements that share `depth` loops, grouped as the source has them: a loop, or one alone."""
+    """Group statements that share `depth` loops as the source has them: those of one loop, or one alone."""
     groups = itertools.groupby(statements, lambda s: s.loops[depth] if len(s.loops) > depth else s)
     return [list(group) for _, group in groups]
 
@@ -251,6 +258,6 @@ def iterations(statement: Statement, depth: int) -> isl.Map:
 
 
 def loop_names(statement: Statement) -> list[str]:
-    """A name that comes again gets a prime."""
+    """The names of the loops around a statement, with a prime on each name that comes again."""
     names = [counter.name for counter in statement.counters]
     return [name + "\N{PRIME}" * names[:k].count(name) for k, name in enumerate(names)]

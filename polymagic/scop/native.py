@@ -24,7 +24,7 @@ _COMPARISONS = {"lt": "lt", "le": "le", "eq": "eq", "gt": "lt", "ge": "le"}
 
 
 class Native:
-    """Knows what each of isl's names stands for, and a bound on its magnitude."""
+    """Converts isl's expressions to the IR, given each name's value and a bound on its magnitude."""
 
     def __init__(self, names: Mapping[str, tuple[ir.Expr, int]]) -> None:
         self._names = names
@@ -36,7 +36,7 @@ class Native:
         return Native({**self._names, name: (value, magnitude)})
 
     def bounded(self, node: Any) -> tuple[ir.Expr, int]:
-        """An integer expression of isl's AST, and a bound on its magnitude."""
+        """Convert an integer expression of isl's AST, and bound its magnitude."""
         expr, magnitude = self._convert(node)
         if magnitude >= 1 << 62:
             raise GaveUp("its bounds do not fit in 64 bits")
@@ -68,12 +68,12 @@ class Native:
         return op("neg", *args) if name == "minus" else fold(_ARITHMETIC[name], args), magnitude
 
     def holds(self, params: isl.Set) -> ir.Expr:
-        """Whether the parameters lie in a set."""
+        """A test that the parameters lie in a set."""
         build = isl.AstBuild.from_context(isl.Set.universe(params.get_space()))
         pieces = params.compute_divs().coalesce().get_basic_sets()
         return any_of(self.truth(build.expr_from_set(piece.to_set())) for piece in pieces)
 
     def value(self, function: isl.Aff) -> tuple[ir.Expr, int]:
-        """A function of the parameters, and a bound on its magnitude."""
+        """Convert an affine function of the parameters, and bound its magnitude."""
         build = isl.AstBuild.from_context(isl.Set.universe(function.get_domain_space()))
         return self.bounded(build.expr_from_pw_aff(isl.PwAff.from_aff(function)))

@@ -18,9 +18,12 @@ from polymagic.scop.native import LARGEST_PARAMETER, Native
 
 
 class Parameters:
-    """`atoms` gives for each invariant atom the expression that has its value inside the region:
-    itself if it is a plain variable, or else a variable that the guard sets. `names` gives isl's
-    name for each product of atoms. `named` gathers the atoms that are asked for, until it is cleared."""
+    """The table of a region's invariant expressions, and of the parameters that stand for them in isl.
+
+    `atoms` gives for each invariant atom the expression that has its value inside the region: itself if it
+    is a plain variable, or else a variable that the guard sets. `names` gives isl's name for each product
+    of atoms. `named` gathers the atoms that are asked for, until it is cleared.
+    """
 
     def __init__(self, varying: Set[ir.Storage]) -> None:
         self._varying = varying
@@ -43,7 +46,7 @@ class Parameters:
         return len(self.atoms), len(self.names)
 
     def restore(self, checkpoint: tuple[int, int]) -> None:
-        """Forget the parameters named since, so that the guard is spared them."""
+        """Forget the parameters named since a checkpoint, so that the guard is spared them."""
         self.atoms = dict(itertools.islice(self.atoms.items(), checkpoint[0]))
         self.names = dict(itertools.islice(self.names.items(), checkpoint[1]))
 
@@ -65,7 +68,7 @@ class Parameters:
         return max(low, -LARGEST_PARAMETER), min(high, LARGEST_PARAMETER)
 
     def context(self) -> isl.Set:
-        """The values that the guard lets through."""
+        """The set of the parameters' values that the guard lets through."""
         return self._set({name: self.range(monomial) for monomial, name in self.names.items()})
 
     def fixed(self, values: Mapping[ir.Expr, int]) -> isl.Set:

@@ -18,7 +18,9 @@ _LARGE_DIVISOR = 32
 
 
 def tangle(function: isl.PwAff) -> float:
-    """Grows with the number of quotients, their divisors, and the counters and factors that each mixes.
+    """Estimate how hard a function's quotients are for isl.
+
+    Grows with the number of quotients, their divisors, and the counters and factors that each mixes.
 
     `i / 2` has 0.1, `i % 32` has 0.5, and `(i + j) % 32` has 1.5.
     """
@@ -41,5 +43,5 @@ def _tangle(piece: isl.Aff) -> float:
 
 
 def price(depth: int, parameters: int, tangled: float) -> float:
-    """Of one operation on the dependences of a nest, which have its counters twice."""
+    """The relative cost of one of isl's operations on a nest's dependences, which have its counters twice."""
     return max(1, (2 * depth + parameters) / _NARROW) * (1 + tangled) ** 2

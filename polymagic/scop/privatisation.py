@@ -24,9 +24,12 @@ _ByCounter = dict[ir.Var, set[ir.Storage]]
 
 
 def find_dependences(scop: Scop, code: ir.Block, claimed: Container[ir.SourceLoop | None]) -> None:
-    """`code` is what the nest models. A loop that is `claimed` to be parallel is taken to carry none
-    through the arrays that the source has when the loop starts. Whether iterations share any other
-    memory is our own choice, of which the user can claim nothing."""
+    """Work out a SCoP's dependences, and privatise or expand the storage for which that frees a loop.
+
+    `code` is what the nest models. A loop that is `claimed` to be parallel is taken to carry none through
+    the arrays that the source has when the loop starts. Whether iterations share any other memory is our
+    own choice, of which the user can claim nothing.
+    """
     declared, fresh = _declarations(scop, code)
     expanded: set[ir.Storage] = set()
     for storage in dict.fromkeys(access.storage for access in scop.accesses()):
@@ -124,7 +127,7 @@ def _confine(scop: Scop, storage: ir.Storage, loop: Loop) -> None:
 
 
 def _is_scratch(scop: Scop, array: ir.Array, loop: Loop) -> bool:
-    """Whether a copy for each thread is reasonable."""
+    """Whether an array is small or local enough for each thread to have a copy."""
     if any(declared.array is array for declared in scop.locals):
         return True
     size = evaluate(product(array.shape), {})
@@ -141,7 +144,7 @@ def _leaves_loop(scop: Scop, storage: ir.Storage, loop: Loop) -> bool:
 
 
 def _written(scop: Scop, storage: ir.Storage, loop: Loop, surely: bool) -> isl.Map | None:
-    """iteration of the loop -> element"""
+    """The elements of some storage that each iteration of a loop writes: `iteration -> element`."""
     parts = [
         access.relation.apply_domain(iterations(s, loop.depth + 1))
         for s in scop.inside(loop)
@@ -182,8 +185,11 @@ def _extent(scop: Scop, storage: ir.Storage, loop: Loop) -> list[Statement]:
 
 
 def _hides_nothing(scop: Scop, storage: ir.Storage, loop: Loop, parallel: set[Loop]) -> bool:
-    """In a sequential loop a private scalar helps to find a wavefront, but it ties up the inner
-    loops that it lives across."""
+    """Whether some storage can be made private to a sequential loop at no loss of inner parallelism.
+
+    In a sequential loop a private scalar helps to find a wavefront, but it ties up the inner loops that it
+    lives across.
+    """
     inner = [s.loops[loop.depth + 1 :] for s in _extent(scop, storage, loop)]
     return isinstance(storage, ir.Var) and all(
         len(each) <= min(1, loop.depth) and parallel.isdisjoint(each) for each in inner
@@ -191,7 +197,10 @@ def _hides_nothing(scop: Scop, storage: ir.Storage, loop: Loop, parallel: set[Lo
 
 
 def _make_private(scop: Scop, storage: ir.Storage, loop: Loop, zeroed: bool) -> None:
-    """A copy is `zeroed` if only the guard keeps a read from coming first: LLVM may then load it early."""
+    """Give each iteration of a loop its own copy of some storage.
+
+    A copy is `zeroed` if only the guard keeps a read from coming first: LLVM may then load it early.
+    """
     inside = scop.inside(loop)
     copy: ir.Storage
     if isinstance(storage, ir.Var):

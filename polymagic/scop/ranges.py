@@ -35,7 +35,7 @@ def violations(claim: Range, parameters: Parameters, values: Mapping[ir.Expr, in
 def value_at(
     value: Poly, point: Mapping[ir.Var, int], parameters: Parameters, values: Mapping[ir.Expr, int]
 ) -> int:
-    """A polynomial at one point of its counters and parameters."""
+    """Evaluate a polynomial at one point of its counters and parameters."""
     numbers = {atom: Poly.of(number) for atom, number in values.items()}
     function = Affine(parameters, tuple(point), []).of_poly(value.replace(numbers))
     where = isl.Set(f"{{ {list(point.values())} }}").intersect_params(parameters.fixed(values))
@@ -43,7 +43,7 @@ def value_at(
 
 
 def indices(affine: Affine, value: Poly) -> list[tuple[Poly, isl.PwAff]]:
-    """A polynomial as affine indices times invariant strides."""
+    """Split a polynomial into affine indices times invariant strides."""
     lengths, (found,) = delinearisation.recover([value], lambda atom: not affine.parameters.invariant(atom))
     strides = delinearisation.strides(lengths)
     for stride in strides:
@@ -80,7 +80,7 @@ def extremes(
 
 
 def may_fail(claim: Range, parameters: Parameters) -> ir.Expr:
-    """A test for a claim that is not affine. It errs only towards failure."""
+    """A run-time test that a claim which is not affine may fail. It errs only towards failure."""
     strides, functions = zip(*indices(Affine(parameters, claim.counters, []), claim.value), strict=True)
     points = boxes.relaxed(tuple_of(claim.domain, functions).range())
     low, high, fitted = extremes(points, strides, parameters)

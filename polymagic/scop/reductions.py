@@ -34,7 +34,7 @@ _FEW_ELEMENTS = 64
 
 
 def shared_by(statements: Iterable[Statement], fast_math: bool) -> dict[ir.Storage, Reduction]:
-    """What these statements touch only to update it, and all by one operation."""
+    """The reductions that some statements share: storage that they only update, and all by one operation."""
     found: dict[ir.Storage, set[Reduction | None]] = {}
     for statement in statements:
         for access in statement.accesses:
@@ -54,7 +54,7 @@ def most_images(relations: Iterable[isl.Map]) -> float:
 
 
 def is_crowded(storage: ir.Storage, statements: Iterable[Statement], depth: int) -> bool:
-    """Whether, within `depth` loops, its elements are too few or too hard to foresee to share work by."""
+    """Whether a total's elements, within `depth` loops, are too few or too irregular to share work by."""
     accesses = [(s, access) for s in statements for access in s.accesses if access.storage is storage]
     if not all(access.exact for _, access in accesses):
         return True
@@ -92,7 +92,7 @@ def with_updates(
 
 
 def _inlined(block: ir.Block, storage: ir.Storage, outside: set[ir.Storage]) -> ir.Block:
-    """Without the temporaries that hold the total for a moment, as in `t = sum + x; sum = t`."""
+    """Inline the temporaries that hold the total for a moment, as in `t = sum + x; sum = t`."""
     result: list[ir.Stmt] = []
     rest = list(block)
     while rest:
@@ -121,7 +121,7 @@ def _inlined(block: ir.Block, storage: ir.Storage, outside: set[ir.Storage]) -> 
 
 
 def _update(stmt: ir.Stmt, storage: ir.Storage) -> tuple[Target, ir.Expr] | None:
-    """What a step sets, and to what."""
+    """The variable or element of `storage` that a statement sets, and its new value, if it sets one."""
     match stmt:
         case ir.Assign(var, value) if var is storage:
             return var, value
@@ -195,7 +195,7 @@ def _is_small(term: ir.Expr) -> bool:
 
 
 def _bare(expr: ir.Expr) -> ir.Expr:
-    """Without the conversions that keep its value."""
+    """An expression without the outer conversions that keep its value."""
     while isinstance(expr, ir.Op) and expr.name == "cast" and _holds(expr.type, expr.args[0].type):
         expr = expr.args[0]
     return expr
@@ -210,7 +210,7 @@ def _fits(expr: ir.Expr, type: Type) -> bool:
 
 
 def _extreme(cond: ir.Expr, then: ir.Expr, orelse: ir.Expr, total: Target) -> str | None:
-    """A choice between the total and a candidate, by a comparison of the two."""
+    """The kind of minimum or maximum that a choice between the total and a candidate is, if it is one."""
     if not (isinstance(cond, ir.Op) and cond.name in ("lt", "le")):
         return None
     (low, high), sides = map(_bare, cond.args), (_bare(then), _bare(orelse))

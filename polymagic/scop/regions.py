@@ -42,8 +42,10 @@ ENDS_EARLY = "it can end early, by `break`, `return` or a test on what it comput
 
 @dataclass(eq=False)
 class Region:
-    """`before`, the guard, the nest and `after` together do what `code` does to `results`. That is
-    `loop`, and perhaps some loops after it. What stood between those and now comes first is `early`.
+    """A stretch of the source that is modelled as one SCoP, with its guard and the code around that.
+
+    `before`, the guard, the nest and `after` together do what `code` does to `results`. That is `loop`, and
+    perhaps some loops after it. What stood between those and now comes first is `early`.
 
     A region that is `opened` only contributes its guard: the loops inside it have regions of their own.
     """
@@ -60,7 +62,7 @@ class Region:
     early: ir.Block = ()
 
     def parallel_loops(self) -> set[ir.SourceLoop]:
-        """With those that are reductions."""
+        """The source's loops that carry no dependence, or only those of reductions."""
         totals = {loop: shared_by(self.scop.inside(loop), self.scop.fast_math) for loop in self.carried}
         free = (loop for loop, found in self.carried.items() if all(d.storage in totals[loop] for d in found))
         return {loop.source for loop in free if loop.source}

@@ -104,8 +104,11 @@ def _set_relations(
     indices: Sequence[Indices],
     declared: bool,
 ) -> None:
-    """With the `declared` dimensions, a subscript that is not affine stays within its own: it is
-    checked against that. With recovered ones it could be anywhere."""
+    """Set the relation of each access to an array from its subscripts.
+
+    With the `declared` dimensions, a subscript that is not affine stays within its own: it is checked
+    against that. With recovered ones it could be anywhere.
+    """
     for (statement, access), index in zip(pairs, indices, strict=True):
         affine = Affine(scop.parameters, access.counters, [])
         functions = [_function(affine, subscript) for subscript in index]

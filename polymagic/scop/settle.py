@@ -23,7 +23,7 @@ def _is_open(node: ir.Node) -> bool:
 
 
 def settled(stmt: ir.Stmt, place: Place, reader: Reader) -> ir.Block:
-    """A statement without what the model can decide in its own expressions."""
+    """Simplify a statement by whatever the model can decide in the statement's own expressions."""
     own = replace(place, certain=False) if isinstance(stmt, ir.While) else place
     match stmt := rebuild(stmt, lambda expr: settle(expr, own, reader)):
         case ir.If(ir.Const(holds), then, orelse):
@@ -89,7 +89,7 @@ def _interval(expr: ir.Expr, reader: Reader) -> tuple[int, int]:
 
 
 def _assumed_of_polynomial(cond: ir.Expr, place: Place, reader: Reader) -> bool:
-    """As for `0 <= i * m + j`, which the guard can test though isl cannot."""
+    """Have the guard test a condition such as `0 <= i * m + j`, which isl cannot. Return whether it will."""
     if not (isinstance(cond, ir.Op) and cond.name == "le" and cond.args[0] == ZERO):
         return False
     parameters, before = reader.parameters, reader.parameters.checkpoint()

@@ -28,7 +28,10 @@ class Verdict:
 
 
 def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
-    """In source order. An inner region knows its loops better than an opened one around it."""
+    """Say of each of the user's loops, in source order, whether it is parallel and why.
+
+    An inner region knows its loops better than an opened one around it.
+    """
     loops = [stmt for stmt in statements(model.function.body) if isinstance(stmt, ir.While)]
     found = {loop.source: Verdict(False, "it has no effect") for loop in loops}
     early = {loop.source for loop in loops if exits(loop.body)}
@@ -110,7 +113,7 @@ def why_sequential(scop: Scop, loop: Loop, carried: list[Dependence]) -> str:
 
 
 def _updates(body: ir.Block, var: ir.Var) -> bool:
-    """Whether it is a running total, a count or a best so far."""
+    """Whether some code reads a variable to update it, as with a running total, a count or a best so far."""
     tests = [s.cond for s in statements(body) if isinstance(s, ir.If)]
     values = [s.value for s in statements(body) if isinstance(s, ir.Assign) and s.var is var]
     return var in mentioned((*tests, *values))

@@ -21,7 +21,10 @@ from polymagic.ir.types import I64, Number
 
 
 class Declarations(Expressions, abc.ABC):
-    """A global scalar is held in a variable during the call: `cached` has those, with their memory."""
+    """The part of the C translator that reads declarations.
+
+    A global scalar is held in a variable during the call: `cached` has those, with their memory.
+    """
 
     def __init__(self, unit: Unit, general: set[object], statics: Statics) -> None:
         super().__init__(unit, general)

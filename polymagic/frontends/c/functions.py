@@ -21,7 +21,7 @@ from polymagic.ir.types import I64
 
 @dataclass(frozen=True)
 class Bare:
-    """Around bare loops: the parameters that are arrays' extents, and those that are NumPy's."""
+    """What a function that wraps bare loops knows of its parameters: which are extents, and which NumPy's."""
 
     sizes: Set[str]
     from_numpy: Set[str]
@@ -108,7 +108,10 @@ class _Function(Statements):
         return ir.Parameter(array, flat=declared == [None])
 
     def _extent(self, node: Node, declared: ir.Expr | None) -> ir.Expr:
-        """The caller checks an extent that follows from scalar arguments, and passes any other."""
+        """The extent of one dimension of an array parameter.
+
+        The caller checks an extent that follows from scalar arguments, and passes any other.
+        """
         if declared is not None and mentioned(declared) <= self._scalars:
             return declared
         self._extents.append(actual := ir.Var(f"{node.name}_size", I64))

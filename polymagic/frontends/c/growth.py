@@ -72,7 +72,7 @@ class _Macros:
 
 
 def _arguments(tokens: list[str], at: int) -> tuple[list[list[str]], int]:
-    """From after a bracket up to its match, and the place after that."""
+    """Split a macro's arguments, from after its bracket up to the match, and give the place after that."""
     arguments, depth = [list[str]()], 0
     while at < len(tokens) and (depth := depth + (tokens[at] == "(") - (tokens[at] == ")")) >= 0:
         if tokens[at] == "," and not depth:

@@ -1,4 +1,4 @@
-"""The little that must be known of a C text before clang sees it."""
+"""Scans a C text before clang sees it, to blank its comments and to limit its nesting."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def without_comments(text: str) -> str:
 
 
 def only_code(text: str) -> str:
-    """The same, with blanks for the preprocessor's lines too."""
+    """The text with blanks for its comments, its quoted text and the preprocessor's lines."""
     return _DIRECTIVE.sub(_blank, without_comments(text))
 
 

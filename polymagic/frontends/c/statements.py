@@ -113,7 +113,10 @@ class Statements(Declarations):
         self.code += scope(end, loop)
 
     def _switch(self, node: Node) -> None:
-        """Number the labels in order. A part runs if the label that matches is not a later one."""
+        """Emit a `switch` as a series of conditions.
+
+        Number the labels in order. A part runs if the label that matches is not a later one.
+        """
         subject, inside = node.children
         value = self.saved(self.arithmetic(subject), "subject", subject)
         entry, end = ir.Var("entry", I32), ir.Label("done")

@@ -21,7 +21,10 @@ class Statics:
     def add(
         self, key: object, name: str, type: Type, shape: Sequence[int], start: Mapping[int, Number]
     ) -> None:
-        """A scalar has an empty shape, and is an array of one element in the IR."""
+        """Give a global or static variable its memory and its first values.
+
+        A scalar has an empty shape, and is an array of one element in the IR.
+        """
         self.arrays[key] = array = dense(name, type, [const(extent) for extent in shape or [1]])
         self.memory[array] = np.zeros(shape, type.dtype)
         self.memory[array].reshape(-1)[list(start)] = np.array(list(start.values()), type.dtype)

@@ -28,7 +28,10 @@ def _function(name: str, result: Any, *params: Any) -> Any:
 
 
 def _quiet_at_exit(finalise: Callable[[Any], None]) -> Callable[[Any], None]:
-    """At the interpreter's exit the binding may be gone before its objects, and would complain of each."""
+    """Wrap a finaliser so that it does nothing while the interpreter exits.
+
+    At the interpreter's exit the binding may be gone before its objects, and would complain of each.
+    """
     is_ending = sys.is_finalizing
 
     def __del__(self: Any) -> None:
@@ -78,12 +81,12 @@ class Node:
 
     @functools.cached_property
     def key(self) -> tuple[int, int, str]:
-        """The same for every `Node` of one declaration or expression."""
+        """An identity that is the same for every `Node` of one declaration or expression."""
         return self.cursor.hash, self.cursor.location.offset, self.name
 
     @functools.cached_property
     def referenced(self) -> Node:
-        """All the uses of a declaration share its node, and so what was fetched for that."""
+        """The declaration that a name refers to. All its uses share that node, and what it has fetched."""
         cursor = self.cursor.referenced
         return _referenced.setdefault(bytes(cursor), Node(cursor))
 
@@ -134,7 +137,7 @@ class Node:
             stack += reversed(node.children)
 
     def constant(self) -> Number | None:
-        """The value that clang computes for it."""
+        """The value that clang computes for this expression, if it is a constant."""
         return self._value
 
     @functools.cached_property

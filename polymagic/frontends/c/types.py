@@ -25,7 +25,7 @@ _REFUSALS = {
 
 
 class UnsupportedType(Exception):
-    """Its arguments are the cause and a hint."""
+    """Raised for a C type that the IR lacks. Its arguments are the cause and a hint."""
 
 
 def kind(ctype: Any) -> str:
@@ -69,7 +69,7 @@ def promoted(type: Type) -> Type:
 
 
 def common(a: Type, b: Type) -> Type:
-    """The usual arithmetic conversions."""
+    """The type to which C's usual arithmetic conversions bring two operands."""
     return max(promoted(a), promoted(b), key=lambda t: (t.is_float, t.bits, t.kind == "u"))
 
 

@@ -53,7 +53,7 @@ def _parse(text: str, flags: list[str]) -> Any:
 
 
 class Unit:
-    """clang reads `text` with `insert` put in at character `at`, and `tail` after it."""
+    """A unit that clang has parsed: `text`, with `insert` at character `at` and `tail` after it."""
 
     def __init__(
         self, text: str, defines: Mapping[str, object], at: int = 0, insert: str = "", tail: str = ""
@@ -88,7 +88,7 @@ class Unit:
         return location.file is not None and location.file.name == _FILE
 
     def _offset(self, location: Any) -> int:
-        """In characters of the user's text."""
+        """The position of one of clang's locations, in characters of the user's text."""
         start, size = self._gap
         offset = location.offset if location.offset <= start else max(start, location.offset - size)
         ascii_only = len(self._bytes) == len(self.text)
@@ -104,7 +104,7 @@ class Unit:
         return Span(line, first - self._lines[line - 1] + 1, max(1, self._offset(extent.end) - first))
 
     def scalar_type(self, ctype: Any) -> Type:
-        """That of the numbers in a canonical type, which clang keeps once, so that its address names it."""
+        """The IR's type for the numbers in a canonical type, which clang keeps once, at one address."""
         if (address := ctype.data[0]) not in self._scalar_types:
             self._scalar_types[address] = (types.element if types.is_pointer(ctype) else types.scalar)(ctype)
         return self._scalar_types[address]
@@ -136,7 +136,10 @@ class Unit:
         return bool(same_file and extent.start.offset <= where.offset < extent.end.offset)
 
     def raise_errors_outside_bodies(self) -> None:
-        """A wrong name or type inside a function matters only if that function is called."""
+        """Raise clang's first error that concerns the whole cell.
+
+        A wrong name or type inside a function matters only if that function is called.
+        """
         for diagnostic in self.errors:
             inside = any(self._inside(diagnostic, f) for f in self.definitions.values())
             if not inside or diagnostic.category_name != "Semantic Issue":

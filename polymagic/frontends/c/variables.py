@@ -22,7 +22,7 @@ _LARGEST_FIXED = 24
 
 
 class Revised(Exception):
-    """A variable needs a more general form than it was given: translate again, knowing that."""
+    """Raised to translate again, once a variable turns out to need a more general form than it was given."""
 
     def __init__(self, key: object) -> None:
         self.key = key
@@ -43,7 +43,10 @@ class Frame:
 
 
 class Variables(Writer):
-    """`general` has the keys of the pointers that roam and of the globals whose address is taken."""
+    """The part of the C translator that reads and writes variables and pointers.
+
+    `general` has the keys of the pointers that roam and of the globals whose address is taken.
+    """
 
     def __init__(self, unit: Unit, general: set[object]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What every front end needs to write loop IR, and to decline to."""
+"""The base of every front end's translator, and the error with which one refuses its input."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from polymagic.ir.operations import ONE, ZERO, op
 
 
 class Refusal(Exception):
-    """Becomes a `SourceError` at the place that is being translated."""
+    """Raised for unsupported source. It becomes a `SourceError` at the place that is being translated."""
 
     def __init__(self, cause: str, hint: str = "") -> None:
         super().__init__(cause, hint)
@@ -18,7 +18,7 @@ class Refusal(Exception):
 
 
 class Writer:
-    """`code` is the block that is being written."""
+    """Emits statements of the loop IR into `code`, the block that is being written."""
 
     def __init__(self) -> None:
         self.code: list[ir.Stmt] = []

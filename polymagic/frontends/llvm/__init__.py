@@ -64,7 +64,10 @@ def _translate(module: Module, function: Function, statics: Statics) -> ir.Funct
 
 
 def _outcome(returned: Value | None, code: list[ir.Stmt]) -> tuple[tuple[ir.Var, ...], ir.Outcome]:
-    """The caller gets a pointer as the rest of the array that it points into."""
+    """The results and the outcome for a returned value.
+
+    A pointer gives the rest of the array it points into.
+    """
     if not isinstance(returned, Pointer):
         if isinstance(returned, ir.Var):
             return (returned,), ir.NumberResult((returned,))

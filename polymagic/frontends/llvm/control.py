@@ -27,7 +27,10 @@ _LARGEST_TEST = 64
 
 @dataclass
 class _Layout:
-    """`labels` ends the scope that each block follows, and `repeats` the body of each loop."""
+    """The state of turning one function's blocks into structured code.
+
+    `labels` ends the scope that each block follows, and `repeats` the body of each loop.
+    """
 
     graph: Graph
     end: ir.Label
@@ -86,7 +89,7 @@ class Control(Instructions):
         return self.get(result) if result else None
 
     def _followed(self, layout: _Layout, emit: Callable[[], None], followers: Sequence[str]) -> None:
-        """Some code, and after it the blocks that it branches to by leaving a scope."""
+        """Emit some code, and after it the blocks that it branches to by leaving a scope."""
         layout.labels |= {label: ir.Label(label[1:]) for label in followers}
         code = self._apart(emit)
         for label in followers:
@@ -237,7 +240,10 @@ def _tests(
 
 
 def _from_phis(feeds: ir.Block) -> Iterator[ir.Assign]:
-    """Once a loop has ended, a value that fed a phi can be had from that phi. So a total is one variable."""
+    """Yield the assignments that recover, after a loop, the values that fed its phis.
+
+    Once a loop has ended, a value that fed a phi can be had from that phi. So a total is one variable.
+    """
     for k, stmt in enumerate(feeds):
         match stmt:
             case ir.Assign(phi, ir.Var() as value) if value not in assigned(feeds) and phi not in assigned(
@@ -249,7 +255,7 @@ def _from_phis(feeds: ir.Block) -> Iterator[ir.Assign]:
 def _tested(
     body: ir.Block, ways: Sequence[ir.Label], source: ir.SourceLoop
 ) -> tuple[ir.Block, ir.Label | None]:
-    """An endless loop as one that tests at its top or its bottom, and the way out that this replaces.
+    """Turn an endless loop into one that tests at its top or bottom, and give the way out that this replaces.
 
     Of two such tests, the one that does not load is the more likely to be the counter's.
     """

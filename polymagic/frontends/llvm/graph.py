@@ -12,15 +12,18 @@ _MOST_BLOCKS = 2 * MOST_STATEMENTS
 
 
 class Unfit(Exception):
-    """Its arguments are a block, and why the graph is refused there."""
+    """Raised for control flow that is not supported.
+
+    Its arguments are a block, and why it is refused there.
+    """
 
 
 class Graph:
-    """`loops` has the blocks of each loop by its header.
+    """A function's control-flow graph. `loops` has the blocks of each natural loop by its header.
 
-    A block with one way in from within its own loop is written at that branch. Any other follows the
-    code of the block that dominates it: it is one of that block's `followers`, or of its `sequels`
-    if it comes after that block's whole loop.
+    A block with one way in from within its own loop is written at that branch. Any other follows the code
+    of the block that dominates it: it is one of that block's `followers`, or of its `sequels` if it comes
+    after that block's whole loop.
     """
 
     def __init__(self, successors: Mapping[str, Sequence[str]], entry: str) -> None:

@@ -1,4 +1,4 @@
-"""LLVM's instructions, but for those that branch."""
+"""Translates LLVM's instructions, apart from those that branch."""
 
 from __future__ import annotations
 
@@ -57,8 +57,10 @@ class Frame:
 
 
 class Instructions(Memory, abc.ABC):
-    """`externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size
-    that are in no loop.
+    """The part of the LLVM translator that reads the instructions within a block.
+
+    `externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size that
+    are in no loop.
 
     A `renewed` array gets new memory in each iteration of a loop, while a phi may still hold the old.
     `compared` has the arguments whose addresses are compared with another array's, and where.
@@ -284,7 +286,7 @@ class Instructions(Memory, abc.ABC):
         )
 
     def _sign_extension(self, shifted: Operand, count: Operand) -> ir.Expr | None:
-        """`(x << 32) >> 30` is four times the low half of x, as a signed number."""
+        """Recognise a sign extension by shifts: `(x << 32) >> 30` is four times the signed low half of x."""
         inner = self.frame.definitions.get(shifted.word)
         if not (
             inner and inner.opcode == "shl" and shifted.type.number == 64 and inner.text.endswith(", 32")
@@ -307,7 +309,10 @@ class Instructions(Memory, abc.ABC):
         return signless.compare(predicate, self.number(first), self.number(second), first.type.number)
 
     def _address(self, pointer: Pointer) -> ir.Expr:
-        """For the optimiser's tests of overlap. A float holds it exactly, and keeps it out of the model."""
+        """A pointer's address as a float, for the optimiser's tests of overlap.
+
+        A float holds it exactly, and keeps it out of the model.
+        """
         array = pointer.array
         if array.shape[0] not in self.extents:
             raise Refusal(
@@ -335,7 +340,7 @@ class Instructions(Memory, abc.ABC):
         return self.get(place)
 
     def _loaded_pointer(self, instruction: Instruction, holder: Pointer) -> Pointer:
-        """It leads to memory that we know nothing of, which is enough to plan with."""
+        """Give a pointer that is loaded from memory an external array, which is enough to plan with."""
         if not isinstance(holder.offset, ir.Const):
             raise Refusal("arrays of pointers, such as `double **`, are not supported", "Use one flat array.")
         key = (*self.keys[holder.array], holder.offset.value * holder.array.type.size)
@@ -382,7 +387,7 @@ class Instructions(Memory, abc.ABC):
         return Pointer(array)
 
     def _begin_lifetime(self, operand: Operand) -> Value | None:
-        """The memory is fresh again, unless it was only just declared."""
+        """Zero an alloca again when its lifetime starts, unless it was only just declared."""
         if operand.word not in _NOWHERE:
             array = self.pointer(operand).array
             if self.depth > self._unbegun.pop(array, -1):

@@ -93,7 +93,10 @@ def _saturated(name: str, a: ir.Expr, b: ir.Expr, bits: int) -> ir.Expr:
 
 
 def _in_class(value: ir.Expr, mask: int) -> ir.Expr:
-    """Each bit of the mask stands for a range of the number's own bits, less its sign."""
+    """A test that a float is in one of the classes of `llvm.is.fpclass`.
+
+    Each bit of the mask stands for a range of the number's own bits, less its sign.
+    """
     bits, info = reinterpreted(value, Type("i", value.type.bits)), np.finfo(value.type.dtype)
     size, normal = op("and", bits, bits.type.highest), 1 << info.nmant
     infinite = bits.type.highest + 1 - normal

@@ -25,7 +25,7 @@ BYTE = Type("i", 8)
 
 
 class Revised(Exception):
-    """Something was learnt that the code so far did not know."""
+    """Raised to translate again, once something is learnt that the code so far did not know."""
 
 
 @dataclass
@@ -45,7 +45,10 @@ class Statics:
 
 
 class Memory(Writer):
-    """`keys` says of each array which of the `Knowledge` is about it, or about what it may point to."""
+    """The part of the LLVM translator that makes arrays, learns their types, and loads and stores.
+
+    `keys` says of each array which of the `Knowledge` is about it, or about what it may point to.
+    """
 
     def __init__(self, knowledge: Knowledge) -> None:
         super().__init__()
@@ -55,7 +58,7 @@ class Memory(Writer):
         self.extents: list[ir.Var] = []
 
     def array(self, key: Hashable, name: str, size: ir.Expr | None) -> ir.Array:
-        """`size` counts bytes. With None, it is for the caller to tell."""
+        """Make a flat array of `size` bytes. With None, the caller of the function tells its size."""
         type = self.knowledge.types.get(key, BYTE)
         count: ir.Expr
         if size is None:
@@ -80,7 +83,7 @@ class Memory(Writer):
                 self.learn(other, known.type)
 
     def _divide(self, array: ir.Array, size: ir.Expr) -> None:
-        """No caller sees the elements of a local array, so they are made small enough to make up `size`."""
+        """Make a local array's elements small enough to add up to `size` bytes, since no caller sees them."""
         if isinstance(size, ir.Const) and size.value % array.type.size and array.shape[0] not in self.extents:
             self.learn(array, Type("i", 8 * (int(size.value) & -int(size.value))))
 
@@ -105,7 +108,10 @@ class Memory(Writer):
         return pointer.advanced(self.elements(pointer.array, count, scale))
 
     def _places(self, pointer: Pointer, type: Type, size: int) -> list[tuple[ir.Expr]]:
-        """An access of `size` bytes tells of the array's type. With 0, it is a copy of one element."""
+        """The subscripts of the elements that one access touches.
+
+        An access of `size` bytes tells of the array's type. With 0, it is a copy of one element.
+        """
         if size:
             whole = size == type.size and type != BOOL
             self.learn(pointer.array, type if whole else Type("i", 8 * (size & -size)))
@@ -136,7 +142,7 @@ class Memory(Writer):
     def fill(
         self, name: str, target: Pointer, source: Pointer | ir.Expr, size: ir.Expr, hidden: bool
     ) -> None:
-        """`memset`, `memcpy` or `memmove`."""
+        """Emit the loop of a `memset`, `memcpy` or `memmove`."""
         if isinstance(source, Pointer):
             self._divide(source.array, size)
             self._divide(target.array, size)

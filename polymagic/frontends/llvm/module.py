@@ -30,7 +30,10 @@ llvm.set_option("polymagic", "-disable-auto-upgrade-debug-info")
 
 @dataclass(frozen=True, eq=False)
 class Instruction:
-    """`text` follows the opcode. `line` is in the cell, and `origin` in the file it was compiled from."""
+    """One instruction of the canonical text.
+
+    `text` follows the opcode. `line` is in the cell, and `origin` in the file it was compiled from.
+    """
 
     result: str
     opcode: str
@@ -81,7 +84,10 @@ def _tagged(line: str, number: int) -> str:
 
 
 def _canonical(text: str, sizes: Mapping[str, tuple[int, int]]) -> str:
-    """Each instruction is tagged with its line first, so that it can still be found afterwards."""
+    """Verify a module and return its canonical text in SSA form.
+
+    Each instruction is tagged with its line first, so that it can still be found afterwards.
+    """
     depth = 0
     for bracket in re.finditer(r"[\[({<]|[\])}>]|\n", re.sub(r'"[^"\n]*"|;.*', "", text)):
         depth = 0 if bracket[0] == "\n" else depth + (1 if bracket[0] in "[({<" else -1)

@@ -29,7 +29,7 @@ _Read = tuple[int, str | int]
 
 
 class _MustStay(Exception):
-    """Some access to an alloca is not known to be within it."""
+    """Raised for an alloca that must stay in memory, since some access is not known to be within it."""
 
 
 def simplified(module: llvm.ModuleRef, sizes: Mapping[str, tuple[int, int]]) -> str:
@@ -60,7 +60,7 @@ def _after(name: str, text: str) -> str:
 
 
 def _defined(text: str) -> str:
-    """With zero for `undef` and `poison`, and no flag or assumption that could turn out to be untrue."""
+    """Put zero for `undef` and `poison`, and drop each flag or assumption that could be untrue."""
 
     def word(found: re.Match[str]) -> str:
         return found[1] or (" zeroinitializer" if found[2] else "")
@@ -73,7 +73,9 @@ def _defined(text: str) -> str:
 
 
 class _Allocas:
-    """An alloca is promoted once every access is seen to be within it, and has zero in all that is read.
+    """Prepares a module's allocas for promotion to registers.
+
+    An alloca is promoted once every access is seen to be within it, and has zero in all that is read.
 
     Any other stays in memory, where the translation clears it and checks its accesses.
     """
@@ -119,7 +121,10 @@ class _Allocas:
         return "\n".join(lines)
 
     def _cleared(self, pointer: str, space: str, offset: int, what: str | int) -> str:
-        """Zero is written as it will be read, so that SROA cuts the memory as it would have."""
+        """The instructions that zero one part of an alloca.
+
+        Zero is written as it will be read, so that SROA cuts the memory as it would have.
+        """
         place = f"%{OPAQUE}.{next(self._serials)}"
         step = f"\n  {place} = getelementptr i8, {pointer}, i64 {offset}\n  "
         if isinstance(what, str):
@@ -134,7 +139,7 @@ class _Allocas:
         users: Mapping[str, list[int]],
         starts: list[int],
     ) -> Iterator[_Read]:
-        """Adds to `starts` the lines at which its lifetime begins anew."""
+        """Yield each read of an alloca, and add to `starts` the lines at which its lifetime begins anew."""
         tokens, pointers = self._tokens(alloca[3]), [(alloca[1], 0)]
         tokens.flags()
         whole = tokens.type()

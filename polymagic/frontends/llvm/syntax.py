@@ -26,8 +26,11 @@ NO_VECTORS = "Compile with -fno-vectorize -fno-slp-vectorize -fno-unroll-loops."
 
 @dataclass(frozen=True)
 class IrType:
-    """`number` is an integer's width, a pointer's address space, or an array's length.
-    `given` is a size and an alignment that the module's data layout sets."""
+    """A type of LLVM IR.
+
+    `number` is an integer's width, a pointer's address space, or an array's length. `given` is a size and
+    an alignment that the module's data layout sets.
+    """
 
     kind: str
     number: int = 0
@@ -62,7 +65,7 @@ class IrType:
 
     @property
     def offsets(self) -> list[int]:
-        """Of a struct's members, and then of its end."""
+        """The offsets in bytes of a struct's members, and then of its end."""
         found = [0]
         for member in self.members:
             found[-1] += 0 if self.packed else -found[-1] % member.alignment
@@ -82,8 +85,11 @@ class IrType:
 
 @dataclass(frozen=True)
 class Operand:
-    """`word` is a name, a number or a keyword. An aggregate or a constant expression has `parts`,
-    and a GEP also the type that it steps `over`."""
+    """An operand of an instruction, with its type.
+
+    `word` is a name, a number or a keyword. An aggregate or a constant expression has `parts`, and a GEP
+    also the type that it steps `over`.
+    """
 
     type: IrType
     word: str
@@ -140,7 +146,10 @@ def sizes_in(layout: str) -> dict[str, tuple[int, int]]:
 
 
 class Tokens:
-    """`named` has the text of each named struct type, and `sizes` is from `sizes_in`."""
+    """A cursor over the words of one line of IR, which parses types and operands.
+
+    `named` has the text of each named struct type, and `sizes` is from `sizes_in`.
+    """
 
     def __init__(self, text: str, named: Mapping[str, str], sizes: Mapping[str, tuple[int, int]]) -> None:
         self.words, self.position, self._named, self._sizes = _TOKEN.findall(text), 0, named, sizes
@@ -158,14 +167,14 @@ class Tokens:
         return found
 
     def skip(self) -> str:
-        """One word, or all that is in one pair of brackets."""
+        """Skip one word, or all that is in one pair of brackets."""
         if (word := self.take()) in _CLOSERS:
             while self.next and not self.accept(_CLOSERS[word]):
                 self.skip()
         return word
 
     def flags(self) -> set[str]:
-        """The words before a type."""
+        """Take the words that stand before a type."""
         found = set()
         while self.next and not _TYPE_WORDS.fullmatch(self.next):
             found.add(self.skip())
@@ -195,7 +204,7 @@ class Tokens:
         return IrType(word, given=self._sizes.get("f64") if word == "double" else None)
 
     def operand(self, type: IrType | None = None) -> Operand:
-        """A value, after its type unless that is given, and then any comma."""
+        """Parse a value, after its type unless that is given, and then any comma."""
         type = type or self.type()
         while self.next and not (self.next in _VALUE_WORDS or re.match(r'[-+\d%@!\[{<]|c"', self.next)):
             if self.take() == "align" or self.next == "(":  # an attribute, with its own operand

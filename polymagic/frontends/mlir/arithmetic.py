@@ -69,7 +69,7 @@ def compute(name: str, args: Sequence[ir.Expr], type: Type, span: Span) -> ir.Ex
 
 
 def extended(name: str, a: ir.Expr, b: ir.Expr, saved: Callable[[ir.Expr], ir.Expr]) -> list[ir.Expr]:
-    """The low part of a sum or a product, and then its carry or its high part."""
+    """The low part of an extended sum or product, and then its carry or its high part."""
     bits = a.type.bits
     if name == "addui_extended":
         low = saved(signless.apply("add", (a, b), bits, as_unsigned=True))

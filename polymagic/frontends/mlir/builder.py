@@ -23,7 +23,10 @@ _LARGEST_INLINE = 40
 
 
 class Builder(Writer):
-    """`span` is that of the operation being read, and `name` that of its result."""
+    """The part of the MLIR translator that emits assignments, loops and accesses.
+
+    `span` is that of the operation being read, and `name` that of its result.
+    """
 
     def __init__(self, unit: Unit) -> None:
         super().__init__()
@@ -43,7 +46,10 @@ class Builder(Writer):
         return value
 
     def saved(self, expr: ir.Expr) -> ir.Expr:
-        """Small integer expressions stay as they are: in SSA form their operands cannot change."""
+        """Assign an expression to a variable, unless it can be used as it is.
+
+        Small integer expressions stay as they are: in SSA form their operands cannot change.
+        """
         nodes = list(walk(expr))
         if len(nodes) <= (1 if expr.type.is_float else _LARGEST_INLINE) and not may_fail(expr):
             return expr
@@ -115,7 +121,7 @@ class Builder(Writer):
         body: Callable[[Index], object],
         index: Index = (),
     ) -> None:
-        """A nest, with the start, the stop and the positive step of each loop."""
+        """Emit a loop nest, given the start, the stop and the positive step of each loop."""
         if len(index) == len(ranges):
             body(index)
             return
@@ -127,7 +133,7 @@ class Builder(Writer):
         self.loops([(ir.SourceLoop(f"d{d}", self.span), ZERO, n, ONE) for d, n in enumerate(shape)], body)
 
     def place(self, memref: Memref, index: Index) -> tuple[ir.Expr, ...]:
-        """A view has bounds of its own, besides those of the array below it."""
+        """The array's subscripts for an element of a memref, checked against a view's own bounds."""
         if not memref.whole:
             pairs = zip(index, memref.shape, strict=True)
             index = [views.within(at, extent, memref.name, self.span) for at, extent in pairs]

@@ -32,7 +32,10 @@ def _terminator(node: Node) -> Node:
 
 
 class Control(Builder, abc.ABC):
-    """`point` has the counters of the linalg operation that is being read."""
+    """The part of the MLIR translator that reads operations with regions.
+
+    `point` has the counters of the linalg operation that is being read.
+    """
 
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
@@ -79,7 +82,7 @@ class Control(Builder, abc.ABC):
         return carried
 
     def scf_for(self, node: Node) -> list[Value]:
-        """A narrow counter is counted in 64 bits, so that its last step cannot wrap."""
+        """Emit an `scf.for`. A narrow counter is counted in 64 bits, so that its last step cannot wrap."""
         given = self.scalars(list(node.operands)[:3])
         bounds = [signless.read(each, each.type.bits, "unsignedCmp" in node.attributes) for each in given]
         return self._for(node, *(bound if bound.type == U64 else cast(bound, I64) for bound in bounds))
@@ -138,7 +141,7 @@ class Control(Builder, abc.ABC):
         return list(totals)
 
     def _branches(self, node: Node, conds: Index, regions: Sequence[Any]) -> list[Value]:
-        """The first region whose condition holds runs, or else the last."""
+        """Emit a choice that runs the first region whose condition holds, or else the last."""
         results, sides = self._results(node), []
         for region in regions:
             with self.apart() as side:
@@ -195,14 +198,14 @@ class Control(Builder, abc.ABC):
         return self.region(node.regions[0])
 
     def _element(self, memref: Memref, index: Index, argument: Any) -> ir.Expr:
-        """An output that the region does not read is not loaded."""
+        """Load an operand's element for a linalg region, unless the region does not read it."""
         if not list(argument.uses):
             return const(0, memref.array.type)
         self.name = self.unit.argument_name(argument, memref.name)
         return self.saved(self.load(memref, index))
 
     def linalg(self, node: Node) -> list[Value]:
-        """Any structured operation is a loop for each dimension of its maps, around its region."""
+        """Emit a structured operation as a loop for each dimension of its maps, around its region."""
         from iree.compiler.dialects.linalg import get_indexing_maps
 
         if not len(node.regions) or (indexing := get_indexing_maps(node)) is None:

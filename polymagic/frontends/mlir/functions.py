@@ -103,7 +103,10 @@ class _Function(Control):
 
     @contextmanager
     def _at(self, location: Any) -> Iterator[None]:
-        """What has no location, such as the region of `linalg.matmul`, takes that of the operation."""
+        """Translate at a location, and report any refusal there.
+
+        What has no location, such as the region of `linalg.matmul`, takes that of the operation.
+        """
         outer = self.span, self.name
         self.span = self.unit.span(location) or self.span
         self.name = self.unit.result_name(self.span)

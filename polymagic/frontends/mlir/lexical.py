@@ -1,4 +1,4 @@
-"""What must be done to the text before MLIR's parser sees it."""
+"""Prepares text for MLIR's parser: blanks locations, renames old operations and limits nesting."""
 
 from __future__ import annotations
 

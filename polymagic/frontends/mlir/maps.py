@@ -36,7 +36,10 @@ def holds(attribute: Any, operands: Iterator[ir.Expr], span: Span) -> ir.Expr:
 
 
 def linearized(index: Sequence[ir.Expr], basis: Sequence[ir.Expr]) -> ir.Expr:
-    """The basis may leave out the outermost extent, which does not matter."""
+    """Combine subscripts into one flat index.
+
+    The basis may leave out the outermost extent, which does not matter.
+    """
     flat = index[0] if index else const(0)
     for at, extent in zip(index[1:], basis[len(basis) - len(index) + 1 :], strict=True):
         flat = op("add", op("mul", flat, extent), at)
@@ -52,7 +55,10 @@ def delinearized(flat: ir.Expr, basis: Sequence[ir.Expr], rank: int, span: Span)
 
 
 def _divisor(value: ir.Expr, span: Span) -> ir.Expr:
-    """A kernel goes on after a failed check, so the divisor must be harmless even then."""
+    """Check that an affine divisor is positive.
+
+    A kernel goes on after a failed check, so the divisor must be harmless even then.
+    """
     message = "an affine divisor is not positive"
     return require(op("lt", 0, value), op("max", value, 1), ZeroDivisionError, message, span)
 

@@ -46,7 +46,10 @@ def numbers(node: Node, attribute: str) -> list[int]:
 
 
 class Unit:
-    """`statics` has the memory of the `globals`, and grows as functions that use them are read."""
+    """A parsed MLIR module, with its functions and globals by name.
+
+    `statics` has the memory of the `globals`, and grows as functions that use them are read.
+    """
 
     def __init__(self, text: str) -> None:
         try:
@@ -97,7 +100,7 @@ class Unit:
         return Span(location.start_line, len(before) + 1, max(1, word.end() if word else 1))
 
     def argument_name(self, argument: Any, default: str) -> str:
-        """The parser drops names, so they are read back from the text."""
+        """The name of a block's argument, read back from the text because the parser drops it."""
         span = self.span(argument.location)
         found = span and re.match(r"%([\w.$-]+)", self._lines[span.line - 1][span.column - 1 :])
         return _identifier(found[1]) if found else default

@@ -27,7 +27,10 @@ _HINTS = {
 
 @dataclass(frozen=True, eq=False)
 class Memref:
-    """`locate` turns its subscripts into those of `array`. A `whole` one is that array, as it is."""
+    """A memref, as a view of an array of the IR.
+
+    `locate` turns its subscripts into those of `array`. A `whole` one is that array, as it is.
+    """
 
     name: str
     array: ir.Array
@@ -37,7 +40,7 @@ class Memref:
 
     @staticmethod
     def of(array: ir.Array, rank: int) -> Memref:
-        """One of rank 0 is an array of one element."""
+        """The memref that is a whole array. One of rank 0 is an array of one element."""
         return Memref(array.name, array, array.shape[:rank], lambda index: tuple(index) or (ZERO,), True)
 
 
@@ -53,7 +56,7 @@ def is_signless(type: Any) -> bool:
 
 
 def scalar_type(type: Any) -> Type:
-    """That of a scalar, or of a memref's elements."""
+    """The IR's type for an MLIR scalar type, or for a memref's elements."""
     if is_memref(type):
         type = type.element_type
     if (name := str(type)) not in _SCALARS:

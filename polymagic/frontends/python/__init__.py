@@ -29,7 +29,10 @@ from polymagic.ir import nodes as ir
 
 
 def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) -> Cell:
-    """Imports and definitions are run in `variables`. So is the rest, unless the cell has bare loops."""
+    """Parse a cell of Python.
+
+    Imports and definitions are run in `variables`. So is the rest, unless the cell has bare loops.
+    """
     tree = parse(text)
     _check_length(tree, text)
     functions = [stmt for stmt in tree.body if isinstance(stmt, ast.FunctionDef)]
@@ -67,7 +70,7 @@ def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) ->
 
 
 def read_function(function: Callable[..., Any], defines: Mapping[str, object]) -> Cell:
-    """The `defines` are globals for this function alone."""
+    """Make a cell of a Python function. The `defines` are globals for this function alone."""
     if (definition := definition_of(function)) is None:
         raise TypeError(
             f"the source of {function!r} cannot be found; define it with `def` in a file or a notebook"
@@ -83,14 +86,17 @@ def read_function(function: Callable[..., Any], defines: Mapping[str, object]) -
 
 
 def _makes_functions(function: ast.FunctionDef) -> bool:
-    """Such a one cannot be compiled, but kernels can call what it returns, so the notebook is to keep it."""
+    """Whether a function returns one that it defines.
+
+    It cannot be compiled, but kernels can call what it returns, so the notebook is to keep it.
+    """
     nodes = [node for stmt in function.body for node in outline(stmt)]
     inner = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     return any(isinstance(node, ast.Return) and getattr(node.value, "id", "") in inner for node in nodes)
 
 
 def _check_length(tree: ast.Module, text: str) -> None:
-    """Before anything walks the expressions of a function that is far too long."""
+    """Refuse a function that is far too long, before anything walks its expressions."""
     for top in tree.body:
         found: list[Any] = [top]
         for stmt in found:
@@ -110,7 +116,10 @@ def _check(definition: Definition) -> None:
 
 @contextlib.contextmanager
 def _naming_decorators(definitions: Sequence[Definition]) -> Iterator[None]:
-    """An error in a wrapper is in code that the user may never have seen, so it says how that got here."""
+    """Add to an error inside a wrapper which decorator made that wrapper.
+
+    The user may never have seen its code.
+    """
     try:
         yield
     except SourceError as error:
@@ -155,7 +164,10 @@ def _entry(name: str, first: Definition, helper: bool = False) -> Entry:
 
 
 def _entry_in_cell(stmt: ast.FunctionDef, value: Any, helper: bool, text: str) -> Entry:
-    """`value` is what its name stands for once the cell has run. A refusal waits until it is used."""
+    """The entry for a function that a cell defines.
+
+    `value` is what its name stands for once the cell has run. A refusal waits until it is used.
+    """
     try:
         if definition := definition_of(value):
             return _entry(stmt.name, definition, helper)

@@ -73,7 +73,7 @@ def _margins(part: Slice) -> tuple[int, int] | None:
 
 
 def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
-    """The first subscript, the step and the length."""
+    """The first subscript, the step and the length of a slice of one dimension."""
     step = ONE if part.step == NONE else as_index(part.step, "a slice's step")
     backwards = isinstance(step, ir.Const) and step.value < 0
     if not backwards:
@@ -106,7 +106,7 @@ def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir
 
 
 def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
-    """A view, even of one element."""
+    """Apply subscripts and slices to a view. The result is a view, even of one element."""
     keys = [key if isinstance(key, Slice) else by_value(b, key) for key in keys]
     used = sum(key not in (NONE, Fixed(...)) for key in keys)
     if used > len(view.shape):
@@ -156,7 +156,7 @@ def by_value(b: Builder, value: Value) -> Value:
 
 
 def read_early(b: Builder, value: Value) -> Value:
-    """As `by_value`, where Python would go on with the array. That is the same if nothing writes to it."""
+    """Read an array of no dimensions where Python would keep it: the same, if nothing writes to it."""
     if isinstance(value, View) and not value.shape:
         b.read_early.setdefault(value.array, b.span)
     return by_value(b, value)
@@ -235,7 +235,7 @@ def elementwise(b: Builder, function: mixed.Function, *given: Value) -> Number |
 
 
 def new_array(b: Builder, name: str, shape: Sequence[ir.Expr], dtype: Dtype) -> View:
-    """Full of zeros."""
+    """Declare an array that is full of zeros."""
     extents = [b.saved(extent, f"{name}_size") for extent in shape] or [ONE]
     array = dense(name, dtype.type, [*extents, const(2)] if dtype.is_complex else extents, wraps=True)
     b.fresh.add(array)
@@ -263,7 +263,10 @@ def _fill(
 
 
 def assign(b: Builder, target: View, value: Value) -> None:
-    """NumPy reads all of the right side before it writes, so that goes through a copy if they may overlap."""
+    """Emit the assignment of a value to a view, with broadcasting.
+
+    NumPy reads all of the right side before it writes, so that goes through a copy if they may overlap.
+    """
     if isinstance(value, tuple) and target.shape:
         b.check(op("eq", target.shape[0], len(value)), ValueError, "the shapes do not broadcast together")
         for k, item in enumerate(value):

@@ -1,4 +1,4 @@
-"""The code that one translation has emitted so far."""
+"""Emits the code of one translation of Python, and knows which variables keep their values."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _LARGEST_STEADY = 40
 
 
 class Builder(Writer):
-    """`span` is that of the node being translated. `steady` variables keep their value while in use."""
+    """The part of the Python translator that emits assignments and checks.
+
+    `span` is that of the node being translated. `steady` variables keep their value while in use.
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -283,7 +283,7 @@ def _astype(b: Builder, a: Value, dtype: Value) -> Value:
 
 
 def component(is_imaginary: bool, b: Builder, val: Value) -> Value:
-    """Of an array this is a view."""
+    """The real or the imaginary part of a value. Of an array this is a view."""
     if isinstance(val, View) and val.dtype.is_complex:
         axes = (*val.axes, Axis(const(is_imaginary)))
         return replace(val, axes=axes, dtype=replace(val.dtype, is_complex=False))
@@ -293,7 +293,7 @@ def component(is_imaginary: bool, b: Builder, val: Value) -> Value:
 
 
 def _conjugate(b: Builder, z: Value) -> Value:
-    """The method, which unlike the function gives a real array itself."""
+    """The method `conjugate`, which unlike the function gives a real array itself."""
     is_real_array = isinstance(z, View) and not z.dtype.is_complex
     return z if is_real_array else arrays.elementwise(b, library.conjugate, z)
 
@@ -339,7 +339,7 @@ def unsupported(name: str) -> Refusal:
 
 
 def _parsed(kind: type, text: object) -> Scalar:
-    """As in `float("inf")`."""
+    """The number that a constant text stands for, as in `float("inf")`."""
     try:
         return literal(kind(text))
     except (TypeError, ValueError, OverflowError) as error:
@@ -347,7 +347,7 @@ def _parsed(kind: type, text: object) -> Scalar:
 
 
 def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
-    """`name` is the callee as the source spells it."""
+    """Translate a call of a built-in or library function. `name` is the callee as the source spells it."""
     thing = numba_names.plain(callee.value) if isinstance(callee, Fixed) else None
     thing = thing if isinstance(thing, Hashable) else None
     on_numbers = (

@@ -24,7 +24,7 @@ def common(*dtypes: Dtype) -> Dtype:
 
 
 def fitted(b: Builder, value: ir.Expr, type: Type) -> ir.Expr:
-    """An integer as another type, which must hold it."""
+    """Convert an integer to another type, and raise OverflowError unless that holds it."""
     if value.type == type or type.holds(value.type):
         return cast(value, type)
     value = b.saved(value)
@@ -39,7 +39,7 @@ def fitted(b: Builder, value: ir.Expr, type: Type) -> ir.Expr:
 
 
 def truncated(b: Builder, value: ir.Expr, type: Type = I64) -> ir.Expr:
-    """A float as `int()` converts it, for a type that must hold the result."""
+    """Convert a float as `int()` does, to a type that must hold the result."""
     value = b.saved(cast(value, F64))
     number = b.require(op("eq", value, value), value, ValueError, "cannot convert float NaN to integer")
     low = const(min(type.lowest - 1.0, math.nextafter(type.lowest, -math.inf)), F64)
@@ -51,7 +51,7 @@ def truncated(b: Builder, value: ir.Expr, type: Type = I64) -> ir.Expr:
 
 
 def promoted(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
-    """An operand as the type of its operation."""
+    """Convert an operand to the type of its operation."""
     type = dtype.type
     if x.dtype.weak and x.dtype.level == 1 and type.is_integer:
         parts = [fitted(b, x.expr, type)]
@@ -80,7 +80,7 @@ def nearest(x: Scalar, dtype: Dtype) -> Scalar:
 
 
 def forced(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
-    """As `np.int32(x)` and `astype` convert: a NumPy number wraps, and a Python one must fit."""
+    """Convert as `np.int32(x)` and `astype` do: a NumPy number wraps, and a Python one must fit."""
     if dtype.type == BOOL:
         return Scalar((x.truth,), dtype)
     if x.dtype.is_complex and not dtype.is_complex:
@@ -101,7 +101,10 @@ def _beyond(source: Type, type: Type) -> list[int]:
 
 
 def _as_numpy_truncates(value: ir.Expr, type: Type) -> ir.Expr:
-    """The processor converts to 32 or 64 bits, from which a narrower type wraps."""
+    """Convert a float to an integer as NumPy does on this processor, in range or not.
+
+    The processor converts to 32 or 64 bits, from which a narrower type wraps.
+    """
     wide = I32 if I32.holds(type) else I64
     within, highest = cast(cast(value, wide), type), max(wide.highest, type.highest)
     if type == U64:
@@ -113,7 +116,7 @@ def _as_numpy_truncates(value: ir.Expr, type: Type) -> ir.Expr:
 
 
 def stored(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
-    """As `A[i] = x` converts, which for a signed integer type is by way of a Python `int`."""
+    """Convert as `A[i] = x` does, which for a signed integer type is by way of a Python `int`."""
     if dtype.type.kind != "i" or x.dtype.level not in (1, 2):
         return forced(b, x, dtype)
     return Scalar(((fitted if x.dtype.level == 1 else truncated)(b, x.expr, dtype.type),), dtype)

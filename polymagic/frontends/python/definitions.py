@@ -25,7 +25,7 @@ _ATTRIBUTE = "__polymagic_definition__"
 
 
 def parse(text: str) -> ast.Module:
-    """The text may be indented as a whole, as a method or a pasted loop is."""
+    """Parse Python source, which may be indented as a whole, as a method or a pasted loop is."""
     first = next(
         (line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")), ""
     )
@@ -48,7 +48,7 @@ def parse(text: str) -> ast.Module:
 
 
 def span_of(node: ast.AST, lines: list[str]) -> Span:
-    """Python counts columns in bytes."""
+    """The span of a syntax node in characters, where Python counts columns in bytes."""
     line, start = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
     encoded = lines[line - 1].encode()
     end = (
@@ -58,7 +58,7 @@ def span_of(node: ast.AST, lines: list[str]) -> Span:
 
 
 def dotted(node: ast.AST) -> tuple[str, ...] | None:
-    """The names in `a.b.c`."""
+    """The names in a dotted name such as `a.b.c`, or None for any other node."""
     if isinstance(node, ast.Attribute):
         return (*base, node.attr) if (base := dotted(node.value)) else None
     return (node.id,) if isinstance(node, ast.Name) else None
@@ -77,14 +77,16 @@ def is_library(value: Any) -> bool:
 
 
 def has_fixed_attributes(value: Any) -> bool:
-    """Whether they may be read once, while translating. The user's classes, modules and functions are of
-    Python's own types, but can change between calls."""
+    """Whether an object's attributes may be read once, while translating.
+
+    The user's classes, modules and functions are of Python's own types, but can change between calls.
+    """
     can_be_users = isinstance(value, type | types.ModuleType | types.FunctionType)
     return is_library(value) or (not can_be_users and is_library(type(value)))
 
 
 class Overlay(dict[str, Any]):
-    """Globals of its own, over others that it goes on seeing as they change."""
+    """A dictionary of globals that lies over another, and goes on seeing that as it changes."""
 
     def __init__(self, below: Mapping[str, Any]) -> None:
         self._below = below
@@ -121,7 +123,7 @@ class Definition:
     cells: Mapping[str, types.CellType] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It travels with its function, which brings the globals that it uses and not the whole notebook."""
+        """Pickle a definition by its function, which brings only the globals that it uses."""
         return _of, (self.function, self.name, self.body, self.text, self.parameters, self.decorators)
 
     @functools.cached_property
@@ -134,19 +136,22 @@ class Definition:
 
     @functools.cached_property
     def paths(self) -> list[tuple[str, ...]]:
-        """The dotted names in it that start outside it."""
+        """The dotted names that the body uses whose first name is not local."""
         found = (dotted(node) for stmt in self.body for node in ast.walk(stmt))
         return list(dict.fromkeys(path for path in found if path and path[0] not in self.locals))
 
     def place(self, name: str) -> Hashable:
-        """The same for two definitions only if the name is one variable to both."""
+        """An identity for a non-local name, which two definitions share if it is one variable to both."""
         return id(self.cells[name]) if name in self.cells else (id(Overlay.home(self.globals, name)), name)
 
     def lookup(self, name: str) -> Any:
         return self.readers(name)[-1]()
 
     def readers(self, name: str) -> list[Callable[[], Any]]:
-        """The last gives the name's value, for as long as the others give what they do now."""
+        """Functions that read a non-local name again.
+
+        The last gives the name's value, for as long as the others give what they do now.
+        """
         if name in self.cells:
             return [functools.partial(_contents, self.cells[name])]
         own = functools.partial(self.globals.get, name, MISSING)
@@ -155,7 +160,7 @@ class Definition:
         return [own, functools.partial(vars(builtins).get, name, range if name == "prange" else MISSING)]
 
     def default_reader(self, name: str) -> Callable[[], Any]:
-        """Gives a parameter's default as it is then, or MISSING."""
+        """A function that reads a parameter's current default, or gives MISSING."""
         assert self.code
         function: Any = self.function
         from_end = self.parameters.index(name) - self.code.co_argcount
@@ -175,7 +180,10 @@ class Definition:
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
-        """From the code alone. `inspect` would give that of whatever the function says that it wraps."""
+        """The function's signature, from its code alone.
+
+        `inspect` would give that of whatever the function says that it wraps.
+        """
         assert self.function and self.code
         return inspect.signature(types.FunctionType(self.code, {}, closure=self.function.__closure__))
 
@@ -215,7 +223,7 @@ def attach(function: types.FunctionType, node: ast.FunctionDef, text: str) -> De
 
 
 def with_globals(definition: Definition, variables: dict[str, Any]) -> Definition:
-    """That of a copy of its function."""
+    """The definition of a copy of a function that has other globals."""
     old: Any = definition.function
     new = types.FunctionType(old.__code__, variables, old.__name__, old.__defaults__, old.__closure__)
     new.__kwdefaults__, new.__doc__ = old.__kwdefaults__, old.__doc__
@@ -251,7 +259,7 @@ def definition_of(value: Any) -> Definition | None:
 
 
 def decoration(wrapper: Any) -> tuple[str, Definition] | None:
-    """If a decorator made this of one of the user's functions: words that name both, and that function."""
+    """If a decorator made a wrapper of a user's function, give words that name both, and that function."""
     maker, declared = wrappers.maker(wrapper), inspect.unwrap(wrapper)
     found: tuple[list[str], Definition] | None = None
     for function in wrappers.beneath(wrapper):
@@ -290,7 +298,10 @@ def _source_of(function: Any) -> Definition | None:
 
 
 def _check_unedited(function: types.FunctionType) -> None:
-    """Its source is read from the file as that is now, where its lines may have become another's."""
+    """Refuse a function whose file has been edited since it was imported.
+
+    Its source is read from the file as that is now, where its lines may have become another's.
+    """
     code, module = function.__code__, function.__globals__
     if type(module.get("__loader__")) is not SourceFileLoader or module.get("__file__") != code.co_filename:
         return

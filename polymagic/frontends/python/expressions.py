@@ -59,7 +59,7 @@ _LONGEST_CHAIN = 16
 
 
 class Unassigned(Exception):
-    """A local has no value yet. An earlier iteration may give it one, so this is not yet an error."""
+    """Raised on reading a local that has no value yet. An earlier iteration may still give it one."""
 
     def __init__(self, error: SourceError) -> None:
         self.error = error
@@ -84,7 +84,10 @@ class Frame:
 
 
 class Expressions(Builder, abc.ABC):
-    """`outside` has the value of each dotted name that a definition takes from outside."""
+    """The part of the Python translator that reads expressions.
+
+    `outside` has the value of each dotted name that a definition takes from outside.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -134,7 +137,7 @@ class Expressions(Builder, abc.ABC):
         return value
 
     def values(self, nodes: Sequence[ast.expr], earlier: Sequence[Value] = ()) -> list[Value]:
-        """From left to right: what a helper stores must not change a value that came before it."""
+        """Evaluate expressions from left to right, so that what a helper stores changes no earlier value."""
         found = list(earlier)
         for node in nodes:
             with self.apart() as code:
@@ -281,7 +284,7 @@ class Expressions(Builder, abc.ABC):
         raise calls.unsupported(ast.unparse(node))
 
     def subscript(self, node: ast.Subscript) -> Value:
-        """For an array this is a view, even of one element."""
+        """Translate `owner[...]`. For an array the result is a view, even of one element."""
         owner = self.value(node.value)
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         keys: list[Value | arrays.Slice] = []
@@ -327,7 +330,10 @@ class Expressions(Builder, abc.ABC):
         return arrays.elementwise(self, library.operator(OPERATORS[type(operator)]), left, right)
 
     def _chain(self, node: ast.expr) -> Value:
-        """Long sums are cut into statements, which keeps every later recursion shallow."""
+        """Translate a chain of binary operators.
+
+        Long sums are cut into statements, which keeps every later recursion shallow.
+        """
         links = []
         while isinstance(node, ast.BinOp) and not refusal(node):
             links.append(node)
@@ -344,7 +350,10 @@ class Expressions(Builder, abc.ABC):
     def _comparisons(
         self, left: Value, comparisons: Sequence[ast.cmpop], others: Sequence[ast.expr], is_test: bool = False
     ) -> Value:
-        """A chain gives its first false comparison, or its last. In a test their types do not matter."""
+        """Translate a chain of comparisons, such as `a < b < c`.
+
+        A chain gives its first false comparison, or its last. In a test their types do not matter.
+        """
         left, right = self.values(others[:1], [left])
         right = self.frozen(right) if others[1:] else right
         first = self._compare(comparisons[0], left, right)

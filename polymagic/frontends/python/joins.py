@@ -53,7 +53,7 @@ def _disorder(view: View) -> int:
 
 
 def _as_number(value: Value) -> Value:
-    """An array of no dimensions that meets anything but its like is read."""
+    """Take an array of no dimensions for its number, as when it meets anything but its like."""
     return _any(value.dtype, False) if isinstance(value, View) and not value.shape else value
 
 
@@ -91,12 +91,15 @@ def hoping(like: Value | None, entry: Value | None) -> Value | None:
 
 
 def _keeps_sign(value: Scalar) -> bool:
-    """A float's type includes that it is never negative, so the root of a sum of squares needs no check."""
+    """Whether a value's type at a join records that it is never negative.
+
+    A float's type includes that it is never negative, so the root of a sum of squares needs no check.
+    """
     return value.nonnegative and value.dtype.level == 2
 
 
 def signature(value: Value | None) -> object:
-    """Equal for values of the same type."""
+    """A key that is equal for values of the same type."""
     match value:
         case Scalar():
             return value.dtype, _keeps_sign(value)
@@ -136,7 +139,10 @@ class Joins:
         return Edge(dict(scope), gap)
 
     def variables(self, name: str, dtype: Dtype) -> tuple[ir.Var, ...]:
-        """A name has one place for each type that it takes, so a path that keeps the type moves nothing."""
+        """The variables that hold a name's value of one type.
+
+        A name has one place for each type that it takes, so a path that keeps the type moves nothing.
+        """
         if (name, dtype) not in self._variables:
             names = (f"{name}.real", f"{name}.imag") if dtype.is_complex else (name,)
             self._variables[name, dtype] = tuple(ir.Var(each, dtype.type) for each in names)
@@ -242,7 +248,10 @@ class Joins:
                 self.move(item, own, views)
 
     def _move_number(self, value: Number, place: Number, before: Value | None) -> None:
-        """The flags and other values that are in their places `before` have been set on every path."""
+        """Emit the assignments that move a number into its place at a join.
+
+        The flags and other values that are in their places `before` have been set on every path.
+        """
         main, moves = place.main if isinstance(place, Mixed) else place, dict[ir.Expr, ir.Expr]()
         moves.update(zip(main.parts, mixed.held_in(value, main.dtype).parts, strict=True))
         others = before.others if isinstance(before, Mixed) else ()
@@ -283,7 +292,10 @@ class Joins:
 
 
 def check_rows(b: Builder, view: View) -> None:
-    """The subscript of a row is otherwise checked with each access, and a bare address has none."""
+    """Check the fixed subscripts of a view, before its address is taken.
+
+    The subscript of a row is otherwise checked with each access, and a bare address has none.
+    """
     fixed = [
         (axis.start, n) for axis, n in zip(view.axes, view.array.shape, strict=False) if axis.along is None
     ]

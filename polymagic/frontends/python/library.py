@@ -54,7 +54,7 @@ def _real(x: Scalar) -> Scalar:
 
 
 def _strong(x: Scalar) -> Scalar:
-    """As NumPy sees a number that it first makes an array of."""
+    """Give a number NumPy's type, as NumPy does when it first makes an array of it."""
     return replace(x, dtype=x.dtype.strong)
 
 
@@ -119,13 +119,13 @@ def conjugate(b: Builder, x: Scalar) -> Scalar:
 
 
 def component(k: int, b: Builder, x: Scalar) -> Scalar:
-    """The real part, or the imaginary."""
+    """The real part of a number for `k` = 0, or the imaginary part for 1."""
     dtype = PY_INT if x.dtype == PY_BOOL else replace(x.dtype, is_complex=False)
     return Scalar((cast((*x.parts, ZERO)[k], dtype.type),), dtype)
 
 
 def _is_at_pole(x: ir.Expr, exponent: ir.Expr | None = None) -> ir.Expr:
-    """Of a power, or without an exponent of the gamma function."""
+    """A test that a power, or without an exponent the gamma function, is at a pole."""
     if exponent is None:
         return all_of([op("le", x, 0), op("eq", op("floor", x), x), is_finite(x)])
     return all_of([op("eq", x, 0), op("lt", exponent, 0), is_finite(exponent)])
@@ -175,7 +175,7 @@ def _test(name: str, weak: bool) -> Function:
 
 
 def _ufunc(ufunc: np.ufunc, compute: Function) -> Function:
-    """Convert the operands as NumPy would for a function. The result is never weak."""
+    """Wrap a function so that it converts its operands as a NumPy ufunc would. The result is never weak."""
 
     def rule(*dtypes: Dtype) -> Dtype:
         plain = [(np.dtype(bool), int, float, complex)[d.level] if d.weak else d.numpy for d in dtypes]
@@ -253,7 +253,7 @@ def _clip(b: Builder, x: Scalar, low: Scalar, high: Scalar) -> Scalar:
 
 
 def _scaled(above: float, below: float) -> Function:
-    """The factor is worked out in the operand's own precision."""
+    """A function that multiplies by `above / below`, worked out in the operand's own precision."""
 
     def function(b: Builder, x: Scalar) -> Scalar:
         factor = op("div", const(above, x.dtype.type), const(below, x.dtype.type))

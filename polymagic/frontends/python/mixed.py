@@ -32,7 +32,10 @@ Case = Mapping[ir.Expr, bool]
 
 
 def main_type(dtypes: Iterable[Dtype]) -> Dtype:
-    """NumPy's types come first, since Python's give way to them, and of those the widest."""
+    """Choose the main type of a mixed number.
+
+    NumPy's types come first, since Python's give way to them, and of those the widest.
+    """
     if len(dtypes := list(dict.fromkeys(dtypes))) > _MOST_TYPES:
         raise two_types("this", dtypes)
     return max(
@@ -54,7 +57,7 @@ def arm(x: Number, dtype: Dtype) -> tuple[ir.Expr, Scalar | None]:
 
 
 def held_in(x: Number, dtype: Dtype) -> Scalar:
-    """What the main value is, if the main type is this one."""
+    """A number's value in the given type, as the main value of a mixed number would hold it."""
     if isinstance(x, Scalar):
         return nearest(x, dtype)
     if x.main.dtype == dtype:
@@ -74,7 +77,7 @@ def _select(cond: ir.Expr, x: Scalar, y: Scalar) -> Scalar:
 
 
 def _only_if(flag: ir.Expr, x: Scalar) -> Scalar:
-    """A value that raises nothing unless the flag is set."""
+    """Guard a value so that it raises nothing unless the flag is set."""
     return (
         replace(x, parts=tuple(select(flag, p, const(0, p.type)) for p in x.parts))
         if may_fail(x.parts)
@@ -83,7 +86,7 @@ def _only_if(flag: ir.Expr, x: Scalar) -> Scalar:
 
 
 def _mixed(main: Scalar, others: Iterable[tuple[ir.Expr, Scalar]]) -> Number:
-    """Those of one type become one."""
+    """Build a mixed number, merging the other values that have the same type."""
     merged: dict[Dtype, tuple[ir.Expr, Scalar]] = {}
     for flag, own in (pair for pair in others if pair[0] != FALSE):
         if earlier := merged.get(own.dtype):
@@ -117,7 +120,7 @@ def choose(b: Builder, cond: ir.Expr, x: Number, y: Number) -> Number:
 
 
 def _running_extreme(b: Builder, cond: ir.Expr, x: Number, y: Number) -> Number | None:
-    """A choice between a best value so far and a candidate, by a comparison of the two.
+    """Translate a choice between a best value so far and a candidate that compares the two, if this is one.
 
     The best value keeps another type only while no candidate beats its value of that type. Written so,
     neither the main value nor a flag reads the other, and in a loop each is a reduction.
@@ -147,7 +150,7 @@ def _running_extreme(b: Builder, cond: ir.Expr, x: Number, y: Number) -> Number 
 
 
 def _keeps_order(x: Scalar) -> bool:
-    """Whether its nearest integer can stand for it, in a minimum or a maximum with integers."""
+    """Whether a number's nearest integer can stand for it, in a minimum or a maximum with integers."""
     return x.dtype.level < 2 or (
         x.constant is not None and (math.isinf(x.constant) or abs(x.constant) < 2**53)
     )
@@ -160,7 +163,7 @@ def truth_of(b: Builder, x: Number) -> ir.Expr:
 
 
 def _cases(x: Number) -> Iterator[tuple[Case, Scalar]]:
-    """The main type comes first."""
+    """Yield each type that a number can have, as its flags and its value, with the main type first."""
     others = x.others if isinstance(x, Mixed) else ()
     none = dict.fromkeys((flag for flag, _ in others), False)
     yield none, x.main if isinstance(x, Mixed) else x
@@ -212,7 +215,7 @@ class _Trial:
         return raising, replace(self.result, parts=substitute(self.result.parts, values))
 
     def stands_for(self, own: _Trial) -> bool:
-        """Whether it raises as another does, and gives that one's result as nearly as its type can."""
+        """Whether this trial raises as another does, and gives its result as nearly as the type can."""
         if not (self.meaning and own.meaning):
             return False
         (raising, result), (own_raising, own_result) = self.meaning, own.meaning
@@ -234,7 +237,7 @@ def _size(code: ir.Expr | tuple[ir.Expr, ...]) -> int:
 
 
 def apply(b: Builder, function: Function, *operands: Number) -> Number:
-    """A function of scalars, on numbers that may be mixed."""
+    """Apply a function of scalars to numbers that may be mixed."""
     if all(isinstance(x, Scalar) for x in operands):
         return function(b, *operands)
     try:
@@ -294,7 +297,7 @@ def _parts(x: Number) -> tuple[ir.Expr, ...]:
 
 
 def _checked(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
-    """As `nearest`, but a Python integer must fit."""
+    """Convert a number as `nearest` does, but check that a Python integer fits."""
     return promoted(b, x, dtype) if x.dtype == PY_INT and dtype.level == 1 else nearest(x, dtype)
 
 

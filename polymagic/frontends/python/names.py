@@ -54,7 +54,10 @@ def accumulations(loop: ast.stmt) -> Iterator[tuple[str, int]]:
 
 
 class Liveness:
-    """`after` has the names that are live after each statement, and `head` those at the top of each loop."""
+    """A backward analysis of which names are live in a Python function.
+
+    `after` has the names that are live after each statement, and `head` those at the top of each loop.
+    """
 
     def __init__(self) -> None:
         self.after: dict[ast.stmt, Names] = {}
@@ -64,7 +67,10 @@ class Liveness:
     def before(
         self, body: Sequence[ast.stmt], live: Names, exits: tuple[Names, Names] = (Names(), Names())
     ) -> Names:
-        """`exits` has what is live after a `break` and after a `continue`."""
+        """The names that are live before some statements.
+
+        `exits` has what is live after a `break` and after a `continue`.
+        """
         for stmt in reversed(body):
             self.after[stmt] = live
             live = self._before(stmt, live, exits)

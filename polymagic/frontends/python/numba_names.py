@@ -27,13 +27,16 @@ def jit(function: Any = None, /, **options: Any) -> Any:
 
 
 def stand_in(name: str) -> Any:
-    """For the module `numba` or a name in it; None if a kernel has no use for that."""
+    """A substitute for the module `numba` or a name in it, or None if a kernel has no use for that."""
     names = _NAMES | {"jit": jit, "njit": jit}
     return types.SimpleNamespace(**names) if name == "numba" else names.get(name)
 
 
 def is_plain_dispatcher(thing: Any) -> bool:
-    """Whether `jit` made it, with no signature (which turns off compiling) and only harmless options."""
+    """Whether Numba's `jit` made an object, with only harmless options and no signature.
+
+    A signature turns off compiling for other types.
+    """
     if (type(thing).__module__, type(thing).__name__) != ("numba.core.registry", "CPUDispatcher"):
         return False
     return (

@@ -66,7 +66,10 @@ def binary(b: Builder, name: str, x: Scalar, y: Scalar) -> Scalar:
 
 
 def _exactly_float(b: Builder, x: Scalar) -> Scalar:
-    """Python divides integers exactly and rounds once, which two floats only match if they are exact."""
+    """Check that an operand of integer `/` is exact as a float.
+
+    Python divides integers exactly and rounds once, which two floats only match if they are exact.
+    """
     if x.constant is not None and float(x.constant) == x.constant:
         return Scalar((const(x.constant, F64),), PY_FLOAT)
     value = b.saved(cast(x.expr, I64))
@@ -203,7 +206,10 @@ def _power(b: Builder, x: Scalar, y: Scalar, dtype: Dtype) -> Scalar:
 
 
 def power_by_a_number(b: Builder, x: Scalar, y: Scalar) -> Scalar:
-    """Of an array, for which NumPy takes the root if the power is a half. That differs at -0.0 and -inf."""
+    """Raise an array's element to a scalar power.
+
+    NumPy takes the root if the power is a half, which differs at -0.0 and -inf.
+    """
     dtype = _result_type("pow", x.dtype, y.dtype)
     if dtype.level != 2 or y.constant not in (None, 0.5):
         return binary(b, "pow", x, y)
@@ -235,7 +241,7 @@ def is_finite(x: ir.Expr) -> ir.Expr:
 
 
 def defined(b: Builder, value: ir.Expr, *args: ir.Expr, message: str = "math domain error") -> ir.Expr:
-    """Python raises where a function makes a NaN of numbers."""
+    """Check a function's result, and raise as Python does where it makes a NaN of numbers."""
     value = b.saved(value)
     return b.require(
         any_of([op("eq", value, value), *(op("ne", a, a) for a in args)]), value, ValueError, message
@@ -243,7 +249,7 @@ def defined(b: Builder, value: ir.Expr, *args: ir.Expr, message: str = "math dom
 
 
 def finite(b: Builder, value: ir.Expr, *args: ir.Expr, pole: bool = False) -> ir.Expr:
-    """It also raises where a function makes an infinity of finite numbers."""
+    """Check a function's result, and raise as Python does where it makes an infinity of finite numbers."""
     value = b.saved(value)
     fine = any_of(
         [op("ne", op("abs", value), const(math.inf, value.type)), *(op("not", is_finite(a)) for a in args)]
@@ -270,7 +276,7 @@ def unary(b: Builder, name: str, x: Scalar) -> Scalar:
 
 
 def compare(b: Builder, name: str, x: Scalar, y: Scalar) -> Scalar:
-    """One of lt, le, eq and ne. Integers compare by value, whatever their types."""
+    """Compare two numbers by lt, le, eq or ne. Integers compare by value, whatever their types."""
     result = Dtype(BOOL, weak=(x.dtype.weak and y.dtype.weak) or (x.dtype, y.dtype) == _COMPLEX_DECIDES)
     levels = x.dtype.level, y.dtype.level
     if max(levels) < 2:

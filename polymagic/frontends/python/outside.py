@@ -20,9 +20,11 @@ Path = tuple[str, ...]
 
 
 class Outside:
-    """`values` has the `given` ones and then the others, as they are now. `keys` has the name that each
-    goes by, for a definition and a dotted name in it. While none of the `watches` changes, nor any
-    argument, all of it stays the same for a function.
+    """Gathers the globals, closure variables and helpers that a function uses.
+
+    `values` has the `given` ones and then the others, as they are now. `keys` has the name that each goes
+    by, for a definition and a dotted name in it. While none of the `watches` changes, nor any argument, all
+    of it stays the same for a function.
     """
 
     def __init__(self, start: Definition, given: Mapping[str, Any]) -> None:
@@ -44,7 +46,10 @@ class Outside:
                 self._take_path(definition, path)
 
     def _name(self, place: Hashable, wanted: str) -> str:
-        """An empty place gets one too, or the next would go by its name for as long as it is empty."""
+        """A unique name for an outside variable.
+
+        An empty place gets one too, or the next would go by its name for as long as it is empty.
+        """
         if place not in self._names:
             while wanted in self._taken:
                 wanted += "'"
@@ -53,7 +58,10 @@ class Outside:
         return self._names[place]
 
     def _take(self, name: str, read: Callable[[], Any], *provided: Callable[[], Any]) -> bool:
-        """Whether the place holds anything. `read` is right while what the others give stays the same."""
+        """Record and watch an outside value, and return whether there is one.
+
+        `read` is right while what the others give stays the same.
+        """
         if name not in self._seen:
             self._seen.add(name)
             self.watches += [
@@ -76,7 +84,7 @@ class Outside:
                     self.definitions.append(helper)
 
     def _take_code(self, definition: Definition) -> None:
-        """IPython's autoreload gives a function new code in place."""
+        """Watch a function's code, which IPython's autoreload replaces in place."""
         name = self._name(definition, f"{definition.name}()")
         self._take(name, functools.partial(getattr, definition.function, "__code__"))
 
@@ -89,7 +97,7 @@ class Outside:
                 self.keys[definition, path] = name
 
     def _take_path(self, definition: Definition, path: Path) -> None:
-        """A dotted name is followed through the user's modules and objects, up to data or a function."""
+        """Record a dotted name, followed through the user's modules and objects up to data or a function."""
         if (place := definition.place(path[0])) in self._assigned:
             raise _changing(definition, path[0])
         root = self._name(place, path[0])

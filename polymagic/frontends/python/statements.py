@@ -224,7 +224,10 @@ class Statements(Expressions):
         self._loop(stmt, next(tested, "while"), Names(), begin, (), None if endless else lambda breaks: None)
 
     def _for(self, stmt: ast.For) -> None:
-        """The loop's own variables are set anew in each iteration, and once more for the code after it."""
+        """Translate a `for` loop.
+
+        The loop's own variables are set anew in each iteration, and once more for the code after it.
+        """
         items = calls.iteration(self, self.value(stmt.iter))
         name = next((n.id for n in ast.walk(stmt.target) if isinstance(n, ast.Name)), "item")
         trip = ir.Var("trip", I64)
@@ -350,8 +353,10 @@ class Statements(Expressions):
         frame.scope = joins.join(breaks, frame.liveness.after[stmt], places)
 
     def _own_flags(self, place: Mixed) -> Mixed:
-        """For a variable that has its main type after one iteration. Its type after the loop follows from
-        whether that ran, so with flags of its own here it may need none in the loop."""
+        """Give a mixed variable that has its main type after one iteration new flags for inside the loop.
+
+        Its type after the loop follows from whether that ran, so it may need none in the loop.
+        """
         flags = [ir.Var("is_first", BOOL) for _ in place.others]
         self.spare.update(flags)
         return replace(place, others=tuple(zip(flags, (own for _, own in place.others), strict=True)))
@@ -408,7 +413,10 @@ def _is_main(value: Value | None, place: Mixed) -> bool:
 
 
 def _after_settling(place: Mixed, entry: Value, ran: ir.Expr) -> Mixed:
-    """It has another type only if it entered with that, and the loop never ran."""
+    """The value after a loop of a variable that has its main type after one iteration.
+
+    It has another type only if it entered with that, and the loop never ran.
+    """
     assert isinstance(entry, Number)
     others = []
     for _, own in place.others:
@@ -418,7 +426,7 @@ def _after_settling(place: Mixed, entry: Value, ran: ir.Expr) -> Mixed:
 
 
 def _text(node: ast.expr | None, default: str) -> str:
-    """A message. An f-string keeps its braces."""
+    """The text of an `assert` or `raise` message. An f-string keeps its braces."""
     if node is None:
         return default
     return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)

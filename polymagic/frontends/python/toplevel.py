@@ -22,8 +22,11 @@ _HOMES = {"jit": "numba.core.decorators", "njit": "numba.core.decorators", "poly
 
 
 class TopLevel:
-    """Its globals are the `variables` themselves. The `defines` are `cells` of a closure around it, so that
-    its functions keep them, and a variable of the same name is hidden but not changed."""
+    """Runs a cell's top-level statements in Python.
+
+    Its globals are the `variables` themselves. The `defines` are `cells` of a closure around it, so that
+    its functions keep them, and a variable of the same name is hidden but not changed.
+    """
 
     def __init__(self, text: str, defines: Mapping[str, object], variables: dict[str, Any]) -> None:
         self._text, self._variables = text, variables
@@ -35,7 +38,7 @@ class TopLevel:
             self.cells[name] = types.CellType(self._evaluated(value) if isinstance(value, str) else value)
 
     def _evaluated(self, text: str) -> Any:
-        """As from the magic's line."""
+        """Evaluate a define that is given as text, as on the magic's line."""
         earlier = {name: cell.cell_contents for name, cell in self.cells.items()}
         try:
             return eval(text.strip(), self._variables, ChainMap(earlier, self._variables))
@@ -48,7 +51,7 @@ class TopLevel:
         return self._variables[name] if name in self._variables else MISSING  # noqa: SIM401
 
     def run(self, stmt: ast.stmt) -> None:
-        """A missing Numba is no error, which lets its kernels be pasted in."""
+        """Run one statement. A missing Numba is no error, which lets its kernels be pasted in."""
         if isinstance(stmt, ast.FunctionDef):
             stmt = copy.copy(stmt)
             stmt.decorator_list = [each for each in stmt.decorator_list if not self._changes_nothing(each)]
@@ -73,7 +76,10 @@ class TopLevel:
         return SourceError(cause, span_of(node, self._text.split("\n")), self._text, hint)
 
     def _changes_nothing(self, decorator: ast.expr) -> bool:
-        """Such a one is left out: Numba's `cache=True` would fail here, and ours would compile twice."""
+        """Whether a decorator is one that can be left out.
+
+        Numba's `cache=True` would fail here, and ours would compile twice.
+        """
         call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
         if not (path := dotted(call.func)):
             return False
@@ -119,7 +125,7 @@ class TopLevel:
             self._adapt(child, in_class or isinstance(node, ast.ClassDef))
 
     def _enclosed(self, stmt: ast.stmt, assigned: list[str]) -> types.CodeType:
-        """The statement as the body of a function inside one that has the defines."""
+        """Compile a statement as the body of a function, inside one that has the defines."""
         names = ", ".join(self.cells)
         tree: Any = parse(f"def defines({names}):\n def cell():\n  nonlocal {names}")
         declared = [ast.copy_location(ast.Global([name]), stmt) for name in assigned]

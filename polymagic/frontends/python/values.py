@@ -17,7 +17,10 @@ from polymagic.ir.types import BOOL, F64, I64, U64, Type
 
 @dataclass(frozen=True)
 class Dtype:
-    """`type` is that of each part of a complex number. A `weak` type is Python's own."""
+    """The type of a Python or NumPy number.
+
+    `type` is that of each part of a complex number. A `weak` type is Python's own.
+    """
 
     type: Type
     is_complex: bool = False
@@ -42,7 +45,7 @@ class Dtype:
 
     @property
     def level(self) -> int:
-        """0 to 3, for bool, integer, float and complex."""
+        """The type's rank in promotion: 0 to 3, for bool, integer, float and complex."""
         return 3 if self.is_complex else {"b": 0, "f": 2}.get(self.type.kind, 1)
 
     @property
@@ -94,7 +97,7 @@ Number = Scalar | Mixed
 
 
 def two_types(what: str, dtypes: Sequence[Dtype]) -> Refusal:
-    """The first type is the one to settle on."""
+    """The refusal of a value that may have several types. The hint is to settle on the first."""
     cast = f"Settle its type where it is assigned, as in {dtypes[0]}(...)."
     return Refusal(f"{what} may be {' or '.join(map(str, dtypes))} here", cast)
 
@@ -133,14 +136,17 @@ class View:
 
     @staticmethod
     def whole(array: ir.Array, dtype: Dtype, is_cell: bool = False) -> View:
-        """The IR has no arrays of no dimensions, so a *cell* of one element stands for one."""
+        """The view of a whole array.
+
+        The IR has no arrays of no dimensions, so a *cell* of one element stands for one.
+        """
         if is_cell:
             return View(array, (Axis(),), (), dtype)
         shape = array.shape[: len(array.shape) - dtype.is_complex]
         return View(array, tuple(Axis(along=d) for d in range(len(shape))), shape, dtype)
 
     def spans(self, d: int) -> bool:
-        """Whether one of its dimensions is just one of the array's."""
+        """Whether one of the view's dimensions is a whole dimension of the array."""
         return any(
             (axis, n) == (Axis(along=d), self.shape[d])
             for axis, n in zip(self.axes, self.array.shape, strict=False)

@@ -12,7 +12,10 @@ from polymagic.frontends.python import numba_names
 
 
 def unwrapped(value: Any) -> Any:
-    """What a call of it comes to. `__wrapped__` alone does not say: a wrapper may do anything around it."""
+    """Strip the wrappers that are known to change nothing from a callable.
+
+    `__wrapped__` alone does not say: a wrapper may do anything around it.
+    """
     while isinstance(value, Transparent | staticmethod) or numba_names.is_plain_dispatcher(value):
         if not hasattr(value, "__wrapped__"):
             break
@@ -21,14 +24,14 @@ def unwrapped(value: Any) -> Any:
 
 
 def maker(wrapper: Any) -> list[str]:
-    """The names of the functions that it was defined in, or that of its class."""
+    """The names of the functions that a wrapper was defined in, or that of its class."""
     if isinstance(wrapper, types.FunctionType):
         return [name for name in wrapper.__code__.co_qualname.split(".")[:-1] if name != "<locals>"]
     return [type(wrapper).__name__]
 
 
 def beneath(wrapper: Any) -> Iterator[types.FunctionType]:
-    """The functions that it holds on to, nearest first. If it is a decorator's work, one was decorated."""
+    """The functions that a wrapper holds on to, nearest first. If a decorator made it, one was decorated."""
     found = [wrapper]
     for holder in found:
         held = list(getattr(holder, "__dict__", {}).values())
