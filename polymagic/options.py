@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 TARGETS = ("auto", "cuda", "opencl", "sim", "cpu", "serial")
-STAGES = ("model", "dependences", "schedule", "host", "cuda", "opencl", "llvm", "ptx", "amdgcn", "asm")
+STAGES = (
+    "model", "dependences", "steps", "schedule", "host", "cuda", "opencl", "llvm", "ptx", "amdgcn", "asm",
+)  # fmt: skip
 # The targets that run on a real device.
 DEVICE_TARGETS = ("cuda", "opencl")
 MOST_THREADS = 1024

@@ -77,7 +77,7 @@ class Program(TunableFunction):
         return make_plan(*self.inspect(args, kwargs), self.options)
 
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
-        """The text of a stage: model, dependences, schedule, host, cuda, opencl, llvm, ptx, amdgcn or asm."""
+        """The text of a stage, such as "steps", "schedule", "cuda" or "ptx". docs/api.md lists them all."""
         pipeline, _ = self.inspect(args, kwargs)
         return listing(pipeline, stage, MACHINES[self.options.target], arch)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from polymagic.ir.address_spaces import AMDGPU, CPU, NVPTX, AddressSpaces
-from polymagic.lower.cpu.processor import Processor
-from polymagic.lower.gpu.grid import Limits
+from polymagic.machine.gpu import Limits
+from polymagic.machine.processor import Processor
 
 
 @dataclass(frozen=True)

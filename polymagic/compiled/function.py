@@ -21,7 +21,7 @@ from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
 from polymagic.frontends.python.definitions import Overlay
 from polymagic.ir import nodes as ir
-from polymagic.lower.gpu.grid import Limits
+from polymagic.machine.gpu import Limits
 from polymagic.options import DEVICE_TARGETS, Options
 from polymagic.runtime.arguments.arrays import View
 from polymagic.runtime.arguments.kinds import classify

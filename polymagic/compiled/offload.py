@@ -11,8 +11,8 @@ from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import mentioned
 from polymagic.ir.types import Number
-from polymagic.lower.gpu.cost import Estimate, Rates, decide, estimate
-from polymagic.lower.gpu.grid import Limits
+from polymagic.machine.cost import Estimate, Rates, decide, estimate
+from polymagic.machine.gpu import Limits
 from polymagic.options import Options
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.device import attached, cuda

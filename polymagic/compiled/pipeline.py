@@ -9,13 +9,11 @@ from typing import Any, Literal, TypeVar
 from polymagic.codegen import targets
 from polymagic.codegen.abi import Tables
 from polymagic.codegen.llvm import backend
+from polymagic.compiled.mapping import Mapped, mapped
 from polymagic.errors import SourceError, Span
 from polymagic.ir import nodes as ir
 from polymagic.ir.digest import Digest
-from polymagic.lower.cpu import map_cpu
-from polymagic.lower.gpu import GpuMapped, map_gpu
-from polymagic.lower.gpu.grid import Limits
-from polymagic.lower.host import Mapped, map_serial
+from polymagic.machine.gpu import Limits
 from polymagic.runtime import cache
 from polymagic.runtime.arguments.signature import Signature
 from polymagic.runtime.device.kernel_code import KernelCode
@@ -79,25 +77,24 @@ class Pipeline:
         return build_model(self.function, self.fast_math, requests(self.function, self.steps))
 
     @_stage
-    def script(self) -> Script:
-        return Script(self.model(), self.steps)
+    def script(self, kind: Machine) -> Script:
+        """The user's steps for a machine, checked.
+
+        Even the source's own order does not pass over a bad one.
+        """
+        return Script(self.model(), self.steps, None if kind == "serial" else kind)
 
     @_stage
     def verdicts(self) -> dict[ir.SourceLoop, Verdict]:
         return verdicts(self.model())
 
-    @_stage
-    def gpu(self) -> GpuMapped:
-        return map_gpu(self.model(), self.limits, self.script())
+    def gpu(self) -> Mapped:
+        return self.mapped("gpu")
 
     @_stage
     def mapped(self, kind: Machine) -> Mapped:
-        if kind == "gpu":
-            return self.gpu()
-        script = self.script()  # even the source's own order does not pass over a bad one
-        if kind == "serial":
-            return map_serial(self.model())
-        return map_cpu(self.model(), targets.processor(), script)
+        machine = self.limits if kind == "gpu" else targets.processor() if kind == "cpu" else None
+        return mapped(self.model(), self.script(kind), machine)
 
     @_stage
     def host_code(self, kind: Machine) -> HostCode:

@@ -378,7 +378,7 @@ class Function:
 
 @dataclass(frozen=True)
 class Jam:
-    """A request to unroll-and-jam `count` iterations, as vector lanes or as interleaved copies."""
+    """A request to run `count` iterations together, as vector lanes or interleaved. LLVM chooses for 0."""
 
     count: int
     vector: bool

@@ -283,3 +283,7 @@ def out_of_bounds(array: Array, rank: int, axis: int, index: int, size: int, lin
     return IndexError(
         f"{f'line {line}: ' if line else ''}index {index} is out of bounds for {place} is {size}"
     )
+
+
+# The number of a CPU's threads in this call.
+THREADS = Op("threads", (), I64)

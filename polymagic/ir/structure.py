@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.traverse import exits
+from polymagic.ir.traverse import exits, walk
 
 _DEEPEST = 24
 
@@ -47,3 +47,10 @@ def _as_conditions(block: ir.Block, label: ir.Label, depth: int) -> ir.Block | N
         then, orelse = (_as_conditions(s if _always_leaves(s) else s + rest, label, depth - 1) for s in sides)
         return None if then is None or orelse is None else (*head, ir.If(stmt.cond, then, orelse))
     return block
+
+
+def strides_by_grid(loop: ir.For) -> bool:
+    """Whether it is a loop of a kernel in which each block or thread takes every so-manyth iteration."""
+    return loop.step is not None and any(
+        isinstance(node, ir.Op) and node.name.startswith("grid.") for node in walk(loop.step)
+    )

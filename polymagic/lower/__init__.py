@@ -1,1 +1,1 @@
-"""Mappings: a scheduled function as the loop IR that one kind of machine runs."""
+"""The lowering: carries a checked schedule out as loop IR, for a CPU or for a GPU. It chooses no step."""

@@ -163,7 +163,7 @@ def _define_functions(
         raise ValueError(f"--name needs a cell with one function to call, and this has {', '.join(usable)}")
     for name in (name for name in usable if settings.schedule and cell.entries[name].declared):
         try:
-            programs[name].inspect((), {})[0].script()
+            programs[name].inspect((), {})[0].script("serial")
         except ScheduleError as error:
             raise ScheduleError(
                 (f"for `{name}`: " if len(usable) > 1 else "") + str(error), error.violation

@@ -87,7 +87,7 @@ class Matcher:
 
 
 def _in_schedule(schedule: str, source: str) -> Iterable[str]:
-    from polymagic.schedule.steps import FORMS
+    from polymagic.schedule.catalogue import FORMS
 
     *earlier, step = schedule.split(";")
     verb, bracket, arguments = step.strip().partition("(")

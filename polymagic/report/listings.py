@@ -13,21 +13,25 @@ from polymagic.compiled.pipeline import Machine, Pipeline
 from polymagic.ir.operations import product
 from polymagic.ir.text import text
 from polymagic.options import STAGES
-from polymagic.schedule.tree import describe
+from polymagic.schedule.listing import described, section
 from polymagic.scop.model import OUT, Statement
 from polymagic.scop.regions import Region
 
 _IN_C = "host", "cuda", "opencl"
 
 
+def _machine(stage: str, kind: Machine, arch: str | None) -> Machine:
+    """What a stage is shown for: the program's own kind of machine, unless the stage or `arch` says which."""
+    if stage in ("ptx", "amdgcn") or (stage != "asm" and arch not in ("cpu", None)):
+        return "gpu"
+    return "cpu" if kind == "gpu" and (stage == "asm" or arch == "cpu") else kind
+
+
 def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> str:
-    """`kind` decides what "schedule" and "llvm" show, unless `arch` does."""
+    """The text of one stage. `kind` is the machine of the program's target."""
     if stage not in STAGES:
         raise ValueError(f"the stage must be one of {', '.join(STAGES)}, not {stage!r}")
-    on_cpu = stage == "asm" or (
-        stage not in ("ptx", "amdgcn") and (arch == "cpu" or (arch is None and kind != "gpu"))
-    )
-    kind = "gpu" if not on_cpu else "cpu" if kind == "gpu" else kind
+    kind = _machine(stage, kind, arch)
     with backend.COMPILING:
         if stage in ("model", "dependences"):
             describer = _model if stage == "model" else _dependences
@@ -35,18 +39,30 @@ def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> 
                 "\n".join([_title(r), *describer(r)]) for r in pipeline.model().regions.values()
             )
         if stage == "schedule":
-            return "\n\n".join(
-                f"{_title(r)}\n{describe(tree)}" for r, tree in pipeline.mapped(kind).schedules.items()
-            )
+            schedules = pipeline.mapped(kind).schedules
+            return "\n\n".join(f"{_title(r)}\n{described(each.tree)}" for r, each in schedules.items())
+        if stage == "steps":
+            return "".join(f"{line}\n" for line, _ in _steps(pipeline, kind))
         if stage in _IN_C:
             return _in_c(pipeline, stage, linked=False)
-        if on_cpu:
+        if kind != "gpu":
             target, llvm_ir = targets.host(), pipeline.host_llvm(kind)
         else:
             choose = {"ptx": targets.cuda, "amdgcn": targets.amd}.get(stage, targets.gpu)
             target = choose(arch or (targets.amd().cpu if stage == "amdgcn" else targets.DEFAULT_ARCH))
             llvm_ir = pipeline.kernel_code().shown().llvm_ir(target.cpu)
         return llvm_ir if stage == "llvm" else backend.assembly(llvm_ir, target)
+
+
+def _steps(pipeline: Pipeline, kind: Machine) -> Iterator[tuple[str, int | None]]:
+    """Each line of a schedule that would give the same loops, with its nest's line of the source."""
+    script, schedules = pipeline.script(kind), pipeline.mapped(kind).schedules
+    yield from ((str(step), None) for step in script.claims)
+    for number, (region, given) in enumerate(script.given.items(), 1):
+        line = region.loop.source.span.line
+        schedule = schedules.get(region) or given.undone()
+        lines = section(schedule, number, script.target or "cpu", line)
+        yield from ((each, line) for each in lines)
 
 
 def _in_c(pipeline: Pipeline, stage: str, linked: bool) -> str:
@@ -62,14 +78,15 @@ def linked_listing(
 ) -> list[tuple[str, int | None]]:
     """Each line of a stage, and the line of the source that it comes from, if that is known."""
     with backend.COMPILING:
+        if stage == "steps":
+            return list(_steps(pipeline, _machine(stage, kind, arch)))
         marked = (
             _in_c(pipeline, stage, linked=True) if stage in _IN_C else listing(pipeline, stage, kind, arch)
         )
     lines = [line.partition(LINK) for line in marked.rstrip("\n").split("\n")]
     if stage in ("model", "dependences", "schedule"):
-        regions = (
-            pipeline.mapped(kind).schedules if stage == "schedule" else pipeline.model().regions.values()
-        )
+        mapped = pipeline.mapped(_machine(stage, kind, arch))
+        regions = mapped.schedules if stage == "schedule" else pipeline.model().regions.values()
         return list(_by_statement([text for text, _, _ in lines], iter(regions)))
     loops = {each.kernel: each.region.loop.source.span.line for each in pipeline.gpu().placements}
     kernels = (re.search(r"\bkernel\d+(?=[(<:])", text) for text, _, _ in lines)
@@ -80,7 +97,7 @@ def linked_listing(
 
 
 def _by_statement(lines: list[str], regions: Iterator[Region]) -> Iterator[tuple[str, int | None]]:
-    """A line of isl's notation belongs to the loop that it is a row for, or to its last statement."""
+    """A line of isl's notation belongs to the loop that it heads, or to its last statement."""
     statements: dict[str, Statement] = {}
     for line in lines:
         if line.startswith("# loops at"):
@@ -89,15 +106,16 @@ def _by_statement(lines: list[str], regions: Iterator[Region]) -> Iterator[tuple
             yield line, region.loop.source.span.line
         else:
             named = [statements[name] for name in re.findall(r"\bS\d+\b", line) if name in statements]
-            row = re.match(r"[ |]*(?:parallel|reduce|for) (\S+?)(?:_tile)?:", line)
-            loops = (loop.source for s in named for loop in s.loops if row and loop.counter.name == row[1])
+            head = re.match(r" *(?:parallel|for) (\w+?)(?:\.\d+)?(?:_tile\d*|_phase)?[ :]", line)
+            loops = (loop.source for s in named for loop in s.loops if head and loop.counter.name == head[1])
             spans = [*(loop.span for loop in loops if loop), *(s.span for s in reversed(named) if s.span)]
             yield line, spans[0].line if spans else None
 
 
 def _title(region: Region) -> str:
     names = [f"{name} = {text(product(atoms))}" for atoms, name in region.scop.parameters.names.items()]
-    return f"# loops at line {region.loop.source.span.line}{', with ' * bool(names)}{', '.join(names)}"
+    title = f"# loops at line {region.loop.source.span.line}"
+    return f"{title}, with {', '.join(names)}" if names else title
 
 
 def _body(thing: object) -> str:
@@ -114,13 +132,14 @@ def _model(region: Region) -> Iterator[str]:
         for access in statement.accesses:
             verb = f"{'' if access.certain and access.exact else 'may '}{'write' if access.write else 'read'}"
             relation = access.relation.gist_domain(statement.domain).set_tuple_name(OUT, access.storage.name)
-            yield f"    {verb} {_body(relation)}{', private' * (access.storage in scop.private)}"
+            yield f"    {verb} {_body(relation)}{', private' if access.storage in scop.private else ''}"
     for assumption in scop.assumptions:
         yield f"unless {assumption.reason}: {_body(assumption.violated)}"
 
 
 def _dependences(region: Region) -> Iterator[str]:
     for dependence in region.scop.dependences:
-        yield f"{dependence.kind} of {dependence.storage.name}: {_body(dependence.relation)}"
+        kind = "flow" if dependence.kind == "flow" else "anti or output"
+        yield f"{kind} of {dependence.storage.name}: {_body(dependence.relation)}"
     if not region.scop.dependences:
         yield "none"

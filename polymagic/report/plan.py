@@ -13,7 +13,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.traverse import statements
 from polymagic.lower.gpu import staged
-from polymagic.lower.gpu.kernels import Placement
+from polymagic.lower.gpu.placement import Placement
 from polymagic.options import Options
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.coherence import Transfer
@@ -91,7 +91,7 @@ class Plan:
 def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
     """What a kernel makes of a loop: its counter is on the host, on a thread axis, or within a thread."""
     if loop in placement.directed:
-        return [str(loop.processor).replace(".", " ")]
+        return [placement.directed[loop].replace(".", " ")]
     own = [(s, each.depth) for s in placement.statements for each in s.loops if each.source is loop]
     places = [("wave" if row.source is None else "host", row) for row in placement.outer]
     places += [

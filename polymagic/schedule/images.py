@@ -1,4 +1,4 @@
-"""The iterations of some rows, and the instances within one such iteration, named by parameters."""
+"""The iterations of some loops, and the instances within one such iteration, named by parameters."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence as Seq
 
 import islpy as isl
 
-from polymagic.schedule.tree import Row
+from polymagic.schedule.tree import Member
 from polymagic.scop import boxes
 from polymagic.scop.model import PARAM, SET, Statement, tuple_of
 
@@ -22,11 +22,11 @@ def parameter(name: str, domain: isl.Set) -> isl.PwAff:
     return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(domain.get_space()), PARAM, position)
 
 
-def image(domains: Domains, rows: Seq[Row]) -> isl.Set:
-    """The iterations of some rows that have instances, and perhaps a few more."""
+def image(domains: Domains, members: Seq[Member]) -> isl.Set:
+    """The iterations of some loops that have instances, and perhaps a few more."""
     images = []
     for s, domain in domains.items():
-        pairs = tuple_of(domain, [row.of[s] for row in rows]).wrap().flatten()
+        pairs = tuple_of(domain, [member.of[s] for member in members]).wrap().flatten()
         images.append(pairs.remove_divs().remove_dims(SET, 0, len(s.loops)))
     return boxes.relaxed(functools.reduce(isl.Set.union, images))
 
@@ -39,10 +39,10 @@ def holds_for(points: isl.Set, names: Iterable[str]) -> isl.Set:
     return points.params()
 
 
-def within(domains: Domains, rows: Seq[Row], names: Seq[str]) -> dict[Statement, isl.Set]:
-    """The instances at which the rows have the values of the parameters of these names."""
+def within(domains: Domains, members: Seq[Member], names: Seq[str]) -> dict[Statement, isl.Set]:
+    """The instances at which the loops have the values of the parameters of these names."""
     result = dict(domains)
     for s in result:
-        for row, name in zip(rows, names, strict=False):
-            result[s] = result[s].intersect(row.of[s].eq_set(parameter(name, s.domain)))
+        for member, name in zip(members, names, strict=False):
+            result[s] = result[s].intersect(member.of[s].eq_set(parameter(name, s.domain)))
     return result

@@ -1,75 +1,158 @@
-"""Checks an order against the dependences, and explains a fault with one pair of iterations."""
+"""Checks a whole schedule against the dependences, and explains a fault with one pair of iterations."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from collections.abc import Sequence as Seq
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
 from polymagic.errors import Iteration, ScheduleError, Violation
 from polymagic.ir import nodes as ir
 from polymagic.ir.text import text
-from polymagic.schedule.order import Body, Node, statements_of
-from polymagic.schedule.tree import among, remaining
+from polymagic.schedule.blocks import is_packed, is_wavefront_tile
+from polymagic.schedule.capabilities import fits_jammed, jam_obstacle
+from polymagic.schedule.catalogue import Target
+from polymagic.schedule.nodes import Node, is_forward, is_level
+from polymagic.schedule.time_tiling import cone_of
+from polymagic.schedule.tree import Loop, Member, Private, Sequence
+from polymagic.schedule.value import Schedule
 from polymagic.scop.dependences import within
 from polymagic.scop.model import IN, OUT, PARAM, Dependence, Scop, Statement, Unit, first_point, loop_names
 from polymagic.scop.verdicts import counter_value
 
 _SIZES = (8, 0), (8, 1), (2, 0), (40, 0), (64, 3), (1, 0), (0, 0), (1024, -1)
+REVERSED, CONCURRENT = "{later} would run before {earlier}", "{later} would run at the same time as {earlier}"
 
 
-def _each(body: Body, dependences: Seq[Dependence]) -> Iterator[tuple[Body, Seq[Dependence]]]:
-    """Each body, outermost first, with the dependences that stay within one run of it."""
-    yield body, dependences
-    for item in body:
-        if not isinstance(item, Statement):
-            own = among(dependences, statements_of(item.body))
-            yield from _each(item.body, remaining(own, [item.row]) if isinstance(item, Node) else own)
+@dataclass(frozen=True)
+class _Fault:
+    """What is wrong with a schedule. If it breaks a `dependence`, the `cause` has places for its ends."""
+
+    cause: str
+    dependence: Dependence | None = None
 
 
-def _along(node: Node, dependences: Seq[Dependence], forwards: bool) -> Iterator[Dependence]:
-    for d in among(dependences, statements_of(node.body)):
-        source, sink = node.row.of[d.source], node.row.of[d.sink]
-        pairs = d.relation.intersect(source.lt_map(sink) if forwards else source.gt_map(sink))
-        if not pairs.is_empty():
-            yield replace(d, relation=pairs)
+def check(schedule: Schedule, target: Target | None) -> None:
+    """Raise a `ScheduleError` unless the schedule is legal.
+
+    It blames the step since which it has not been.
+    """
+    if (fault := _first_fault(schedule, target)) is None:
+        return
+    while schedule.before and (earlier := _first_fault(schedule.before, target)):
+        schedule, fault = schedule.before, earlier
+    if fault.dependence:
+        raise refusal(schedule.steps[-1], schedule.scop, fault.dependence, fault.cause)
+    raise ScheduleError(f"`{schedule.steps[-1]}` cannot be applied: {fault.cause}")
 
 
-def broken(scop: Scop, order: Body) -> Dependence | None:
-    """Some pairs of instances that this order reverses."""
-    for body, dependences in _each(order, scop.dependences):
-        place = {s: k for k, item in enumerate(body) for s in statements_of((item,))}
-        found = [d for d in dependences if place[d.source] > place[d.sink]]
-        found += (d for item in body if isinstance(item, Node) for d in _along(item, dependences, False))
-        if found:
-            return min(found, key=lambda d: d.kind != "flow")
-    return None
+def _first_fault(schedule: Schedule, target: Target | None) -> _Fault | None:
+    return next(_faults(schedule.root, _Around(), target), None)
 
 
-def carried_by(scop: Scop, order: Body, name: str) -> Dependence | None:
-    """Some pairs of instances that keep a loop of a legal order from being parallel."""
-    for body, dependences in _each(order, scop.dependences):
-        for node in (item for item in body if isinstance(item, Node) and name in item.names):
-            if found := list(_along(node, dependences, True)):
-                return min(found, key=lambda d: d.kind != "flow")
-    return None
+@dataclass(frozen=True)
+class _Around:
+    """What encloses a node: what keeps it in `one_thread`, the `jams`, and whether it is `packed`."""
+
+    one_thread: str = ""
+    jams: tuple[ir.Jam, ...] = ()
+    packed: bool = False
 
 
-def reuse_of(scop: Scop, unit: Unit) -> Dependence:
-    """The dependence that private storage would have, if iterations had to share it."""
+def _faults(node: Node, around: _Around, target: Target | None, is_shared: bool = False) -> Iterator[_Fault]:
+    tree = node.tree
+    if isinstance(tree, Sequence):
+        place = {s: k for k, part in enumerate(tree.parts) for s in part.statements}
+        yield from _worst((d for d in node.dependences if place[d.source] > place[d.sink]), REVERSED)
+    elif isinstance(tree, Private):
+        around = replace(around, one_thread="the part of an iteration that has private storage")
+    elif isinstance(tree, Loop):
+        if not (is_shared or node.shared):
+            backwards = (d for d in node.dependences if not is_forward(d, tree.member))
+            yield from _worst((_pairs(d, tree.member, forwards=False) for d in backwards), REVERSED)
+        elif not is_shared:
+            yield from _shared_faults(node, around)
+            around = replace(around, packed=is_packed(node))
+            if not (target == "gpu" and is_wavefront_tile(node)):
+                around = replace(around, one_thread=f"the parallel loop {tree.label}")
+        yield from _directive_faults(node, around)
+        if jam := tree.directives.jam:
+            around = replace(around, one_thread=f"the jammed loop {tree.label}", jams=(*around.jams, jam))
+        elif tree.directives.time_tile:
+            around = replace(around, one_thread=f"the time tiles of loop {tree.label}")
+    for child in node.children:
+        yield from _faults(child, around, target, is_shared=bool(node.shared and child.shared))
+
+
+def _shared_faults(node: Node, around: _Around) -> Iterator[_Fault]:
+    if around.one_thread:
+        yield _Fault(f"loop {node.loop.label} cannot be parallel inside {around.one_thread}")
+    ordering = [d for d in node.dependences if d.storage not in node.reductions]
+    for loop in node.shared:
+        moves = loop.directives.balance and loop.member.tiled
+        yield from carried(ordering, moves or loop.member)
+
+
+def _directive_faults(node: Node, around: _Around) -> Iterator[_Fault]:
+    loop, asked = node.loop, node.loop.directives
+    if asked.time_tile:
+        if around.one_thread or asked.jam:
+            yield _Fault(f"loop {loop.label} cannot have time tiles inside {around.one_thread or 'a jam'}")
+        if isinstance(why := cone_of(node), str):
+            yield _Fault(f"loop {loop.label} cannot have time tiles, because {why}")
+    if (asked.balance or asked.grain) and not (loop.member.tiled and asked.parallel):
+        yield _Fault(
+            f"loop {loop.label} is not a parallel loop over tiles, such as `tile` and `parallel` make"
+        )
+    if asked.vectorize is not None and asked.unroll_jam:
+        yield _Fault(f"loop {loop.label} has both `vectorize` and `unroll_jam`; give it more lanes instead")
+    if (jam := asked.jam) and jam.count:
+        yield from carried(node.dependences, loop.member)
+        if jam.vector and any(each.vector and each.count for each in around.jams):
+            yield _Fault(f"loop {loop.label} is inside another that is vectorised")
+        if not fits_jammed(node.statements, [each for each in (*around.jams, jam) if each.count]):
+            yield _Fault("the jammed code would be too large")
+        # Packed operands have no conditions and no checks, and `operands` has its own rules for the rest.
+        if not around.packed and (why := jam_obstacle(node.scop, node.statements, [loop.member], jam.vector)):
+            yield _Fault(f"the iterations of loop {loop.label} cannot run together, because {why}")
+
+
+def carried(dependences: Iterable[Dependence], member: Member) -> Iterator[_Fault]:
+    """The fault, if there is one, of running a loop's iterations at the same time."""
+    found = [d for d in dependences if not is_level(d, member)]
+    return _worst((_pairs(d, member, forwards=is_forward(d, member)) for d in found), CONCURRENT)
+
+
+def _pairs(d: Dependence, member: Member, forwards: bool) -> Dependence:
+    source, sink = member.of[d.source], member.of[d.sink]
+    return replace(d, relation=d.relation.intersect(source.lt_map(sink) if forwards else source.gt_map(sink)))
+
+
+def _worst(broken: Iterable[Dependence], cause: str) -> Iterator[_Fault]:
+    """A flow of values is the easiest to understand."""
+    if found := list(broken):
+        yield _Fault(cause, min(found, key=lambda d: d.kind != "flow"))
+
+
+def entanglement(step: object, scop: Scop, unit: Unit) -> ScheduleError:
+    """The refusal of a step that splits a unit, by the dependence that its storage would have if shared."""
     own = (storage for storage, loop in scop.private.items() if loop is unit.loop)
     storage = next(each for each in own if any(s.touches(each) for s in unit.statements))
     users = [s for s in unit.statements if s.touches(storage)]
     source = next(s for s in reversed(users) if not s.spare or s is users[0])
     pairs = isl.Map.from_domain_and_range(source.domain, users[0].domain)
     depth, every = unit.loop.depth, Dependence(storage, "reuse", source, users[0], pairs)
-    return replace(every, relation=within(every, depth).relation.order_lt(IN, depth, OUT, depth))
+    reuse = replace(every, relation=within(every, depth).relation.order_lt(IN, depth, OUT, depth))
+    hint = f"Keep `{storage.name}` in an array, with an element for each iteration."
+    return refusal(step, scop, reuse, REVERSED, hint)
 
 
 def refusal(step: object, scop: Scop, dependence: Dependence, wording: str, hint: str = "") -> ScheduleError:
-    """`wording` has places for the `later` iteration and the `earlier`."""
+    """The error for a step that breaks a dependence.
+
+    `wording` has places for its `later` and `earlier` end.
+    """
     name = dependence.storage.name
     if (violation := _example(scop, dependence)) is None:
         earlier, later = "another", "one iteration"
@@ -88,7 +171,8 @@ def refusal(step: object, scop: Scop, dependence: Dependence, wording: str, hint
     )
     sizes = ", ".join(f"{size} = {value}" for size, value in violation.sizes.items()) if violation else ""
     message = f"`{step}` is illegal: {wording.format(later=later, earlier=earlier)}, but {cause}"
-    return ScheduleError(message + f" (with {sizes})" * bool(sizes) + f". {hint}" * bool(hint), violation)
+    message += f" (with {sizes})" if sizes else ""
+    return ScheduleError(f"{message}. {hint}" if hint else message, violation)
 
 
 def _candidates(scop: Scop, dependence: Dependence) -> Iterator[dict[ir.Expr, int]]:

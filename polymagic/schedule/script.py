@@ -1,215 +1,226 @@
-"""Applies a user's steps to a model, one at a time, and checks each."""
+"""The user's schedule for a function: which of its steps are for which nest, and what they make of it."""
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
-from collections.abc import Sequence as Seq
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from polymagic.errors import ScheduleError
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import mentioned, statements
-from polymagic.schedule import legality, order, schedules
-from polymagic.schedule.gather import gathered
-from polymagic.schedule.source import as_written
-from polymagic.schedule.steps import Step, suggestion
-from polymagic.schedule.tree import Band, OneThread, Row, Sequence, Tree, Wish
+from polymagic.schedule import legality
+from polymagic.schedule.catalogue import Target
+from polymagic.schedule.steps import SECTION, Step, suggestion
+from polymagic.schedule.transformations import Entangled, Inapplicable
+from polymagic.schedule.tree import Loop, as_written, loops, spelling
+from polymagic.schedule.value import Schedule
 from polymagic.scop.budget import GaveUp, budget
-from polymagic.scop.model import Scop
+from polymagic.scop.reductions import shared_by
 from polymagic.scop.regions import Model, Region, Requests
 from polymagic.scop.verdicts import verdicts
 
-_BUDGET = 1_000_000
-_WISHES = {"block": "threads", "per_thread": "points", "bind": "axis"}
+_BUDGET, _MOST_IN_SECTION = 1_000_000, 1000
+# The steps that put a loop on a GPU's grid, which takes only parallel ones.
+PLACING = "block", "per_thread", "bind"
 
 
 def labels(function: ir.Function) -> dict[ir.SourceLoop, str]:
     """Each loop's name in a schedule: `i`, or `i.2` for the second of several. Inlined copies share one."""
-    loops = [s.source for s in statements(function.body) if isinstance(s, ir.While) and not s.source.hidden]
-    places = sorted(
-        dict.fromkeys((loop.name, loop.span, loop.origin) for loop in loops),
-        key=lambda place: (place[1].line, place[1].column),
-    )
-    totals, seen, found = Counter(name for name, *_ in places), Counter[str](), {}
+    found = [s.source for s in statements(function.body) if isinstance(s, ir.While) and not s.source.hidden]
+    place_of = {loop: (spelling(loop.name), loop.span, loop.origin) for loop in found}
+    places = sorted(dict.fromkeys(place_of.values()), key=lambda place: (place[1].line, place[1].column))
+    totals, seen, names = Counter(name for name, *_ in places), Counter[str](), {}
     for place in places:
         seen[name := place[0]] += 1
-        found[place] = f"{name}.{seen[name]}" if totals[name] > 1 else name
-    return {loop: found[loop.name, loop.span, loop.origin] for loop in loops}
+        names[place] = f"{name}.{seen[name]}" if totals[name] > 1 else name
+    return {loop: names[place] for loop, place in place_of.items()}
 
 
-def _named(function: ir.Function, names: Seq[str]) -> frozenset[ir.SourceLoop]:
-    return frozenset(loop for loop, label in labels(function).items() if label in names or loop.name in names)
+def _called(known: dict[ir.SourceLoop, str], names: Sequence[str]) -> frozenset[ir.SourceLoop]:
+    return frozenset(loop for loop, label in known.items() if label in names or spelling(loop.name) in names)
 
 
-def requests(function: ir.Function, steps: Seq[Step]) -> Requests:
+def requests(function: ir.Function, steps: Sequence[Step]) -> Requests:
     """What the model itself must know of some steps."""
+    known, fused, in_section = labels(function) if steps else {}, [], False
+    for step in steps:
+        in_section |= step.verb == SECTION
+        if step.verb == "fuse":
+            group = _called(known, [name.replace("_tile", "") for name in step.names])
+            # A section is about one nest, which must not draw in the inlined copies of its loops.
+            if not in_section or len(group) == len(step.names):
+                fused.append(group)
     claimed = [name for step in steps if step.verb == "assume_parallel" for name in step.names]
-    fused = (_named(function, [n.replace("_tile", "") for n in s.names]) for s in steps if s.verb == "fuse")
-    return Requests(_named(function, claimed), tuple(fused))
+    return Requests(_called(known, claimed), tuple(fused))
+
+
+@contextmanager
+def _checking(what: object) -> Iterator[None]:
+    try:
+        with budget(_BUDGET, "checking it"):
+            yield
+    except GaveUp as reason:
+        raise ScheduleError(f"`{what}` cannot be applied, because {reason}") from None
 
 
 class Script:
-    """A region whose loops some step rearranges keeps that order. The others are scheduled as ever.
+    """The user's steps for one kind of machine, applied and checked. With no `target`, those for any.
 
-    `staging` says for some arrays, by name, whether kernels copy them to shared memory. The `placed` loops
-    must end up on a grid.
+    `given` has what they make of each nest. A nest that has a section of its own is `exact`, and gets no
+    other step. `asked` has the steps that the machine heeds.
     """
 
-    def __init__(self, model: Model, steps: Seq[Step]) -> None:
-        self._model, self._labels = model, labels(model.function)
-        self.plain, self.staging = False, dict[str, bool]()
-        self.placed: list[tuple[Step, str, set[ir.SourceLoop | None]]] = []
-        self._orders = {
-            region: order.written(region.scop, self._names)
-            for region in model.regions.values()
-            if steps and not (region.opened or region.loop.source.processor)
-        }
-        self._by_hand: set[Scop] = set()
+    def __init__(self, model: Model, steps: Sequence[Step], target: Target | None) -> None:
+        self._model, self.target, self.labels = model, target, labels(model.function)
+        nests = [region for region in model.regions.values() if region.scop.statements and not region.opened]
+        self.given = {each: Schedule(each.scop, as_written(each.scop, self.labels)) for each in nests}
+        self.exact: set[Region] = set()
+        self.asked: list[Step] = []
+        self.claims = [step for step in steps if step.verb == "assume_parallel"]
+        sections = self._sections(steps, nests)
+        loose = [each for each in nests if each not in self.exact and not each.loop.source.processor]
+        mapped = [each for each in nests if each not in self.exact and each not in loose]
+        for step in self.claims:
+            for name in step.names:
+                if not any(loop.processor for loop in _called(self.labels, [name])):
+                    self._require_loop(step, name, [each for each in nests if not each.loop.source.processor])
+        for region, own in sections.items():
+            for step in own:
+                self._apply(step, [region] if region else mapped if step.verb == "map" else loose)
+        for schedule in (each for each in self.given.values() if each.steps):
+            with _checking(schedule.steps[-1]):
+                legality.check(schedule, target)
+                self._check_marks(schedule)
+
+    def _sections(self, steps: Sequence[Step], nests: Sequence[Region]) -> dict[Region | None, list[Step]]:
+        """The steps for each nest that has a section, and under None those for the others."""
+        sections: dict[Region | None, list[Step]] = {None: []}
+        current: list[Step] = sections[None]
         for step in steps:
-            try:
-                with budget(_BUDGET, "checking it"):
-                    self._apply(step)
-            except GaveUp as reason:
-                raise ScheduleError(f"`{step}` cannot be applied, because {reason}") from None
-        for step, name, _ in self.placed:
-            self._check_parallel(step, name)
-
-    def is_by_hand(self, scop: Scop) -> bool:
-        return scop in self._by_hand
-
-    def schedules(self, scop: Scop, on_cpu: bool, note: Callable[[str], None]) -> Iterator[Tree]:
-        own = next((body for region, body in self._orders.items() if region.scop is scop), ())
-        if self.is_by_hand(scop):
-            yield gathered(own, scop.dependences, keep_tiles=on_cpu)
-            yield OneThread(as_written(scop.statements))
-            return
-        wishes = {node.row.source: node.row.wish for node in order.nodes_of(own) if node.row.wish != Wish()}
-        for tree in schedules(scop, on_cpu, note, fuse=on_cpu or not self.plain):
-            yield _wished(tree, wishes) if wishes else tree
-
-    def _names(self, row: Row) -> frozenset[str]:
-        return frozenset([row.name, self._labels[row.source]] if row.source in self._labels else ())
-
-    def _mapped(self) -> set[ir.SourceLoop]:
-        """The loops that the source puts on a GPU. They need no linear bounds, and take only a claim."""
-        heads = tuple(region.loop for region in self._model.regions.values() if region.loop.source.processor)
-        return {s.source for s in statements(heads) if isinstance(s, ir.While) and s.source.processor}
-
-    def _having(self, step: Step, name: str) -> list[Region]:
-        nodes = {region: list(order.nodes_of(body)) for region, body in self._orders.items()}
-        if found := [region for region, each in nodes.items() if any(name in node.names for node in each)]:
-            return found
-        for loop in _named(self._model.function, [name]):
-            mapped = loop in self._mapped()
-            why = "the source maps it to the GPU" if mapped else verdicts(self._model)[loop].reason
-            raise ScheduleError(f"`{step}` cannot be applied: loop {name} runs as it is written, since {why}")
-        known = [
-            *self._labels.values(),
-            *(n for each in nodes.values() for x in each for n in sorted(x.names)),
-        ]
-        raise ScheduleError(f"in `{step}`, there is no loop `{name}`{suggestion(name, known)}")
-
-    def _apply(self, step: Step) -> None:
-        if step.verb == "plain":
-            self.plain = True
-        elif step.verb in ("stage", "unstage"):
-            arrays = sorted(s.name for s in mentioned(self._model.function.body) if isinstance(s, ir.Array))
-            for name in step.names:
-                if name not in arrays:
-                    raise ScheduleError(f"in `{step}`, there is no array `{name}`{suggestion(name, arrays)}")
-                self.staging[name] = step.verb == "stage"
-        elif step.verb == "assume_parallel":
-            for name in step.names:
-                if _named(self._model.function, [name]).isdisjoint(self._mapped()):
-                    self._having(step, name)
-        else:
-            regions = dict.fromkeys(region for name in step.names for region in self._having(step, name))
-            if step.verb in _WISHES:
-                for name, value in zip(step.names, step.values, strict=True):
-                    self._wish(step, name, {_WISHES[step.verb]: value})
-            else:
-                self._rearrange(step, list(regions))
-
-    def _wish(self, step: Step, name: str, change: dict[str, Any]) -> None:
-        sources: set[ir.SourceLoop | None] = set()
-
-        def wished(row: Row) -> Row:
-            if row.is_tile:
-                raise ScheduleError(f"`{step}` must name the loop within a tile, since a block is a tile")
-            sources.add(row.source)
-            return replace(row, wish=replace(row.wish, **change))
-
-        self._orders = {region: order.with_row(body, name, wished) for region, body in self._orders.items()}
-        self.placed.append((step, name, sources))
-
-    def _check_parallel(self, step: Step, name: str) -> None:
-        for region in self._having(step, name):
-            body = self._orders[region]
-            loops = {node.row.source for node in order.nodes_of(body) if name in node.names}
-            reduces = not self.is_by_hand(region.scop) and loops <= region.parallel_loops()
-            if not reduces and (found := legality.carried_by(region.scop, body, name)):
-                raise legality.refusal(
-                    step, region.scop, found, "{later} would run at the same time as {earlier}"
+            if step.verb != SECTION:
+                # In an order of the user's own, the CPU takes `per_thread` for a register tile.
+                heeded = step.form.target in (None, self.target) or (step.verb, self.target) == (
+                    "per_thread",
+                    "cpu",
                 )
+                if heeded and step not in self.claims:
+                    current.append(step)
+                if len(current) > _MOST_IN_SECTION:
+                    raise ScheduleError(f"a section may have at most {_MOST_IN_SECTION:,} steps")
+            elif step.arguments[0][1] != self.target:
+                current = []
+            elif 0 < (number := int(step.names[0])) <= len(nests):
+                self.exact.add(nests[number - 1])
+                current = sections.setdefault(nests[number - 1], [])
+            else:
+                raise ScheduleError(f"`{step}` names no nest of this function, which has {len(nests)}")
+        return sections
 
-    def _rearrange(self, step: Step, regions: list[Region]) -> None:
-        changed = False
+    def _apply(self, step: Step, regions: Sequence[Region]) -> None:
+        """To each of these nests that has any of its names. It must suit one of them."""
+        if step.form.target in (None, self.target):
+            self._require_names(step, regions)
+            self.asked.append(step)
+        refusal, applied = None, False
         for region in regions:
-            scop, before = region.scop, self._orders[region]
-            try:
-                after = _rearranged(step, before)
-            except order.Entangled as error:
-                reuse = legality.reuse_of(scop, error.unit)
-                hint = f"Keep `{reuse.storage.name}` in an array, with an element for each iteration."
-                raise legality.refusal(
-                    step, scop, reuse, "{later} would run before {earlier}", hint
-                ) from None
-            if after is None:
+            before = self.given[region]
+            is_elsewhere = step.verb == "map" and self.labels.get(region.loop.source) not in step.names
+            if is_elsewhere or (own := self._confined(step, before)) is None:
                 continue
-            if found := legality.broken(scop, after):
-                raise legality.refusal(step, scop, found, "{later} would run before {earlier}")
-            self._orders[region], changed = after, True
-            self._by_hand.add(scop)
-        if not changed:
-            needs = {
-                "interchange": "two loops of which one is inside the other",
-                "skew": "the second loop to be around the first",
-                "fuse": "loops that stand side by side, with no other loop, call or store between two nests",
-            }
-            raise ScheduleError(f"`{step}` needs {needs[step.verb]}")
+            try:
+                with _checking(step):
+                    self.given[region], applied = before.then(own), True
+            except Inapplicable as need:
+                refusal = ScheduleError(f"`{step}` needs {need}")
+            except Entangled as error:
+                raise legality.entanglement(step, region.scop, error.unit) from None
+        if refusal and not applied:
+            raise refusal
 
+    def _confined(self, step: Step, schedule: Schedule) -> Step | None:
+        """The step with only the names that mean something in this nest, if any do."""
+        if not step.form.transform or step.form.takes == "map":
+            return step
+        pairs = zip(step.arguments, schedule.arguments(step), strict=True)
+        own = tuple(pair for pair, meaning in pairs if meaning.loops or meaning.references)
+        if not own:
+            return None
+        return step if 1 not in step.form.count else replace(step, arguments=own)
 
-def _rearranged(step: Step, body: order.Body) -> order.Body | None:
-    """None if its loops do not stand as the step needs."""
-    names = step.names
-    match step.verb:
-        case "interchange":
-            return order.interchange(body, *names) if order.are_nested(body, *names) else None
-        case "skew":
-            outer = (node for node in order.nodes_of(body) if names[1] in node.names)
-            inside = any(names[0] in each.names for node in outer for each in order.nodes_of(node.body))
-            return order.skew(body, names[0], names[1], step.values[0]) if inside else None
-        case "tile":
-            return order.tile(body, dict(zip(names, step.values, strict=True)))
-        case "fuse":
-            fused = order.fuse(body, names)
-            return fused if len(list(order.nodes_of(fused))) < len(list(order.nodes_of(body))) else None
-    for k, name in enumerate(names):
-        if step.verb == "unroll":
-            body = order.with_row(body, name, functools.partial(replace, unroll=step.values[k]))
-        else:
-            body = (order.reverse if step.verb == "reverse" else order.distribute)(body, name)
-    return body
+    def _require_names(self, step: Step, regions: Sequence[Region]) -> None:
+        present = [s.name for region in regions for s in region.scop.statements]
+        for name in (name for name in step.scope if name not in present):
+            raise ScheduleError(f"in `{step}`, there is no statement `{name}`{suggestion(name, present)}")
+        if step.verb == "map":
+            mapped = {s.source for r in regions for s in statements((r.loop,)) if isinstance(s, ir.While)}
+            known = [self.labels[loop] for loop in self.labels if loop in mapped and loop.processor]
+            for name in (name for name in step.names if name not in known):
+                raise ScheduleError(
+                    f"`{step}` takes only the loops that the source maps to a GPU, not `{name}`"
+                )
+        elif step.form.takes == "loops":
+            for name in step.names:
+                self._require_loop(step, name, regions)
+        elif step.form.takes == "storage":
+            kind = ir.Storage if step.verb == "reduce" else ir.Array
+            known = sorted(
+                spelling(s.name) for s in mentioned(self._model.function.body) if isinstance(s, kind)
+            )
+            for k, name in enumerate(step.names):
+                if name not in known and not any(
+                    self.given[r].arguments(step)[k].references for r in regions
+                ):
+                    what = "variable" if step.verb == "reduce" else "array"
+                    raise ScheduleError(f"in `{step}`, there is no {what} `{name}`{suggestion(name, known)}")
 
+    def _require_loop(self, step: Step, name: str, regions: Sequence[Region]) -> None:
+        k = step.names.index(name)
+        if any(self.given[region].arguments(step)[k].loops for region in regions):
+            return
+        inside = [loop for region in regions for loop in loops(self.given[region].tree)]
+        known = [label for loop in inside for s in loop.statements for label in loop.member.labels[s]]
+        if name in known:
+            raise ScheduleError(f"in `{step}`, there is no loop `{name}` around those statements")
+        for loop in _called(self.labels, [name]):
+            if any(each.source is loop for region in self.exact for each in region.scop.domains):
+                why = (
+                    "its nest has a section of its own"
+                    if self.exact.isdisjoint(regions)
+                    else "it is not there now"
+                )
+                raise ScheduleError(f"`{step}` cannot be applied to loop {name}, since {why}")
+            why = "the source maps it to the GPU" if loop.processor else verdicts(self._model)[loop].reason
+            raise ScheduleError(f"`{step}` cannot be applied: loop {name} runs as it is written, since {why}")
+        raise ScheduleError(
+            f"in `{step}`, there is no loop `{name}`{suggestion(name, [*self.labels.values(), *known])}"
+        )
 
-def _wished(tree: Tree, wishes: dict[ir.SourceLoop | None, Wish]) -> Tree:
-    match tree:
-        case Band(rows, child):
-            own = tuple(replace(row, wish=wishes.get(row.source, row.wish)) for row in rows)
-            return replace(tree, rows=own, child=_wished(child, wishes))
-        case Sequence(parts):
-            return Sequence(tuple(_wished(part, wishes) for part in parts))
-    return tree
+    def _check_marks(self, schedule: Schedule) -> None:
+        """Loops that are placed on a grid must be parallel, and what is reduced must be a reduction."""
+        scop, keeps_order = schedule.scop, any(step.form.orders for step in schedule.steps)
+        for step in schedule.steps:
+            if step.verb == "reduce":
+                for s, (storage, _) in (each for a in schedule.arguments(step) for each in a.references):
+                    if storage in s.reductions and storage not in shared_by([s], scop.fast_math):
+                        raise ScheduleError(
+                            f"`{step}` would reorder a floating-point total, which needs fast_math"
+                        )
+            if step.verb not in PLACING or self.target != "gpu":
+                continue
+            named = {loop for argument in schedule.arguments(step) for loop in argument.loops}
+            for node in schedule.root.descendants():
+                if not (isinstance(loop := node.tree, Loop) and loop in named):
+                    continue
+                if loop.member.tiled and not loop.directives.parallel:
+                    raise ScheduleError(f"`{step}` must name the loop within a tile, since a block is a tile")
+                totals = (
+                    shared_by(node.statements, scop.fast_math)
+                    if schedule.has("reduce") or not keeps_order
+                    else {}
+                )
+                ordering = (d for d in node.dependences if d.storage not in totals)
+                for fault in legality.carried(ordering, loop.member):
+                    assert fault.dependence
+                    raise legality.refusal(step, scop, fault.dependence, fault.cause)

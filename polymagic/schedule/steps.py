@@ -1,117 +1,133 @@
-"""The text of a schedule: steps such as `tile(i=32, j=32)`, joined by semicolons."""
+"""The text of a schedule: steps such as `tile(i=32, j=32)`, on lines of their own or joined by semicolons."""
 
 from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from polymagic.errors import ScheduleError
+from polymagic.schedule.catalogue import FORMS, LOOP, Form
 
-MOST_STEPS = 64
-_NAME, _NUMBER = r"[^\s,;()=]+", r"[+-]?[0-9]{1,9}"
-
-
-@dataclass(frozen=True)
-class Form:
-    """What a step takes: so many bare `names`, or else names with one of these `values` each."""
-
-    example: str
-    names: range = range(0)
-    values: range | str = ""
-
-
-_ANY = range(1, 100)
-FORMS = {
-    "interchange": Form("interchange(i, j)", range(2, 3)),
-    "skew": Form("skew(j, i) or skew(j, i, 2)", range(2, 4)),
-    "reverse": Form("reverse(i)", _ANY),
-    "tile": Form("tile(i=32, j=32)", values=range(1, (1 << 20) + 1)),
-    "fuse": Form("fuse(i.1, i.2)", _ANY),
-    "distribute": Form("distribute(i)", _ANY),
-    "unroll": Form("unroll(k=4)", values=range(1, 65)),
-    "block": Form("block(i=8, j=32)", values=range(1, 1025)),
-    "per_thread": Form("per_thread(i=4, j=4)", values=range(1, 65)),
-    "bind": Form("bind(j=x, i=y)", values="xyz"),
-    "stage": Form("stage(A)", _ANY),
-    "unstage": Form("unstage(A)", _ANY),
-    "assume_parallel": Form("assume_parallel(i)", _ANY),
-    "plain": Form("plain", range(1)),
-}
-_FACTORS = range(-64, 65)
+# The most steps before the first section, and the most characters of a map.
+MOST_STEPS, _LONGEST_MAP = 64, 20_000
+SECTION = "nest"
+_NAME, _NUMBER = r"[^\s,;()={}:]+", r"[+-]?[0-9]{1,9}"
+_FACTORS = range(-(1 << 20), (1 << 20) + 1)
+# A step runs up to a semicolon, a colon or the end of a line, unless that is within a map or within a list.
+_STEP = re.compile(r"(?:\{[^{}]*\}|[,(=]\s*|\s*(?=[),=])\s|[^;:\n])+:?")
+_PARTS = re.compile(
+    r"(?P<verb>[^(]*?)\s*(?:\((?P<inside>.*)\))?(?:\s*\bin\s+(?P<scope>[S\d,\s]+))?", re.DOTALL
+)
+Value = int | str | None
 
 
 @dataclass(frozen=True)
 class Step:
-    """`values` has a number for each of the `names`, if the step takes any. Axes count from x as 0.
+    """One step: its names with their values, and the statements that it is confined to, if any.
 
-    A skew's one value is its factor.
+    The step `SECTION` is a heading. Its one name is the number of a nest, whose value is a target.
     """
 
     verb: str
-    names: tuple[str, ...] = ()
-    values: tuple[int, ...] = ()
+    arguments: tuple[tuple[str, Value], ...] = ()
+    scope: tuple[str, ...] = ()
+    why: str = field(default="", compare=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.arguments)
+
+    @property
+    def form(self) -> Form:
+        return FORMS[self.verb]
 
     def __str__(self) -> str:
-        parts = list(self.names)
-        if self.verb == "skew":
-            parts += [str(factor) for factor in self.values if factor != 1]
-        elif self.values:
-            shown = ("xyz"[value] if self.verb == "bind" else value for value in self.values)
-            parts = [f"{name}={value}" for name, value in zip(self.names, shown, strict=True)]
-        return f"{self.verb}({', '.join(parts)})" if parts else self.verb
+        if self.verb == SECTION:
+            return "nest {} on {}:".format(*self.arguments[0])
+        link = ", " if self.verb == "skew" else "="
+        inside = ", ".join(
+            name if value is None else f"{name}{link}{value}" for name, value in self.arguments
+        )
+        call = f"{self.verb}({inside})" if inside else self.verb
+        return f"{call} in {', '.join(self.scope)}" if self.scope else call
 
 
 def text(steps: Iterable[Step]) -> str:
-    return "; ".join(map(str, steps))
+    """The steps on one line."""
+    return "; ".join(map(str, steps)).replace(":; ", ": ")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a word that is none of the known ones."""
     known = list(dict.fromkeys(known))
-    close = difflib.get_close_matches(word, known, 1)
-    return f"; did you mean `{close[0]}`?" if close else f"; the choices are {', '.join(known)}" * bool(known)
+    if close := difflib.get_close_matches(word, known, 1):
+        return f"; did you mean `{close[0]}`?"
+    return f"; the choices are {', '.join(known)}" if known else ""
 
 
 def parse(schedule: str | None) -> tuple[Step, ...]:
-    """Line breaks separate steps as semicolons do."""
+    """A `#` starts a comment."""
     if not isinstance(schedule, str | None):
         raise TypeError(f"a schedule is text, such as 'tile(i=32)', not {type(schedule).__name__}")
-    parts = [part.strip() for part in re.split(r";|(?<=[)\w])[ \t\r]*\n(?=\s*\w)", schedule or "")]
-    if len(parts := list(filter(None, parts))) > MOST_STEPS:
-        raise ScheduleError(f"a schedule may have at most {MOST_STEPS} steps")
-    return tuple(map(_step, parts))
+    lines = (" ".join(line.partition("#")[0].split()) for line in (schedule or "").splitlines())
+    found = (part.strip() for part in _STEP.findall("\n".join(filter(None, lines))))
+    steps = tuple(_section(part) if part.endswith(":") else _step(part) for part in found if part)
+    if next((k for k, step in enumerate(steps) if step.verb == SECTION), len(steps)) > MOST_STEPS:
+        raise ScheduleError(f"a schedule may have at most {MOST_STEPS} steps outside its sections")
+    return steps
+
+
+def _shown(part: str) -> str:
+    return " ".join(part.split()) if len(part) <= 80 else f"{part[:77]}..."
+
+
+def _section(part: str) -> Step:
+    if not (found := re.fullmatch(r"nest (\d{1,6}) on (cpu|gpu) ?:", part)):
+        raise ScheduleError(f"`{_shown(part)}` should look like `nest 1 on cpu:` or `nest 1 on gpu:`")
+    return Step(SECTION, ((str(int(found[1])), found[2]),))
 
 
 def _step(part: str) -> Step:
-    shown = part if len(part) <= 80 else f"{part[:77]}..."
-    verb, bracket, rest = (each.strip() for each in part.partition("("))
+    shown, verb = _shown(part), re.split(r"[\s(]", part)[0][:80]
     if (form := FORMS.get(verb)) is None:
-        raise ScheduleError(f"`{verb[:80] or shown}` is not a step{suggestion(verb[:80], FORMS)}")
+        raise ScheduleError(f"`{verb or shown}` is not a step{suggestion(verb, FORMS)}")
     wrong = ScheduleError(f"`{shown}` should look like {form.example}, with `;` between steps")
-    if bracket and not rest.endswith(")"):
+    if not (found := _PARTS.fullmatch(part)) or found["verb"] != verb:
         raise wrong
-    items = (
-        [item.strip() for item in rest[:-1].strip().removesuffix(",").split(",")] if rest[:-1].strip() else []
-    )
-    pattern = rf"({_NAME})\s*=\s*({_NAME})" if form.values else f"({_NAME})"
-    found = [match for item in items if (match := re.fullmatch(pattern, item))]
-    if len(found) < len(items) or len(items) not in (form.names or _ANY):
+    inside, scope = (found["inside"] or "").strip(), tuple(re.findall(r"[^,\s]+", found["scope"] or ""))
+    if form.takes == "map":
+        if not re.fullmatch(r"\{[^{}]*\}", inside) or len(inside) > _LONGEST_MAP:
+            raise wrong
+        return Step(verb, ((" ".join(inside.split()), None),))
+    items = inside.removesuffix(",").split(",") if inside else []
+    pairs = [
+        match for item in items if (match := re.fullmatch(rf"\s*({_NAME})\s*(?:=\s*({_NAME})\s*)?", item))
+    ]
+    if len(pairs) < len(items) or len(items) not in form.count:
         raise wrong
-    names = tuple(match[1] for match in found)
-    values = tuple(_value(shown, match[2], form.values) for match in found if form.values)
-    if verb == "skew":
-        names, values = names[:2], (_value(shown, (*names, "1")[2], _FACTORS),)
-    if len(set(names)) < len(names):
+    if any(not form.values if pair[2] else form.values and form.needs_values for pair in pairs):
+        raise wrong
+    arguments = [(pair[1], _value(shown, pair[2], form.values) if pair[2] else None) for pair in pairs]
+    if verb == "skew" and len(arguments) == 3:
+        factor = _value(shown, arguments.pop()[0], _FACTORS)
+        arguments[1] = arguments[1][0], None if factor == 1 else factor
+    if len(dict(arguments)) < len(arguments):
         raise ScheduleError(f"`{shown}` has the same name twice")
-    return Step(verb, names, values)
+    return Step(verb, tuple(arguments), scope)
 
 
-def _value(step: str, word: str, allowed: range | str) -> int:
-    if isinstance(allowed, str):
-        if word.removeprefix("thread.") not in tuple(allowed):
-            raise ScheduleError(f"in `{step}`, an axis is x, y or z")
-        return allowed.index(word[-1])
-    if not re.fullmatch(_NUMBER, word) or int(word) not in allowed:
-        raise ScheduleError(f"in `{step}`, expected a whole number from {allowed[0]} to {allowed[-1]:,}")
-    return int(word)
+def _value(step: str, word: str, allowed: Sequence[int] | Sequence[str]) -> int | str:
+    if isinstance(allowed, range):
+        if not re.fullmatch(_NUMBER, word) or int(word) not in allowed:
+            raise ScheduleError(
+                f"in `{step}`, expected a whole number from {allowed[0]:,} to {allowed[-1]:,}"
+            )
+        return int(word)
+    if allowed[0] == LOOP:
+        return word
+    for choice in allowed:
+        if word in (str(choice), f"thread.{choice}"):
+            return choice
+    raise ScheduleError(f"in `{step}`, expected {', '.join(map(str, allowed[:-1]))} or {allowed[-1]}")

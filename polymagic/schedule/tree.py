@@ -1,223 +1,237 @@
-"""Schedule trees. Unlike isl's they are plain values, so a band's rows can be reordered."""
+"""The schedule tree: loops, sequences and statements, with the directives that say how each loop runs.
+
+Unlike isl's trees these are plain values, so a step can rearrange them freely.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-import textwrap
-from collections.abc import Callable, Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Sequence as Seq
 from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
 from polymagic.ir import nodes as ir
 from polymagic.scop.affine import number
-from polymagic.scop.model import IN, Dependence, Statement
-from polymagic.scop.native import Native
-from polymagic.scop.reductions import Reduction
+from polymagic.scop.model import IN, Scop, Statement, Unit, items
 
-
-@dataclass(frozen=True)
-class Wish:
-    """What the user asks of a loop: its `tile`, a block's `threads` along it, their `points`, and its `axis`.
-
-    Loops that are `in_order` take the axes from the innermost outwards. A size of 0 is left open.
-    """
-
-    tile: int = 0
-    threads: int = 0
-    points: int = 0
-    axis: int | None = None
-    in_order: bool = False
+# A variable or an array, and the subscripts with which a statement refers to it.
+Referent = tuple[ir.Storage, tuple[ir.Expr, ...]]
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
-    """One loop: its counter as a function of each statement's instances.
+class Member:
+    """A band member: a loop's counter, as a function `of` each statement's instances.
 
-    It is `parallel` if no dependence that enters its band joins two of its iterations, and it
-    `reduces` if only those through the band's reductions do. The later fields pass on to the `For` that
-    is generated, and an `atomic` row gives just one such loop. It `is_tile` if the user made it so.
+    `labels` has what steps call it around each statement, the most exact name first. It may count the tiles
+    of some `size` of a `tiled` member, be the sum of a wavefront's `terms`, or count the phases of a split.
     """
 
     name: str
     of: Mapping[Statement, isl.PwAff]
+    labels: Mapping[Statement, tuple[str, ...]] = field(default_factory=dict)
     source: ir.SourceLoop | None = None
-    parallel: bool = False
-    bounded: bool = False
-    jam: ir.Jam | None = None
-    atomic: bool = False
-    reduces: bool = False
-    unroll: int | None = None
-    wish: Wish = Wish()
-    is_tile: bool = False
-
-    @property
-    def is_free(self) -> bool:
-        """Whether threads can share its iterations."""
-        return self.parallel or self.reduces
+    tiled: Member | None = None
+    size: int = 1
+    terms: tuple[Member, ...] = ()
+    is_phase: bool = False
 
     def follows(self, statement: Statement, depth: int) -> bool:
         """Whether it changes with one of a statement's own counters."""
         return any(aff.involves_dims(IN, depth, 1) for _, aff in self.of[statement].get_pieces())
 
     def length(self, statements: Iterable[Statement]) -> float:
-        """The most values that it has for any one of them, whatever the parameters."""
+        """The most values that it has for any one of these statements, whatever the parameters."""
         values = (isl.Map.from_pw_aff(self.of[s]).intersect_domain(s.domain).range() for s in statements)
         spans = (each.dim_max_val(0).sub(each.dim_min_val(0)) for each in values)
         return max(span.to_python() + 1 if span.is_int() else math.inf for span in spans)
 
-    def tiles(self, size: int) -> Row:
+    def counting(self, of: Mapping[Statement, isl.PwAff]) -> Member:
+        """The same loop with another counter."""
+        return Member(self.name, of, self.labels, self.source)
+
+    def derived(self, suffix: str, of: Mapping[Statement, isl.PwAff]) -> Member:
+        """A new loop that is named after this one."""
+        labels = {s: tuple(f"{label}_{suffix}" for label in own) for s, own in self.labels.items()}
+        return Member(f"{self.name}_{suffix}", of, labels, self.source)
+
+    def tiles(self, size: int) -> Member:
         of = {s: f.scale_down_val(number(size)).floor() for s, f in self.of.items()}
-        return Row(f"{self.name}_tile", of, self.source, self.parallel, atomic=True)
+        return replace(self.derived("tile", of), tiled=self, size=size)
+
+    def is_like(self, other: Member | None, statements: Iterable[Statement]) -> bool:
+        """Whether the two are one loop for these statements, which they stay when it is fused."""
+        return other is not None and all(self.of[s] is other.of.get(s) for s in statements)
+
+
+@dataclass(frozen=True)
+class Directives:
+    """How a loop runs. Each field is set by the step of its name, and `tile` by `blocks.absorbed`."""
+
+    parallel: bool = False
+    unroll: int | None = None
+    tile: int = 0
+    # On a CPU. A `vectorize` of 0 leaves the number of lanes to LLVM.
+    balance: int = 0
+    grain: int = 0
+    vectorize: int | None = None
+    unroll_jam: int = 0
+    panel: int = 0
+    time_tile: int = 0
+    # On a GPU.
+    bind: str = ""
+    block: int = 0
+    per_thread: int = 0
+    adjacent: int = 0
+    copiers: int = 0
+    double_buffer: bool = False
+
+    @property
+    def jam(self) -> ir.Jam | None:
+        if self.vectorize is not None:
+            return ir.Jam(self.vectorize, vector=True)
+        return ir.Jam(self.unroll_jam, vector=False) if self.unroll_jam else None
+
+
+class _Parent:
+    @functools.cached_property
+    def statements(self) -> tuple[Statement, ...]:
+        assert isinstance(self, Loop | Sequence | Private)
+        return tuple(s for child in children(self) for s in child.statements)
 
 
 @dataclass(frozen=True, eq=False)
-class Band:
-    """Rows that may be nested in any order, and the dependences that no outer row has ordered.
+class Loop(_Parent):
+    """One loop around a subtree. The last two fields are facts that the lowering passes on to its `For`."""
 
-    Where rows are shared among threads, each needs its own part of the `reductions`.
-    """
-
-    rows: tuple[Row, ...]
+    member: Member
     child: Tree
-    dependences: tuple[Dependence, ...] = ()
-    reductions: Mapping[ir.Storage, Reduction] = field(default_factory=dict)
+    directives: Directives = Directives()
+    independent: bool = False
+    bounded: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.member.labels[self.statements[0]][0]
 
 
 @dataclass(frozen=True, eq=False)
-class Sequence:
+class Sequence(_Parent):
     parts: tuple[Tree, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class OneThread:
-    """Statements that share private storage: no loop below here may be spread over threads."""
+class Private(_Parent):
+    """Statements that share private storage. They stay in one thread, and no loop moves in or out."""
 
     child: Tree
+    unit: Unit
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
+    """A statement. `promotions` has the step, such as "stage", that gives some referents other storage."""
+
     statement: Statement
+    promotions: Mapping[Referent, str] = field(default_factory=dict)
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        return (self.statement,)
 
 
-@dataclass(frozen=True, eq=False)
-class Handoff:
-    """Statements whose code a mapping writes itself, once for each iteration of the rows above.
-
-    `write` gets a `Native` that knows those iterations' counters by their `names`.
-    """
-
-    domain: isl.Set
-    names: tuple[str, ...]
-    write: Callable[[Native], ir.Block]
-
-
-Tree = Band | Sequence | OneThread | Leaf | Handoff
-
-
-def sequence(parts: Iterable[Tree]) -> Tree:
-    flat = [inner for part in parts for inner in (part.parts if isinstance(part, Sequence) else (part,))]
-    return flat[0] if len(flat) == 1 else Sequence(tuple(flat))
+Tree = Loop | Sequence | Private | Leaf
 
 
 def children(tree: Tree) -> tuple[Tree, ...]:
-    return (
-        tree.parts
-        if isinstance(tree, Sequence)
-        else (tree.child,)
-        if isinstance(tree, Band | OneThread)
-        else ()
-    )
+    if isinstance(tree, Sequence):
+        return tree.parts
+    return () if isinstance(tree, Leaf) else (tree.child,)
 
 
-def members(tree: Tree) -> list[Statement]:
-    return (
-        [tree.statement]
-        if isinstance(tree, Leaf)
-        else [s for child in children(tree) for s in members(child)]
-    )
+def with_children(tree: Tree, new: Iterable[Tree]) -> Tree:
+    if isinstance(tree, Leaf):
+        return tree
+    joined = sequence(new)
+    if isinstance(tree, Sequence):
+        return joined
+    return tree if joined is tree.child else replace(tree, child=joined)
 
 
-def bands(tree: Tree) -> list[Band]:
-    below = [band for child in children(tree) for band in bands(child)]
-    return [tree, *below] if isinstance(tree, Band) else below
+def parts(tree: Tree) -> tuple[Tree, ...]:
+    return tree.parts if isinstance(tree, Sequence) else (tree,)
 
 
-def has_long_loops(tree: Tree) -> bool:
-    """Whether it has more than a few iterations that are known beforehand, and will be unrolled."""
-
-    def most(tree: Tree) -> float:
-        own = (row.length(members(tree)) for row in tree.rows) if isinstance(tree, Band) else ()
-        return math.prod(own) * max(map(most, children(tree)), default=1)
-
-    return most(tree) > ir.BRIEF
+def sequence(trees: Iterable[Tree]) -> Tree:
+    flat = tuple(part for tree in trees for part in parts(tree))
+    return flat[0] if len(flat) == 1 else Sequence(flat)
 
 
-def among(dependences: Iterable[Dependence], statements: Collection[Statement]) -> tuple[Dependence, ...]:
-    return tuple(d for d in dependences if d.source in statements and d.sink in statements)
+def nested(around: Seq[Loop], child: Tree) -> Tree:
+    for loop in reversed(around):
+        child = replace(loop, child=child)
+    return child
 
 
-def restrict(tree: Tree, statements: Collection[Statement]) -> Tree:
+def chain(tree: Tree) -> list[Loop]:
+    """The perfectly nested loops at the top of a tree."""
+    return [tree, *chain(tree.child)] if isinstance(tree, Loop) else []
+
+
+def subtrees(tree: Tree) -> Iterator[Tree]:
+    yield tree
+    for child in children(tree):
+        yield from subtrees(child)
+
+
+def loops(tree: Tree) -> list[Loop]:
+    return [each for each in subtrees(tree) if isinstance(each, Loop)]
+
+
+def promoted(tree: Tree, verb: str) -> list[tuple[Statement, Referent]]:
+    """The references that a step of this kind has named."""
+    leaves = (each for each in subtrees(tree) if isinstance(each, Leaf))
+    return [(leaf.statement, key) for leaf in leaves for key, own in leaf.promotions.items() if own == verb]
+
+
+def restricted(tree: Tree, statements: Collection[Statement]) -> Tree:
     """The schedule of some of a tree's statements."""
-    match tree:
-        case Band():
-            return Band(tree.rows, restrict(tree.child, statements), among(tree.dependences, statements))
-        case OneThread(child):
-            return OneThread(restrict(child, statements))
-        case Sequence(parts):
-            return sequence(
-                restrict(p, statements) for p in parts if any(s in statements for s in members(p))
-            )
-    return tree
+    kept = (child for child in children(tree) if any(s in statements for s in child.statements))
+    return with_children(tree, (restricted(child, statements) for child in kept))
 
 
-def glued(tree: Tree) -> list[list[Statement]]:
-    """The groups of statements that must not be distributed by the loops above this tree."""
-    return (
-        [members(tree)]
-        if isinstance(tree, OneThread)
-        else [g for child in children(tree) for g in glued(child)]
-    )
+def spelling(name: str) -> str:
+    """A name of the source's as a step can hold it."""
+    return re.sub(r"[\s,;()={}#:]", "_", name) or "_"
 
 
-def with_rows(rows: Iterable[Row], dependences: Iterable[Dependence]) -> tuple[Row, ...]:
-    """The rows, with `parallel` worked out for these dependences."""
-    return tuple(replace(row, parallel=all(map(_level(row), dependences))) for row in rows)
+def as_written(scop: Scop, labels: Mapping[ir.SourceLoop, str]) -> Tree:
+    """The source's own loops. One that a front end made has no label, and is named by its depth."""
 
+    def body(statements: Seq[Statement], depth: int) -> Tree:
+        def unit_of(item: Seq[Statement]) -> Unit | None:
+            ending = (unit for unit in scop.units if unit.loop.depth == depth - 1)
+            return next((unit for unit in ending if item[0] in unit.statements), None)
 
-def _level(row: Row) -> Callable[[Dependence], bool]:
-    return lambda d: bool(d.relation.is_subset(row.of[d.source].eq_map(row.of[d.sink])))
+        found: list[Tree] = []
+        for unit, group in itertools.groupby(items(statements, depth), unit_of):
+            own = sequence(loop_or_leaf(item, depth) for item in group)
+            found.append(Private(own, unit) if unit else own)
+        return sequence(found)
 
+    def loop_or_leaf(statements: Seq[Statement], depth: int) -> Tree:
+        if len(statements[0].loops) == depth:
+            return Leaf(statements[0])
+        counter, source = statements[0].loops[depth].counter, statements[0].loops[depth].source
+        if source and source in labels:
+            names: tuple[str, ...] = labels[source], spelling(source.name)
+        else:
+            names = (f"_{spelling(counter.name)}{depth}",)
+        of = {s: s.dimension(depth) for s in statements}
+        return Loop(Member(counter.name, of, dict.fromkeys(of, names), source), body(statements, depth + 1))
 
-def respects(row: Row, dependences: Iterable[Dependence]) -> bool:
-    """Whether no dependence runs backwards along a row."""
-    return all(d.relation.is_disjoint(row.of[d.source].gt_map(row.of[d.sink])) for d in dependences)
-
-
-def remaining(dependences: Iterable[Dependence], rows: Iterable[Row]) -> tuple[Dependence, ...]:
-    """The dependences that stay within one iteration of these rows."""
-    left = []
-    for d in dependences:
-        relation = d.relation
-        for row in rows:
-            if not row.parallel:
-                relation = relation.intersect(row.of[d.source].eq_map(row.of[d.sink]))
-        if not relation.is_empty():
-            left.append(replace(d, relation=relation))
-    return tuple(left)
-
-
-def describe(tree: Tree) -> str:
-    if isinstance(tree, Band):
-        lines = [
-            f"{'parallel' if row.parallel else 'reduce' if row.reduces else 'for'} {row.name}: "
-            + "; ".join(str(row.of[s]).partition("{ ")[2].removesuffix(" }") for s in members(tree))
-            for row in tree.rows
-        ]
-        head = "\n".join(f"| {line}" for line in lines) if len(lines) > 1 else lines[0]
-    elif isinstance(tree, OneThread):
-        head = "in one thread"
-    else:
-        return tree.statement.name if isinstance(tree, Leaf) else "\n".join(map(describe, children(tree)))
-    return f"{head}\n{textwrap.indent(describe(tree.child), '    ')}"
+    return body(scop.statements, 0)

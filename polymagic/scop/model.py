@@ -222,6 +222,10 @@ class Scop:
     def written(self) -> list[ir.Storage]:
         return list(dict.fromkeys(a.storage for a in self.accesses() if a.write))
 
+    def shared_scalars(self) -> list[ir.Var]:
+        """The variables that it writes and that are not private, which threads must keep in memory."""
+        return [each for each in self.written() if isinstance(each, ir.Var) and each not in self.private]
+
     def inside(self, loop: Loop) -> list[Statement]:
         return [s for s in self.statements if loop in s.loops]
 

@@ -22,8 +22,7 @@ from polymagic.ir.traverse import (
     substitute,
 )
 from polymagic.ir.types import Type
-from polymagic.scop.model import OUT, Statement, iterations
-from polymagic.scop.model import Reduction as Reduction
+from polymagic.scop.model import OUT, Reduction, Statement, iterations
 
 Target = ir.Var | ir.Load
 _WRAPPING = ("add", "mul", "and", "or", "xor")

@@ -112,7 +112,7 @@ def space(
 
     def legal(text: str) -> bool:
         try:
-            pipeline.under((*pipeline.steps, *parse(text))).script()
+            pipeline.under((*pipeline.steps, *parse(text))).script("serial")
         except ScheduleError:
             return False
         return True

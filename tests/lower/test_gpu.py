@@ -5,7 +5,7 @@ import pytest
 
 import polymagic
 from polymagic import schedule
-from polymagic.lower.gpu.freshness import Freshness
+from polymagic.machine.coherence import Freshness
 from tests.oracle import arguments, assert_like_gcc
 
 MATMUL = """void f(int n, double A[n][n], double B[n][n], double C[n][n]) {

@@ -105,7 +105,8 @@ def test_every_name_is_cupys_with_its_parameters_value_and_bases(cupy, real):
         ours = survey.describe(cupy, place, is_real=False)
         if place == "cuda.MemoryPool":  # only the default pool is offered
             ours["parameters"] = theirs["parameters"]
-        # An instance's attribute is known from `places`, even where no instance can be made without arguments.
+        # An instance's attribute is known from `places`, even where no instance can be made without
+        # arguments.
         ours = "attribute" if ours == "missing" else ours
         if ours != theirs and not is_unknowable(place, theirs):
             differences[place] = ours, theirs

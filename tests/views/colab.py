@@ -1,4 +1,7 @@
-"""What `.ci/colab` checks. It runs among Colab's packages, and installs polymagic from the address that it is given."""
+"""What `.ci/colab` checks.
+
+It runs among Colab's packages, and installs polymagic from the address that it is given.
+"""
 
 import contextlib
 import json

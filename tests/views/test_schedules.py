@@ -2,7 +2,8 @@ import pytest
 
 import polymagic
 from polymagic import views
-from polymagic.schedule.steps import FORMS, parse
+from polymagic.schedule.catalogue import FORMS
+from polymagic.schedule.steps import parse
 from tests.views.pages import arrows, parts, picture, session, texts
 from tests.views.programs import MATMUL, SKEWED, STENCIL, WAVEFRONT
 

@@ -1,7 +1,7 @@
 """The thread that is drawn for an iteration is the one that runs it.
 
-Each program stores MARK in `who`. In the mapped kernels that constant is replaced by the thread's own indices,
-so the simulator writes down who ran each iteration.
+Each program stores MARK in `who`. In the mapped kernels that constant is replaced by the thread's own
+indices, so the simulator writes down who ran each iteration.
 """
 
 import dataclasses

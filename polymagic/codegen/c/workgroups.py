@@ -13,10 +13,10 @@ from polymagic.codegen.c.barriers import has_barrier, unconditional
 from polymagic.codegen.polls import POLL_EVERY, STRIP, is_nested, is_short
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, TRUE, ZERO, all_of, cast, const, dense, op
-from polymagic.ir.structure import when
+from polymagic.ir.structure import strides_by_grid, when
 from polymagic.ir.traverse import assigned, contains, mentioned, operands, rebuild, rewrite, statements
 from polymagic.ir.types import BOOL, I32, I64, Type
-from polymagic.lower.gpu.grid import number_in, strides_by_grid
+from polymagic.lower.gpu.grid import number_in
 from polymagic.lower.gpu.versions import version
 
 # The stop flag of the call, as this thread sees it now.

@@ -14,9 +14,9 @@ from polymagic.codegen.targets import Target
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.operations import evaluate, product
+from polymagic.ir.structure import strides_by_grid
 from polymagic.ir.traverse import contains, statements, stored
 from polymagic.ir.types import BOOL, Type
-from polymagic.lower.gpu.grid import strides_by_grid
 from polymagic.lower.gpu.versions import version
 
 # It emits no code and hinders no optimisation, yet stays where it is put.

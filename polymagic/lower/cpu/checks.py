@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.lockstep import can_interleave
 from polymagic.ir.operations import all_of, extents, op
 from polymagic.ir.polynomial import Poly, congruent
 from polymagic.ir.traverse import (
@@ -21,7 +22,6 @@ from polymagic.ir.traverse import (
     walk,
 )
 from polymagic.ir.types import I64
-from polymagic.lower.cpu.jam import can_interleave
 
 
 def checked_once(block: ir.Block) -> ir.Block:

@@ -1,15 +1,15 @@
-"""A loop whose iterations conflict only at a distance known at run time runs in strips of that length."""
+"""Vectorises a loop whose conflicts are at a distance known at run time, in strips of that length."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.lockstep import can_interleave
 from polymagic.ir.operations import fold, named, offset, op, select
 from polymagic.ir.polynomial import Poly, congruent
 from polymagic.ir.traverse import assigned, may_fail, mentioned, rebuild, stored, substitute, walk
 from polymagic.ir.types import I64
-from polymagic.lower.cpu.jam import can_interleave
 
 _SHORTEST, _LONGEST, _MOST_PAIRS = 16, 1 << 16, 8
 
@@ -34,7 +34,8 @@ def _statement(stmt: ir.Stmt) -> ir.Block:
 
 def _gaps(loop: ir.For) -> list[ir.Expr]:
     """How far each store is from the other accesses to its array, if all move in step and none is near."""
-    if loop.parallel or loop.step or may_fail(loop.body) or not can_interleave(loop.body):
+    is_asked = loop.jam == ir.Jam(0, vector=True) and not loop.parallel
+    if not is_asked or may_fail(loop.body) or not can_interleave(loop.body):
         return []
     changing, written = assigned(loop.body), stored(loop.body)
     accesses = [n for n in walk(loop.body) if isinstance(n, ir.Load | ir.Store) and n.array in written]

@@ -1,185 +1,164 @@
-"""Cuts bands into tasks for the cores: blocks of a parallel band, or the tiles of a wavefront."""
+"""Cuts parallel loops into tasks for the cores."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, ceil_div, const, dense, named, op, product, total
+from polymagic.ir.operations import THREADS, ZERO, ceil_div, const, named, op, product
+from polymagic.ir.relocation import put
 from polymagic.ir.types import I64
-from polymagic.lower.cpu import sweeps
-from polymagic.lower.cpu.panels import Panels
-from polymagic.lower.cpu.points import Points, Shape
-from polymagic.lower.cpu.processor import THREADS
-from polymagic.lower.host import Storage
-from polymagic.lower.spread import Part, Spread, hand_off, unravel
-from polymagic.lower.tiles.space import Space, Untileable
-from polymagic.lower.tiles.stages import SHORT, Outline
-from polymagic.lower.totals import Copies, Totals, element, put
-from polymagic.schedule.parallelism import has_parallelism, is_parallel, wave
-from polymagic.schedule.tree import Band, Row, Sequence, Tree, has_long_loops, members, sequence
+from polymagic.lower.cpu.packing import PackedTasks
+from polymagic.lower.cpu.time_tiling import time_tiles
+from polymagic.lower.generate import Bodies, Handoff
+from polymagic.lower.promotion import Layout
+from polymagic.lower.reductions import Copies, Reductions
+from polymagic.lower.spread import Part, code_for, hand_off, rounded_down, rounded_up, tile_origins, unravel
+from polymagic.lower.storage import Storage
+from polymagic.machine.processor import Processor
+from polymagic.schedule.blocks import absorbed, is_packed, is_wave_of_tiles
+from polymagic.schedule.footprints.box import Box
+from polymagic.schedule.nodes import Node
+from polymagic.schedule.time_tiling import cone_of
+from polymagic.schedule.tree import Loop, Member, Referent, Tree, loops
 from polymagic.scop.model import Statement
 
-_TASKS_EACH = 4
+# The workers of a reduction for each thread, and the iterations that fill LLVM's widest unrolled vectors.
+_WORKERS_EACH, _VECTOR_MULTIPLE = 4, 64
 
 
 @dataclass
 class Tasks:
+    """Writes the code of the subtrees that threads share.
+
+    `packed` collects the references that get panels.
+    """
+
     storage: Storage
-    points: Points
-    ambitious: bool
+    processor: Processor
+    packed: set[tuple[Statement, Referent]] = field(default_factory=set)
 
-    def spread(self, tree: Tree, outer: tuple[Row, ...]) -> Tree:
-        """The tree that the leading thread runs."""
-        if isinstance(tree, Sequence):
-            return sequence(self.spread(part, outer) for part in tree.parts)
-        if not (isinstance(tree, Band) and has_parallelism(tree)):
-            return self.points.within_thread(tree, outer)
-        if is_parallel(tree):
-            tree = _brief_rows_last(tree)
-            rows = [row for row in tree.rows if row.is_free]
-            share = self._reduction if tree.reductions else self._blocks
-            return hand_off(members(tree), outer, rows, lambda spread: share(tree, spread))
-        if has_parallelism(tree.child):
-            if self.ambitious and (found := sweeps.find(tree)):
-                trees = [self.points.within_thread(part, (*outer, found.time)) for part in found.parts]
-                write = functools.partial(
-                    sweeps.code, found, trees, storage=self.storage, processor=self.points.processor
-                )
-                return hand_off(members(tree), outer, (found.time, found.space), write, shear=False)
-            rows = [replace(row, atomic=True) for row in tree.rows]
-            return Band(tuple(rows), self.spread(tree.child, (*outer, *rows)))
-        return self._wavefront(tree, outer)
+    def handoffs(self, node: Node) -> Iterator[tuple[Tree, Handoff]]:
+        if node.shared:
+            yield node.tree, self._shared(node)
+        elif isinstance(node.tree, Loop) and node.tree.directives.time_tile:
+            cone = cone_of(node)
+            assert not isinstance(cone, str)
+            write = functools.partial(time_tiles, node.loop, cone, self.storage, self.processor)
+            yield node.tree, hand_off(node, (node.loop.member, cone.space), write)
+        else:
+            for child in node.children:
+                yield from self.handoffs(child)
 
-    def _blocks(self, band: Band, spread: Spread) -> ir.Block:
-        sequential = [row for row in band.rows if not row.parallel]
-        if self.ambitious and len(spread.rows) > 1 and (sequential or has_long_loops(band.child)):
-            with contextlib.suppress(Untileable):
-                return self._panels(replace(band, rows=tuple(sequential)), spread)
-        tree, shapes = self.points.tiled(replace(band, rows=(*spread.rows, *sequential)), spread.outer)
-        return self.cut(tree, shapes, spread)
+    def _shared(self, node: Node) -> Handoff:
+        if is_packed(node):
+            view = absorbed(node)
+            return hand_off(
+                view, [loop.member for loop in view.shared], functools.partial(self._packed, view)
+            )
+        if is_wave_of_tiles(node):
+            return hand_off(
+                node, [loop.member for loop in node.shared], functools.partial(self._diagonal, node)
+            )
+        write = self._reduction if node.reductions else self._plain
+        return hand_off(node, list(_cut_members(node)), functools.partial(write, node))
 
-    def cut(self, tree: Tree, shapes: dict[Row, Shape], spread: Spread) -> ir.Block:
-        code: list[ir.Stmt] = []
-        task = ir.Var("task", I64)
-        count, body = self._cut(tree, shapes, spread, task, code)
+    def _packed(self, node: Node, box: Box) -> ir.Block:
+        tasks = PackedTasks(node, box, self.processor)
+        self.packed |= tasks.packed
+        return tasks.code()
+
+    def _diagonal(self, node: Node, box: Box) -> ir.Block:
+        """A task for each tile on one diagonal of a wavefront."""
+        task, counts = ir.Var("task", I64), [side.extent for side in box.sides.values()]
+        numbers = [
+            op("add", side.first, k)
+            for side, k in zip(box.sides.values(), unravel(task, counts), strict=True)
+        ]
+        body, parts = list[ir.Stmt](), dict[Member, Part]()
+        for tile, (member, origin) in zip(
+            box.outer[-1].terms, tile_origins(box, numbers).items(), strict=True
+        ):
+            start = named(f"{member.name}_start", origin, body)
+            parts[member] = start, op("add", start, tile.size)
+        inside = code_for(box, node.shared[-1].child, self.storage.bodies, parts, of_wave=True)
+        return (ir.Tasks(task, product(counts), (*body, *self.storage.private(inside))),)
+
+    def _plain(self, node: Node, box: Box) -> ir.Block:
+        task, code = ir.Var("task", I64), list[ir.Stmt]()
+        count, body = self._cut(node, box, task, code)
         return (*code, ir.Tasks(task, count, body(self.storage.bodies)))
 
-    def _panels(self, inside: Band, spread: Spread) -> ir.Block:
-        """Vectors lie along the row that walks the results most closely."""
-        scop, statements = self.points.scop, members(inside)
-        if any(
-            isinstance(a.storage, ir.Array) and a.storage in scop.private
-            for s in statements
-            for a in s.accesses
-        ):
-            raise Untileable
-        space = Space(spread.domains, spread.context, spread.native)
-        outline = Outline(space, spread.rows, inside, self.storage.bodies, set())
-        results = [r for each in outline.references.values() for r in each if r.writes and r.regular]
-        long = [row for row in spread.rows if (spread.sides[row].most or SHORT) >= SHORT]
-        long.sort(key=lambda row: sum(space.counter(row) in r.parts[-1][2].atoms() for r in results))
-        for x, y in itertools.permutations(reversed(long), 2):
-            with contextlib.suppress(Untileable):
-                return Panels(outline, spread, x, y, scop.private, self.points.processor).code()
-        raise Untileable
-
-    def _reduction(self, band: Band, spread: Spread) -> ir.Block:
+    def _reduction(self, node: Node, box: Box) -> ir.Block:
         """Each worker takes every so-manyth task. Their parts are added in order, so runs agree."""
-        tree, shapes = self.points.reducing(replace(band, rows=tuple(spread.rows)), spread.outer)
-        code: list[ir.Stmt] = []
-        task, worker = ir.Var("task", I64), ir.Var("worker", I64)
-        count, body = self._cut(tree, shapes, spread, task, code)
-        totals = Totals(
-            band.reductions, self.storage, (ir.For(task, ZERO, count, body(self.storage.bodies)),)
+        task, worker, code = ir.Var("task", I64), ir.Var("worker", I64), list[ir.Stmt]()
+        count, body = self._cut(node, box, task, code)
+        totals = Reductions(
+            node.reductions, self.storage, (ir.For(task, ZERO, count, body(self.storage.bodies)),)
         )
-        most = op("min", count, op("mul", THREADS, 1 if totals.scattered else _TASKS_EACH))
-        copies = Copies(
-            totals, totals.scattered, most, product(side.extent for side in spread.sides.values())
-        )
+        most = op("min", count, op("mul", THREADS, 1 if totals.scattered else _WORKERS_EACH))
+        copies = Copies(totals, totals.scattered, most, product(side.extent for side in box.sides.values()))
         code += copies.setup
         stores, sums = list[ir.Stmt](), list[ir.Stmt]()
         for var, (_, reduction) in totals.single.items():
-            code.append(
-                ir.Declare(parts := dense(f"{var.name}_parts", var.type, [copies.workers]), zeroed=False)
-            )
-            stores.append(put(element(parts, worker), var))
-            sums.append(ir.Assign(var, reduction.combine(var, element(parts, worker))))
+            parts = Layout.packed(f"{var.name}_parts", var.type, [copies.workers])
+            code.append(parts.declared())
+            stores.append(put(parts.home(worker), var))
+            sums.append(ir.Assign(var, reduction.combine(var, parts.home(worker))))
         own = ir.For(task, worker, count, body(totals.bodies), copies.workers)
         code.append(ir.Tasks(worker, copies.workers, (*totals.start(), *copies.start(worker), own, *stores)))
         code += (*totals.start(), ir.For(worker, ZERO, copies.workers, tuple(sums)), *totals.finish())
         return (*code, *copies.finish())
 
     def _cut(
-        self, tree: Tree, shapes: dict[Row, Shape], spread: Spread, task: ir.Var, code: list[ir.Stmt]
-    ) -> tuple[ir.Expr, Callable[[Mapping[Statement, ir.Instance]], ir.Block]]:
+        self, node: Node, box: Box, task: ir.Var, code: list[ir.Stmt]
+    ) -> tuple[ir.Expr, Callable[[Bodies], ir.Block]]:
         """The number of tasks once `code` has run, and what gives one task's code from the statements'."""
-        sides = spread.sides
-        sizes: dict[Row, ir.Expr] = {}
-        for row, shape in reversed(shapes.items()):
-            inner = product(op("min", size, sides[other].extent) for other, size in sizes.items())
-            sizes[row] = named(f"{row.name}_block", _block_size(shape, sides[row].extent, inner), code)
+        cuts, sides, inside = _cut_members(node), box.sides, node.shared[-1].child
+        sizes, origins = dict[Member, ir.Expr](), dict[Member, ir.Expr]()
+        for member, loop in reversed(cuts.items()):
+            side, size = sides[member], 1 if member is loop.member else loop.member.size
+            if loop.directives.balance and size > 1:
+                inner = product(op("min", each, sides[other].extent) for other, each in sizes.items())
+                sizes[member] = named(f"{member.name}_block", _balanced(loop, side.extent, inner), code)
+                origins[member] = side.first
+            else:
+                sizes[member], origins[member] = const(size), rounded_down(side.first, size)
         counts = [
-            named(f"{row.name}_blocks", ceil_div(sides[row].extent, sizes[row]), code) for row in shapes
+            named(f"{m.name}_blocks", ceil_div(op("sub", sides[m].stop, origins[m]), sizes[m]), code)
+            for m in cuts
         ]
-        body: list[ir.Stmt] = []
-        parts: dict[Row, Part] = {}
-        for row, block in zip(shapes, unravel(task, counts), strict=True):
+        body, parts = list[ir.Stmt](), dict[Member, Part]()
+        for (member, loop), block in zip(cuts.items(), unravel(task, counts), strict=True):
+            side, origin = sides[member], op("add", origins[member], op("mul", block, sizes[member]))
+            is_inside = origins[member] == side.first
             start = named(
-                f"{row.name}_start", op("add", sides[row].first, op("mul", block, sizes[row])), body
+                f"{member.name}_start", origin if is_inside else op("max", origin, side.first), body
             )
-            stop = op("min", op("add", start, sizes[row]), sides[row].stop)
-            parts[row] = start, named(f"{row.name}_stop", stop, body)
-
-        def write(bodies: Mapping[Statement, ir.Instance]) -> ir.Block:
-            inside = spread.code(tree, bodies, parts)
-            return (*body, *self.storage.private(inside), *inside)
-
-        return product(counts), write
-
-    def _wavefront(self, band: Band, outer: tuple[Row, ...]) -> Tree:
-        """The tiles on one diagonal are independent."""
-        statements = members(band)
-        sizes, points = self.points.skewed(band, outer)
-        tiles = [row.tiles(size) for row, size in sizes.items()]
-        front = replace(wave(tiles, statements), atomic=True)
-
-        def write(spread: Spread) -> ir.Block:
-            task = ir.Var("task", I64)
-            counts = [side.extent for side in spread.sides.values()]
-            steps = zip(spread.sides.values(), unravel(task, counts), strict=True)
-            others = [op("add", side.first, step) for side, step in steps]
-            body: list[ir.Stmt] = []
-            parts: dict[Row, Part] = {}
-            for (row, size), tile in zip(
-                sizes.items(), (op("sub", spread.counters[-1], total(others)), *others), strict=True
-            ):
-                start = named(f"{row.name}_start", op("mul", tile, size), body)
-                parts[row] = start, op("add", start, size)
-            inside = spread.tile(points, self.storage.bodies, parts)
-            return (ir.Tasks(task, product(counts), (*body, *self.storage.private(inside), *inside)),)
-
-        return Band((front,), hand_off(statements, (*outer, front), tiles[1:], write, shear=False))
+            stop = op("min", op("add", start if is_inside else origin, sizes[member]), side.stop)
+            parts[member] = start, None if member is loop.member else named(f"{member.name}_stop", stop, body)
+        return product(counts), lambda bodies: (
+            *body,
+            *self.storage.private(code_for(box, inside, bodies, parts)),
+        )
 
 
-def _brief_rows_last(band: Band) -> Band:
-    """They leave the band, so that they neither make tasks nor stand in the way of vectors."""
-    brief = [row for row in band.rows if row.length(members(band)) <= ir.BRIEF]
-    rest = [row for row in band.rows if row not in brief]
-    if band.reductions or not (brief and rest and all(row.parallel for row in rest)):
-        return band
-    inside = Band(tuple(replace(row, parallel=False) for row in brief), band.child, band.dependences)
-    return band if has_long_loops(inside) else Band(tuple(rest), inside, band.dependences)
+def _cut_members(node: Node) -> dict[Member, Loop]:
+    """What each parallel loop cuts into tasks: the loop that it tiles, or else its own iterations."""
+    wanted = [loop.member.tiled or loop.member for loop in node.shared]
+    return {
+        m if wanted.count(m) == 1 else loop.member: loop for m, loop in zip(wanted, node.shared, strict=True)
+    }
 
 
-def _block_size(shape: Shape, extent: ir.Expr, inner: ir.Expr) -> ir.Expr:
-    """As large as the shape allows, yet small enough that each thread gets its share of blocks."""
-    size: ir.Expr = const(shape.most)
-    if shape.shares:
-        even = ceil_div(extent, op("mul", THREADS, shape.shares))
-        size = op("min", size, op("max", even, ceil_div(const(shape.least), inner)))
-    return op("mul", ceil_div(size, shape.multiple), shape.multiple)
+def _balanced(tiles: Loop, extent: ir.Expr, inner: ir.Expr) -> ir.Expr:
+    """A tile's size, cut down to give each thread its share, but not below the grain or whole vectors."""
+    size, asked = tiles.member.size, tiles.directives
+    even = ceil_div(extent, op("mul", THREADS, asked.balance))
+    wanted = op("min", size, op("max", even, ceil_div(const(asked.grain), inner)) if asked.grain else even)
+    jams = (loop.directives.jam for loop in loops(tiles) if loop.member is tiles.member.tiled)
+    return rounded_up(
+        wanted, max((jam.count or min(size, _VECTOR_MULTIPLE) for jam in jams if jam), default=1)
+    )

@@ -1,12 +1,12 @@
-"""Kernels for loops that the source itself puts on blocks and threads.
+"""Carries out `map`, which puts loops on blocks and threads one by one, as MLIR's attributes do.
 
-They are built from the source's loops and not from a schedule, since those need not be affine.
+The kernel is built from the source's loops and not from the schedule tree, since those need not be affine.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import NOTHING, Liveness, exposed, kernel_arguments
@@ -35,23 +35,67 @@ from polymagic.ir.traverse import (
     stored,
 )
 from polymagic.ir.types import I64
-from polymagic.lower.gpu.grid import BLOCK, MOST_BLOCKS, Limits, place
-from polymagic.lower.gpu.kernels import Placement
+from polymagic.lower.gpu.grid import MOST_BLOCKS, place
+from polymagic.lower.gpu.placement import LoweredKernels, Placement
 from polymagic.lower.gpu.scratch import Scratch
 from polymagic.lower.gpu.trips import Counted, Trips
+from polymagic.machine.gpu import BLOCK, Limits
+from polymagic.schedule.script import labels
+from polymagic.schedule.steps import Step
 from polymagic.scop.budget import GaveUp
-from polymagic.scop.regions import Region
+from polymagic.scop.conflicts import examine
+from polymagic.scop.regions import Model, Region
 
 _THREADS = ("thread.x", "thread.y", "thread.z")
 # For a block loop whose count only the kernel can work out.
 _SOME_BLOCKS = 64
 
 
+def lower(
+    model: Model,
+    region: Region,
+    places: Mapping[ir.SourceLoop, str],
+    limits: Limits,
+    name: str,
+    note: Callable[[str], None],
+) -> LoweredKernels:
+    """One kernel with loops in these `places`, or the original order if they may not be parallel."""
+    kernel = Directed(region, places, Trips(model.function), limits)
+    if why := _doubt(model, region, kernel.kept):
+        note(f"they run in their original order, because {why}")
+        ran = f"the loops at line {region.loop.source.span.line} ran in their original order"
+        return LoweredKernels((ir.Fallback((region.loop,), (), (), lambda _: f"{ran}, because {why}"),))
+    for loop in statements((region.loop,)):
+        if isinstance(loop, ir.While) and (source := loop.source) in places and loop not in kernel.kept:
+            cause = "its axis is taken, it reduces, or it is not perfectly nested"
+            note(f"loop {source.name} runs in order, not on {places[source]}, because {cause}")
+    code, placement = kernel.launch(name)
+    return LoweredKernels(code, placements=[placement])
+
+
+def _doubt(model: Model, region: Region, loops: Iterable[ir.While]) -> str:
+    """Why the mapping of these loops may not run, and the step that would let it."""
+    unclaimed = (loop for loop in loops if loop.source not in model.requests.claimed)
+    findings = {loop.source: examine(loop, region, model.function) for loop in unclaimed}
+    if not (doubted := [loop for loop, finding in findings.items() if not finding.proved]):
+        return ""
+    first = next((loop for loop in doubted if findings[loop].conflict), doubted[0])
+    conflict, names = findings[first].conflict, labels(model.function)
+    what = f"conflict: {conflict}" if conflict else "are not proved to be independent"
+    step = Step("assume_parallel", tuple(dict.fromkeys((names[loop], None) for loop in doubted)))
+    return (
+        f"the iterations of loop {first.name} {what}; "
+        f"if they are independent for your data, the schedule `{step}` accepts the mapping"
+    )
+
+
 class Directed:
     """The kernel for one region. `kept` has the loops that are spread, with their counts."""
 
-    def __init__(self, region: Region, trips: Trips, limits: Limits) -> None:
-        self._region, self._trips, self._limits = region, trips, limits
+    def __init__(
+        self, region: Region, places: Mapping[ir.SourceLoop, str], trips: Trips, limits: Limits
+    ) -> None:
+        self._region, self._places, self._trips, self._limits = region, places, trips, limits
         self.kept: dict[ir.While, Counted] = {}
         self._sizes = {axis: ir.Var("threads", I64) for axis in _THREADS}
         self._shared: list[ir.Array] = []
@@ -79,7 +123,7 @@ class Directed:
         written = stored(launch.body)
         arrays = (storage for storage in kernel_arguments(launch) if isinstance(storage, ir.Array))
         needs = (ir.Need(array, "device", *reach(array), TRUE, array in written) for array in arrays)
-        sources = tuple(loop.source for loop in self.kept)
+        sources = {loop.source: self._places[loop.source] for loop in self.kept}
         placement = Placement(
             name, self._region, tuple(self._region.scop.statements), (), (), block, launch.body, sources
         )
@@ -87,7 +131,7 @@ class Directed:
 
     def _is_free(self, stmt: ir.Stmt, used: Set[str]) -> bool:
         """Whether it is a loop that asks for an axis which no loop around it has, and carries no scalar."""
-        if not isinstance(stmt, ir.While) or stmt.source.processor in (None, *used):
+        if not isinstance(stmt, ir.While) or self._places.get(stmt.source) in (None, *used):
             return False
         loop = self._trips.loops.get(stmt)
         return loop is not None and assigned(loop.body).isdisjoint(exposed(loop.body))
@@ -95,7 +139,7 @@ class Directed:
     def _spread(self, stmt: ir.While, used: set[str]) -> ir.Block:
         """Each block or thread takes the iteration at its place if there is one, and then strides."""
         loop = self.kept[stmt] = self._trips.loops[stmt]
-        axis = str(stmt.source.processor)
+        axis = self._places[stmt.source]
         used.add(axis)
         step = self._sizes.get(axis) or place(axis.replace("block", "grid"))
         trip = ir.Var(f"{loop.counter.name}_trip", I64)
@@ -117,7 +161,11 @@ class Directed:
         return (ir.Instance("source", body),)
 
     def _is_for_threads(self, stmt: ir.Stmt) -> bool:
-        return isinstance(stmt, ir.While) and stmt.source.processor in _THREADS and self._is_free(stmt, set())
+        return (
+            isinstance(stmt, ir.While)
+            and self._places.get(stmt.source) in _THREADS
+            and self._is_free(stmt, set())
+        )
 
     def _needs_one_thread(self, stmt: ir.Stmt) -> bool:
         """Whether it writes memory, and the other threads need nothing else of it."""
@@ -155,7 +203,7 @@ class Directed:
         return (ir.For(element, ZERO, product(array.shape), (clear,), bounded=True),)
 
     def _on(self, axis: str) -> list[Counted]:
-        return [loop for stmt, loop in self.kept.items() if stmt.source.processor == axis]
+        return [loop for stmt, loop in self.kept.items() if self._places.get(stmt.source) == axis]
 
     def _block(self) -> tuple[int, int, int]:
         """Axes get their bounds, within the limits. Those with none share the rest of a usual block."""

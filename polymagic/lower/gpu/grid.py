@@ -2,40 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence as Seq
 from dataclasses import dataclass
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, ZERO, all_of, ceil_div, const, named, op, product
-from polymagic.ir.traverse import walk
 from polymagic.ir.types import I64
 from polymagic.lower.spread import unravel
+from polymagic.machine.gpu import Dim3, Limits
 
-BLOCK = 256
 # Far more blocks than any GPU runs at once. Past this threads stride, and poll as they do.
 MOST_BLOCKS = 1 << 22
-Dim3 = tuple[int, int, int]
-
-
-@dataclass(frozen=True)
-class Limits:
-    warp: int
-    grid: Dim3
-    block: Dim3
-    threads: int
-    shared_bytes: int
 
 
 @dataclass(frozen=True)
 class Range:
-    """The values of a variable from `first` up to `stop` in steps of `size`: at `most` so many, if known."""
+    """The values of a variable from `first` up to `stop` in steps of `size`."""
 
     var: ir.Var
     first: ir.Expr
     stop: ir.Expr
     size: int = 1
-    most: int | None = None
 
     @property
     def count(self) -> ir.Expr:
@@ -44,12 +31,6 @@ class Range:
 
 def place(name: str) -> ir.Expr:
     return ir.Op(name, (), I64)
-
-
-def strides_by_grid(loop: ir.For) -> bool:
-    return loop.step is not None and any(
-        isinstance(n, ir.Op) and n.name.startswith("grid.") for n in walk(loop.step)
-    )
 
 
 def number_in(what: str, sides: Seq[ir.Expr | int]) -> ir.Expr:
@@ -61,20 +42,10 @@ def number_in(what: str, sides: Seq[ir.Expr | int]) -> ir.Expr:
     return number
 
 
-def block_shape(axes: Seq[Seq[Range]], threads: int, limits: Limits) -> Dim3:
-    """A warp along x and the rest along y, less where a row is known to be short."""
-    room = [1, 1, 1]
-    for d, axis in enumerate(axes):
-        most = math.prod(each.most or threads for each in axis)
-        room[d] = min(1 << (most - 1).bit_length(), limits.block[d])
-    x = min(room[0], limits.warp)
-    y = min(room[1], threads // x)
-    x = min(room[0], threads // y)
-    return x, y, min(room[2], threads // (x * y))
-
-
 class Grid:
-    """Each of x, y and z runs some ranges, the last one fastest, and a block takes `takes` of their steps.
+    """The blocks of a launch.
+
+    Each of x, y and z runs some ranges, the last one fastest, and a block takes `takes` of their steps.
 
     Once `setup` has run, `sides` are the numbers of blocks, and `covers` says that no thread has to stride.
     """

@@ -8,22 +8,18 @@ from collections.abc import Sequence as Seq
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, ZERO, ceil_div, const, dense, evaluate, op, product
+from polymagic.ir.relocation import element, in_variable, put
 from polymagic.ir.structure import when
 from polymagic.ir.types import I64
-from polymagic.lower.gpu.grid import BLOCK, Dim3, number_in, place
-from polymagic.lower.gpu.tiles.tiling import WARP
-from polymagic.lower.totals import Copies, Totals, element, if_changed, in_variable, put
-from polymagic.scop.reductions import Reduction, Target, with_updates
+from polymagic.lower.gpu.grid import number_in, place
+from polymagic.lower.reductions import Copies, Reductions, if_changed
+from polymagic.machine.gpu import BIN_BYTES, BLOCK, WARP, Dim3, has_atomic
+from polymagic.scop.reductions import Target, with_updates
 
 # Enough to fill any GPU, and few enough for one block to add up their parts.
 REDUCING_BLOCKS = 1024
 _MOST_WORKERS = 8192
-_BINS, _BIN_BYTES = 2048, 18 << 10
-_ATOMIC = ("add", "min", "max", "and", "or", "xor")
-
-
-def _has_atomic(reduction: Reduction) -> bool:
-    return reduction.type.is_integer and reduction.type.bits >= 32 and reduction.operation in _ATOMIC
+_BINS = 2048
 
 
 class Gathering:
@@ -33,14 +29,14 @@ class Gathering:
     For any other, each thread has `copies`. `work` is the number of iterations.
     """
 
-    def __init__(self, totals: Totals, work: ir.Expr = ZERO) -> None:
+    def __init__(self, totals: Reductions, work: ir.Expr = ZERO) -> None:
         self._totals = totals
-        copied = {array: kind for array, kind in totals.scattered.items() if not _has_atomic(kind)}
+        copied = {array: kind for array, kind in totals.scattered.items() if not has_atomic(kind)}
         self._bins: dict[ir.Array, tuple[ir.Array, ir.Array, ir.Expr]] = {}
         self._parts: dict[ir.Var, ir.Array] = {}
         for array in (array for array in totals.scattered if array not in copied):
             count = int(evaluate(product(array.shape), {}) or _BINS)
-            if array.layout == "dense" and self.bytes + count * array.type.size <= _BIN_BYTES:
+            if array.layout == "dense" and self.bytes + count * array.type.size <= BIN_BYTES:
                 view = ir.Array(array.name, array.type, array.shape, array.strides, wraps=array.wraps)
                 small = op("le", product(array.shape), count)
                 self._bins[array] = dense(f"{array.name}_bins", array.type, [const(count)]), view, small
@@ -91,7 +87,7 @@ class Gathering:
             host.append(ir.Declare(self._parts[var], zeroed=False))
         own = number_in("block", [place(f"grid.{side}") for side in "xyz"])
         stores = tuple(put(element(parts, own), var) for var, parts in self._parts.items())
-        barrier = [ir.Barrier()] * bool(self._bins)
+        barrier = [ir.Barrier()] if self._bins else []
         return (*before, *barrier, *body, *barrier, *after, *self._in_block(block, stores, shared))
 
     def _in_block(self, block: Dim3, then: ir.Block, shared: list[ir.Array]) -> ir.Block:
@@ -110,7 +106,7 @@ class Gathering:
                 loads.append(ir.For(warp, ONE, const(warps), (ir.Assign(other, element(sums, warp)), add)))
         code += [
             *when(op("eq", op("floormod", thread, WARP), 0), tuple(stores)),
-            *[ir.Barrier()] * bool(stores),
+            *([ir.Barrier()] if stores else []),
         ]
         return (*code, *when(op("eq", thread, 0), (*loads, *then)))
 

@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence as Seq
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, const, dense, evaluate, op, product
+from polymagic.ir.operations import ZERO, const, op, product
 from polymagic.ir.traverse import rebuild, statements
 from polymagic.ir.types import I64
 from polymagic.lower.gpu.grid import number_in, place
+from polymagic.lower.promotion import Layout
+from polymagic.schedule.capabilities import oversized
 
-# Bytes, for all the arrays of a thread. A driver may put those of a whole block on one stack.
-_MOST_LOCAL = 4096
 _SCRATCH_BYTES = 1 << 28
 
 
-def _bytes(array: ir.Array) -> float:
-    size = evaluate(product(array.shape), {})
-    return math.inf if size is None else size * array.type.size
-
-
 class Scratch:
-    """`arrays` are those that a thread has no room for, once it has taken the smallest."""
+    """The `arrays` of a kernel's body that a thread's stack has no room for."""
 
     def __init__(self, body: ir.Block) -> None:
-        declared = dict.fromkeys(s.array for s in statements(body) if isinstance(s, ir.Declare))
-        by_size = sorted(declared, key=_bytes)
-        totals = dict(zip(by_size, itertools.accumulate(map(_bytes, by_size)), strict=True))
-        self.arrays = [array for array in declared if totals[array] > _MOST_LOCAL]
+        self.arrays = oversized(stmt.array for stmt in statements(body) if isinstance(stmt, ir.Declare))
 
     def most_blocks(self, allowed: ir.Expr, block: Seq[int]) -> ir.Expr:
         for array in self.arrays:
@@ -41,23 +32,23 @@ class Scratch:
         """The kernel with its slices, whose memory the `host` declares."""
         blocks = number_in("block", [place(f"grid.{side}") for side in "xyz"])
         thread = op("add", op("mul", blocks, math.prod(block)), number_in("thread", block))
+        threads = op("mul", product(grid), math.prod(block))
         for array in self.arrays:
-            size = op("mul", op("mul", product(grid), math.prod(block)), product(array.shape))
-            host.append(
-                ir.Declare(scratch := dense(f"{array.name}_scratch", array.type, [size]), zeroed=False)
-            )
-            body = _in_scratch(body, array, scratch, thread)
+            slices = Layout.packed(f"{array.name}_scratch", array.type, [threads, product(array.shape)])
+            host.append(slices.declared())
+            body = _in_scratch(body, array, slices.as_slice(array, thread))
         return body
 
 
-def _in_scratch(block: ir.Block, array: ir.Array, scratch: ir.Array, thread: ir.Expr) -> ir.Block:
+def _in_scratch(block: ir.Block, array: ir.Array, rebind: ir.Stmt) -> ir.Block:
     result: list[ir.Stmt] = []
     for stmt in block:
         if isinstance(stmt, ir.Declare) and stmt.array is array:
             size, element = product(array.shape), ir.Var("e", I64)
-            result.append(ir.Rebind(array, scratch, op("mul", thread, size)))
+            result.append(rebind)
             clear = ir.Store(array, (element,), const(0, array.type), checked=False)
-            result += [ir.For(element, ZERO, size, (clear,))] * stmt.zeroed
+            if stmt.zeroed:
+                result.append(ir.For(element, ZERO, size, (clear,)))
         else:
-            result.append(rebuild(stmt, block=lambda inner: _in_scratch(inner, array, scratch, thread)))
+            result.append(rebuild(stmt, block=lambda inner: _in_scratch(inner, array, rebind)))
     return tuple(result)

@@ -11,9 +11,9 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.operations import COMPARISONS, ONE, all_of, cast, const, fold, offset, op
 from polymagic.ir.polynomial import Poly
+from polymagic.ir.structure import strides_by_grid
 from polymagic.ir.traverse import mentioned, rebuild, statements, substitute
 from polymagic.ir.types import BOOL, F64, I64, INDEX
-from polymagic.lower.gpu.grid import strides_by_grid
 
 # This leaves room for the steps by which a long loop is cut up to poll.
 _LIMIT = (1 << 31) - (1 << 20)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polymagic.ir import nodes as ir
-from polymagic.lower.gpu.freshness import Freshness, Side
+from polymagic.machine.coherence import Freshness, Side
 from polymagic.runtime.arguments.arrays import address_of
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.slots import picker

@@ -17,7 +17,7 @@ from polymagic.codegen.abi import KERNEL_SLOTS
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.codegen.targets import CUDA_LIMITS
 from polymagic.ir import nodes as ir
-from polymagic.lower.gpu.grid import Limits
+from polymagic.machine.gpu import Limits
 from polymagic.runtime.device.counters import Counters
 from polymagic.runtime.device.kernel_code import KernelCode, Versions
 from polymagic.runtime.device.requirements import Requirement

@@ -14,8 +14,9 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.operations import ONE, ZERO, cast, const, dense, fold, op
 from polymagic.ir.types import F32, F64, I64, Type
-from polymagic.lower.gpu.cost import Rates
-from polymagic.lower.gpu.grid import BLOCK, place
+from polymagic.lower.gpu.grid import place
+from polymagic.machine.cost import Rates
+from polymagic.machine.gpu import BLOCK
 from polymagic.runtime import cache
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.device.kernel_code import KernelCode

@@ -8,8 +8,8 @@ from typing import Any
 import islpy as isl
 import numpy as np
 
-from polymagic.lower.gpu.kernels import Placement
-from polymagic.schedule.tree import Row
+from polymagic.lower.gpu.placement import Placement
+from polymagic.schedule.tree import Member
 from polymagic.scop.model import IN, OUT, Loop, Scop, Statement, iterations
 from polymagic.views.model.points import Coordinates, Point, bounds, chosen, mesh, shape_of
 from polymagic.views.model.sample import Sample
@@ -24,7 +24,7 @@ def _runs(scop: Scop, loop: Loop) -> isl.Map:
     return isl.Map.from_range(scop.domains[loop]).move_dims(IN, 0, OUT, 0, loop.depth)
 
 
-def _trips(placement: Placement, processor: str) -> Row:
+def _trips(placement: Placement, processor: str) -> Member:
     """What is in no loop on this axis is left to its first block or thread."""
     scop, of, names = placement.region.scop, dict[Statement, isl.PwAff](), []
     for s in placement.statements:
@@ -34,7 +34,7 @@ def _trips(placement: Placement, processor: str) -> Row:
                 starts = iterations(s, loop.depth).apply_range(_runs(scop, loop))
                 of[s] = s.dimension(loop.depth).sub(starts.lexmin_pw_multi_aff().get_pw_aff(0))
                 names.append(loop.source.name)
-    return Row(", ".join(dict.fromkeys(names)), of)
+    return Member(", ".join(dict.fromkeys(names)), of)
 
 
 def is_modelled(placement: Placement) -> bool:
@@ -58,7 +58,7 @@ class DirectedKernel(Kernel):
         )
         super().__init__(placement, tuple(axes))
 
-    def spans(self) -> dict[Row, int]:
+    def spans(self) -> dict[Member, int]:
         return {
             row: span
             for (block, thread), size in zip(self.axes, self.block, strict=False)

@@ -11,7 +11,7 @@ import islpy as isl
 import numpy as np
 
 from polymagic.ir import nodes as ir
-from polymagic.lower.gpu.tiles.tiling import WARP
+from polymagic.machine.gpu import WARP
 from polymagic.scop.model import OUT, Access, Statement
 from polymagic.views.model.points import Coordinates, Mask, Point, as_set, first_few, least, pinned, shape_of
 from polymagic.views.model.region_plan import RegionPlan, title_of

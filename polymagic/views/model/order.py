@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polymagic.lower.gpu.kernels import Placement
+from polymagic.lower.gpu.placement import Placement
 from polymagic.schedule.parallelism import expose, has_parallelism, is_parallel, wave
-from polymagic.schedule.tree import Band, Leaf, OneThread, Row, Sequence, Tree, members
+from polymagic.schedule.tree import Band, Leaf, Member, OneThread, Sequence, Tree, members
 from polymagic.scop.model import IN, Statement
 
 
@@ -18,7 +18,7 @@ from polymagic.scop.model import IN, Statement
 class Level:
     """A loop around a statement. Its iterations run `together`, or else one after another."""
 
-    row: Row
+    row: Member
     together: bool = False
 
     @property
@@ -64,7 +64,7 @@ def paths(tree: Tree, placements: Mapping[Statement, Placement]) -> dict[Stateme
                 elif has_parallelism(child):
                     yield from walk(child, (*path, *map(Level, rows)), True)
                 elif rows[0] in own.origins and not any(rows[0] in axis for axis in own.axes):
-                    fronts = Level(Row(TILE_WAVE, own.outer[-1].of)), Level(wave(rows, members(tree)))
+                    fronts = Level(Member(TILE_WAVE, own.outer[-1].of)), Level(wave(rows, members(tree)))
                     yield from walk(child, (*path, *fronts, *(Level(row, True) for row in rows[1:])), False)
                 else:
                     exposed = expose(tree)

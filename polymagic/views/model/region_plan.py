@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import walk
-from polymagic.lower.gpu.kernels import Placement
-from polymagic.schedule.source import as_written
-from polymagic.schedule.tree import Tree
+from polymagic.lower.gpu.placement import Placement
+from polymagic.schedule.tree import Tree, as_written
 from polymagic.scop.budget import GaveUp
 from polymagic.scop.model import Statement, loop_names, tuple_of
 from polymagic.scop.regions import Region
@@ -51,7 +50,7 @@ def unmapped(placement: Placement) -> str | None:
     """Why a placement does not say which thread has an iteration, if it does not."""
     if placement.directed and not is_modelled(placement):
         return f"{placement.kernel} follows the source's own mapping, whose loops only a run can count"
-    if placement.draft is None and not placement.directed:
+    if placement.most_blocks is None and not placement.directed:
         return f"the threads of {placement.kernel} take iterations in turn, each with a copy of the totals"
     return None
 
@@ -66,7 +65,7 @@ class RegionPlan:
         self, region: Region, tree: Tree | None, placements: Sequence[Placement], given: Mapping[str, int]
     ) -> None:
         self.region, self.scop, self.placements, self._given = region, region.scop, placements, given
-        self.tree = tree or as_written(self.scop.statements)
+        self.tree = tree or as_written(self.scop, {})
         self.sizes = Sizes(self.scop)
         self.paths = paths(self.tree, {s: each for each in placements for s in each.statements})
         self.kernels = [

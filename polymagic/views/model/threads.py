@@ -18,10 +18,10 @@ from polymagic.ir.operations import ZERO, evaluate
 from polymagic.ir.traverse import rewrite
 from polymagic.ir.types import I64, Number
 from polymagic.lower.gpu.grid import MOST_BLOCKS
-from polymagic.lower.gpu.kernels import Placement
-from polymagic.lower.gpu.tiles.tiling import Share
+from polymagic.lower.gpu.placement import Placement
 from polymagic.schedule.images import image, within
-from polymagic.schedule.tree import Row
+from polymagic.schedule.tiling import Share
+from polymagic.schedule.tree import Member
 from polymagic.scop import boxes
 from polymagic.scop.model import Statement, tuple_of
 from polymagic.scop.native import LARGEST_PARAMETER, Native
@@ -37,10 +37,10 @@ class Kernel:
     All instances at one spot run in one thread. `spots` maps each statement's instances to theirs.
     """
 
-    def __init__(self, placement: Placement, axes: tuple[tuple[Row, ...], ...]) -> None:
+    def __init__(self, placement: Placement, axes: tuple[tuple[Member, ...], ...]) -> None:
         self.placement, self.name, self.block = placement, placement.kernel, placement.block
         self.outer, self.axes, self.tiling = placement.outer, axes, placement.tiling
-        self.tile = placement.draft.tile if placement.draft else None
+        self.tile = placement.tile
         self.spread = [row for axis in reversed(self.axes) for row in axis]
         self.rows = [*self.outer, *self.spread]
         # A wavefront's tiles also have an origin along the row that its launches decide.
@@ -50,7 +50,7 @@ class Kernel:
         self.spots = {s: tuple_of(s.domain, [row.of[s] for row in self.rows]) for s in placement.statements}
         self.occupied = functools.reduce(isl.Set.union, (m.range() for m in self.spots.values())).coalesce()
 
-    def spans(self) -> dict[Row, int]:
+    def spans(self) -> dict[Member, int]:
         """How many iterations a block has, along the rows of which it may have several."""
         spans = {
             axis[-1]: takes * self.sizes[axis[-1]] for axis, takes in zip(self.axes, self.takes, strict=False)
@@ -61,7 +61,7 @@ class Kernel:
         return ", ".join(row.name for row in self.axes[d])
 
     @functools.cached_property
-    def _box(self) -> tuple[dict[str, ir.Var], dict[Row, boxes.Side]]:
+    def _box(self) -> tuple[dict[str, ir.Var], dict[Member, boxes.Side]]:
         """The mapping's own, which may be larger than the least around the iterations, and its variables."""
         hosts = [f"h{level}" for level in range(len(self.outer))]
         names = [*self.placement.region.scop.parameters.names.values(), *hosts]
@@ -85,7 +85,7 @@ class Kernel:
         blocks = [-(-count // takes) for count, takes in zip(counts, self.takes, strict=False)]
         return Launch(self, sample, outer, blocks, ranges)
 
-    def shares(self, sample: Sample) -> dict[Row, Share]:
+    def shares(self, sample: Sample) -> dict[Member, Share]:
         """Arrays are taken to start at aligned addresses, but the sizes may leave their rows unaligned."""
         shares = dict(self.tiling.shares) if self.tiling else {}
         if self.tiling and self.tiling.packed and not self.is_aligned(sample):
@@ -152,7 +152,7 @@ class Launch:
         sample: Sample,
         outer: Point,
         blocks: Sequence[int],
-        ranges: Mapping[Row, range] | None = None,
+        ranges: Mapping[Member, range] | None = None,
     ) -> None:
         self.kernel, self.outer, self.sample = kernel, outer, sample
         self.blocks, self.ranges, self.shares = (*blocks, 1, 1, 1)[:3], ranges or {}, kernel.shares(sample)

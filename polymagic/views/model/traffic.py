@@ -15,10 +15,10 @@ from polymagic.ir.operations import op
 from polymagic.ir.polynomial import Poly, exact
 from polymagic.ir.text import text
 from polymagic.ir.traverse import substitute
-from polymagic.lower.gpu.tiles.buffers import Buffer
-from polymagic.lower.gpu.tiles.tiling import VECTOR_BYTES, WARP
-from polymagic.lower.tiles.references import Reference
+from polymagic.machine.gpu import VECTOR_BYTES, WARP
 from polymagic.runtime.device.counters import SECTOR_BYTES
+from polymagic.schedule.footprints.buffers import Buffer
+from polymagic.schedule.footprints.references import Reference
 from polymagic.scop.model import OUT, Access, Statement, loop_names
 from polymagic.views.model.context import TabContext
 from polymagic.views.model.points import Function, Membership, bounds, hull, mesh
@@ -88,7 +88,9 @@ def requests(context: TabContext, thread: Thread) -> list[Request]:
     # Lanes take their iterations in step. This says which of its own a spot is.
     order, turns = np.argsort(lanes, kind="stable"), np.zeros(len(lanes), np.int64)
     turns[order] = np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])
-    staged = {a: (b, member) for b in buffers(kernel) for member in b.group.members for a in member.accesses}
+    staged = {
+        a: (b, member) for b in buffers(kernel) for member in b.group.references for a in member.accesses
+    }
     strides = functools.cache(functools.partial(_strides, context))
     found: dict[tuple[str, str], Request] = {}
     for statement in sorted(kernel.spots, key=lambda s: -len(s.loops)):
@@ -179,7 +181,7 @@ def _global(
 
 def _cells(buffer: Buffer, member: Reference, offsets: Mapping[ir.Var, Any]) -> Any:
     """Where a reference is in the buffer, at these distances from the start of the tile and of the strip."""
-    triples = zip(buffer.group.dimensions, buffer.group.members[member], buffer.lows, strict=True)
+    triples = zip(buffer.group.dimensions, buffer.group.references[member], buffer.lows, strict=True)
     along = (sum(offsets.get(var, 0) * k for var, k in d.form) + at - low for d, at, low in triples)
     return sum(each * pitch for each, pitch in zip(along, buffer.pitches, strict=True))
 
@@ -218,7 +220,7 @@ def used_cells(context: TabContext, thread: Thread, buffer: Buffer, write: bool)
     for var, share, indices in zip(usage.lanes, shares, group, strict=False):
         owned = owned & np.isin(share.owner(offsets[var]), indices) if var in offsets else owned
     used = np.zeros(buffer.cells, bool)
-    for member in (m for m in buffer.group.members if any(a.write == write for a in m.accesses)):
+    for member in (m for m in buffer.group.references if any(a.write == write for a in m.accesses)):
         cells, mask = np.broadcast_arrays(_cells(buffer, member, offsets), owned)
         used[cells[mask]] = True
     return used

@@ -12,7 +12,7 @@ import islpy as isl
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.lower.gpu.tiles.tiling import WARP
+from polymagic.machine.gpu import WARP
 from polymagic.views import page
 from polymagic.views.draw.canvas import WIDTH, Canvas, Cells, spaced
 from polymagic.views.draw.window import Window
@@ -93,8 +93,8 @@ def threads(context: TabContext, launch: Launch, blocks: Sequence[range]) -> Thr
     """The state of each thread, by its block's y and x and its own number."""
     kernel, focus = launch.kernel, context.focus
     states = np.full((len(blocks[1]), len(blocks[0]), math.prod(kernel.block)), _IDLE, np.int8)
-    if kernel.tiling and kernel.tiling.helpers:
-        states[..., kernel.block[0] - kernel.tiling.helpers :] = _COPIES
+    if kernel.tiling and kernel.tiling.copiers:
+        states[..., kernel.block[0] - kernel.tiling.copiers :] = _COPIES
     own = [
         range(side.start + n, side.stop + n) for side, n in zip(blocks, context.thread.further, strict=True)
     ]

@@ -11,9 +11,9 @@ import islpy as isl
 import numpy as np
 
 from polymagic.ir import nodes as ir
-from polymagic.lower.gpu.tiles.buffers import Buffer
-from polymagic.lower.gpu.tiles.tiling import WARP
+from polymagic.machine.gpu import WARP
 from polymagic.runtime.device.counters import SECTOR_BYTES
+from polymagic.schedule.footprints.buffers import Buffer
 from polymagic.scop.budget import GaveUp
 from polymagic.scop.model import Statement
 from polymagic.views import page

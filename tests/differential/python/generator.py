@@ -3,7 +3,8 @@
 import itertools
 from dataclasses import dataclass, replace
 
-# Each array's dimensions, by the name of their size. `pick` holds subscripts from -n to n - 1, and is only read.
+# Each array's dimensions, by the name of their size. `pick` holds subscripts from -n to n - 1, and is only
+# read.
 ARRAYS = {"A": "nm", "B": "nm", "C": "nm", "x": "n", "y": "n", "u": "m", "v": "m"}
 SWAPS = ("AB", "BC", "xy", "uv")
 # The slices of one group have the same length, whatever the size.

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Set
 from collections.abc import Sequence as Seq
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
@@ -18,17 +18,21 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import exposed
 from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, op, select
 from polymagic.ir.polynomial import Poly, congruent
+from polymagic.ir.relocation import Place, relocated
 from polymagic.ir.structure import when
 from polymagic.ir.traverse import assigned, by_age, may_fail, substitute, walk
 from polymagic.ir.types import BOOL, I64
-from polymagic.lower.gpu.tiles.choice import Choice, Staging, operations
 from polymagic.lower.gpu.tiles.copies import Copier
 from polymagic.lower.gpu.tiles.registers import Held
-from polymagic.lower.gpu.tiles.tiling import Point
-from polymagic.lower.tiles.references import Group, Reference
-from polymagic.lower.tiles.space import joined
-from polymagic.lower.tiles.stages import Loop, Outline, Stage, placed, stages_of
-from polymagic.schedule.tree import Band, Leaf, Row, Tree, children, members
+from polymagic.lower.gpu.tiles.staging import stagings
+from polymagic.lower.spread import rounded_down
+from polymagic.machine.operations import count
+from polymagic.schedule.footprints.buffers import Staging
+from polymagic.schedule.footprints.references import Group, Reference
+from polymagic.schedule.footprints.space import joined
+from polymagic.schedule.footprints.stages import Outline, Repeat, Stage, stages_of
+from polymagic.schedule.tiling import Point, Tiling
+from polymagic.schedule.tree import Leaf, Loop, Member, Tree, children
 from polymagic.scop.boxes import Side
 from polymagic.scop.model import Statement
 
@@ -40,48 +44,50 @@ _UNROLLED, _ACCESS_WEIGHT = 2048, 8
 Homes = Mapping[Reference, Held | Copier]
 
 
-def rounded_down(first: ir.Expr, multiple: int) -> ir.Expr:
-    return op("mul", op("floordiv", first, multiple), multiple)
-
-
 @dataclass
 class _Pass:
-    """One version of a stage's loops. `ranges` are counted from the rows' origins."""
+    """One version of a stage's loops. `ranges` are counted from the loops' origins."""
 
     homes: Homes
     points: Seq[Point]
-    ranges: Mapping[Row, tuple[ir.Expr, ir.Expr]]
+    ranges: Mapping[Member, tuple[ir.Expr, ir.Expr]]
     guards: Mapping[Statement, ir.Expr]
     unrolled: bool = False
-    steps: dict[Row, ir.Var] = field(default_factory=dict)
+    steps: dict[Member, ir.Var] = field(default_factory=dict)
 
 
 class Tile:
-    """The code for the tile at the rows' origins. The iterations of a thread all add to its `totals`.
+    """The code for the tile at the loops' origins. The iterations of a thread all add to its `totals`.
 
-    It rests on `alignments` where `aligned` is set, and reads the `eager` arrays before the source would.
+    It rests on `alignments` where `aligned` is set, and reads the arrays in `read_ahead` before the source
+    would.
     """
 
-    def __init__(self, outline: Outline, choice: Choice, totals: Set[ir.Var]) -> None:
-        self._outline, self._space, self._choice = outline, outline.space, choice
+    def __init__(self, outline: Outline, tiling: Tiling, totals: Set[ir.Var], room: int) -> None:
+        self._outline, self._space, self.stagings = outline, outline.space, stagings(outline, tiling, room)
+        is_flat = len(outline.stages) == 1 and not (
+            outline.main.members or self.stagings[outline.main].buffers
+        )
         self.aligned = ir.Var("aligned", BOOL)
-        self.tiling, self._totals = choice.tiling, totals
-        self.sizes = dict.fromkeys(outline.rows, 1) | self.tiling.sizes
+        self.tiling, self._totals = (
+            replace(tiling, packed=is_flat and next(iter(tiling.shares.values())).run > 1),
+            totals,
+        )
+        self.sizes = dict.fromkeys(outline.members, 1) | self.tiling.sizes
         self._step = ir.Var("step", I64)
         if not outline.independent:
-            self.sizes[outline.rows[0]] = max(self.sizes.values())
+            self.sizes[outline.members[0]] = tiling.depth
         self._box = self._space.box(self.sizes)
         self._names: dict[tuple[ir.Var, Point], ir.Var] = {}
         self._own: set[ir.Var] = set()
         self.shared: list[ir.Array] = []
-        self.stagings = choice.stagings
         self.alignments: list[ir.Expr] = []
-        self.eager: set[ir.Array] = set()
+        self.read_ahead: set[ir.Array] = set()
         self._offsets = functools.cache(self._offsets_at)
 
     def code(self) -> ir.Block:
         outline, points = self._outline, self.tiling.points
-        held = [self._held(group, outline.rows) for group in outline.accumulators]
+        held = [self._held(group, outline.members) for group in outline.accumulators]
         code = (
             *self._computing(stmt for each in held for stmt in each.load(points)),
             *self._steps(outline.steps, _homes(held), repeated=False),
@@ -93,67 +99,71 @@ class Tile:
 
     def present(self) -> ir.Expr:
         """Whether the tile may have any iterations."""
-        tiled = [self._space.counter(row) for row in self._outline.rows]
+        tiled = [self._space.counter(member) for member in self._outline.members]
         return self._space.possible(self._outline.live.intersect(self._box), tiled)
 
     def _offsets_at(self, point: Point) -> dict[ir.Var, Poly]:
         """How far one of a thread's iterations is from the tile's first."""
         tiling, counter = self.tiling, self._space.counter
-        offsets = {counter(row): Poly() for row in self._outline.rows}
-        for d, (row, share) in enumerate(tiling.shares.items()):
-            offset = tiling.thread(row) * share.run + share.offset(point[d])
+        offsets = {counter(member): Poly() for member in self._outline.members}
+        for d, (member, share) in enumerate(tiling.shares.items()):
+            offset = tiling.thread(member) * share.run + share.offset(point[d])
             if tiling.packed and not d:
-                apart = tiling.thread(row) + point[d] * share.threads
+                apart = tiling.thread(member) + point[d] * share.threads
                 offset = Poly.of(select(self.aligned, offset.expr(), apart.expr()))
-            offsets[counter(row)] = offset
+            offsets[counter(member)] = offset
         if not self._outline.independent:
-            offsets[counter(self._outline.rows[0])] = Poly.of(self._step) - sum(offsets.values(), Poly())
+            offsets[counter(self._outline.members[0])] = Poly.of(self._step) - sum(offsets.values(), Poly())
         return offsets
 
     def _counters(self, point: Point) -> dict[ir.Var, Poly]:
         space, offsets = self._space, self._offsets(point)
         return {
-            space.counter(r): Poly.of(space.origin(r)) + offsets[space.counter(r)] for r in self._outline.rows
+            space.counter(r): Poly.of(space.origin(r)) + offsets[space.counter(r)]
+            for r in self._outline.members
         }
 
     def _computing(self, code: Iterable[ir.Stmt]) -> ir.Block:
         """For the threads that have iterations."""
-        limit = self.tiling.block[0] - self.tiling.helpers
-        return when(op("lt", self.tiling.number, limit) if self.tiling.helpers else TRUE, tuple(code))
+        limit = self.tiling.block[0] - self.tiling.copiers
+        return when(op("lt", self.tiling.number, limit) if self.tiling.copiers else TRUE, tuple(code))
 
-    def _held(self, group: Group, above: Seq[Row]) -> Held:
+    def _held(self, group: Group, above: Seq[Member]) -> Held:
         held = Held(group, self._outline, above, self.tiling, self._counters, self.aligned)
         self.alignments += filter(None, [held.alignment])
-        self.eager |= {group.array} if held.reads_ahead else set()
+        self.read_ahead |= {group.array} if held.reads_ahead else set()
         self._own |= set(map(held.register, self.tiling.points))
         return held
 
-    def _range(self, row: Row, statements: Seq[Statement], outer: Seq[Row]) -> tuple[Side, isl.Set, ir.Expr]:
-        return self._outline.range(row, statements, outer[len(self._outline.rows) :], self._box)
+    def _range(
+        self, member: Member, statements: Seq[Statement], outer: Seq[Member]
+    ) -> tuple[Side, isl.Set, ir.Expr]:
+        return self._outline.range(member, statements, outer[len(self._outline.members) :], self._box)
 
-    def _steps(self, steps: Seq[Stage | Loop], homes: Homes, repeated: bool) -> ir.Block:
+    def _steps(self, steps: Seq[Stage | Repeat], homes: Homes, repeated: bool) -> ir.Block:
         code: ir.Block = ()
         for step in steps:
             if isinstance(step, Stage):
-                code += self._stage(step, self._choice.stagings[step], homes, repeated)
+                code += self._stage(step, self.stagings[step], homes, repeated)
                 continue
             inside = list(stages_of([step]))
-            outer = inside[0].above[: inside[0].above.index(step.row)]
+            outer = inside[0].above[: inside[0].above.index(step.member)]
             side, _, present = self._range(
-                step.row, [s for each in inside for s in members(each.tree)], outer
+                step.member, [s for each in inside for s in each.tree.statements], outer
             )
             body = self._steps(step.steps, homes, repeated=True)
-            code += when(present, (ir.For(self._space.counter(step.row), side.first, side.stop, body),))
+            code += when(present, (ir.For(self._space.counter(step.member), side.first, side.stop, body),))
         return code
 
     def _stage(self, stage: Stage, staging: Staging, outer: Homes, repeated: bool) -> ir.Block:
-        space, points, statements = self._space, self.tiling.points, members(stage.tree)
-        found = {row: self._range(row, statements, stage.above) for row in stage.strips}
-        found |= {row: (*self._outline.sides[row], TRUE) for row in stage.short}
-        sides = {row: side for row, (side, _, _) in found.items()}
+        space, points, statements = self._space, self.tiling.points, stage.tree.statements
+        found = {member: self._range(member, statements, stage.above) for member in stage.strips}
+        found |= {member: (*self._outline.sides[member], TRUE) for member in stage.short}
+        sides = {member: side for member, (side, _, _) in found.items()}
         box = self._box.intersect(space.box(staging.sizes))
         origins = {
-            space.counter(row): Poly.of(space.origin(row)) for row in (*self._outline.rows, *stage.rows)
+            space.counter(member): Poly.of(space.origin(member))
+            for member in (*self._outline.members, *stage.members)
         }
         turn = ir.Var("turn", BOOL) if staging.double and staging.buffers else None
         number = self.tiling.number
@@ -162,9 +172,9 @@ class Tile:
         ]
         self.shared += [copier.array for copier in copiers]
         self.alignments += [buffer.aligned for buffer in staging.buffers]
-        self.eager |= {buffer.group.array for buffer in staging.buffers if buffer.exact}
+        self.read_ahead |= {buffer.group.array for buffer in staging.buffers if buffer.exact}
         staged = _homes(copiers)
-        held = [self._held(g, stage.above) for g in stage.steady if staged.keys().isdisjoint(g.members)]
+        held = [self._held(g, stage.above) for g in stage.steady if staged.keys().isdisjoint(g.references)]
         homes = {**outer, **_homes(held), **staged}
 
         def around(some: Seq[Point], code: ir.Block) -> ir.Block:
@@ -176,35 +186,38 @@ class Tile:
         given = box.intersect(self._outline.live) if harmless else box
         guards = {}
         for s in statements:
-            shadows = (found[row][1] for row in self._outline.paths[s] if row in found)
+            shadows = (found[member][1] for member in self._outline.paths[s] if member in found)
             guards[s] = space.holds(
                 self._outline.domains[s], functools.reduce(isl.Set.intersect, shadows, given)
             )
-        if not stage.rows:
+        if not stage.members:
             batches = [points[k : k + _BATCH] for k in range(0, len(points), _BATCH)]
             passes = (around(some, self._run(stage, _Pass(homes, some, {}, guards))) for some in batches)
             return self._synchronised(stage, staging, copiers, sum(passes, ()), {}, turn, repeated)
 
-        ends = {row: op("sub", side.stop, space.origin(row)) for row, side in sides.items()}
-        ranges = {row: (ZERO, op("min", ends[row], staging.sizes[row])) for row in stage.rows}
-        for row in stage.strips[-1:]:
-            ranges[row] = op("max", op("sub", sides[row].first, space.origin(row)), 0), ranges[row][1]
+        ends = {member: op("sub", side.stop, space.origin(member)) for member, side in sides.items()}
+        ranges = {member: (ZERO, op("min", ends[member], staging.sizes[member])) for member in stage.members}
+        for member in stage.strips[-1:]:
+            ranges[member] = (
+                op("max", op("sub", sides[member].first, space.origin(member)), 0),
+                ranges[member][1],
+            )
         length = self._outer_strip(stage, staging, sides)
-        for row in stage.strips[:-1]:
-            ranges[row] = ZERO, op("min", ends[row], length)
+        for member in stage.strips[:-1]:
+            ranges[member] = ZERO, op("min", ends[member], length)
         compute = self._run(stage, _Pass(homes, points, ranges, guards))
         work = len(points) * math.prod(staging.sizes.values()) * self._operations(stage.tree)
         work *= 1 if harmless else _ACCESS_WEIGHT
         if length == ONE and (work <= _UNROLLED or any(guard != TRUE for guard in guards.values())):
-            whole = {row: (ZERO, const(size)) for row, size in staging.sizes.items()}
+            whole = {member: (ZERO, const(size)) for member, size in staging.sizes.items()}
             full = _Pass(homes, points, whole, dict.fromkeys(statements, TRUE), work <= _UNROLLED)
             missing = joined(given.subtract(self._outline.domains[s]) for s in statements)
             compute = when(space.possible(missing, list(origins)), compute, self._run(stage, full))
         code = self._synchronised(stage, staging, copiers, compute, sides, turn, repeated)
-        starts = [ir.Assign(space.origin(row), sides[row].first) for row in stage.short]
+        starts = [ir.Assign(space.origin(member), sides[member].first) for member in stage.short]
         return when(all_of(present for *_, present in found.values()), around(points, (*starts, *code)))
 
-    def _outer_strip(self, stage: Stage, staging: Staging, sides: Mapping[Row, Side]) -> ir.Expr:
+    def _outer_strip(self, stage: Stage, staging: Staging, sides: Mapping[Member, Side]) -> ir.Expr:
         """Of two strips, the outer keeps the order of the iterations only if the inner is its whole loop."""
         if len(stage.strips) < 2:
             return ONE
@@ -219,7 +232,7 @@ class Tile:
         staging: Staging,
         copiers: Seq[Copier],
         compute: ir.Block,
-        sides: Mapping[Row, Side],
+        sides: Mapping[Member, Side],
         turn: ir.Var | None,
         repeated: bool,
     ) -> ir.Block:
@@ -228,7 +241,7 @@ class Tile:
         The next strip is fetched into registers before this one is computed. With two buffers, one barrier
         a strip is enough: a buffer is written again only after the next strip's barrier.
         """
-        space, barrier = self._space, (ir.Barrier(),) * bool(copiers)
+        space, barrier = self._space, (ir.Barrier(),) if copiers else ()
         early = [copier for copier in copiers if stage.strips and not copier.buffer.exact]
         # All loads are issued before any is waited for.
         now = [copier for copier in copiers if copier not in early and not copier.buffer.in_passes]
@@ -236,23 +249,27 @@ class Tile:
         body += tuple(stmt for copier in copiers if copier.buffer.in_passes for stmt in copier.copy_in())
         body += (*(stmt for copier in (*early, *now) for stmt in copier.stash()), *barrier)
         back = tuple(stmt for copier in copiers for stmt in copier.write_back())
-        back = (*barrier * self._outline.independent, *back) if back else ()
+        back = (*barrier, *back) if back and self._outline.independent else back
         alone = len(self._outline.stages) == 1 and not repeated
         # Another thread may have written what this one copies in, or may go on to use what it copies out.
-        first = barrier * (any(copier.buffer.exact for copier in copiers) and not alone)
+        first = barrier if any(copier.buffer.exact for copier in copiers) and not alone else ()
         if not stage.strips:
-            return (*first, *body, *compute, *back, *barrier * (repeated or (bool(back) and not alone)))
-        row = stage.strips[-1]
-        origin, size, start = space.origin(row), staging.sizes[row], rounded_down(sides[row].first, 4)
+            return (*first, *body, *compute, *back, *(barrier if repeated or (back and not alone) else ()))
+        member = stage.strips[-1]
+        origin, size, start = (
+            space.origin(member),
+            staging.sizes[member],
+            rounded_down(sides[member].first, 4),
+        )
 
         def fetch(at: Poly) -> ir.Block:
-            return tuple(stmt for copier in early for stmt in copier.fetch({space.counter(row): at}))
+            return tuple(stmt for copier in early for stmt in copier.fetch({space.counter(member): at}))
 
-        body += when(op("lt", op("add", origin, size), sides[row].stop), fetch(Poly.of(origin) + size))
+        body += when(op("lt", op("add", origin, size), sides[member].stop), fetch(Poly.of(origin) + size))
         body += (*compute, *back, *((ir.Assign(turn, op("not", turn)),) if turn else barrier))
         code: ir.Block = (
             *fetch(congruent(start, 64)),
-            ir.For(origin, start, sides[row].stop, body, const(size)),
+            ir.For(origin, start, sides[member].stop, body, const(size)),
         )
         for outer in stage.strips[:-1]:
             step = self._outer_strip(stage, staging, sides)
@@ -261,11 +278,11 @@ class Tile:
             *first,
             *(ir.Assign(var, FALSE) for var in filter(None, [turn])),
             *code,
-            *barrier * (repeated and bool(turn)),
+            *(barrier if repeated and turn else ()),
         )
 
     def _operations(self, tree: Tree) -> int:
-        return sum(1 + operations(self._outline.bodies[s].body) for s in members(tree))
+        return sum(1 + count(self._outline.bodies[s]).arithmetic for s in tree.statements)
 
     def _is_harmless(self, statement: Statement, homes: Homes) -> bool:
         body, places = self._outline.template(statement, homes)
@@ -275,12 +292,12 @@ class Tile:
 
     def _run(self, stage: Stage, version: _Pass) -> ir.Block:
         tree = stage.tree
-        for row in reversed(stage.strips):
-            tree = Band((row,), tree)
+        for member in reversed(stage.strips):
+            tree = Loop(member, tree)
         code = self._loops(tree, version)
         if self._outline.independent:
             return self._computing(code)
-        first = self._outline.rows[0]
+        first = self._outline.members[0]
         offset = self._offsets(version.points[0])[self._space.counter(first)].expr()
         inside = when(op("and", op("le", 0, offset), op("lt", offset, self.sizes[first])), code)
         steps = sum(size - 1 for size in self.sizes.values()) + 1
@@ -291,23 +308,34 @@ class Tile:
     def _loops(self, tree: Tree, version: _Pass) -> ir.Block:
         if isinstance(tree, Leaf):
             return self._statement(tree.statement, version)
-        if not isinstance(tree, Band):
+        if not isinstance(tree, Loop):
             return tuple(stmt for child in children(tree) for stmt in self._loops(child, version))
-        (row,) = tree.rows
-        var = version.steps[row] = ir.Var(row.name, I64)
+        member = tree.member
+        var = version.steps[member] = ir.Var(member.name, I64)
         body = self._loops(tree.child, version)
         # With many iterations to a thread, unrolling any further would only cost registers.
         unroll = ir.IN_FULL if version.unrolled else 1 if len(version.points) >= 4 else None
-        return (ir.For(var, *version.ranges[row], body, bounded=True, unroll=row.unroll or unroll),)
+        return (
+            ir.For(
+                var,
+                *version.ranges[member],
+                body,
+                bounded=True,
+                unroll=self._outline.directives[member].unroll or unroll,
+            ),
+        )
 
     def _statement(self, statement: Statement, version: _Pass) -> ir.Block:
         """For each of the points, after one read of each cell that any of them needs."""
         if (guard := version.guards[statement]) == FALSE:
             return ()
         space, (body, places) = self._space, self._outline.template(statement, version.homes)
-        rows = [row for row in self._outline.paths[statement] if row in version.ranges]
-        steps = {space.counter(row): Poly.of(version.steps[row]) for row in rows}
-        inner = {space.counter(row): op("add", space.origin(row), version.steps[row]) for row in rows}
+        members = [member for member in self._outline.paths[statement] if member in version.ranges]
+        steps = {space.counter(member): Poly.of(version.steps[member]) for member in members}
+        inner = {
+            space.counter(member): op("add", space.origin(member), version.steps[member])
+            for member in members
+        }
         name = "" if self._is_harmless(statement, version.homes) else statement.name
         private = {var for var in self._private if var not in places}
         reads: dict[Copier, dict[Poly, ir.Var]] = {}
@@ -325,17 +353,19 @@ class Tile:
                     values[var] = reads.setdefault(home, {}).setdefault(cell, ir.Var(var.name, var.type))
             if len(self.tiling.points) > 1:
                 values |= {v: self._names.setdefault((v, point), ir.Var(v.name, v.type)) for v in private}
-            code += when(substitute(guard, values), (ir.Instance(name, placed(body, values)),))
+            code += when(
+                substitute(guard, values),
+                (ir.Instance(name, relocated(body, dict[Place, ir.Expr](values.items()).get)),),
+            )
         return (*(stmt for copier, cells in reads.items() for stmt in _reads(copier, cells)), *code)
 
     @functools.cached_property
     def _private(self) -> list[ir.Var]:
-        bodies = tuple(stmt for s in self._outline.paths for stmt in self._outline.bodies[s].body)
-        return by_age(assigned(bodies) - self._totals)
+        return by_age(assigned(self._outline.code()) - self._totals)
 
 
 def _homes(homes: Iterable[Held | Copier]) -> dict[Reference, Held | Copier]:
-    return {member: home for home in homes for member in home.group.members}
+    return {reference: home for home in homes for reference in home.group.references}
 
 
 def _reads(copier: Copier, cells: Mapping[Poly, ir.Var]) -> Iterable[ir.Stmt]:

@@ -5,25 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from collections.abc import Sequence as Seq
+from dataclasses import replace
 
 import islpy as isl
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, TRUE, const, dense, fold, op, select
+from polymagic.ir.operations import FALSE, TRUE, const, dense, op
 from polymagic.ir.polynomial import Poly
+from polymagic.ir.relocation import Place
 from polymagic.ir.structure import when
 from polymagic.ir.traverse import substitute
 from polymagic.ir.types import I64
-from polymagic.lower.gpu.tiles.buffers import Buffer
+from polymagic.lower.promotion import Cell, Footprint, Layout, copy_in, copy_out
 from polymagic.lower.spread import unravel
-from polymagic.lower.tiles.references import Reference
-from polymagic.lower.tiles.space import Space, joined
+from polymagic.schedule.footprints.buffers import Buffer
+from polymagic.schedule.footprints.references import Reference
+from polymagic.schedule.footprints.space import Space, joined
 
 Origins = Mapping[ir.Var, Poly]
 
 
 class Copier:
-    """`origins` has the first iteration of the tile for each counter that varies in it, and `tile` is the
+    """Copies one buffer between global and shared memory, by way of each thread's registers.
+
+    `origins` has the first iteration of the tile for each counter that varies in it, and `tile` is the
     condition that they lie within. With two buffers, `turn` says which. `aligned` is the kernel's switch."""
 
     def __init__(
@@ -39,9 +44,10 @@ class Copier:
         self.buffer, self._origins, self._thread, self._aligned = buffer, origins, thread, aligned
         group = self.group = buffer.group
         self.array = dense(
-            f"{group.array.name}_tile", group.array.type, [const(buffer.cells * (1 + bool(turn)))]
+            f"{group.array.name}_tile", group.array.type, [const(buffer.cells * (2 if turn else 1))]
         )
-        self._start = Poly.of(turn) * buffer.cells if turn else Poly()
+        start = Poly.of(turn) * buffer.cells if turn else Poly()
+        self._layout = Layout(self.array, [Poly.of(pitch) for pitch in buffer.pitches], start)
         count = buffer.rounds(buffer.width) * buffer.width
         self.registers = [ir.Var(f"{group.array.name}_next", group.array.type) for _ in range(count)]
         # Where the current pass starts, if the box takes several.
@@ -49,31 +55,37 @@ class Copier:
         self._cell = cell = [space.variable("cell") for _ in buffer.extents]
         self._corner = [space.variable("corner") for _ in buffer.extents]
 
-        def cells(members: Seq[Reference], writes: bool = False) -> isl.Set:
-            found = group.cells(cell, members, writes)
+        def cells(references: Seq[Reference], writes: bool = False) -> isl.Set:
+            found = group.cells(cell, references, writes)
             return space.exists(found.intersect(tile) if buffer.exact else found, origins)
 
         # An element that may keep its value has to come in, since it will go out again.
-        read = [member for member in group.members if not member.overwrites]
-        written = [member for member in group.members if member.writes]
-        self._written = space.holds(cells(written, True)) if written else None
-        self._needed, self._full = None, None
-        if read:
-            self._needed = space.holds(needed := cells(read))
-        if read and not buffer.exact:
+        read = [reference for reference in group.references if not reference.overwrites]
+        written = [reference for reference in group.references if reference.writes]
+        needed = cells(read) if read else None
+        self._footprint = Footprint(
+            group.array,
+            group.subscripts(cell),
+            FALSE if needed is None else space.holds(needed),
+            space.holds(cells(written, True)) if written else FALSE,
+        )
+        self._full = None
+        if needed is not None and not buffer.exact:
             sides = zip(cell, self._corner, buffer.extents, strict=True)
             box = isl.Set("{ : }")
             for each, corner, extent in sides:
                 box = box.intersect(space.between(each, {corner: 1}, 0, extent - 1))
             self._full = op("not", space.possible(joined([box.subtract(needed)]), cell))
 
-    def place(self, member: Reference, offsets: Origins) -> Poly:
+    def place(self, reference: Reference, offsets: Origins) -> Poly:
         """The cell that a reference has in the iteration that is these `offsets` past the origins."""
-        buffer, place = self.buffer, self._start
-        for d, dimension in enumerate(self.group.dimensions):
-            along = sum((offsets[var] * factor for var, factor in dimension.form), Poly())
-            place += (along + (self.group.members[member][d] - buffer.lows[d])) * buffer.pitches[d]
-        return place
+        triples = zip(self.group.dimensions, self.group.references[reference], self.buffer.lows, strict=True)
+        return self._layout.offset(
+            [
+                sum((offsets[var] * factor for var, factor in d.form), Poly.of(at - low))
+                for d, at, low in triples
+            ]
+        )
 
     def _corners(self, origins: Origins) -> list[Poly]:
         return [
@@ -121,43 +133,32 @@ class Copier:
             code(1) if self.buffer.width == 1 else (ir.If(self._aligned, code(self.buffer.width), code(1)),)
         )
 
-    def _element(
-        self, corners: Seq[Poly], cell: Seq[Poly], test: ir.Expr
-    ) -> tuple[tuple[ir.Expr, ...], ir.Expr]:
-        coordinates = [corner + each for corner, each in zip(corners, cell, strict=True)]
-        values = {var: each.expr() for var, each in zip(self._cell, coordinates, strict=True)}
-        return self.group.index(coordinates), substitute(test, values)
-
-    def _shared(self, cell: Seq[Poly]) -> tuple[ir.Expr]:
-        return (
-            sum((c * pitch for c, pitch in zip(cell, self.buffer.pitches, strict=True)), self._start).expr(),
-        )
+    def _cell_at(self, footprint: Footprint, corners: Seq[Poly], cell: Seq[Poly], home: Place) -> Cell:
+        coordinates = (corner + each for corner, each in zip(corners, cell, strict=True))
+        return footprint.cell(dict(zip(self._cell, coordinates, strict=True)), home)
 
     def fetch(self, ahead: Origins | None = None) -> ir.Block:
         """From global memory to the registers. What the kernel does not use is zero."""
-        if (needed := self._needed) is None:
+        if self._footprint.needed == FALSE:
             return ()
-        corners, array = self._corners({**self._origins, **(ahead or {})}), self.group.array
+        corners = self._corners({**self._origins, **(ahead or {})})
 
-        def loads(width: int, test: ir.Expr) -> ir.Block:
+        def loads(width: int, footprint: Footprint) -> ir.Block:
             code: ir.Block = ()
             for active, cells, registers in self._rounds(width):
-                indices, tests = zip(*(self._element(corners, cell, test) for cell in cells), strict=True)
-                values = [ir.Load(array, index, checked=False) for index in indices]
-                chosen = (
-                    select(ok, value, const(0, array.type)) for ok, value in zip(tests, values, strict=True)
-                )
-                packed = (ir.Packed(tuple(map(ir.Assign, registers, values))),)
-                whole = fold("and", tests) if width > 1 else FALSE
-                code += when(active, when(whole, packed, tuple(map(ir.Assign, registers, chosen))))
+                run = [
+                    self._cell_at(footprint, corners, *pair) for pair in zip(cells, registers, strict=True)
+                ]
+                code += when(active, copy_in(run, aligned=TRUE))
             return code
 
         if self._full is None:
-            return loads(1, needed)
+            return loads(1, self._footprint)
         full = substitute(
             self._full, {var: each.expr() for var, each in zip(self._corner, corners, strict=True)}
         )
-        return self._either(lambda width: when(full, loads(width, TRUE), loads(width, needed)))
+        whole = replace(self._footprint, needed=TRUE)
+        return self._either(lambda width: when(full, loads(width, whole), loads(width, self._footprint)))
 
     def stash(self) -> ir.Block:
         """From the registers to shared memory."""
@@ -165,23 +166,22 @@ class Copier:
         def stores(width: int) -> ir.Block:
             code: ir.Block = ()
             for active, cells, registers in self._rounds(width):
-                pairs = zip(cells, registers, strict=True)
-                run = tuple(
-                    ir.Store(self.array, self._shared(cell), var, checked=False) for cell, var in pairs
-                )
+                run = [
+                    Cell(self._layout.home(*cell), var) for cell, var in zip(cells, registers, strict=True)
+                ]
                 code += when(
-                    active, (ir.Packed(run),) if width > 1 and self.buffer.stores_packed(width) else run
+                    active, copy_out(run, aligned=TRUE if self.buffer.stores_packed(width) else FALSE)
                 )
             return code
 
-        return () if self._needed is None else self._either(stores)
+        return () if self._footprint.needed == FALSE else self._either(stores)
 
     def write_back(self) -> ir.Block:
-        if self._written is None:
+        if self._footprint.written == FALSE:
             return ()
         corners, code = self._corners(self._origins), list[ir.Stmt]()
         for active, (cell,), _ in self._rounds(1):
-            index, ok = self._element(corners, cell, self._written)
-            value = ir.Load(self.array, self._shared(cell), checked=False)
-            code += when(active, when(ok, (ir.Store(self.group.array, index, value, checked=False),)))
+            code += when(
+                active, copy_out([self._cell_at(self._footprint, corners, cell, self._layout.home(*cell))])
+            )
         return self._in_passes(tuple(code))

@@ -1,0 +1,1 @@
+"""Processors and GPUs as data, and the model of what code costs on them."""

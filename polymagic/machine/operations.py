@@ -1,0 +1,63 @@
+"""Counts the operations in a piece of IR. Every estimate of work starts from this one count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import LIBRARY_MATH
+from polymagic.ir.traverse import Code, blocks, operands
+
+# A library function counts as this many operations.
+_LIBRARY_CALL = 20
+# Cycles until the result of a floating-point operation is ready: a usual one, and a division or a call.
+_LATENCY, _LONG_LATENCY = 3, 13
+
+
+@dataclass
+class Count:
+    """What one pass through some code does, taking each loop once and both sides of each branch.
+
+    `arithmetic` is on values, and `addressing` is in subscripts and conversions. Of all operations, so many
+    give `floats`, which take `latency` cycles one after another.
+    """
+
+    arithmetic: int = 0
+    addressing: int = 0
+    accesses: int = 0
+    floats: int = 0
+    latency: int = 0
+
+    @property
+    def instructions(self) -> int:
+        return self.arithmetic + self.addressing + self.accesses
+
+
+def count(code: Code) -> Count:
+    found = Count()
+    stack = [(node, False) for node in (code if isinstance(code, tuple) else (code,))]
+    while stack:
+        node, in_subscript = stack.pop()
+        if isinstance(node, ir.Load | ir.Store):
+            found.accesses += 1
+            stack += ((index, True) for index in node.index)
+            if isinstance(node, ir.Store):
+                stack.append((node.value, False))
+            continue
+        if isinstance(node, ir.Op):
+            _add(found, node, in_subscript)
+        stack += ((each, in_subscript) for each in operands(node))
+        stack += ((stmt, False) for block in blocks(node) for stmt in block)
+    return found
+
+
+def _add(found: Count, operation: ir.Op, in_subscript: bool) -> None:
+    is_call = operation.name in LIBRARY_MATH
+    weight = _LIBRARY_CALL if is_call else 1
+    if in_subscript or operation.name == "cast":
+        found.addressing += weight
+    else:
+        found.arithmetic += weight
+    if operation.type.is_float:
+        found.floats += 1
+        found.latency += _LONG_LATENCY if is_call or operation.name in ("div", "sqrt") else _LATENCY

@@ -1,0 +1,98 @@
+"""What the choice of steps for a CPU asks about some statements: their cost, chains and inner loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from collections.abc import Sequence as Seq
+
+from polymagic.ir import nodes as ir
+from polymagic.ir.lockstep import can_interleave, can_vectorize
+from polymagic.ir.traverse import contains, mentioned
+from polymagic.machine.operations import count
+from polymagic.machine.processor import Processor
+from polymagic.schedule.capabilities import code_of, has_long_loops
+from polymagic.schedule.nodes import Band, Node
+from polymagic.schedule.tree import Loop, Member, Tree
+from polymagic.scop.model import SET, Statement, tuple_of
+from polymagic.scop.reductions import shared_by
+
+# Statements with fewer instructions than this are light: more of their iterations go together.
+_LIGHT = 31
+
+
+def is_light(statements: Seq[Statement]) -> bool:
+    return count(code_of(statements)).instructions < _LIGHT
+
+
+def latency(statements: Seq[Statement]) -> int:
+    return count(code_of(statements)).latency
+
+
+def task_length(statements: Seq[Statement], processor: Processor) -> int:
+    """The iterations that are worth handing to another core: more, if they run as vectors."""
+    code = code_of(statements)
+    speed = 4 if can_interleave(code) and can_vectorize(code) else 1
+    return processor.task_work * speed // (1 + count(code).instructions) + 1
+
+
+def element_size(statements: Seq[Statement]) -> int:
+    return max((a.storage.type.size for s in statements for a in s.accesses), default=8)
+
+
+def deepest(statements: Seq[Statement]) -> list[Statement]:
+    depth = max(len(s.loops) for s in statements)
+    return [s for s in statements if len(s.loops) == depth]
+
+
+def has_loops(tree: Tree) -> bool:
+    """Whether it has loops that will not be unrolled."""
+    return has_long_loops(tree) or contains(code_of(tree.statements), ir.For, ir.While)
+
+
+def bands(node: Node) -> Iterator[Band]:
+    """All those at and below a node."""
+    if isinstance(node.tree, Loop):
+        yield node.band
+    for child in [node.band.inside] if isinstance(node.tree, Loop) else node.children:
+        yield from bands(child)
+
+
+def moving_ends(band: Band, member: Member) -> int:
+    """The most ends of any loop inside a band that move with one of its members."""
+    most = 0
+    for inner in bands(band.inside):
+        for s in inner.statements:
+            points = tuple_of(
+                s.domain, [each.of[s] for each in (member, *inner.members, *band.node.outer)]
+            ).range()
+            for piece in points.remove_divs().remove_redundancies().get_basic_sets():
+                moving = [c for c in piece.get_constraints() if c.involves_dims(SET, 0, 1)]
+                ends = (2 if c.is_equality() else 1 for c in moving if c.involves_dims(SET, 1, inner.width))
+                most = max(most, sum(ends))
+    return most
+
+
+def reduces_freely(statements: Seq[Statement], fast_math: bool) -> bool:
+    """Whether the innermost loops only update totals in any order, which LLVM can do with vectors."""
+    return all(shared_by([s], fast_math) for s in deepest(statements))
+
+
+def outweighs_gathers(statements: Seq[Statement], member: Member) -> bool:
+    """Whether the innermost loops have enough arithmetic for each vector that must be built lane by lane."""
+    gathers = 0
+    for s in deepest(statements):
+        across = {counter for d, counter in enumerate(s.counters) if member.follows(s, d)}
+        places = [mentioned(index) for _, index in {(a.storage, a.index) for a in s.accesses}]
+        gathers += sum(s.counters[-1] in each and not across.isdisjoint(each) for each in places)
+    return count(code_of(deepest(statements))).floats >= max(1, 3 * gathers)
+
+
+def has_distances_to_test(node: Node) -> bool:
+    """Whether a loop's iterations conflict only at distances that the parameters decide."""
+    member = node.loop.member
+    for d in node.dependences:
+        source, sink = (tuple_of(s.domain, [member.of[s]]) for s in (d.source, d.sink))
+        gaps = d.relation.apply_domain(source).apply_range(sink).deltas()
+        if not gaps.is_singleton() or (gaps.dim_max_val(0).is_int() and not gaps.dim_max_val(0).is_zero()):
+            return False
+    return True

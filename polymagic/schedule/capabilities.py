@@ -1,0 +1,100 @@
+"""What the statements of a loop allow it, apart from their dependences."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+from polymagic.ir import nodes as ir
+from polymagic.ir.lockstep import can_interleave, can_vectorize
+from polymagic.ir.operations import ONE, evaluate, product
+from polymagic.ir.traverse import arrays_of, contains, size, walk
+from polymagic.machine.gpu import LOCAL_BYTES
+from polymagic.schedule.tree import Loop, Member, Tree, children, loops
+from polymagic.scop.if_conversion import if_converted
+from polymagic.scop.model import OUT, Scop, Statement
+
+# The most nodes of IR that jammed copies may come to, and the lanes that count as one copy.
+_LARGEST_JAM, _LANES = 40_000, 16
+
+
+def code_of(statements: Iterable[Statement]) -> ir.Block:
+    return tuple(stmt for s in statements for stmt in s.body)
+
+
+def has_inner_loops(tree: Tree) -> bool:
+    """Whether it has any loop, if only within a statement."""
+    return bool(loops(tree)) or contains(code_of(tree.statements), ir.For, ir.While)
+
+
+def has_long_loops(tree: Tree) -> bool:
+    """Whether it has more than a few iterations that are known beforehand, and will be unrolled."""
+
+    def most(tree: Tree) -> float:
+        own = tree.member.length(tree.statements) if isinstance(tree, Loop) else 1
+        return own * max(map(most, children(tree)), default=1)
+
+    return most(tree) > ir.BRIEF
+
+
+def private_arrays(scop: Scop, statements: Iterable[Statement]) -> list[ir.Array]:
+    found = (a.storage for s in statements for a in s.accesses if a.storage in scop.private)
+    return list(dict.fromkeys(each for each in found if isinstance(each, ir.Array)))
+
+
+def has_scratch(scop: Scop, statements: Sequence[Statement]) -> bool:
+    """Whether they use an array of the thread's own, through which its iterations touch common memory."""
+    return bool(private_arrays(scop, statements)) or contains(code_of(statements), ir.Declare)
+
+
+def oversized(arrays: Iterable[ir.Array]) -> list[ir.Array]:
+    """Those of a GPU thread's own arrays that its stack has no room for, once it has taken the smallest."""
+
+    def size_of(array: ir.Array) -> float:
+        elements = evaluate(product(array.shape), {})
+        return math.inf if elements is None else elements * array.type.size
+
+    by_size = sorted(own := dict.fromkeys(arrays), key=size_of)
+    totals = dict(zip(by_size, itertools.accumulate(map(size_of, by_size)), strict=True))
+    return [array for array in own if totals[array] > LOCAL_BYTES]
+
+
+def jam_obstacle(scop: Scop, statements: Sequence[Statement], members: Sequence[Member], vector: bool) -> str:
+    """Why iterations of these loops cannot run together, or "" if they can."""
+    code = tuple(stmt for s in statements for stmt in if_converted(s))
+    if not can_interleave(code):
+        return "its body is long, or has a library function, a local array or a loop with no linear bounds"
+    # They can share an outer loop's private array, but cannot have one each.
+    for s in statements:
+        for array in private_arrays(scop, [s]):
+            depths = range(min(scop.private[array].depth + 1, len(s.loops)))
+            if any(member.follows(s, depth) for member in members for depth in depths):
+                return f"each iteration needs its own `{array.name}`"
+    if vector and not can_vectorize(code, set(scop.shared_scalars())):
+        return "its body has a subscript that is checked as it runs, or loads or stores on a condition"
+    return ""
+
+
+def fits_jammed(statements: Sequence[Statement], jams: Iterable[ir.Jam]) -> bool:
+    """Whether the code of these nested jams is small enough to compile quickly."""
+    copies = math.prod(max(1, jam.count // _LANES) if jam.vector else jam.count for jam in jams)
+    return copies * size(code_of(statements)) <= _LARGEST_JAM
+
+
+def transposition_obstacle(scop: Scop, array: ir.Storage) -> str:
+    """Why a nest cannot keep a transposed copy of an array, or "" if it can."""
+    if not isinstance(array, ir.Array) or array.strides[1:] != (ONE,) or array in scop.recovered:
+        return "it is not a matrix with contiguous rows"
+    if array in scop.private or any(each.array is array for each in scop.locals):
+        return "it is declared in the nest"
+    uses = [node for node in walk(code_of(scop.statements)) if array in arrays_of(node)]
+    is_plain = all(isinstance(n, ir.Load | ir.Store) and len(n.index) == 2 and not n.checked for n in uses)
+    if not (is_plain and all(a.exact and a.relation.dim(OUT) == 2 for a in scop.accesses(array))):
+        return "a subscript of it is not linear, or is checked as it runs"
+    return ""
+
+
+def is_indivisible(scop: Scop, statements: Sequence[Statement]) -> bool:
+    """Whether a GPU's thread can only take one iteration at a time through these statements."""
+    return has_scratch(scop, statements) or contains(code_of(statements), ir.For, ir.While, ir.Scope)

@@ -1,0 +1,4 @@
+"""Footprints: which elements a tile touches.
+
+`auto` weighs promotions by them, and the lowering makes those.
+"""
