@@ -34,6 +34,15 @@ def test_same_bits_as_sequential_c(name):
         assert program.last_run.fallback is None, target
 
 
+@pytest.mark.parametrize("arch", ["cpu", "sm_90"])
+@pytest.mark.parametrize("name", BY_NAME)
+def test_the_printed_steps_give_the_same_loops_and_code(name, arch):
+    automatic = compiled(name)
+    given = automatic.using(schedule=automatic.code("steps", arch=arch))
+    for stage in ("schedule", "llvm" if arch == "cpu" else "cuda"):
+        assert given.code(stage, arch=arch) == automatic.code(stage, arch=arch)
+
+
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas, from the CUDA toolkit, is not installed")
 @pytest.mark.parametrize("name", BY_NAME)
 def test_ptx_assembles(name, tmp_path):

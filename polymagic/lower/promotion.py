@@ -72,7 +72,7 @@ class Layout:
         return ir.Declare(self.array, zeroed=False)
 
     def as_slice(self, view: ir.Array, owner: ir.Expr, lowest: ir.Expr | int = 0) -> ir.Stmt:
-        """Point a view at the cells of one `owner`, the first coordinate, from the view's `lowest` element."""
+        """Point a view at the cells of one `owner`, the first coordinate, from its `lowest` element."""
         return ir.Rebind(view, self.array, op("sub", self.offset([owner]).expr(), lowest))
 
 

@@ -8,7 +8,7 @@ import traceback
 from polymagic.ir import verifier
 from polymagic.runtime import cache
 
-from . import compare, damaged, hard, ordered, scheduled, tiled
+from . import compare, damaged, edited, hard, ordered, scheduled, tiled
 from .python import mixed, programs, scalars, sequences
 
 CHECKS = {
@@ -16,6 +16,7 @@ CHECKS = {
     "tiled": tiled.check,
     "ordered": ordered.check,
     "scheduled": scheduled.check,
+    "edited": edited.check,
     "hard": hard.check,
     "damaged": damaged.check,
     "python": programs.check,

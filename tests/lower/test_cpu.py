@@ -54,7 +54,7 @@ def test_only_fast_math_fuses_or_reorders():
 SHAPES = {
     "panels": (
         "for (int i = 0; i < n; i++) for (int j = 0; j <= i; j++) for (int k = 0; k < n; k++) B[i][j] += A[i][k] * A[j][k];",
-        "j_patch",
+        "j_corner",
     ),
     "tiles in time": (
         """for (int t = 0; t < 9; t++) {
@@ -68,7 +68,7 @@ SHAPES = {
           A[i][j] = A[i][k] - A[k][j] < A[i][j] ? A[i][k] - A[k][j] : A[i][j];""",
         "i_phase",
     ),
-    "a mirror": (
+    "a transposed copy": (
         """for (int i = n - 1; i >= 0; i--) for (int j = i + 1; j < n; j++) {
           double s = 0; for (int k = i; k < j; k++) s += A[i][k] - A[k + 1][j]; A[i][j] = s / n;
         }""",
@@ -124,8 +124,8 @@ def test_each_transformation_applies_and_keeps_the_bits(shape):
     assert_like_gcc(source, *(f"{n}, f8({n}, {n}), f8({n}, {n})" for n in (0, 2, 203)), targets=["cpu"])
 
 
-def test_a_narrow_band_gets_no_mirror_of_the_whole_matrix():
-    body = SHAPES["a mirror"][0].replace("j < n;", "j < n && j < i + w;")
+def test_a_narrow_band_gets_no_transposed_copy_of_the_whole_matrix():
+    body = SHAPES["a transposed copy"][0].replace("j < n;", "j < n && j < i + w;")
     assert "A_columns" not in mapped_names(
         polymagic.compile(f"void f(int n, int w, double A[n][n]) {{ {body} }}")
     )

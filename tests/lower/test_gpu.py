@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic import schedule
 from polymagic.machine.coherence import Freshness
+from polymagic.schedule.auto import solver
 from tests.oracle import arguments, assert_like_gcc
 
 MATMUL = """void f(int n, double A[n][n], double B[n][n], double C[n][n]) {
@@ -91,7 +91,7 @@ def test_a_mostly_sequential_program_stays_on_the_cpu():
 def test_isls_scheduler_finds_a_skew_and_the_source_order_stands_in_for_it(monkeypatch):
     (run,) = assert_like_gcc(SEIDEL, "40, f8(40, 40) / 4")
     assert run.counters.working_threads > 10
-    monkeypatch.setattr(schedule, "_SOLVER_BUDGET", 50)
+    monkeypatch.setattr(solver, "_BUDGET", 50)
     (run,) = assert_like_gcc(SEIDEL, "40, f8(40, 40) / 4")
     assert run.counters.working_threads == 1
     assert "ran out of its budget" in polymagic.compile(SEIDEL).plan().notes[0]

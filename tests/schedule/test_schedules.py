@@ -7,7 +7,7 @@ import pytest
 
 import polymagic
 from polymagic import DeviceError, ScheduleError
-from tests.differential import scheduled
+from tests.differential import edited, scheduled
 from tests.oracle import arguments, bits, by_gcc, on_every_thread
 
 PRODUCT = """void f(int n, float A[n][n], float B[n][n], float C[n][n]) {
@@ -45,7 +45,8 @@ def run(source, schedule, targets=("cpu", "sim")):
 
 def loops(source, schedule):
     listing = run(source, schedule, ["cpu"]).code("schedule")
-    return " ".join(f"{kind[0]}:{name}" for kind, name in re.findall(r"(parallel|for) (\w+):", listing))
+    found = re.findall(r"(parallel|for) ([\w.]+)", listing)
+    return " ".join(f"p:{name}" if kind == "parallel" else name for kind, name in found)
 
 
 def refusal(source, schedule, target="cpu"):
@@ -59,25 +60,21 @@ def refusal(source, schedule, target="cpu"):
 @pytest.mark.parametrize(
     ("source", "schedule", "expected"),
     [
-        (PRODUCT, "interchange(j, k)", "p:i p:j f:k p:j"),
-        (PRODUCT, "distribute(i)", "p:i p:j p:i p:j f:k"),
-        (PRODUCT, "tile(i=8, j=16)", "p:i_tile p:j_tile p:i p:j f:k"),
-        (
-            PRODUCT,
-            "tile(j=8, k=16); interchange(j_tile, k_tile)",
-            "p:i p:j_tile p:j f:k_tile p:j_tile p:j f:k",
-        ),
+        (PRODUCT, "interchange(j, k)", "p:i_tile i j k j"),
+        (PRODUCT, "distribute(i)", "p:i_tile i j p:i_tile i j k"),
+        (PRODUCT, "tile(i=8, j=16)", "p:i_tile p:j_tile i j k"),
+        (PRODUCT, "tile(j=8, k=16); interchange(j_tile, k_tile)", "p:i_tile i j_tile j k_tile j_tile j k"),
         (
             PRODUCT,
             "tile(i=16, j=32); per_thread(i=4, j=8); unroll(k=2); reverse(i_tile)",
-            "p:i_tile p:j_tile p:i p:j f:k",
+            "p:i_tile_tile i_tile j_tile i j k",
         ),
-        (SUMMED, "tile(i=8, j=8, k=8)", "p:i_tile p:j_tile p:i p:j f:k_tile f:k"),
-        (DIAGONAL, "skew(j, i, 2); interchange(i, j)", "f:j p:i"),
-        (DIAGONAL, "skew(j, i); tile(i=8, j=8)", "f:i_tile f:j_tile f:i f:j"),
-        (PAIR.replace("SHIFT", ""), "distribute(i.1)", "p:i p:i"),
-        (PAIR.replace("SHIFT", "- 1"), "fuse(i.1, i.2)", "f:i"),
-        (PAIR.replace("SHIFT", "+ 1"), "reverse(i); fuse(i)", "f:i"),
+        (SUMMED, "tile(i=8, j=8, k=8)", "p:i_tile p:j_tile i j k_tile k"),
+        (DIAGONAL, "skew(j, i, 2); interchange(i, j)", "j p:i_tile i"),
+        (DIAGONAL, "skew(j, i); tile(i=8, j=8)", "i_tile_wave p:j_tile i j"),
+        (PAIR.replace("SHIFT", ""), "distribute(i.1)", "p:i.1_tile i.1 p:i.2_tile i.2"),
+        (PAIR.replace("SHIFT", "- 1"), "fuse(i.1, i.2)", "i.1"),
+        (PAIR.replace("SHIFT", "+ 1"), "reverse(i); fuse(i)", "i.1"),
     ],
 )
 def test_the_loops_run_in_the_order_asked_for(source, schedule, expected):
@@ -185,6 +182,11 @@ def test_python_loops_take_a_schedule():
 @pytest.mark.parametrize("seed", range(6))
 def test_random_legal_schedules_keep_the_result(seed):
     scheduled.check(seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_edits_of_the_automatic_steps_keep_the_result(seed):
+    edited.check(seed)
 
 
 def test_a_pair_tells_a_helpers_counter_from_its_callers_of_the_same_name():

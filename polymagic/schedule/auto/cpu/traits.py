@@ -11,6 +11,7 @@ from polymagic.ir.traverse import contains, mentioned
 from polymagic.machine.operations import count
 from polymagic.machine.processor import Processor
 from polymagic.schedule.capabilities import code_of, has_long_loops
+from polymagic.schedule.footprints.box import instances
 from polymagic.schedule.nodes import Band, Node
 from polymagic.schedule.tree import Loop, Member, Tree
 from polymagic.scop.model import SET, Statement, tuple_of
@@ -88,11 +89,12 @@ def outweighs_gathers(statements: Seq[Statement], member: Member) -> bool:
 
 
 def has_distances_to_test(node: Node) -> bool:
-    """Whether a loop's iterations conflict only at distances that the parameters decide."""
-    member = node.loop.member
+    """Whether a loop's iterations conflict only at distances that parameters and outer loops decide."""
+    member, domains = node.loop.member, instances(node)
     for d in node.dependences:
-        source, sink = (tuple_of(s.domain, [member.of[s]]) for s in (d.source, d.sink))
+        source, sink = (tuple_of(domains[s], [member.of[s]]) for s in (d.source, d.sink))
         gaps = d.relation.apply_domain(source).apply_range(sink).deltas()
-        if not gaps.is_singleton() or (gaps.dim_max_val(0).is_int() and not gaps.dim_max_val(0).is_zero()):
+        is_fixed = gaps.dim_min_val(0).eq(most := gaps.dim_max_val(0))
+        if not gaps.is_singleton() or (is_fixed and not most.is_zero()):
             return False
     return True
