@@ -16,7 +16,7 @@ from polymagic.compiled.function import MACHINES
 from polymagic.frontends import python
 from polymagic.options import Options
 from polymagic.report import export
-from polymagic.report.listings import listing
+from polymagic.report.listings import listing, steps_text
 from polymagic.report.plan import Plan, make_plan
 from polymagic.roofline import H100, Card, Roofline, roofline_of
 from polymagic.runtime.arguments.copies import copied
@@ -79,6 +79,8 @@ class Program(TunableFunction):
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
         """The text of a stage, such as "steps", "schedule", "cuda" or "ptx". docs/api.md lists them all."""
         pipeline, _ = self.inspect(args, kwargs)
+        if (stage, arch, self.options.target) == ("steps", None, "auto"):  # a call may run on either
+            return steps_text(pipeline, ["cpu", "gpu"])
         return listing(pipeline, stage, MACHINES[self.options.target], arch)
 
     def explore(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,10 @@ from tests.runtime import stand_in
 verifier.enabled = True
 
 
+def pytest_addoption(parser):
+    parser.addoption("--refresh", action="store_true", help="write the files in tests/golden anew")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def never_the_users_cache(tmp_path_factory):
     """For the fixtures that outlive a test."""

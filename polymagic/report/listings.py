@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from polymagic.codegen import targets
 from polymagic.codegen.c import cuda, outline
@@ -42,7 +42,7 @@ def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> 
             schedules = pipeline.mapped(kind).schedules
             return "\n\n".join(f"{_title(r)}\n{described(each.tree)}" for r, each in schedules.items())
         if stage == "steps":
-            return "".join(f"{line}\n" for line, _ in _steps(pipeline, kind))
+            return steps_text(pipeline, [kind])
         if stage in _IN_C:
             return _in_c(pipeline, stage, linked=False)
         if kind != "gpu":
@@ -54,15 +54,19 @@ def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> 
         return llvm_ir if stage == "llvm" else backend.assembly(llvm_ir, target)
 
 
-def _steps(pipeline: Pipeline, kind: Machine) -> Iterator[tuple[str, int | None]]:
+def steps_text(pipeline: Pipeline, kinds: Sequence[Machine]) -> str:
+    with backend.COMPILING:
+        return "".join(f"{line}\n" for line, _ in _steps(pipeline, kinds))
+
+
+def _steps(pipeline: Pipeline, kinds: Sequence[Machine]) -> Iterator[tuple[str, int | None]]:
     """Each line of a schedule that would give the same loops, with its nest's line of the source."""
-    script, schedules = pipeline.script(kind), pipeline.mapped(kind).schedules
-    yield from ((str(step), None) for step in script.claims)
-    for number, (region, given) in enumerate(script.given.items(), 1):
-        line = region.loop.source.span.line
-        schedule = schedules.get(region) or given.undone()
-        lines = section(schedule, number, script.target or "cpu", line)
-        yield from ((each, line) for each in lines)
+    yield from ((str(step), None) for step in pipeline.script(kinds[0]).claims)
+    for kind in kinds:
+        script, schedules = pipeline.script(kind), pipeline.mapped(kind).schedules
+        for number, (region, given) in enumerate(script.given.items(), 1):
+            schedule, line = schedules.get(region) or given.undone(), region.loop.source.span.line
+            yield from ((each, line) for each in section(schedule, number, script.target or "cpu", line))
 
 
 def _in_c(pipeline: Pipeline, stage: str, linked: bool) -> str:
@@ -79,7 +83,7 @@ def linked_listing(
     """Each line of a stage, and the line of the source that it comes from, if that is known."""
     with backend.COMPILING:
         if stage == "steps":
-            return list(_steps(pipeline, _machine(stage, kind, arch)))
+            return list(_steps(pipeline, [_machine(stage, kind, arch)]))
         marked = (
             _in_c(pipeline, stage, linked=True) if stage in _IN_C else listing(pipeline, stage, kind, arch)
         )

@@ -11,17 +11,18 @@ from .cases import make_case
 TARGETS = ("serial", "cpu", "sim")
 
 
-def check(seed, targets=TARGETS, device=None):
+def check(seed, targets=TARGETS, device=None, scheduler=None):
     """Raise `AssertionError` at the first disagreement. Return whether the simulator ran in parallel."""
     case = make_case(seed)
     parallel = False
     doing = "compiling"
     try:
         compiled = polymagic.compile(case.source, device=device)
+        compiled = scheduler(compiled) if scheduler else compiled
         for target in targets:
             program = compiled.using(target=target)
             for call, expected in case.calls:
-                doing = f"on {target} with {call}"
+                doing = f"on {target} with {call} and the schedule {program.schedule!r}"
                 compare(program, call, expected)
                 if target == "sim" and not expected.out_of_bounds:
                     run = program.last_run
@@ -29,7 +30,7 @@ def check(seed, targets=TARGETS, device=None):
     except Exception as error:
         raise AssertionError(
             f"seed {seed}, {doing}: {type(error).__name__}: {error}\n\n{case.source}\n"
-            f"To repeat it: python -m tests.differential {seed} {seed}"
+            f"To repeat it: python -m tests.differential {'--of edited ' if scheduler else ''}{seed} {seed}"
         ) from error
     return parallel
 

@@ -238,7 +238,7 @@ def check(seed, targets=("cpu", "sim"), kind=Writer, device=None, make_oracle=by
                     shared |= any(launch.shared_bytes for launch in program.last_run.launches)
     except Exception as error:
         raise AssertionError(
-            f"seed {seed}, {doing}: {type(error).__name__}: {error} {' '.join(getattr(error, '__notes__', ()))}\n\n{source}\n"
+            f"seed {seed}, {doing}: {type(error).__name__}: {error}\n\n{source}\n"
             f"To repeat it: python -m tests.differential --of {kind.__module__.split('.')[-1]} {seed} {seed}"
         ) from error
     return shared
