@@ -19,7 +19,7 @@ from polymagic.machine.gpu import Limits
 from polymagic.machine.processor import Processor
 from polymagic.schedule import auto, legality
 from polymagic.schedule.script import Script
-from polymagic.schedule.tree import as_written
+from polymagic.schedule.tree import as_written, promoted
 from polymagic.schedule.value import Schedule, reference_names
 from polymagic.scop.budget import EXHAUSTED, GaveUp, afford, allowance, budget, charge, remaining
 from polymagic.scop.regions import Model, Region
@@ -61,7 +61,7 @@ def mapped(model: Model, script: Script, machine: Processor | Limits | None) -> 
 class _Mapper:
     def __init__(self, model: Model, script: Script, machine: Processor | Limits | None) -> None:
         self._model, self._script, self._machine = model, script, machine
-        self.result, self._promoted = Mapped(model.function), set[str]()
+        self.result, self._promoted = Mapped(model.function), set[tuple[str, str]]()
 
     def code_for(self, region: Region) -> ir.Block | None:
         def note(text: str) -> None:
@@ -131,7 +131,9 @@ class _Mapper:
     def _kept(self, region: Region, schedule: Schedule, lowered: Lowered) -> ir.Block:
         self.result.schedules[region] = schedule
         self.result.placements += lowered.placements if isinstance(lowered, LoweredKernels) else ()
-        self._promoted.update(name for s, key in lowered.promoted for name in reference_names(s)[key])
+        for verb in _NEEDS:
+            granted = lowered.promoted.intersection(promoted(schedule.tree, verb))
+            self._promoted.update((verb, name) for s, key in granted for name in reference_names(s)[key])
         return lowered.code
 
     def check_granted(self) -> None:
@@ -142,10 +144,11 @@ class _Mapper:
             if step.verb in ("block", "bind") and name not in on_grid:
                 raise ScheduleError(
                     f"`{step}` cannot be applied: loop {name} is not on the grid, which takes only the "
-                    "outermost parallel loops. Move it outwards with `interchange`."
+                    "outermost parallel loops. Move it outwards with `interchange`, and in a section "
+                    "name it in `parallel`."
                 )
             is_undone = any(later.verb == "unstage" and name in later.names for later in self._script.asked)
-            if step.verb in _NEEDS and name not in self._promoted and not is_undone:
+            if step.verb in _NEEDS and (step.verb, name) not in self._promoted and not is_undone:
                 declined = (pair for each in self.result.schedules.values() for pair in each.declined)
                 reasons = [why for what, why in declined if what.startswith(step.verb)]
                 cause = _NEEDS[step.verb].format(name) + (f" ({reasons[-1]})" if reasons else "")

@@ -65,6 +65,13 @@ def _checking(what: object) -> Iterator[None]:
         raise ScheduleError(f"`{what}` cannot be applied, because {reason}") from None
 
 
+def _check_totals(schedule: Schedule) -> None:
+    for step in (each for each in schedule.steps if each.verb == "reduce"):
+        for s, (storage, _) in (each for name in schedule.arguments(step) for each in name.references):
+            if storage in s.reductions and storage not in shared_by([s], schedule.scop.fast_math):
+                raise ScheduleError(f"`{step}` would reorder a floating-point total, which needs fast_math")
+
+
 class Script:
     """The user's steps for one kind of machine, applied and checked. With no `target`, those for any.
 
@@ -91,8 +98,9 @@ class Script:
                 self._apply(step, [region] if region else mapped if step.verb == "map" else loose)
         for schedule in (each for each in self.given.values() if each.steps):
             with _checking(schedule.steps[-1]):
+                _check_totals(schedule)
                 legality.check(schedule, target)
-                self._check_marks(schedule)
+                self._check_placing(schedule)
 
     def _sections(self, steps: Sequence[Step], nests: Sequence[Region]) -> dict[Region | None, list[Step]]:
         """The steps for each nest that has a section, and under None those for the others."""
@@ -197,16 +205,10 @@ class Script:
             f"in `{step}`, there is no loop `{name}`{suggestion(name, [*self.labels.values(), *known])}"
         )
 
-    def _check_marks(self, schedule: Schedule) -> None:
-        """Loops that are placed on a grid must be parallel, and what is reduced must be a reduction."""
+    def _check_placing(self, schedule: Schedule) -> None:
+        """Loops that are placed on a grid must be parallel."""
         scop, keeps_order = schedule.scop, any(step.form.orders for step in schedule.steps)
         for step in schedule.steps:
-            if step.verb == "reduce":
-                for s, (storage, _) in (each for a in schedule.arguments(step) for each in a.references):
-                    if storage in s.reductions and storage not in shared_by([s], scop.fast_math):
-                        raise ScheduleError(
-                            f"`{step}` would reorder a floating-point total, which needs fast_math"
-                        )
             if step.verb not in PLACING or self.target != "gpu":
                 continue
             named = {loop for argument in schedule.arguments(step) for loop in argument.loops}

@@ -73,7 +73,9 @@ def parse(schedule: str | None) -> tuple[Step, ...]:
         raise TypeError(f"a schedule is text, such as 'tile(i=32)', not {type(schedule).__name__}")
     lines = (" ".join(line.partition("#")[0].split()) for line in (schedule or "").splitlines())
     found = (part.strip() for part in _STEP.findall("\n".join(filter(None, lines))))
-    steps = tuple(_section(part) if part.endswith(":") else _step(part) for part in found if part)
+    steps = tuple(
+        _section(part) if re.match(rf"{SECTION}\b|.*:$", part) else _step(part) for part in found if part
+    )
     if next((k for k, step in enumerate(steps) if step.verb == SECTION), len(steps)) > MOST_STEPS:
         raise ScheduleError(f"a schedule may have at most {MOST_STEPS} steps outside its sections")
     return steps

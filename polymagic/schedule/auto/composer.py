@@ -9,7 +9,7 @@ from dataclasses import replace
 from polymagic.schedule.footprints.box import instances, shear
 from polymagic.schedule.nodes import Node
 from polymagic.schedule.steps import Step, Value
-from polymagic.schedule.tree import Directives, Loop, Member, Referent, chain
+from polymagic.schedule.tree import Directives, Loop, Member, Referent, chain, promoted
 from polymagic.schedule.value import Schedule, reference_names
 from polymagic.scop.model import Statement
 
@@ -78,6 +78,7 @@ class Composer:
         why: str,
     ) -> None:
         """Name some references for a promotion: by their arrays, unless that would take in a `spared` one."""
+        chosen = [each for each in chosen if each not in promoted(self.schedule.tree, verb)]
         ambiguous = {reference_names(s)[key][0] for s, key in spared}
         whole = [(s, name) for s, key in chosen if (name := reference_names(s)[key][0]) not in ambiguous]
         if whole:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from polymagic.schedule.auto.composer import Composer
 from polymagic.schedule.nodes import Node
@@ -32,6 +33,11 @@ def outermost_parallel(composer: Composer, node: Node) -> Iterator[Node]:
         tiles = list(itertools.takewhile(lambda member: member.tiled, permutable(node)))
         if node.is_parallel(tree.member):
             yield node
+            return
+        marked = node.holding(replace(tree, directives=replace(tree.directives, parallel=True)))
+        if marked.reductions and marked.is_free(tree.member):
+            composer.direct("parallel", node.statements[0], [tree.member], "only totals order it")
+            yield composer.locate(node)
             return
         if len(tiles) > 1 and not any(map(node.is_parallel, tiles)):
             composer.add("wavefront", node.statements[0], tiles, "the tiles on one diagonal are independent")

@@ -17,7 +17,7 @@ from polymagic.schedule.footprints.operands import Operands, packable_outline
 from polymagic.schedule.footprints.space import Untileable
 from polymagic.schedule.footprints.stages import SHORT, Outline, Stage
 from polymagic.schedule.nodes import Band, Node
-from polymagic.schedule.tree import Member, chain, promoted
+from polymagic.schedule.tree import Member, chain
 
 # The side of a task's tile. A larger one packs each operand less often.
 PACKED_TILE = 768
@@ -114,11 +114,10 @@ class Packing:
                 {stage.strips[-1]: length},
                 "a strip stays in the first cache",
             )
-        named = promoted(self._node.tree, "pack")
         read = [(r.statement, r.referent) for own in uses for each in own.packed for r in each.references]
         composer.promote(
             "pack",
-            [each for each in read if each not in named],
+            read,
             (),
             "they are used again along both parallel loops",
         )

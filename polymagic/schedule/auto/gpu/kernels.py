@@ -58,6 +58,9 @@ class Kernels:
             names = {axis[-1].member: name for axis, name in zip(axes, "xyz", strict=False)}
             self.composer.direct("bind", first, names, "a warp lies along x, which should walk along memory")
         asked, obstacle = tiling_of(axes, self.limits), _obstacle(node)
+        is_sized = any(axis[-1].directives.block or axis[-1].directives.per_thread for axis in axes)
+        if asked and node.reductions and asked.threads % self.limits.warp and not is_sized:
+            asked = None
         if self.ambitious:
             try:
                 outline, choice = self._tile(node, box, axes, asked, obstacle)
@@ -69,9 +72,7 @@ class Kernels:
         has_loops = has_inner_loops(node.band.inside.tree)
         threads = self.limits.warp if obstacle else BLOCK // 2 if has_loops and len(axes) == 1 else BLOCK
         usual = Tiling(self._block(axes, box, threads, whole_warps=bool(node.reductions)))
-        is_firm = asked and (
-            len(asked.points) == 1 or any(a[-1].directives.block or a[-1].directives.per_thread for a in axes)
-        )
+        is_firm = asked and (len(asked.points) == 1 or is_sized)
         self._size(first, axes, asked if asked and is_firm else usual, "one iteration for each thread")
 
     def _tile(
