@@ -12,7 +12,7 @@ from polymagic.scop.model import loop_names
 from polymagic.views.draw.lattice import Axis
 from polymagic.views.draw.window import Family, Window
 from polymagic.views.model.context import TabContext
-from polymagic.views.model.order import TILE_WAVE, Level, levels
+from polymagic.views.model.order import Level, levels
 
 # The gap between tiles in scheduled order, in steps.
 _GAP = 0.6
@@ -81,20 +81,9 @@ def _scheduled(context: TabContext, window: Window) -> tuple[list[Axis], Places]
     if not kept:
         return _as_written(context, window)
 
-    def along(family: Family, name: str) -> NDArray[np.int64] | None:
-        own = (each for each in levels(context.region_plan.paths[family.statement]) if each.row.name == name)
-        return next((window.values(family, each) for each in own), None)
-
     axes, places = [], np.full((window.count, len(kept)), np.nan)
     for d, level in enumerate(kept):
-        row, cells = level.row, {}
-        outer = TILE_WAVE if row.source is None and not level.together else f"{row.name}_tile"
-        for family in window.families:
-            if (own := along(family, row.name)) is not None:
-                tiles = own // row.wish.tile if row.wish.tile else along(family, outer)
-                cells[family] = list(
-                    zip([0] * len(own) if tiles is None else tiles.tolist(), own.tolist(), strict=True)
-                )
+        cells = {family: own for family in window.families if (own := _cells(context, window, family, level))}
         # A later tile comes after all of an earlier one, though a wavefront's values start lower again.
         spots: dict[tuple[int, int], float] = {}
         every = sorted({cell for own in cells.values() for cell in own})
@@ -107,6 +96,23 @@ def _scheduled(context: TabContext, window: Window) -> tuple[list[Axis], Places]
             Axis(level.title(main.statement) + (" ∥" if level.together else ""), 0, max(ticks), ticks)
         )
     return axes, places
+
+
+def _cells(context: TabContext, window: Window, family: Family, like: Level) -> list[tuple[int, int]]:
+    """The tile and the value of each of a statement's points, along its loop of that name if it has one."""
+    path = levels(context.region_plan.paths[family.statement])
+    named = [each for each in path if each.member.name == like.member.name and not each.is_tile]
+    if not named:
+        return []
+    level = like if like in named else named[0]
+    values = window.values(family, level)
+    if level.tile:
+        tiles = values // level.tile
+    elif outer := [each for each in path if each.is_tile_of(level, family.statement)]:
+        tiles = window.values(family, outer[0])
+    else:
+        tiles = np.zeros_like(values)
+    return list(zip(tiles.tolist(), values.tolist(), strict=True))
 
 
 def nudged(window: Window, places: Places) -> Places:

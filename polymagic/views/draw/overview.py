@@ -23,13 +23,12 @@ _SAMPLES, _ALL_SAMPLES, _OUTLINED = 6000, 90_000, 48
 
 
 def plane(context: TabContext, window: Window) -> list[str]:
-    """The overview's two axes: among the window's three, those along which threads lie.
-
-    Of the window's three, those along which threads lie.
-    """
+    """The overview's two axes: among the window's three, those along which threads lie."""
     main, names = window.main, loop_names(window.main)
-    rows = kernel.spread if (kernel := context.region_plan.kernel_of.get(main)) else []
-    ranked = sorted(window.axes, key=lambda name: any(row.follows(main, names.index(name)) for row in rows))
+    spread = kernel.spread if (kernel := context.region_plan.kernel_of.get(main)) else []
+    ranked = sorted(
+        window.axes, key=lambda name: any(each.follows(main, names.index(name)) for each in spread)
+    )
     return [name for name in window.axes if name in ranked[-2:]]
 
 
@@ -133,8 +132,8 @@ def _name_tiles(
 ) -> None:
     """Label each tile that has room with its block, or in a wavefront with its launch."""
     kernel, numbers = context.region_plan.kernel_of.get(window.main), np.unique(tiles[tiles >= 0])
-    is_users = any(level.is_tile for level in levels(context.region_plan.paths[window.main]))
-    if kernel is None or len(numbers) > 30 or (is_users and not kernel.is_wavefront):
+    has_own_tiles = any(level.is_tile for level in levels(context.region_plan.paths[window.main]))
+    if kernel is None or len(numbers) > 30 or (has_own_tiles and not kernel.is_wavefront):
         return
     at = [np.broadcast_to(values[name], cells.shape) for name in loop_names(window.main)]
     for number in numbers:

@@ -138,7 +138,7 @@ class Window:
         return ((kind, *ends) for ends, kind in found.items())
 
     def values(self, family: Family, level: Level) -> Numbers:
-        found = self._context.sample.value(level.row.of[family.statement], family.at)
+        found = self._context.sample.value(level.member.of[family.statement], family.at)
         return np.broadcast_to(found, len(family.points))
 
     @functools.cached_property
@@ -160,25 +160,23 @@ class Window:
         context = self._context
         columns: list[Any] = []
         for level in levels(context.region_plan.paths[statement]):
-            if level.is_tile or (level.row.wish.tile and not level.together):
-                columns.append(
-                    context.sample.value(level.row.of[statement], at) // (level.row.wish.tile or 1)
-                )
-        if (kernel := context.region_plan.kernel_of.get(statement)) and kernel.axes:
+            if level.is_tile or (level.tile and not level.together):
+                columns.append(context.sample.value(level.member.of[statement], at) // (level.tile or 1))
+        # The blocks of a wavefront are the tiles of those loops.
+        if (
+            (kernel := context.region_plan.kernel_of.get(statement))
+            and kernel.axes
+            and not kernel.is_wavefront
+        ):
             spot = [np.broadcast_to(each, mask.shape) for each in kernel.spot(context.sample, statement, at)]
             outer, spread = spot[: len(kernel.outer)], spot[len(kernel.outer) :]
-            if kernel.is_wavefront:
-                columns += [
-                    each // kernel.sizes[row] for each, row in zip(spread, kernel.spread, strict=True)
-                ]
-            else:
-                launches = numbered(outer, mask).ravel()
-                order, blocks = np.argsort(launches, kind="stable"), np.zeros((3, mask.size), np.int64)
-                outer, spread = ([each.ravel() for each in some] for some in (outer, spread))
-                for own in np.split(order, np.flatnonzero(np.diff(launches[order])) + 1):
-                    if launches[own[0]] >= 0:
-                        launch = context.focus.launch(kernel, tuple(int(each[own[0]]) for each in outer))
-                        for d, block in enumerate(launch.owners([each[own] for each in spread])[0]):
-                            blocks[d, own] = block
-                columns += list(blocks.reshape(3, *mask.shape))
+            launches = numbered(outer, mask).ravel()
+            order, blocks = np.argsort(launches, kind="stable"), np.zeros((3, mask.size), np.int64)
+            outer, spread = ([each.ravel() for each in some] for some in (outer, spread))
+            for own in np.split(order, np.flatnonzero(np.diff(launches[order])) + 1):
+                if launches[own[0]] >= 0:
+                    launch = context.focus.launch(kernel, tuple(int(each[own[0]]) for each in outer))
+                    for d, block in enumerate(launch.owners([each[own] for each in spread])[0]):
+                        blocks[d, own] = block
+            columns += list(blocks.reshape(3, *mask.shape))
         return numbered(columns, mask)

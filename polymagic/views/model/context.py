@@ -67,7 +67,8 @@ class TabContext:
         if not launches:
             raise GaveUp("nothing is launched at these sizes")
         own = [each for each in launches if self.leader in each[0].spots] or launches
-        is_wave = any(row.source is None for row in own[0][0].outer)  # whose first launch is its smallest
+        # A wavefront's first launch is its smallest.
+        is_wave = any(member.source is None for member in own[0][0].outer)
         return self.focus.typical_thread(*own[len(own) // 2 if is_wave else 0])
 
     @property

@@ -48,7 +48,7 @@ def is_modelled(placement: Placement) -> bool:
 
 
 class DirectedKernel(Kernel):
-    """Each axis has two rows: the trips of its loop over blocks, and of its loop over threads."""
+    """Each axis has two members: the trips of its loop over blocks, and of its loop over threads."""
 
     def __init__(self, placement: Placement) -> None:
         used = max("xyz".index(str(loop.processor)[-1]) for loop in placement.directed)
@@ -60,9 +60,9 @@ class DirectedKernel(Kernel):
 
     def spans(self) -> dict[Member, int]:
         return {
-            row: span
+            member: span
             for (block, thread), size in zip(self.axes, self.block, strict=False)
-            for row, span in ((block, 1), (thread, -(-size // 4)))
+            for member, span in ((block, 1), (thread, -(-size // 4)))
         }
 
     def loops_on(self, d: int) -> str:

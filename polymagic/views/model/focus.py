@@ -137,8 +137,8 @@ class Focus:
         found = np.zeros(shape_of(at), bool)
         if (thread := self.thread) and statement in thread.kernel.spots:
             found |= True
-            for row, value in zip(thread.kernel.outer, thread.outer, strict=True):
-                found &= self.sample.value(row.of[statement], at) == value
+            for member, value in zip(thread.kernel.outer, thread.outer, strict=True):
+                found &= self.sample.value(member.of[statement], at) == value
         return found
 
     def lit(self, statement: Statement, at: Coordinates) -> Mask:
@@ -221,7 +221,7 @@ def short(index: Point, kernel: Kernel) -> str:
 
 
 def launch_name(kernel: Kernel, outer: Point) -> str:
-    counters = ", ".join(f"{row.name}={value}" for row, value in zip(kernel.outer, outer, strict=True))
+    counters = ", ".join(f"{member.name}={value}" for member, value in zip(kernel.outer, outer, strict=True))
     return f"{kernel.name} at {counters}" if counters else kernel.name
 
 

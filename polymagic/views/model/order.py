@@ -3,74 +3,83 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import islpy as isl
 
-from polymagic.lower.gpu.placement import Placement
-from polymagic.schedule.parallelism import expose, has_parallelism, is_parallel, wave
-from polymagic.schedule.tree import Band, Leaf, Member, OneThread, Sequence, Tree, members
+from polymagic.ir import nodes as ir
+from polymagic.schedule.blocks import absorbed, is_wavefront_tile
+from polymagic.schedule.nodes import Node
+from polymagic.schedule.tree import Leaf, Loop, Member, Sequence, Tree, children
+from polymagic.schedule.value import Schedule
 from polymagic.scop.model import IN, Statement
 
 
 @dataclass(frozen=True)
 class Level:
-    """A loop around a statement. Its iterations run `together`, or else one after another."""
+    """A loop around a statement. Its iterations run `together`, or else one after another.
 
-    row: Member
+    If it has absorbed the loop over its tiles, `tile` is their size.
+    """
+
+    member: Member
     together: bool = False
+    tile: int = 0
 
     @property
     def is_tile(self) -> bool:
-        """Whether it counts the tiles of other loops."""
-        return self.row.is_tile or self.row.name == TILE_WAVE
+        """Whether it counts the tiles of another loop, or the diagonals of such tiles."""
+        return all(term.tiled for term in self.member.terms or [self.member])
+
+    def is_tile_of(self, other: Level, statement: Statement) -> bool:
+        """Whether it counts the tiles of that loop, or is the wavefront of the tiles of that wavefront."""
+        tiles, points = (each.member.terms or (each.member,) for each in (self, other))
+        return len(tiles) == len(points) and all(
+            point.is_like(tile.tiled, [statement]) for tile, point in zip(tiles, points, strict=True)
+        )
 
     def title(self, statement: Statement) -> str:
         """Its name, and what it counts if that is not simply one of the source's loops."""
-        (_, aff), *others = self.row.of[statement].get_pieces()
+        (_, aff), *others = self.member.of[statement].get_pieces()
         factors = [str(aff.get_coefficient_val(IN, d)) for d in range(len(statement.loops))]
         terms = [f"{k} {c.name}" for k, c in zip(factors, statement.counters, strict=True) if k != "0"]
         form = re.sub(r"(?<![\w/])1 (?=[^\W\d])", "", " + ".join(terms)).replace("+ -", "- ")
-        if others or aff.dim(isl.dim_type.div) or form in ("", self.row.name):
-            return self.row.name
-        return form if self.row.source else f"{self.row.name} {form}"
+        if others or aff.dim(isl.dim_type.div) or form in ("", self.member.name):
+            return self.member.name
+        return form if self.member.source else f"{self.member.name} {form}"
 
 
 # From the root to a statement: loops, and places in sequences.
 Path = tuple[Level | int, ...]
-TILE_WAVE = "diagonal of tiles"
 
 
-def paths(tree: Tree, placements: Mapping[Statement, Placement]) -> dict[Statement, Path]:
-    def walk(tree: Tree, path: Path, on_host: bool) -> Iterator[tuple[Statement, Path]]:
-        match tree:
-            case Leaf(statement):
-                yield statement, path
-            case Sequence(parts):
-                for place, part in enumerate(parts):
-                    yield from walk(part, (*path, place), on_host)
-            case OneThread(child):
-                yield from walk(child, path, False)
-            case Band(rows, child):
-                own = placements.get(members(tree)[0])
-                if own and own.directed:
-                    levels = (Level(row, row.source in own.directed) for row in rows)
-                    yield from walk(child, (*path, *levels), False)
-                elif not (on_host and own and has_parallelism(tree)):
-                    yield from walk(child, (*path, *map(Level, rows)), False)
-                elif is_parallel(tree):
-                    yield from walk(child, (*path, *(Level(row, row.is_free) for row in rows)), False)
-                elif has_parallelism(child):
-                    yield from walk(child, (*path, *map(Level, rows)), True)
-                elif rows[0] in own.origins and not any(rows[0] in axis for axis in own.axes):
-                    fronts = Level(Member(TILE_WAVE, own.outer[-1].of)), Level(wave(rows, members(tree)))
-                    yield from walk(child, (*path, *fronts, *(Level(row, True) for row in rows[1:])), False)
-                else:
-                    exposed = expose(tree)
-                    yield from walk(exposed.child, (*path, *map(Level, exposed.rows)), True)
+def paths(schedule: Schedule, mapped: Collection[ir.SourceLoop]) -> dict[Statement, Path]:
+    """Each statement's path in a schedule. The step `map` has put the `mapped` loops on the grid."""
 
-    return dict(walk(tree, (), True))
+    def on_host(node: Node, path: Path) -> Iterator[tuple[Statement, Path]]:
+        if node.shared:
+            keeps_tiles = is_wavefront_tile(node) and not schedule.has("plain")
+            yield from in_kernel(node.tree if keeps_tiles else absorbed(node).tree, path)
+        elif isinstance(node.tree, Leaf):
+            yield node.tree.statement, path
+        else:
+            for place, child in enumerate(node.children):
+                yield from on_host(child, (*path, *towards(node.tree, place)))
+
+    def in_kernel(tree: Tree, path: Path) -> Iterator[tuple[Statement, Path]]:
+        if isinstance(tree, Leaf):
+            yield tree.statement, path
+        for place, child in enumerate(children(tree)):
+            yield from in_kernel(child, (*path, *towards(tree, place)))
+
+    def towards(tree: Tree, place: int) -> Path:
+        if isinstance(tree, Loop):
+            together = tree.directives.parallel or tree.member.source in mapped
+            return (Level(tree.member, together, tree.directives.tile),)
+        return (place,) if isinstance(tree, Sequence) else ()
+
+    return dict(on_host(schedule.root, ()))
 
 
 def levels(path: Path) -> list[Level]:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import walk
 from polymagic.lower.gpu.placement import Placement
-from polymagic.schedule.tree import Tree, as_written
+from polymagic.schedule.tree import as_written
+from polymagic.schedule.value import Schedule
 from polymagic.scop.budget import GaveUp
 from polymagic.scop.model import Statement, loop_names, tuple_of
 from polymagic.scop.regions import Region
@@ -62,12 +63,16 @@ class RegionPlan:
     """
 
     def __init__(
-        self, region: Region, tree: Tree | None, placements: Sequence[Placement], given: Mapping[str, int]
+        self,
+        region: Region,
+        schedule: Schedule | None,
+        placements: Sequence[Placement],
+        given: Mapping[str, int],
     ) -> None:
         self.region, self.scop, self.placements, self._given = region, region.scop, placements, given
-        self.tree = tree or as_written(self.scop, {})
+        schedule = schedule or Schedule(self.scop, as_written(self.scop, {}))
         self.sizes = Sizes(self.scop)
-        self.paths = paths(self.tree, {s: each for each in placements for s in each.statements})
+        self.paths = paths(schedule, {loop for each in placements for loop in each.directed})
         self.kernels = [
             DirectedKernel(each) if each.directed else Kernel(each, each.axes)
             for each in placements
@@ -114,7 +119,7 @@ class RegionPlan:
         for kernel in sorted(self.kernels, key=lambda k: (max(len(s.loops) for s in k.spots), len(k.axes))):
             spans, own = kernel.spans(), dict[str, int]()
             main = max(kernel.spots, key=lambda s: len(s.loops))
-            values = tuple_of(main.domain, [row.of[main] for row in spans]).range()
+            values = tuple_of(main.domain, [member.of[main] for member in spans]).range()
             lengths = {
                 name: [0] * len(spans) if points.is_empty() else [len(side) for side in bounds(points)]
                 for name, points in ((name, sample.fix(values)) for name, sample in samples.items())
@@ -134,7 +139,8 @@ class RegionPlan:
         for number, (kernel, points, _) in enumerate(found):
             # A host loop stands where the first kernel inside it does.
             places = [
-                next(k for k, other in enumerate(self.kernels) if row in other.outer) for row in kernel.outer
+                next(k for k, other in enumerate(self.kernels) if member in other.outer)
+                for member in kernel.outer
             ]
             for point in points:
                 time = [each for pair in zip(places, point, strict=True) for each in pair]

@@ -32,7 +32,7 @@ Numbers = NDArray[np.int64]
 
 
 class Kernel:
-    """A *spot* has a value for each of the `rows`: the host's, and then those on z, y and x.
+    """A *spot* has a value for each of the `members`: the host's, and then those on z, y and x.
 
     All instances at one spot run in one thread. `spots` maps each statement's instances to theirs.
     """
@@ -41,24 +41,26 @@ class Kernel:
         self.placement, self.name, self.block = placement, placement.kernel, placement.block
         self.outer, self.axes, self.tiling = placement.outer, axes, placement.tiling
         self.tile = placement.tile
-        self.spread = [row for axis in reversed(self.axes) for row in axis]
-        self.rows = [*self.outer, *self.spread]
-        # A wavefront's tiles also have an origin along the row that its launches decide.
-        self.is_wavefront = any(row not in self.spread for row in placement.origins)
+        self.spread = [member for axis in reversed(self.axes) for member in axis]
+        self.members = [*self.outer, *self.spread]
+        # A wavefront's tiles also have an origin along the loop that its launches decide.
+        self.is_wavefront = any(member not in self.spread for member in placement.origins)
         self.sizes = dict.fromkeys(self.spread, 1) | (self.tiling.sizes if self.tiling else {})
         self.takes = (1, 1, 1) if self.tiling else self.block
-        self.spots = {s: tuple_of(s.domain, [row.of[s] for row in self.rows]) for s in placement.statements}
+        self.spots = {
+            s: tuple_of(s.domain, [member.of[s] for member in self.members]) for s in placement.statements
+        }
         self.occupied = functools.reduce(isl.Set.union, (m.range() for m in self.spots.values())).coalesce()
 
     def spans(self) -> dict[Member, int]:
-        """How many iterations a block has, along the rows of which it may have several."""
+        """How many iterations a block has, along the loops of which it may have several."""
         spans = {
             axis[-1]: takes * self.sizes[axis[-1]] for axis, takes in zip(self.axes, self.takes, strict=False)
         }
         return spans | (dict(self.placement.origins) if self.is_wavefront else {})
 
     def loops_on(self, d: int) -> str:
-        return ", ".join(row.name for row in self.axes[d])
+        return ", ".join(member.name for member in self.axes[d])
 
     @functools.cached_property
     def _box(self) -> tuple[dict[str, ir.Var], dict[Member, boxes.Side]]:
@@ -67,21 +69,23 @@ class Kernel:
         names = [*self.placement.region.scop.parameters.names.values(), *hosts]
         variables = {name: ir.Var(name, I64) for name in names}
         native = Native({name: (var, LARGEST_PARAMETER) for name, var in variables.items()})
-        rows = [row.tiles(self.sizes[row]) if self.is_wavefront else row for row in self.spread]
-        points = image(within({s: s.domain for s in self.spots}, self.outer, hosts), rows)
-        return variables, {row: boxes.side(points, d, native) for d, row in enumerate(self.spread)}
+        members = [
+            member.tiles(self.sizes[member]) if self.is_wavefront else member for member in self.spread
+        ]
+        points = image(within({s: s.domain for s in self.spots}, self.outer, hosts), members)
+        return variables, {member: boxes.side(points, d, native) for d, member in enumerate(self.spread)}
 
     def launch(self, sample: Sample, outer: Point) -> Launch:
         variables, sides = self._box
         values = {**sample.params, **{f"h{level}": value for level, value in enumerate(outer)}}
         known: dict[ir.Var, Number] = {var: values[name] for name, var in variables.items()}
         ranges = {}
-        for row, side in sides.items():
+        for member, side in sides.items():
             first, stop = (int(evaluate(end, known) or 0) for end in (side.first, side.stop))
-            size, multiple = self.sizes[row], self.placement.origins.get(row, 1)
+            size, multiple = self.sizes[member], self.placement.origins.get(member, 1)
             first, stop = (first * size, stop * size) if self.is_wavefront else (first, stop)
-            ranges[row] = range(first // multiple * multiple, stop, size)
-        counts = (math.prod(len(ranges[row]) for row in axis) for axis in self.axes)
+            ranges[member] = range(first // multiple * multiple, stop, size)
+        counts = (math.prod(len(ranges[member]) for member in axis) for axis in self.axes)
         blocks = [-(-count // takes) for count, takes in zip(counts, self.takes, strict=False)]
         return Launch(self, sample, outer, blocks, ranges)
 
@@ -117,7 +121,7 @@ class Kernel:
         return image({s: s.domain for s in self.spots}, self.outer)
 
     def spot(self, sample: Sample, statement: Statement, at: Coordinates) -> list[Numbers]:
-        return [sample.value(row.of[statement], at) for row in self.rows]
+        return [sample.value(member.of[statement], at) for member in self.members]
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,7 @@ class Thread:
 
 class Launch:
     """`blocks` would cover the iterations, and `grid` is less where the blocks have to stride. `ranges` has
-    where each tile, or each iteration, starts along each row."""
+    where each tile, or each iteration, starts along each loop."""
 
     def __init__(
         self,
@@ -164,15 +168,15 @@ class Launch:
         self.grid = tuple(grid)
 
     def owners(self, spread: Coordinates) -> tuple[list[Any], Any]:
-        """The block's x, y and z if none strode, and the thread's number, for values of the spread rows."""
+        """The block's x, y and z if none strode, and the thread's number, at values of the `spread` loops."""
         kernel, values = self.kernel, dict(zip(self.kernel.spread, spread, strict=True))
         blocks: list[Any] = [0, 0, 0]
         number: Any = 0
         for d, axis in reversed(list(enumerate(kernel.axes))):
             flat: Any = 0
-            for row in axis:
-                steps = self.ranges[row]
-                step, offset = divmod(values[row] - steps.start, steps.step)
+            for member in axis:
+                steps = self.ranges[member]
+                step, offset = divmod(values[member] - steps.start, steps.step)
                 flat = flat * len(steps) + step
             blocks[d] = flat // kernel.takes[d]
             thread = (
@@ -197,12 +201,12 @@ class Launch:
         values, inside = {}, np.True_
         for axis, place in zip(kernel.axes, mesh(sides[::-1])[::-1], strict=True):
             flat, offset = divmod(place, kernel.sizes[axis[-1]])
-            for row in reversed(axis):
-                steps = self.ranges[row]
+            for member in reversed(axis):
+                steps = self.ranges[member]
                 flat, step = divmod(flat, max(1, len(steps)))
-                values[row], offset = steps.start + step * steps.step + offset, offset * 0
+                values[member], offset = steps.start + step * steps.step + offset, np.zeros_like(offset)
             inside = inside & (flat == 0)
-        at = [values[row] for row in kernel.spread]
+        at = [values[member] for member in kernel.spread]
         return chosen(at, np.broadcast_to(inside, shape_of(at)))
 
     def cover_of(self, thread: Thread, scope: str) -> Numbers:

@@ -88,9 +88,7 @@ def requests(context: TabContext, thread: Thread) -> list[Request]:
     # Lanes take their iterations in step. This says which of its own a spot is.
     order, turns = np.argsort(lanes, kind="stable"), np.zeros(len(lanes), np.int64)
     turns[order] = np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])
-    staged = {
-        a: (b, member) for b in buffers(kernel) for member in b.group.references for a in member.accesses
-    }
+    staged = {a: (b, each) for b in buffers(kernel) for each in b.group.references for a in each.accesses}
     strides = functools.cache(functools.partial(_strides, context))
     found: dict[tuple[str, str], Request] = {}
     for statement in sorted(kernel.spots, key=lambda s: -len(s.loops)):
@@ -179,9 +177,9 @@ def _global(
     return Request(*key, "global", places, len(sectors), len(np.unique(starts)) * width)
 
 
-def _cells(buffer: Buffer, member: Reference, offsets: Mapping[ir.Var, Any]) -> Any:
+def _cells(buffer: Buffer, reference: Reference, offsets: Mapping[ir.Var, Any]) -> Any:
     """Where a reference is in the buffer, at these distances from the start of the tile and of the strip."""
-    triples = zip(buffer.group.dimensions, buffer.group.references[member], buffer.lows, strict=True)
+    triples = zip(buffer.group.dimensions, buffer.group.references[reference], buffer.lows, strict=True)
     along = (sum(offsets.get(var, 0) * k for var, k in d.form) + at - low for d, at, low in triples)
     return sum(each * pitch for each, pitch in zip(along, buffer.pitches, strict=True))
 
@@ -192,7 +190,7 @@ def _shared(
     key: tuple[str, str],
     lanes: list[int],
     buffer: Buffer,
-    member: Reference,
+    reference: Reference,
 ) -> Request:
     kernel, size = thread.kernel, buffer.group.array.type.size
     shares = context.focus.launch(kernel, thread.outer).shares
@@ -201,7 +199,7 @@ def _shared(
     if kernel.is_wavefront:  # on the tile's longest diagonal
         starts.append(sum(share.size - 1 for share in shares.values()) // len(shares) - sum(starts))
     cells = np.broadcast_to(
-        _cells(buffer, member, dict(zip(buffer.usage.lanes, starts, strict=True))), len(lanes)
+        _cells(buffer, reference, dict(zip(buffer.usage.lanes, starts, strict=True))), len(lanes)
     )
     banks = dict(zip(lanes, (cells * size // WORD % BANKS).tolist(), strict=True))
     return Request(*key, "shared", banks, buffer.cost[0], size * buffer.run)
@@ -220,7 +218,7 @@ def used_cells(context: TabContext, thread: Thread, buffer: Buffer, write: bool)
     for var, share, indices in zip(usage.lanes, shares, group, strict=False):
         owned = owned & np.isin(share.owner(offsets[var]), indices) if var in offsets else owned
     used = np.zeros(buffer.cells, bool)
-    for member in (m for m in buffer.group.references if any(a.write == write for a in m.accesses)):
-        cells, mask = np.broadcast_arrays(_cells(buffer, member, offsets), owned)
+    for reference in (m for m in buffer.group.references if any(a.write == write for a in m.accesses)):
+        cells, mask = np.broadcast_arrays(_cells(buffer, reference, offsets), owned)
         used[cells[mask]] = True
     return used

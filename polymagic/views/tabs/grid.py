@@ -44,7 +44,7 @@ def picture(context: TabContext) -> page.Part:
         2,
         min(
             _MOST_BLOCKS,
-            math.isqrt(_MOST_SPOTS // math.prod(kernel.spans().get(row, 1) for row in kernel.spread)),
+            math.isqrt(_MOST_SPOTS // math.prod(kernel.spans().get(member, 1) for member in kernel.spread)),
         ),
     )
     blocks = [
@@ -81,7 +81,7 @@ def picture(context: TabContext) -> page.Part:
 
 
 def _loops(kernel: Kernel) -> str:
-    return " and ".join(row.name for row in (kernel.tiling.shares if kernel.tiling else ()))
+    return " and ".join(member.name for member in (kernel.tiling.shares if kernel.tiling else ()))
 
 
 def _count(sides: Point, kernel: Kernel, noun: str) -> str:

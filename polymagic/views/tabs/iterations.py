@@ -143,10 +143,7 @@ def _dots(
 
 
 def _arrows(canvas: Canvas, context: TabContext, window: Window, spots: Places, legible: float) -> str:
-    """Draw the dependences between the dots at `spots`, and return a remark for the caption.
-
-    The answer is a remark for the caption.
-    """
+    """Draw the dependences between the dots at `spots`, and return a remark for the caption."""
     found, pick, pair = list(window.dependences()), context.state.pick, context.state.pair
     centre = window.number(pick.at) if pick and context.focus.kind == "iteration" else None
     # The arrows of values are the last to go.

@@ -71,7 +71,7 @@ def marks(explored: ExploredProgram, loop: LoopPlan) -> list[tuple[str, str]]:
     for placement in explored.pipeline.gpu().placements:
         shares = placement.tiling.shares if placement.tiling else {}
         for side, axis, threads in zip("xyz", placement.axes, placement.block, strict=False):
-            for row in (
+            for member in (
                 r for r in axis if r.source and (r.source.name, r.source.span.line) == (loop.name, loop.line)
             ):
                 found += [
@@ -79,7 +79,9 @@ def marks(explored: ExploredProgram, loop: LoopPlan) -> list[tuple[str, str]]:
                     *([(f"thread {side}", "second")] if threads > 1 else []),
                 ]
                 found += (
-                    [("vector", "third")] if side == "x" and row in shares and shares[row].run > 1 else []
+                    [("vector", "third")]
+                    if side == "x" and member in shares and shares[member].run > 1
+                    else []
                 )
     roles = [] if found else [role for role in loop.gpu if role.startswith(("block", "thread"))]
     found += [(role, "first" if role.startswith("block") else "second") for role in roles]
