@@ -24,7 +24,11 @@ _COUNTERS = re.compile(
     re.VERBOSE,
 )
 _ARRAY = re.compile(r"\b([A-Za-z_]\w*)\[")
-_OPEN_STRING = r"""["']([^"']*)$"""
+_TOTAL = re.compile(r"\b([A-Za-z_]\w*)\s*(?:[-+*&|^]=|=[^=;\n][^;\n]*?\b\1\b(?!\[))")
+# A quote that is not yet closed, with the text so far. Within three quotes, a comment may have a single one.
+_OPEN_STRING = r"""(?:"{3}|'{3}|["'](?=[^"']*$))((?:(?!"{3}|'{3})[\s\S])*)$"""
+# A semicolon, a heading's colon or the end of a line, unless that is within a map or within a list.
+_BETWEEN_STEPS = re.compile(r"(?:[;:]|(?<![,(=])\n)(?![^{}]*\})")
 
 
 class Matcher:
@@ -49,7 +53,7 @@ class Matcher:
             choices = self._on_magic_line(line, "\n".join(lines[context.cursor_line + 1 :]))
         else:
             choices = self._in_python("\n".join([*above, line]))
-        word = re.split(r"[^\w.-]", line)[-1]
+        word = re.split(r"\\n|[^\w.-]", line)[-1]
         found = [SimpleCompletion(each, type="param") for each in choices if each.startswith(word)]
         return {"completions": found, "matched_fragment": word, "suppress": True, "ordered": True}
 
@@ -75,31 +79,62 @@ class Matcher:
         owner = self._variables.get(call[1])
         if call[1] not in (None, "polymagic") and not type(owner).__module__.startswith("polymagic."):
             return ()
-        if -1 in accumulate((each == "(") - (each == ")") for each in arguments):  # the call has ended
+        if _has_ended(arguments):
             return ()
         if call[0].endswith(".code("):
             return STAGES if re.match(rf"\s*{_OPEN_STRING}", arguments) else ()
         if re.search(rf"\btarget\s*=\s*{_OPEN_STRING}", arguments):
             return TARGETS
         if schedule := re.search(rf"\bschedule\s*=\s*{_OPEN_STRING}", arguments):
-            return _in_schedule(schedule[1], getattr(owner, "source", ""))
+            return _in_schedule(schedule[1].replace("\\n", "\n"), getattr(owner, "source", ""))
         return ()
 
 
-def _in_schedule(schedule: str, source: str) -> Iterable[str]:
-    from polymagic.schedule.catalogue import FORMS
+def _has_ended(arguments: str) -> bool:
+    """Whether the text after a call's opening bracket has the closing one."""
+    return -1 in accumulate(1 if each == "(" else -1 for each in arguments if each in "()")
 
-    *earlier, step = schedule.split(";")
-    verb, bracket, arguments = step.strip().partition("(")
+
+def _in_schedule(schedule: str, source: str) -> Iterable[str]:
+    """What may come at the end of some of a schedule's text."""
+    from polymagic.schedule.catalogue import FORMS, LOOP
+    from polymagic.schedule.steps import SECTION
+
+    if "#" in schedule.rpartition("\n")[2]:
+        return ()
+    *earlier, step = _BETWEEN_STEPS.split(re.sub(r"#.*", "", schedule))
+    if heading := re.fullmatch(rf"\s*{SECTION} +\d+ +(on +)?\w*", step):
+        return ("cpu", "gpu") if heading[1] else ("on",)
+    verb, bracket, arguments = step.lstrip().partition("(")
     if not bracket:
-        return FORMS
-    if "=" in arguments.split(",")[-1]:
-        return "xyz" if verb == "bind" else ()
+        return () if " " in verb else [*FORMS, SECTION]
+    if not (form := FORMS.get(verb.strip())) or _has_ended(arguments):
+        return ()
     code = _COMMENT.sub("", source)
-    if verb in ("stage", "unstage"):
-        return dict.fromkeys(_ARRAY.findall(code))
-    tiled = re.findall(r"([\w.]+)\s*=", " ".join(each for each in earlier if each.strip().startswith("tile")))
-    return [*_loop_names(code), *(f"{name}_tile" for name in tiled)]
+    if "=" in arguments.split(",")[-1] and LOOP not in form.values[:1]:
+        return () if isinstance(form.values, range) else [str(value) for value in form.values]
+    if form.takes == "storage":
+        return dict.fromkeys([*_ARRAY.findall(code), *(_TOTAL.findall(code) if verb == "reduce" else ())])
+    if form.takes == "loops":
+        return dict.fromkeys([*_loop_names(code), *(name for each in earlier for name in _made_by(each))])
+    return ()
+
+
+def _made_by(step: str) -> list[str]:
+    """The names of the loops that a step adds."""
+    verb, _, arguments = step.strip().partition("(")
+    names = re.findall(r"(?:^|,)\s*([\w.]+)", arguments.partition(")")[0])
+    match verb:
+        case "tile":
+            return [f"{name}_tile" for name in names]
+        case "split":
+            return [f"{name}_phase" for name in names]
+        case "wavefront":
+            return [f"{name}_wave" for name in names[:1]]
+        case "affine":
+            times = re.findall(r"->\s*\[([^\]]*)\]", arguments)
+            return [f"c{d}" for time in times for d in range(time.count(",") + 1)]
+    return []
 
 
 def _loop_names(code: str) -> list[str]:

@@ -5,6 +5,7 @@ from traitlets.config import Config
 
 import polymagic
 from polymagic.options import STAGES, TARGETS
+from polymagic.schedule.catalogue import FORMS
 
 C = """void f(int n, double A[n][n], double B[n]) {
   // for (int old = 0; old < n; old++)
@@ -60,7 +61,7 @@ def complete():
         ("%%polyacc --time --show |", STAGES),
         ('%%polyacc --schedule "plain" --q|', ["--quiet"]),
         ("%%polyacc --schedule pl|", ["plain"]),
-        ('%%polyacc --schedule "reverse(i); un|"', ["unroll", "unstage"]),
+        ('%%polyacc --schedule "reverse(i); un|"', ["unroll", "unroll_jam", "unstage"]),
         (f'%%polyacc --schedule "tile(|"\n{C}', ["row", "col", "row.1", "row.2"]),
         (f'%%polyacc --schedule "tile(col=8); interchange(row, c|)"\n{C}', ["col", "col_tile"]),
         (f'%%polyacc --schedule "stage(|\n{C}', ["A", "B"]),
@@ -74,6 +75,21 @@ def complete():
         ("@polymagic.polyacc(target='c|", ["cuda", "cpu"]),
         ('polymagic.compile(read(x), target="au|', ["auto"]),
         ('f.using(schedule="fuse(row.|', ["row.1", "row.2"]),
+        ('f.using(schedule="plain; pack(A, |', ["A", "B"]),
+        ('f.using(schedule="transpose(|', ["A", "B"]),
+        ('%%polyacc --schedule "reduce(|\nfor i in range(n):\n  s += x[i]\n  m = max(m, s)', ["x", "s", "m"]),
+        ('f.using(schedule="adjacent(col=|', ["1", "2", "4"]),
+        ('f.using(schedule="map(row=block.x, col=thread.|', ["thread.x", "thread.y", "thread.z"]),
+        ('f.using(schedule="split(col=ro|', ["row", "row.1", "row.2"]),
+        ('f.using(schedule="ne|', ["nest"]),
+        ('f.using(schedule="plain; nest 1 on |', ["cpu", "gpu"]),
+        ('%%polyacc --schedule "nest 1 on cpu: ve|', ["vectorize"]),
+        ('f.using(schedule="reverse(row)\\nve|', ["vectorize"]),
+        ('f.using(schedule="""\nnest 1 on gpu:  # line 3\n    pa|', ["parallel", "pack", "panel"]),
+        ('f.using(schedule="""\n  tile(col=8)  # isl\'s; best\n  parallel(row,\n    c|', ["col", "col_tile"]),
+        ('f.using(schedule="split(col=row); wavefront(row, col); unroll(col_|', ["col_phase"]),
+        ('f.using(schedule="wavefront(row, col); unroll(row_|', ["row_wave"]),
+        ('f.using(schedule="affine({ S0[a, b] -> [a, b]; S1[a] -> [a, 0] }); tile(c|', ["col", "c0", "c1"]),
     ],
 )
 def test_completions(complete, text, expected):
@@ -84,6 +100,12 @@ def test_completions(complete, text, expected):
 def test_every_label_in_the_plan_is_offered(complete, source):
     labels = {loop.label for loop in polymagic.compile(source).plan().loops}
     assert labels and labels <= set(complete(f'%%polyacc --schedule "reverse(|\n{source}'))
+
+
+def test_every_step_is_offered_but_not_in_a_comment_or_for_a_number(complete):
+    assert set(FORMS) <= set(complete('f.using(schedule="""plain\n|'))
+    assert "vectorize" not in complete('f.using(schedule="""plain  # ve|')
+    assert "col" not in complete('f.using(schedule="tile(row=c|')
 
 
 def test_python_completes_as_ever(complete):
