@@ -51,7 +51,7 @@ def button(key: str, label: str, enabled: bool = True) -> Control:
 
 
 def entry(key: str, label: str, value: str, hint: str) -> Control:
-    """A field of text to edit and to copy."""
+    """A field of one or more lines of text, to edit, apply and copy."""
     return {"type": "entry", "key": key, "label": label, "value": value, "hint": hint}
 
 

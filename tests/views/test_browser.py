@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 
 import pytest
 
@@ -14,7 +15,9 @@ pytestmark = pytest.mark.xdist_group("browser")
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     missing = [name for name in ("playwright", "jupyterlab") if not importlib.util.find_spec(name)]
-    if missing := missing + ["chromium"] * (not chromium()):
+    if not chromium():
+        missing.append("chromium")
+    if missing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)}")
     with lab(tmp_path_factory.mktemp("lab")) as found:
         yield found
@@ -84,6 +87,34 @@ def test_an_illegal_step_is_red_and_a_legal_one_moves_the_points(book, expect):
     assert red.count() == 0 and dot(explorer, "S0(i=5, j=1)").get_attribute("transform") != before
     explorer.get_by_role("button", name="Undo").click()
     expect(text).to_have_value("skew(j, i)")
+
+
+def test_the_automatic_steps_are_edited_applied_and_added_to(book, expect):
+    explorer = book.explorer(1, f"%%polyacc\n{MATMUL}")
+    book.open_tab(explorer, "schedule")
+    text, steps = explorer.get_by_role("textbox"), explorer.get_by_role("group", name="steps", exact=True)
+    expect(steps).to_contain_text("# no iteration depends on another")
+    explorer.get_by_role("button", name="Edit these steps").click()
+    expect(text).to_have_value(re.compile("^nest 1 on gpu:"))
+    automatic = text.input_value()
+
+    text.fill(wrong := f"{automatic}\n    <img src=x>(i)")
+    explorer.get_by_role("button", name="Apply").click()
+    expect(explorer.get_by_role("alert")).to_contain_text("`<img` is not a step")
+    expect(text).to_have_value(wrong)
+    assert explorer.locator("img").count() == 0
+
+    text.fill(automatic.replace("block(i=16, j=16)", "block(i=8, j=16)"))
+    text.press("Shift+Enter")
+    expect(explorer).to_contain_text("16 x 8 x 1 threads")
+
+    text.press("Control+End")
+    text.press("Enter")
+    text.press_sequentially("# not yet applied")
+    explorer.get_by_label("step", exact=True).select_option("block")
+    explorer.get_by_role("button", name="Add").click()
+    expect(text).to_have_value(re.compile(r"\n# not yet applied\n    block\(i=32\)$"))
+    expect(explorer).to_contain_text("16 x 32 x 1 threads")
 
 
 def test_the_keyboard_reaches_tabs_points_threads_and_launches(book, expect):

@@ -98,7 +98,9 @@ def test_the_launches_of_two_kernels_take_turns():
     assert seen == ["kernel0 at t=0", "kernel1 at t=0", "kernel0 at t=1"]
 
 
-@pytest.mark.parametrize("stage", ["model", "dependences", "schedule", "host", "cuda", "llvm", "ptx"])
+@pytest.mark.parametrize(
+    "stage", ["model", "dependences", "steps", "schedule", "host", "cuda", "llvm", "ptx"]
+)
 def test_a_stage_is_the_programs_own_text_with_links(stage):
     program = polymagic.compile(MATMUL, schedule="plain")
     lines = parts(session(program, stage=stage), "code", "listing")[1]["lines"]

@@ -110,7 +110,7 @@ def _picture(parts: list[Any], values: str) -> Part:
         ]
         # Beside another space a line stands upright, or the arrows to it would lie on one another.
         upright = [0] if rank == 1 and len(spaces) > 1 else []
-        axes += [Axis("", 0, 0, {})] * len(upright)
+        axes += [Axis("", 0, 0, {}) for _ in upright]
         lattice = Lattice(axes, (left + 50, top + 56, width - 150, _HEIGHT))
         lattice.draw_axes(canvas)
         dots = [

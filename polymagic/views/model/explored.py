@@ -15,6 +15,7 @@ from polymagic.schedule import steps
 from polymagic.scop.model import Statement
 from polymagic.scop.regions import Region
 from polymagic.tuning.tunable import TunableFunction
+from polymagic.views.model.editing import laid_out
 from polymagic.views.model.region_plan import RegionPlan, leaders, title_of
 from polymagic.views.model.timer import CallTimer
 
@@ -27,8 +28,10 @@ class ExploredProgram:
     pipeline: Pipeline
     arguments: Arguments | None
     timer: CallTimer
+    # The pipeline's steps as the user laid them out, with their comments.
+    text: str
     # What has been worked out so far.
-    listings: dict[str, list[dict[str, Any]]] = field(default_factory=dict, init=False)
+    listings: dict[tuple[str, str], list[dict[str, Any]]] = field(default_factory=dict, init=False)
     _region_plans: dict[Region, RegionPlan] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -46,10 +49,14 @@ class ExploredProgram:
             timer.offer(program, args, kwargs)
             # A plan asks only about the arrays that are on a GPU already.
             arguments = replace(arguments, arrays={a: v for a, v in arguments.arrays.items() if v.on_device})
-        return cls(program.title, program.source, program.options, pipeline, arguments, timer)
+        text = program.options.schedule or ""
+        if steps.parse(text) != pipeline.steps:
+            text = steps.text(pipeline.steps)
+        return cls(program.title, program.source, program.options, pipeline, arguments, timer, laid_out(text))
 
     @property
     def schedule(self) -> str:
+        """The steps on one line."""
         return steps.text(self.pipeline.steps)
 
     def scheduled(self, text: str) -> ExploredProgram:
@@ -57,7 +64,16 @@ class ExploredProgram:
 
         Its plan raises `ScheduleError` if that schedule cannot be applied.
         """
-        return replace(self, pipeline=self.pipeline.under(steps.parse(text)))
+        parsed = steps.parse(text)
+        pipeline = self.pipeline if parsed == self.pipeline.steps else self.pipeline.under(parsed)
+        return replace(self, pipeline=pipeline, text=laid_out(text))
+
+    def check(self) -> None:
+        """Raise `ScheduleError` if the GPU refuses the schedule, or the CPU refuses steps of its own."""
+        _ = self.plan
+        for step in self.pipeline.steps:
+            if (step.arguments[0][1] if step.verb == steps.SECTION else step.form.target) == "cpu":
+                self.pipeline.mapped("cpu")
 
     def modelled_as(self, other: ExploredProgram) -> ExploredProgram:
         """The same program with another's regions, such as two nests that its schedule would fuse."""

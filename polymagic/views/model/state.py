@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from polymagic.schedule.catalogue import Target
 from polymagic.views.model.points import Point
 
 SCOPES = ("thread", "warp", "block")
@@ -38,8 +39,9 @@ class State:
     """The explorer's settings and selection.
 
     `corner` is where the window of iterations starts, or is sliced, along each loop. `history` has the
-    schedules before this one, and `refusal` says why the latest was not taken. `line` is the source line that
-    the pick was made by. With no `stage`, the kernels are shown in the target's own language.
+    schedules before this one, `refusal` says why the latest was not taken, and `refused_text` has it if it
+    was typed. `line` is the source line that the pick was made by. With no `stage`, the kernels are shown in
+    the target's own language. `machine` says whose steps and loops are listed.
     """
 
     tab: str = "iterations"
@@ -57,3 +59,5 @@ class State:
     plot: str = "bars"
     history: tuple[str, ...] = ()
     refusal: str = ""
+    refused_text: str | None = None
+    machine: Target = "gpu"

@@ -1,6 +1,8 @@
 // A row of controls. Each sends its key and its new value to Python.
 import { html, reconciler } from "./dom.js";
 
+const MOST_LINES = 16;
+
 const labelled = (tag, kind, ...children) =>
   html(tag, { class: `pm-control pm-${kind}` }, html("span", { class: "pm-label" }), ...children);
 const options = (texts) => texts.map((text) => html("option", {}, text));
@@ -41,22 +43,35 @@ function button(item, send) {
   return { node, update: ({ enabled }) => (node.disabled = !enabled) };
 }
 
-// Text that was refused stays, to be mended.
-function entry(item, send) {
-  const attributes = { type: "text", spellcheck: "false", placeholder: item.hint, "aria-label": item.label };
-  const input = html("input", { ...attributes, onkeydown: (event) => event.key === "Enter" && send(input.value) });
+// What is typed stays until Python has another text. Until it is applied, it is `explorer.unapplied`.
+function entry(item, send, explorer) {
+  let known = null;
+  const edited = () => {
+    input.rows = Math.min(MOST_LINES, input.value.split("\n").length);
+    explorer.unapplied = input.value === known ? {} : { [item.key]: input.value };
+  };
+  const onkeydown = (event) => {
+    // The notebook would keep Enter from starting a new line.
+    event.stopPropagation();
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey || event.shiftKey)) return;
+    event.preventDefault();
+    send(input.value);
+  };
+  const attributes = { spellcheck: "false", wrap: "off", placeholder: item.hint, "aria-label": item.label };
+  const input = html("textarea", { ...attributes, onkeydown, oninput: edited });
   const copy = () => {
     input.select();
     navigator.clipboard?.writeText(input.value).catch(() => {});
   };
-  let known = null;
   const update = ({ value }) => {
-    if (value !== known || document.activeElement !== input) input.value = known = value;
+    if (value !== known) input.value = known = value;
+    edited();
   };
-  return { node: labelled("span", "entry", input, html("button", { onclick: copy }, "Copy")), update };
+  const buttons = [html("button", { onclick: () => send(input.value) }, "Apply"), html("button", { onclick: copy }, "Copy")];
+  return { node: labelled("span", "entry", input, ...buttons), update };
 }
 
-function builder(item, send) {
+function builder(item, send, explorer) {
   const form = html("span", { class: "pm-form" });
   const choice = html("select", { "aria-label": "step", onchange: () => fill() });
   const field = (part, k) => {
@@ -72,7 +87,7 @@ function builder(item, send) {
     form.replaceChildren(...parts);
   };
   const text = () => choice.value + [...form.children].map((node) => node.value ?? node.textContent).join("");
-  const add = html("button", { onclick: () => send(text()) }, item.label);
+  const add = html("button", { onclick: () => explorer.change({ ...explorer.unapplied, [item.key]: text() }) }, item.label);
   let known = null;
   const update = (latest) => {
     if (known === (known = JSON.stringify(latest.forms))) return;

@@ -91,6 +91,7 @@ export function mount(model, el) {
 
   const explorer = {
     root,
+    unapplied: {},
     change: (change, replaces) => python.send({ change }, replaces),
     // Shows a label at once, and what Python says of the pick when that comes.
     point(pick, label, box) {

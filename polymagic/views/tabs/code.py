@@ -5,38 +5,46 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from polymagic.compiled.function import MACHINES
-from polymagic.errors import DeviceError
+from polymagic.errors import DeviceError, ScheduleError
 from polymagic.options import STAGES
 from polymagic.report.listings import linked_listing
 from polymagic.views import page
 from polymagic.views.draw.highlight import LEXERS, highlighted
+from polymagic.views.model import editing
 from polymagic.views.model.context import TabContext
 from polymagic.views.tabs.summary import source
 
 _MOST_LINES = 2500
-# isl's notation reads well enough as Python.
+# Steps and isl's notation read well enough as Python.
 _NOTATION = "python"
+_OF_SCHEDULES = "steps", "schedule"
 
 
 def tab(context: TabContext) -> Iterator[page.Part]:
     name = context.state.stage or ("opencl" if context.explored.options.target == "opencl" else "cuda")
     yield page.controls([page.switch("stage", "stage", STAGES, name)])
+    if name in _OF_SCHEDULES:
+        yield page.controls([machine_control(context)])
     try:
         yield page.beside(source(context), stage(context, name))
-    except DeviceError as error:
+    except (DeviceError, ScheduleError) as error:
         yield page.note(str(error), "error")
+
+
+def machine_control(context: TabContext) -> page.Control:
+    return page.switch("machine", "steps for the", editing.MACHINES, context.state.machine)
 
 
 def stage(context: TabContext, name: str) -> page.Part:
     explored = context.explored
-    if name not in explored.listings:
-        kind = "gpu" if name == "schedule" else MACHINES[explored.options.target]
+    kind = context.state.machine if name in _OF_SCHEDULES else MACHINES[explored.options.target]
+    if (name, kind) not in explored.listings:
         linked = linked_listing(explored.pipeline, name, kind, None)
         tokens = highlighted([text for text, _ in linked[:_MOST_LINES]], LEXERS.get(name, _NOTATION))
         lines = [page.line(own, None, line) for own, (_, line) in zip(tokens, linked, strict=False)]
         more = f'… and {len(linked) - _MOST_LINES:,} more lines, which code("{name}") gives'
         lines += [page.line([(more, "muted")])] if len(linked) > _MOST_LINES else []
-        explored.listings[name] = (
+        explored.listings[name, kind] = (
             lines if any(text for text, _ in linked) else [page.line([("(nothing)", "muted")])]
         )
-    return page.listing(name, explored.listings[name], context.lines)
+    return page.listing(name, explored.listings[name, kind], context.lines)

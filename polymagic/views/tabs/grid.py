@@ -168,7 +168,7 @@ def _blocks(
         for d, side in enumerate("xyz"[: len(kernel.axes)])
     ]
     if names:
-        canvas.text(0, _TOP - 28, f"{names[not is_line]} ↓", font="italic")
+        canvas.text(0, _TOP - 28, f"{names[0] if is_line else names[1]} ↓", font="italic")
     if not is_line:
         canvas.text(
             max(180, _LEFT + len(across) * width / 2), _TOP - 28, f"{names[0]} →", "middle", font="italic"

@@ -44,7 +44,7 @@ class Explorer(anywidget.AnyWidget):
 
     @property
     def schedule(self) -> str:
-        """The text that the controls have built, for `--schedule` or `schedule=`."""
+        """The schedule that has been applied, on one line, for `--schedule` or `schedule=`."""
         return self.session.explored.schedule
 
     def show(self, **settings: Any) -> None:

@@ -15,6 +15,7 @@ from polymagic.scop.model import Statement
 from polymagic.views import page
 from polymagic.views.draw.window import Window
 from polymagic.views.model.context import TabContext
+from polymagic.views.model.editing import MACHINES, with_steps, written_out
 from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.focus import Focus, Iteration
 from polymagic.views.model.points import least
@@ -30,6 +31,7 @@ _WORDS = {
     "scope": SCOPES,
     "order": ("source", "scheduled"),
     "stage": STAGES,
+    "machine": MACHINES,
     "plot": ("bars", "breakdown", "roofline", "search"),
 }
 _LARGEST_SIZE = 1 << 36
@@ -55,6 +57,8 @@ class Session:
         """
         with COMPILING:
             _ = self.explored.plan
+            with suppress(ScheduleError):  # which the listing of that machine's steps will tell
+                self.explored.pipeline.mapped(self.state.machine)
             try:
                 with budget(_BUDGET, "drawing"):
                     yield
@@ -105,7 +109,7 @@ class Session:
         Nothing comes of a change to a picture that is not there.
         """
         for key, value in changes.items():
-            if key in ("schedule", "step", "undo", "reset"):
+            if key in ("schedule", "step", "edit", "undo", "reset"):
                 self._reschedule(key, value)
             elif key == "measure":  # outside the compiler's lock, which a call's own thread may need
                 self.explored.timer.measure(self.explored.schedule)
@@ -251,30 +255,43 @@ class Session:
             self._reveal([source, sink])
 
     def _reschedule(self, key: str, value: Any) -> None:
-        """Set, extend, undo or clear the schedule.
+        """Set, extend, write out, undo or clear the schedule.
 
-        Undoing a step that was refused only takes away the refusal.
+        Undoing a step that was refused only takes away the refusal. A step extends the text in the field,
+        even if that was refused.
         """
+        typed = value if key == "schedule" else self.state.refused_text if key == "step" else None
         if refused := self._before_refusal:
-            self.explored, self.state = refused[0], replace(refused[1], tab=self.state.tab)
+            self.explored = refused[0]
+            self.state = replace(refused[1], tab=self.state.tab, machine=self.state.machine)
             self._before_refusal = None
-        current, history = self.explored.schedule, self.state.history
-        if key == "undo":
-            text, history = (current, history) if refused or not history else (history[-1], history[:-1])
-        else:
-            text, history = (
-                {"schedule": value, "step": f"{current}; {value}", "reset": ""}[key],
-                (*history, current),
-            )
-        other = self.explored
+        other, history = self.explored, self.state.history
+        if key == "undo" and (refused or not history):
+            return
         try:
-            if (other := self.explored.scheduled(text)).schedule == current:
-                return
-            other.pipeline.gpu()
+            with COMPILING:
+                other = self.explored.scheduled(self._text_after(key, value, typed))
+                if other.text == self.explored.text:
+                    return
+                other.check()
         except ScheduleError as error:
-            return self._refuse(error, other)
+            return self._refuse(error, other, typed)
+        self._set(history=history[:-1] if key == "undo" else (*history, self.explored.text))
         self._take(other)
-        self._set(history=history, order="scheduled" if other.schedule else "source")
+        self._set(order="scheduled" if other.schedule else "source")
+
+    def _text_after(self, key: str, value: Any, typed: str | None) -> str:
+        pipeline, machine = self.explored.pipeline, self.state.machine
+        match key:
+            case "schedule":
+                return typed or ""
+            case "step":
+                return with_steps(pipeline, self.explored.text if typed is None else typed, value, machine)
+            case "edit":
+                return written_out(pipeline, machine)
+            case "undo":
+                return self.state.history[-1]
+        return ""
 
     def _take(self, other: ExploredProgram) -> None:
         """Switch to the program under another schedule, and drop what no longer applies of the selection.
@@ -289,9 +306,9 @@ class Session:
         self._set(pick=None if pick and pick.kind == "thread" else pick, pair=None)
         self.explored = other
 
-    def _refuse(self, error: ScheduleError, refused: ExploredProgram) -> None:
+    def _refuse(self, error: ScheduleError, refused: ExploredProgram, typed: str | None) -> None:
         self._before_refusal = self.explored, self.state
-        self._set(refusal=str(error))
+        self._set(refusal=str(error), refused_text=typed)
         if error.violation:
             with suppress(GaveUp, ScheduleError):
                 if refused.outline != self.explored.outline:
