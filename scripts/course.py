@@ -76,7 +76,8 @@ def main() -> int:
         if settings.store:
             file.write_text(for_storage(book), encoding="utf-8")
         over = settings.limits and (seconds > MOST_SECONDS or peak > MOST_BYTES)
-        print(f"{file.name:<40} {seconds:5.1f} s {peak / 1e6:6.0f} MB{'  past the limit' * over}", flush=True)
+        remark = "  past the limit" if over else ""
+        print(f"{file.name:<40} {seconds:5.1f} s {peak / 1e6:6.0f} MB{remark}", flush=True)
         failed |= over
     return int(failed)
 
