@@ -102,7 +102,7 @@ def test_the_launches_of_two_kernels_take_turns():
     "stage", ["model", "dependences", "steps", "schedule", "host", "cuda", "llvm", "ptx"]
 )
 def test_a_stage_is_the_programs_own_text_with_links(stage):
-    program = polymagic.compile(MATMUL, schedule="plain")
+    program = polymagic.compile(MATMUL, target="sim", schedule="plain")
     lines = parts(session(program, stage=stage), "code", "listing")[1]["lines"]
     shown = ["".join(text for text, _ in line["tokens"]) for line in lines]
     assert [line[:300] for line in shown] == [

@@ -103,7 +103,7 @@ def test_the_first_text_of_every_control_is_a_step():
 @pytest.mark.parametrize("machine", ["gpu", "cpu"])
 @pytest.mark.parametrize("source", [MATMUL, STENCIL, SKEWED, TWO_NESTS])
 def test_the_automatic_steps_are_listed_and_can_be_taken_into_the_field(source, machine):
-    steps = polymagic.compile(source).code("steps", arch="cpu" if machine == "cpu" else None)
+    steps = polymagic.compile(source, target="cpu" if machine == "cpu" else "sim").code("steps")
     found = session(source, machine=machine, stage="steps")
     assert listed(found) == listed(found, "code") == steps and f"nest 1 on {machine}:" in steps
     loops = parts(found, "schedule", "listing")[-1]

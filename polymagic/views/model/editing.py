@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import get_args
 
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import ScheduleError
-from polymagic.report.listings import linked_listing
+from polymagic.report.listings import steps_text
 from polymagic.schedule import steps
 from polymagic.schedule.catalogue import Target
 from polymagic.schedule.steps import SECTION, Step
@@ -40,15 +41,13 @@ def written_out(pipeline: Pipeline, machine: Target) -> str:
     If the present schedule says anything to the other machine, that one's sections follow, so that neither
     machine's loops change.
     """
-    lines = [text for text, _ in linked_listing(pipeline, "steps", machine, None)]
+    machines = [machine]
     for other in (each for each in MACHINES if each != machine):
-        try:
+        with suppress(ScheduleError):  # A machine that refuses the schedule has no loops to keep.
             if (script := pipeline.script(other)).asked or script.exact:
-                # The lines that belong to no nest are claims, which both machines share.
-                lines += [text for text, line in linked_listing(pipeline, "steps", other, None) if line]
-        except ScheduleError:  # It has no loops to keep.
-            continue
-    return "\n".join(lines)
+                pipeline.mapped(other)
+                machines.append(other)
+    return steps_text(pipeline, machines)
 
 
 def with_steps(pipeline: Pipeline, text: str, added: str, machine: Target) -> str:
