@@ -51,5 +51,9 @@ def _set(ends: list[int], start: int, stop: int, member: bool) -> None:
 
 def _within(ends: list[int], start: int, stop: int) -> list[tuple[int, int]]:
     left, right = bisect.bisect_right(ends, start), bisect.bisect_left(ends, stop)
-    inside = [start] * (left % 2) + ends[left:right] + [stop] * (right % 2)
+    inside = ends[left:right]
+    if left % 2:
+        inside.insert(0, start)
+    if right % 2:
+        inside.append(stop)
     return list(zip(inside[::2], inside[1::2], strict=True))

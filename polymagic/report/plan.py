@@ -60,10 +60,9 @@ class KernelPlan:
 
     def __str__(self) -> str:
         grid, block = (" x ".join(map(str, sides)) for sides in (self.grid, self.block))
-        points = f", each with {self.points} iterations" * (self.points > 1)
-        shared = f"; {', '.join(self.staged)} in {self.shared_bytes:,} bytes of shared memory" * bool(
-            self.staged
-        )
+        points = f", each with {self.points} iterations" if self.points > 1 else ""
+        names = ", ".join(self.staged)
+        shared = f"; {names} in {self.shared_bytes:,} bytes of shared memory" if names else ""
         return f"{self.name}({', '.join(self.params)}): {grid} blocks of {block} threads{points}{shared}"
 
 
@@ -107,7 +106,7 @@ def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
             for s, depth in own
         )
     ]
-    return roles or ["in a thread"] * bool(own)
+    return ["in a thread"] if own and not roles else roles
 
 
 def _where(pipeline: Pipeline, options: Options) -> list[str]:

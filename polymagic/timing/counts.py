@@ -42,8 +42,10 @@ def work(pipeline: Pipeline, arguments: Arguments) -> Work | None:
     read = {node.array for node in walk(pipeline.function.body) if isinstance(node, ir.Load)}
     views = {node.source for node in statements(pipeline.function.body) if isinstance(node, ir.Rebind)}
     traffic = sum(
-        view.array.nbytes * ((array in read | views) + (array in arguments.written))
+        view.array.nbytes
+        for used in (read | views, arguments.written)
         for array, view in arguments.arrays.items()
+        if array in used
     )
     return Work(float(found.total()), max(found, key=found.__getitem__, default=64), traffic)
 

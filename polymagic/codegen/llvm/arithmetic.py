@@ -117,7 +117,7 @@ class Arithmetic:
                 raise DeviceError(
                     f"`{name}` needs a math library, and there is none here for {self.target.cpu}"
                 )
-            function = self.target.math + name + "f" * (a.type.bits == 32)
+            function = self.target.math + (f"{name}f" if a.type.bits == 32 else name)
             return Value(
                 self.out.call(a.type_name, function, *args, attributes="nounwind willreturn memory(none)"),
                 a.type,
@@ -127,7 +127,8 @@ class Arithmetic:
         if name in ("min", "max"):
             wins = self.compare("lt", a, b) if name == "min" else self.compare("lt", b, a)
             return self.choose(self._instruction("or", wins, self.compare("ne", b, b)), a, b)
-        return self._instruction(f"f{name}{' contract reassoc' * (self.fast_math and name != 'div')}", a, b)
+        flags = " contract reassoc" if self.fast_math and name != "div" else ""
+        return self._instruction(f"f{name}{flags}", a, b)
 
     def _on_integers(self, name: str, args: Sequence[Value]) -> Value:
         a, b = args[0], args[-1]
@@ -164,4 +165,5 @@ class Arithmetic:
                 return self._instruction(
                     "sub", a, self._instruction("mul", self._on_integers("floordiv", args), b)
                 )
-        return self._instruction(name + " nsw" * (a.type.proved and name in ("add", "sub", "mul")), a, b)
+        cannot_wrap = a.type.proved and name in ("add", "sub", "mul")
+        return self._instruction(f"{name} nsw" if cannot_wrap else name, a, b)

@@ -101,7 +101,8 @@ class FunctionBuilder:
         self.prologue.append(
             f"  {name} = alloca {type}{self.stack.replace('ptr ', ', ').removeprefix('ptr')}"
         )
-        self.prologue += [f"  store {type} {start}, {self.stack} {name}"] * bool(start)
+        if start:
+            self.prologue.append(f"  store {type} {start}, {self.stack} {name}")
         return name
 
     def word(self, base: str, index: int, pointer: str = "ptr") -> str:

@@ -30,7 +30,7 @@ class _Function:
 
     @property
     def cost(self) -> float:
-        copying = _TEST * self.tests * (self.tests <= _MOST_TESTS)
+        copying = _TEST * self.tests if self.tests <= _MOST_TESTS else 0
         return self.lines * (45 + self.loops + self.lines / 1000) + copying
 
 
@@ -61,4 +61,4 @@ def rationed(text: str, level: int) -> tuple[str, int, int]:
         text = text[:place] + attributes[place] + text[place:]
     if attributes:  # or each check would get a copy of the code that records a failure
         text = text.replace(" alwaysinline {", " noinline {")
-    return text, level * (raw <= _MOST_PASSED_LINES), level * (raw <= _MOST_RAW_LINES)
+    return text, level if raw <= _MOST_PASSED_LINES else 0, level if raw <= _MOST_RAW_LINES else 0

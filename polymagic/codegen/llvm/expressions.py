@@ -296,7 +296,8 @@ class Expressions(abc.ABC):
         valid, position = self._locate(store)
         with self.out.when(valid.name) if valid else nullcontext():
             if store.atomic:
-                verb = "u" * (value.type.kind == "u" and store.atomic in ("min", "max")) + store.atomic
+                is_unsigned = value.type.kind == "u" and store.atomic in ("min", "max")
+                verb = f"u{store.atomic}" if is_unsigned else store.atomic
                 self.out.get(f"atomicrmw {verb} {self._element(store.array, position)}, {value} monotonic")
             else:
                 self._write(store.array, position, value)

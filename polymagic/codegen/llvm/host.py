@@ -92,7 +92,8 @@ class _Host(Statements):
             out.call("void", "free", f"ptr {out.get(f'load ptr, ptr {slot}')}")
         out.do("ret void")
         common = "ptr %state, ptr %slots, i64 %first, i64 %stop"
-        own = "".join(f", ptr {'noalias ' * disjoint}%array{k}" for k in arrays)
+        pointer = "ptr noalias" if disjoint else "ptr"
+        own = "".join(f", {pointer} %array{k}" for k in arrays)
         # Our own vectors stay whole. LLVM's keep the width that it prefers for the processor.
         width = f'"min-legal-vector-width"="{8 * self.unit.target.vector_bytes}"'
         out.finish(f"define internal void @{name}.body({common}{own}) nounwind noinline {width}")

@@ -62,7 +62,7 @@ class _Kernel(Statements):
         for storage in kernel_arguments(launch):
             name = "%" + out.fresh(storage.name)
             if isinstance(storage, ir.Array):
-                promise = "noalias readonly " if storage not in written else "noalias " * alone
+                promise = "noalias readonly " if storage not in written else "noalias " if alone else ""
                 parameters.append(f"{self.state} {promise}{name}")
                 self.point(storage, name, self.state)
             else:
@@ -93,7 +93,8 @@ class _Kernel(Statements):
         # A choice among constants must not become a table in memory that the host never set up.
         attributes = 'nounwind "no-builtins" "no-jump-tables"="true" '
         attributes += target.kernel_attributes.format(*launch.block, math.prod(launch.block))
-        attributes += f" {target.looping_attributes}" * bool(loops)
+        if loops:
+            attributes += f" {target.looping_attributes}"
         out.finish(
             f"define {target.kernel_convention} void @{launch.name}({', '.join(parameters)}) {attributes}"
         )
