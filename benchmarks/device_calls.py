@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import polymagic
-from polymagic.machine.cost import Rates
+from polymagic.machine.gpu import Rates
 from polymagic.runtime.device import rates
 
 from .suite import KERNELS

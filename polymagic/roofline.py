@@ -10,61 +10,14 @@ from dataclasses import dataclass
 from polymagic import ptxas
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import DeviceError
+from polymagic.machine.ceilings import CEILINGS, GpuDemand, gpu_ceilings
+from polymagic.machine.gpu import H100, SECTOR_BYTES, Card, occupancy
 from polymagic.report.listings import listing
 from polymagic.runtime.calls.call import Run
-from polymagic.runtime.device.counters import SECTOR_BYTES, Counters
+from polymagic.runtime.device.counters import Counters
 from polymagic.runtime.device.launches import Launched
 
-CEILINGS = ("memory", "arithmetic", "shared memory", "launches")
-_WARP = 32
-# A multiprocessor's shared memory serves one pass in a cycle, and its first cache as many bytes.
-_PASS_BYTES = 128
-# Each of a multiprocessor's four quarters hands out its own registers, to a warp in multiples of 256.
-_QUARTERS, _REGISTER_UNIT = 4, 256
-
-
-@dataclass(frozen=True)
-class Card:
-    """A GPU's peak figures, in bytes, seconds and hertz.
-
-    Those from `float_lanes` on are of one multiprocessor.
-
-    A lane runs one instruction in a cycle. Each block takes `reserved_bytes` of shared memory beyond its own.
-    """
-
-    name: str
-    arch: str
-    bandwidth: float
-    launch_seconds: float
-    clock: float
-    multiprocessors: int
-    float_lanes: int
-    double_lanes: int
-    integer_lanes: int
-    warps: int
-    blocks: int
-    registers: int
-    shared_bytes: int
-    reserved_bytes: int
-
-
-# Published figures, which make 67 TFLOP/s in float and half that in double. The launch's time is assumed.
-H100 = Card(
-    name="H100 SXM",
-    arch="sm_90",
-    bandwidth=3.35e12,
-    launch_seconds=2e-6,
-    clock=1.98e9,
-    multiprocessors=132,
-    float_lanes=128,
-    double_lanes=64,
-    integer_lanes=64,
-    warps=64,
-    blocks=32,
-    registers=65536,
-    shared_bytes=228 << 10,
-    reserved_bytes=1 << 10,
-)
+__all__ = ["CEILINGS", "H100", "Card", "Estimate", "Roofline", "make_roofline", "occupancy", "roofline_of"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,38 +104,23 @@ def make_roofline(run: Run, ptx: Callable[[], str], card: Card) -> Roofline:
     return Roofline(card, kernels, _together("total", [p for own in parts.values() for p in own]), notes)
 
 
-def occupancy(threads: int, registers: int | None, shared_bytes: int, card: Card) -> float:
-    """The share of a multiprocessor's warps that blocks of this kind can fill."""
-    warps = -(-threads // _WARP)
-    blocks = min(card.blocks, card.warps // warps)
-    if taken := shared_bytes + card.reserved_bytes:
-        blocks = min(blocks, card.shared_bytes // taken)
-    if registers:
-        each = -(-registers * _WARP // _REGISTER_UNIT) * _REGISTER_UNIT
-        blocks = min(blocks, card.registers // _QUARTERS // each * _QUARTERS // warps)
-    return blocks * warps / card.warps
-
-
 def _estimate(
     launch: Launched, counters: Counters, times: int, usage: ptxas.Usage | None, card: Card
 ) -> Estimate:
-    """Model a launch that is made several `times`. A small grid has only part of the card."""
-    threads, blocks = math.prod(launch.block), math.prod(launch.grid)
-    cycles_a_second = min(blocks, card.multiprocessors) * card.clock
-    at_hand = threads * -(-blocks // card.multiprocessors)
-    pipes = (
-        (counters.float_operations - counters.float_fmas, card.float_lanes),
-        (counters.double_operations - counters.double_fmas, card.double_lanes),
-        (counters.integer_operations, card.integer_lanes),
-    )
+    """Model a launch that is made several `times`."""
     traffic = SECTOR_BYTES * (counters.distinct_load_sectors + counters.distinct_store_sectors)
     requested = SECTOR_BYTES * (counters.load_sectors + counters.store_sectors + counters.atomic_sectors)
-    once = (
-        max(traffic / card.bandwidth, requested / _PASS_BYTES / cycles_a_second),
-        max(instructions / min(lanes, at_hand) for instructions, lanes in pipes) / cycles_a_second,
-        counters.shared_passes / cycles_a_second,
-        card.launch_seconds,
+    demand = GpuDemand(
+        blocks=math.prod(launch.grid),
+        threads=(threads := math.prod(launch.block)),
+        operations=counters.float_operations - counters.float_fmas,
+        doubles=counters.double_operations - counters.double_fmas,
+        integers=counters.integer_operations,
+        traffic=traffic,
+        requested=requested,
+        shared_passes=counters.shared_passes,
     )
+    once = gpu_ceilings(demand, card.rates)
     return Estimate(
         name=launch.kernel,
         launches=times,
@@ -191,9 +129,9 @@ def _estimate(
         integer_operations=times * counters.integer_operations,
         traffic=times * traffic,
         requested=times * requested,
-        ceilings={name: times * seconds for name, seconds in zip(CEILINGS, once, strict=True)},
-        bound=CEILINGS[once.index(max(once))],
-        seconds=times * max(once),
+        ceilings={name: times * seconds for name, seconds in once.items()},
+        bound=max(once, key=once.__getitem__),
+        seconds=times * max(once.values()),
         occupancy=occupancy(threads, usage.registers if usage else None, launch.shared_bytes, card),
         registers=usage.registers if usage else None,
         spill_bytes=usage.spill_bytes if usage else None,

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from polymagic.ir import verifier
-from polymagic.machine.cost import Rates
+from polymagic.machine.gpu import Rates
 from polymagic.runtime import cache
 from polymagic.runtime.device import cuda, rates
 from tests.runtime import stand_in

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -121,7 +122,7 @@ def processor() -> Processor:
 
     Caches keep their usual sizes where the system does not list them.
     """
-    target, sizes = host(), {}
+    target, sizes = host(), dict[str, Any]()
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         level, type = (cache.with_name(name).read_text().strip() for name in ("level", "type"))
         if type != "Instruction" and (name := {"1": "first_cache", "2": "second_cache"}.get(level)):

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from polymagic.codegen.targets import CUDA_LIMITS
+from polymagic.codegen.targets import CUDA_LIMITS, processor
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import mentioned
 from polymagic.ir.types import Number
-from polymagic.machine.cost import Estimate, Rates, decide, estimate
-from polymagic.machine.gpu import Limits
+from polymagic.machine.gpu import Limits, Rates
+from polymagic.machine.offloading import Estimate, decide, estimate
 from polymagic.options import Options
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.device import attached, cuda
@@ -70,19 +70,18 @@ def device_for(pipeline: Pipeline, options: Options) -> Device:
 
 
 def offload(pipeline: Pipeline, arguments: Arguments | None, options: Options) -> Offload:
-    function, sketches = (
-        pipeline.gpu().function,
-        {each.kernel: each.sketch for each in pipeline.gpu().placements},
-    )
+    function = pipeline.gpu().function
+    sketches = {each.kernel: each.sketch for each in pipeline.gpu().placements}
     known, assumed = (arguments.scalars, False) if arguments else _assumed(function)
     resident = {a: v.array.nbytes for a, v in arguments.arrays.items() if v.on_device} if arguments else {}
-    found, cores = estimate(function, sketches, known, resident), options.threads or usable_cores()
+    found = estimate(function, sketches, known, resident)
+    cpu = replace(processor(), cores=options.threads or usable_cores())
 
     def on(gpu: Device | None) -> Offload:
         try:
             if gpu and (why := _obstacle(gpu, pipeline, arguments)):
                 return Offload(False, why, found, gpu)
-            pays, reason = decide(found, cores, sum(resident.values()), rates_of(gpu) if gpu else Rates())
+            pays, reason = decide(found, cpu, sum(resident.values()), rates_of(gpu) if gpu else Rates())
         except DeviceError as error:
             return Offload(False, str(error), found, gpu, has_failed=True)
         sizes = f" (with every integer argument taken as {ASSUMED_SIZE})" if assumed else ""

@@ -12,6 +12,7 @@ from polymagic.ir.traverse import Code, blocks, operands
 _LIBRARY_CALL = 20
 # Cycles until the result of a floating-point operation is ready: a usual one, and a division or a call.
 _LATENCY, _LONG_LATENCY = 3, 13
+_FLOPS = {"fma": 2} | dict.fromkeys(("add", "sub", "mul", "div", "sqrt", "min", "max", *LIBRARY_MATH), 1)
 
 
 @dataclass
@@ -19,7 +20,8 @@ class Count:
     """What one pass through some code does, taking each loop once and both sides of each branch.
 
     `arithmetic` is on values, and `addressing` is in subscripts and conversions. Of all operations, so many
-    give `floats`, which take `latency` cycles one after another.
+    give `floats`, which take `latency` cycles one after another. The operations that a rate in
+    FLOP/s credits are counted by their type, with a library function as one and a fused multiply-add as two.
     """
 
     arithmetic: int = 0
@@ -27,6 +29,8 @@ class Count:
     accesses: int = 0
     floats: int = 0
     latency: int = 0
+    single_flops: int = 0
+    double_flops: int = 0
 
     @property
     def instructions(self) -> int:
@@ -61,3 +65,7 @@ def _add(found: Count, operation: ir.Op, in_subscript: bool) -> None:
     if operation.type.is_float:
         found.floats += 1
         found.latency += _LONG_LATENCY if is_call or operation.name in ("div", "sqrt") else _LATENCY
+        if operation.type.bits == 64:
+            found.double_flops += _FLOPS.get(operation.name, 0)
+        else:
+            found.single_flops += _FLOPS.get(operation.name, 0)

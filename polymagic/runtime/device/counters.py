@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-SECTOR_BYTES = 32
+from polymagic.machine import gpu
+
+SECTOR_BYTES = gpu.SECTOR_BYTES
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.operations import ONE, ZERO, cast, const, dense, fold, op
 from polymagic.ir.types import F32, F64, I64, Type
 from polymagic.lower.gpu.grid import place
-from polymagic.machine.cost import Rates
-from polymagic.machine.gpu import BLOCK
+from polymagic.machine.gpu import BLOCK, Rates
 from polymagic.runtime import cache
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.device.kernel_code import KernelCode
@@ -118,6 +117,7 @@ def _measure(device: Device) -> Rates:
     return Rates(
         operations=by_type[0],
         double_operations=by_type[-1],
+        integer_operations=by_type[0],
         thread_operations=operations(1, F32),
         bandwidth=8 * _rate(run, filled, most),
         copy_bandwidth=8 * _rate(there_and_back, min(1 << 14, host.size), host.size),

@@ -18,7 +18,8 @@ from polymagic.codegen import targets
 from polymagic.codegen.abi import Slot
 from polymagic.codegen.llvm import backend
 from polymagic.errors import DeviceError
-from polymagic.runtime.device.counters import SECTOR_BYTES, Counters
+from polymagic.machine.gpu import SECTOR_BYTES
+from polymagic.runtime.device.counters import Counters
 from polymagic.runtime.device.interface import Device, Dim3
 from polymagic.runtime.device.kernel_code import Versions
 from polymagic.runtime.sim import layout

@@ -206,7 +206,7 @@ class _Rewriter:
         check = f"@polymagic_{'shared' if shared else 'global'}_{event.name.lower()}"
         # The first piece is checked last, so that its address leads nowhere if any has a fault.
         for offset in reversed(range(0, size, piece)):
-            site = self._site(event, shared * WARP * _BANK_BYTES // max(piece, _BANK_BYTES))
+            site = self._site(event, WARP * _BANK_BYTES // max(piece, _BANK_BYTES) if shared else 0)
             at = self._get(f"getelementptr i8, ptr {access['pointer']}, i64 {offset}")
             real = self._get(f"call ptr {check}(ptr %sim, ptr {at}, i64 {piece}, i64 {site})")
         line = re.sub(r", !.*", "", line[: access.start("pointer")] + real + line[access.end("pointer") :])
