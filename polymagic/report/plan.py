@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from polymagic.codegen.llvm.kernels import shared_bytes
 from polymagic.compiled.offload import device_for, offload
@@ -17,6 +19,7 @@ from polymagic.lower.gpu.placement import Placement
 from polymagic.options import Options
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.coherence import Transfer
+from polymagic.schedule.catalogue import Target
 from polymagic.schedule.script import labels
 
 Verdict = Literal["parallel", "partly parallel", "wavefront", "reduction", "sequential"]
@@ -66,6 +69,24 @@ class KernelPlan:
         return f"{self.name}({', '.join(self.params)}): {grid} blocks of {block} threads{points}{shared}"
 
 
+@dataclass(frozen=True)
+class Decision:
+    """A step that the nest at some `line` has on a `target`, "gpu" or "cpu", or that was not `taken`.
+
+    One that was not has no numbers, and its text says which loop it was considered for.
+    """
+
+    line: int
+    target: Target
+    step: str
+    taken: bool
+    why: str
+
+    def __str__(self) -> str:
+        what = self.step if self.taken else f"no {self.step}"
+        return f"line {self.line} on {self.target}: {what}: {self.why}"
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     """`offload` is what `auto` does with the attached `gpu`, or if there is none with a typical one."""
@@ -77,6 +98,16 @@ class Plan:
     transfers: tuple[Transfer, ...]
     notes: tuple[str, ...]
     gpu: str | None = None
+    _decide: Callable[[], Iterable[Decision]] = field(default=tuple, compare=False)
+
+    @functools.cached_property
+    def decisions(self) -> tuple[Decision, ...]:
+        """Why each step was or was not taken. Only when this is asked for is the CPU's schedule made."""
+        return tuple(self._decide())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has the decisions, and not the pipeline that they come from."""
+        return vars(self) | {"decisions": self.decisions, "_decide": tuple}
 
     @property
     def decision(self) -> str:
@@ -117,6 +148,21 @@ def _where(pipeline: Pipeline, options: Options) -> list[str]:
         return [f"the target opencl runs it on {device_for(pipeline, options).label}"]
     except DeviceError as error:
         return [f"the target opencl cannot run it: {error}"]
+
+
+def _decisions(pipeline: Pipeline) -> Iterator[Decision]:
+    targets: tuple[Target, ...] = "gpu", "cpu"
+    for target in targets:
+        for region, schedule in pipeline.mapped(target).schedules.items():
+            line, asked = region.loop.source.span.line, pipeline.script(target).given[region].steps
+            # Of several steps that are chosen together, the first has the reason.
+            inherited = "the steps around it need it"
+            for step in schedule.steps:
+                why = "the schedule asks for it" if step in asked else step.why or inherited
+                yield Decision(line, target, str(step), True, why)
+                if step.why or step in asked:
+                    inherited = f"it goes with {step}"
+            yield from (Decision(line, target, step, False, why) for step, why in schedule.declined)
 
 
 def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options) -> Plan:
@@ -162,4 +208,5 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
         transfers,
         (*pipeline.function.remarks, *mapped.notes, *_where(pipeline, options)),
         choice.gpu.name if choice.gpu else None,
+        functools.partial(_decisions, pipeline),
     )
