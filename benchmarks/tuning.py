@@ -1,8 +1,8 @@
 """A minute's search beside an exhaustive sweep of the same space."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
 from matplotlib.axes import Axes
 
@@ -11,7 +11,7 @@ from polymagic import Timings
 from polymagic.timing import Result
 from polymagic.timing.runners import CallArguments
 from polymagic.tuning import search
-from polymagic.tuning.space import REGISTERS, space
+from polymagic.tuning.space import Space, space
 
 from . import page
 from .first import cold_cache
@@ -23,37 +23,37 @@ BUDGET, TARGET = 60.0, 1.05
 _BY_NAME = {kernel.name: kernel for kernel in KERNELS}
 _SWEEP, _VERDICT, _LEADERS, _ROUNDS = "sweep", "verdict", 5, 61
 _RATIOS, _GIVEN_UP = "ratios", "-"
-
-
-@dataclass(frozen=True)
-class Case:
-    sides: tuple[int, ...]
-    tiles: Sequence[int]
-    registers: Sequence[tuple[int, int]] = REGISTERS[:1]
-
-
-CASES: Mapping[str, Case] = {
-    "trmm": Case((360, 400), (8, 32, 64, 128)),
-    "syrk": Case((360, 300), (64,), REGISTERS[:2]),
-    "gesummv": Case((1400, 1500), (4, 8, 16, 32, 64, 96, 128, 256, 512, 1024), REGISTERS),
-    "jacobi-2d": Case((3, 700, 800), (8, 32, 64, 128, 512), REGISTERS),
-    "mvt": Case((1400, 1500), (8, 32, 64, 128, 512)),
-    "doitgen": Case((70, 80, 90), (8, 32, 128)),
-    "floyd-warshall": Case((320,), (8, 32, 64, 128, 256)),
+_MOST_SWEPT = 500
+# The sizes of each kernel.
+CASES: Mapping[str, tuple[int, ...]] = {
+    "trmm": (360, 400),
+    "syrk": (360, 300),
+    "gesummv": (1400, 1500),
+    "jacobi-2d": (3, 700, 800),
+    "mvt": (1400, 1500),
+    "doitgen": (70, 80, 90),
+    "floyd-warshall": (320,),
 }
 
 
-def _measure(name: str, case: Case, budget: float) -> Timings:
+def narrowed(whole: Space, most: int) -> Space:
+    """Drop the farthest settings of the knobs that have the most, until a sweep can cover the space."""
+    knobs = {name: list(settings) for name, settings in whole.knobs.items()}
+    while Space(knobs, whole.alternatives).size > most:
+        max(reversed(knobs.values()), key=len).pop()
+    return Space(knobs, whole.alternatives)
+
+
+def _measure(name: str, sides: tuple[int, ...], budget: float) -> Timings:
     """The search starts from an empty cache. The sweep's leaders then meet its choice in fresh rounds."""
     program = polymagic.compile(_BY_NAME[name].source, target="cpu")
-    arguments = replace(_BY_NAME[name], large=case.sides).arguments("large")
-    knobs, given = (
-        space(program.bind(arguments, {})[0], "cpu", case.tiles, case.registers),
-        CallArguments(arguments, {}),
-    )
+    arguments = replace(_BY_NAME[name], large=sides).arguments("large")
+    knobs = narrowed(space(program.bind(arguments, {})[0], "cpu"), _MOST_SWEPT)
+    given = CallArguments(arguments, {})
     with cold_cache():
         tuned = program.tune(*arguments, budget=budget, space=knobs)
-        texts = filter(None, map(knobs.text, knobs.points()))
+        points = (point for point in knobs.points() if point != knobs.default)
+        texts = [*map(knobs.text, points), *knobs.alternatives]
         # The default's time as the best so far gives every candidate near it all its rounds.
         tried = (search.trial(program, text, given, 1.0) for text in texts)
         swept = [result for result in tried if not isinstance(result, str)]
@@ -63,7 +63,7 @@ def _measure(name: str, case: Case, budget: float) -> Timings:
     assert timings
     timings.results += [replace(result, size=_VERDICT) for result in verdict]
     timings.settings |= {
-        "sizes": "x".join(map(str, case.sides)),
+        "sizes": "x".join(map(str, sides)),
         _SWEEP: f"{len(swept)} {sum(result.status in ('wrong', 'failed') for result in swept)}",
     }
     return trimmed(timings)
@@ -125,5 +125,5 @@ def _render(runs: Runs) -> Section:
     )
 
 
-def part(cases: Mapping[str, Case] = CASES, budget: float = BUDGET) -> Part:
+def part(cases: Mapping[str, tuple[int, ...]] = CASES, budget: float = BUDGET) -> Part:
     return Part("tuning", list(cases), lambda name: _measure(name, cases[name], budget), _render)

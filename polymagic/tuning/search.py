@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,17 +23,23 @@ from polymagic.timing.rounds import Method, measure
 from polymagic.timing.runners import CallArguments, ProgramRunner
 from polymagic.timing.sweep import empty_timings, progress_bar
 from polymagic.timing.timings import Timings
+from polymagic.tuning.ranking import Ranking
 from polymagic.tuning.space import Point, Space
 from polymagic.tuning.space import space as default_space
 from polymagic.tuning.tunable import TunableFunction
 
 Tuned = TypeVar("Tuned", bound=TunableFunction)
+# A point of a space, or the text of one of its alternatives.
+Candidate = Point | str
 
 DEFAULT, SEARCH, FINAL = "default", "search", "final"
 # A candidate gets one call if that takes this many times the best so far, and is stopped at `_HOPELESS`.
 _SLOW, _HOPELESS = 1.6, 4.0
 _ROUNDS, _MOST_ROUNDS, _FINALISTS, _FINAL_ROUNDS = 4, 9, 4, (7, 61)
-_FINAL_SHARE, _EXPLORING = 0.12, 0.35
+# The final's least share of the budget, and the most of the search's time that goes to the cost model.
+_FINAL_SHARE, _MODEL_SHARE = 0.12, 0.3
+# What changes nothing in the model often changes nothing at all, so it waits behind small expected losses.
+_UNCHANGED = 1.05
 # A winner must be this much faster than the default, and in this share of the final's rounds.
 _GAIN, _WINS = 0.02, 0.75
 _IN_FLIGHT = 8
@@ -119,25 +124,49 @@ def winner(results: Sequence[Result]) -> Result:
     return min(clear, key=lambda result: result.relative or 1, default=results[0])
 
 
-def proposals(space: Space, scores: Mapping[Point, float], exploring: Callable[[], bool]) -> Iterator[Point]:
-    """Propose each point once: at random while `exploring`, then the most promising next to the best.
+def proposals(
+    space: Space, scores: Mapping[Point, float], modelled: Mapping[Point, float]
+) -> Iterator[Point | None]:
+    """Propose each point at most once: the most promising neighbour of the best that has any left.
 
-    A setting promises the best score that it has been part of, and one that is untried is worth a look.
+    A setting is taken to multiply the time by a factor of its own. Until that has been measured, it comes
+    from what was `modelled` for the default with only that setting changed. None says that there is no point
+    to propose until another has its score.
     """
-    rng, sides = random.Random(0), [len(settings) for settings in space.knobs.values()]
-    seen = {(0,) * len(sides)}
-    while len(seen) < space.size:
-        ranked = sorted((p for p in scores if math.isfinite(scores[p])), key=scores.__getitem__)
-        near = ([p for p in space.neighbours(point) if p not in seen] for point in ranked)
-        if exploring() or not (choices := next(filter(None, near), [])):
-            choices = [tuple(map(rng.randrange, sides))]
-        promise = {setting: scores[p] for p in reversed(ranked) for setting in enumerate(p)}
-        untried = scores[ranked[len(ranked) // 4]] if ranked else 1
-        rng.shuffle(choices)
-        point = min(choices, key=lambda p: sum(promise.get(setting, untried) for setting in enumerate(p)))
-        if point not in seen:
-            seen.add(point)
-            yield point
+    factors = {_change(space.default, point): _expected(share) for point, share in modelled.items()}
+    seen, awaited = {space.default}, dict[Point, Point]()
+
+    def factor(point: Point, knob: int) -> float:
+        return factors.get((knob, point[knob]), 1)
+
+    def promise(base: Point, point: Point) -> float:
+        knob, _ = _change(base, point)
+        return factor(point, knob) / factor(base, knob)
+
+    while True:
+        for point in [each for each in awaited if each in scores]:
+            knob, setting = _change(base := awaited.pop(point), point)
+            if setting:
+                measured = min(scores[point], _HOPELESS) / min(scores[base], _HOPELESS)
+                factors[knob, setting] = factor(base, knob) * measured
+        for base in sorted(scores, key=scores.__getitem__):
+            if choices := [each for each in space.neighbours(base) if each not in seen]:
+                seen.add(point := min(choices, key=functools.partial(promise, base)))
+                awaited[point] = base
+                yield point
+                break
+        else:
+            yield None
+
+
+def _change(base: Point, neighbour: Point) -> tuple[int, int]:
+    """The knob in which a point's neighbour differs from it, with its setting there."""
+    return next((knob, setting) for knob, setting in enumerate(neighbour) if setting != base[knob])
+
+
+def _expected(modelled: float) -> float:
+    """The score to expect from a modelled one. The model is rough, so it is believed only by half."""
+    return _UNCHANGED if math.isclose(modelled, 1, rel_tol=1e-3) else min(math.sqrt(modelled), _HOPELESS)
 
 
 def search(
@@ -161,16 +190,16 @@ def search(
     start, given = time.monotonic(), CallArguments(args, kwargs)
     claims = text(step for step in parse(program.schedule) if step.verb == "assume_parallel")
     default = program.using(schedule=claims or None)
-    pipeline, arguments = default.bind(args, kwargs)
-    target = default.prepare(pipeline, arguments).run.target if target == "auto" else target
+    bound = default.bind(args, kwargs)
+    target = default.prepare(*bound).run.target if target == "auto" else target
     default = default.using(target=target)
     listed = not isinstance(space, Space | None)
     if space is None:
         with COMPILING:
-            space = default_space(pipeline, target)
+            space = default_space(default.bind(args, kwargs)[0], target)
     elif not isinstance(space, Space):
         space = Space({"schedule": ["", *filter(None, [space] if isinstance(space, str) else space)]})
-    for settings in space.knobs.values():
+    for settings in (*space.knobs.values(), space.alternatives):
         list(map(parse, settings))
     timings = empty_timings(program, {"budget": budget, "space": dict(space.knobs)})
 
@@ -202,7 +231,7 @@ def search(
     schedule = claims if best.contender == DEFAULT else best.contender
     gain = f"`{schedule}` is {1 / (best.relative or 1):.2f} times as fast as the default"
     verdict = "none is clearly faster than the default" if best.contender == DEFAULT else gain
-    tried = f"tried {len(walk.scores) - 1:,} of {space.size - 1:,} schedules on {target}"
+    tried = f"tried {walk.tried:,} of {space.size - 1:,} schedules on {target}"
     refused = f", of which {len(walk.refusals):,} could not be applied" if walk.refusals else ""
     timings.notes += [*(walk.refusals if listed else []), f"{tried}{refused}: {verdict}"]
     timings.settings["chosen"] = best.contender
@@ -240,42 +269,70 @@ class _Search:
     seconds: float
 
     def __post_init__(self) -> None:
-        self.scores: dict[Point, float] = {(0,) * len(self.space.knobs): 1.0}
+        self.scores: dict[Point, float] = {self.space.default: 1.0}
         self.refusals: list[str] = []
+        self.tried, self._best = 0, 1.0
 
     def _spent(self) -> float:
         return time.monotonic() - self.start
 
+    def _schedule(self, candidate: Candidate) -> str:
+        own = candidate if isinstance(candidate, str) else self.space.text(candidate)
+        return text(parse(f"{self.default.schedule}; {own}"))
+
+    def _modelled(self) -> dict[Candidate, float]:
+        """Model the alternatives and the default's neighbours, nearest first, while there is time."""
+        ranking, found = Ranking(self.default, self.given), {}
+        end = self._spent() + _MODEL_SHARE * (self.seconds - self._spent())
+        points: list[Point] = sorted(self.space.neighbours(self.space.default), key=sum)
+        candidates: list[Candidate] = [*self.space.alternatives, *points]
+        for candidate in candidates:
+            if self._spent() >= end:
+                break
+            found[candidate] = ranking.share(self._schedule(candidate))
+        return found
+
+    def _candidates(self) -> Iterator[Candidate | None]:
+        """An alternative comes first unless the model expects it to be slow. Then it waits for a pause."""
+        modelled = self._modelled()
+        slow = [each for each in self.space.alternatives if modelled.get(each, 1) > _SLOW]
+        yield from (each for each in self.space.alternatives if each not in slow)
+        neighbours = {each: share for each, share in modelled.items() if not isinstance(each, str)}
+        for point in proposals(self.space, self.scores, neighbours):
+            yield slow.pop(0) if point is None and slow else point
+
     def run(self, submit: Callable[[Callable[[], Any]], Future[Any]], width: int, bar: Any) -> None:
-        points = proposals(self.space, self.scores, lambda: self._spent() < _EXPLORING * self.seconds)
-        pending: dict[Future[Result | str], Point] = {}
+        candidates = self._candidates()
+        pending: dict[Future[Result | str], Candidate] = {}
         try:
             while self._spent() < self.seconds:
-                if len(pending) < width and (point := next(points, None)) is not None:
-                    schedule = text(parse(f"{self.default.schedule}; {self.space.text(point)}"))
-                    best = min(self.scores.values())
-                    pending[submit(functools.partial(trial, self.default, schedule, self.given, best))] = (
-                        point
+                if len(pending) < width and (candidate := next(candidates)) is not None:
+                    job = functools.partial(
+                        trial, self.default, self._schedule(candidate), self.given, self._best
                     )
+                    pending[submit(job)] = candidate
                     if len(pending) < width:
                         continue
                 if not pending:
                     break
                 for future in wait(pending, max(0, self.seconds - self._spent()), FIRST_COMPLETED).done:
-                    self._score(pending.pop(future), future)
+                    self._record(pending.pop(future), future)
                 bar.update(min(self._spent(), bar.total) - bar.n)
         except KeyboardInterrupt:
             self.timings.notes.append("the search was interrupted")
         for future in pending:
             future.cancel()
 
-    def _score(self, point: Point, future: Future[Result | str]) -> None:
-        self.scores[point] = math.inf
+    def _record(self, candidate: Candidate, future: Future[Result | str]) -> None:
+        score, schedule = math.inf, self._schedule(candidate)
         if error := future.exception():
-            self.timings.notes.append(f"`{self.space.text(point)}` was lost: {type(error).__name__}: {error}")
+            self.timings.notes.append(f"`{schedule}` was lost: {type(error).__name__}: {error}")
         elif isinstance(result := future.result(), str):
-            self.refusals.append(f"`{self.space.text(point)}` was refused: {result}")
+            self.refusals.append(f"`{schedule}` was refused: {result}")
         else:
             self.timings.results.append(result)
             if result.counts and result.relative:
-                self.scores[point] = result.relative
+                score = result.relative
+        self.tried, self._best = self.tried + 1, min(self._best, score)
+        if not isinstance(candidate, str):
+            self.scores[candidate] = score

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import polymagic
+from polymagic.schedule.steps import parse
 from polymagic.timing import Machine, Result
 from polymagic.timing.runners import CallArguments, ProgramRunner
 from polymagic.tuning import search
@@ -67,31 +68,74 @@ def test_a_win_within_the_noise_is_no_win():
 
 def test_the_search_finds_the_best_long_before_it_has_covered_the_space():
     knobs, goal = Space({name: list("01234567") for name in "abcd"}), (5, 0, 7, 2)
-    scores = {(0, 0, 0, 0): 1.0}
-    for point in search.proposals(knobs, scores, lambda: len(scores) < 30):
+    scores = {knobs.default: 1.0}
+    for point in search.proposals(knobs, scores, {}):
         scores[point] = 0.5 + sum(abs(a - b) for a, b in zip(point, goal, strict=True)) / 28
         if point == goal:
             break
     assert goal in scores and len(scores) < 120 < knobs.size
 
 
-def test_the_spaces_have_each_kind_of_step():
-    source = """void f(int n, double A[n][n], double B[n][n]) {
-      for (int t = 0; t < 4; t++) {
-        for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) A[i][j] += 1;
-        for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) B[i][j] += A[i][j];
-      } }"""
-    knobs = space(polymagic.compile(source).inspect((), {})[0], "cpu").knobs
-    assert knobs["fusion"] == ["", "fuse(i.1, i.2)", "fuse(i.1, i.2); fuse(j.1, j.2)"]
-    assert knobs["order"] == ["", "interchange(i.1, j.1); interchange(i.2, j.2)"]
-    assert "tile(i.1=16, j.1=256); tile(i.2=16, j.2=256)" in knobs["tiles"] and "registers" in knobs
+def test_every_point_is_proposed_once_even_past_those_that_fail():
+    knobs, scores, proposed = Space({"a": "012", "b": "01"}), {(0, 0): 1.0}, []
+    for point in iter(search.proposals(knobs, scores, {}).__next__, None):
+        scores[point] = math.inf
+        proposed.append(point)
+    assert sorted(proposed) == list(knobs.points())[1:]
+
+
+def test_what_the_model_expects_most_of_is_proposed_first():
+    modelled = {(1, 0): 2.0, (2, 0): math.inf, (0, 1): 1.0, (0, 2): 0.5, (0, 3): 0.9}
+    points = search.proposals(Space({"a": "012", "b": "0123"}), {(0, 0): 1.0}, modelled)
+    assert [next(points) for _ in modelled] == [(0, 2), (0, 3), (0, 1), (1, 0), (2, 0)]
+
+
+def test_the_model_puts_a_serial_candidate_behind_a_parallel_one(costs):
+    serial, shared = "nest 1 on cpu:", "nest 1 on cpu: tile(i=8); parallel(i_tile)"
+    tuned = polymagic.compile(MATMUL, threads=2).tune(*matrices(96), space=[serial, shared], budget=600)
+    assert [r.contender for r in tuned.tuning.results if r.size == "search"] == [shared, serial]
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_the_space_is_around_the_printed_steps_and_its_schedules_are_right(target):
+    program, (a, b, c) = polymagic.compile(MATMUL, target=target), matrices(9)
+    found = space(program.inspect((), {})[0], target)
+    printed = parse(program.code("steps"))
+    assert parse(found.text(found.default)) == printed
+    numbered = [step for step in printed if any(isinstance(value, int) for _, value in step.arguments)]
+    assert {str(step) for step in numbered} <= {own[0] for own in found.knobs.values() if len(own) > 2}
+    program.using(target="serial")(a, b, expected := c.copy())
+    strips = next(k for k, own in enumerate(found.knobs.values()) if "k=" in own[0])
+    changed = next(point for point in found.neighbours(found.default) if point[strips])
+    for schedule in (found.text(changed), *found.alternatives):
+        program.using(schedule=schedule)(a, b, result := c.copy())
+        assert (result == expected).all()
+
+
+def test_optional_steps_can_be_dropped_and_the_sources_order_is_a_candidate():
+    pipeline = polymagic.compile(MATMUL).inspect((), {})[0]
+    knobs = {own[0]: own[1:] for own in space(pipeline, "cuda").knobs.values()}
+    assert {"", "stage(A)", "stage(B)"} == set(knobs["stage(A, B)"]) and not knobs["parallel(i, j)"]
+    assert space(pipeline, "cpu").alternatives == ["parallel(i)", "nest 1 on cpu:"]
+
+
+def test_a_number_of_the_automatic_schedule_is_tuned(costs):
+    program, (x, y) = polymagic.compile(SCALE, target="cpu"), vectors(64)
+    found = space(program.bind((x, y), {})[0], "cpu")
+    name = next(name for name in found.knobs if name.startswith("tile"))
+    few = Space(
+        {key: own[:3] if key == name else own[:1] for key, own in found.knobs.items()}, found.alternatives
+    )
+    costs[best := few.text(list(few.points())[-1])] = 0.5
+    tuned = program.tune(x, y, space=few, budget=600)
+    assert tuned.schedule == best and f"tried {few.size - 1} of {few.size - 1}" in tuned.tuning.notes[-1]
+    assert parse(tuned.code("steps", x, y)) == parse(best)
 
 
 def test_a_gpus_candidates_are_checked_and_timed_by_events(cupy):
     program = polymagic.compile(MATMUL, target="cuda")
-    knobs = space(program.inspect((), {})[0], "cuda").knobs
-    assert {"strips", "block", "per_thread", "staging of A"} <= knobs.keys()
-    schedule = "; ".join(knobs[name][1] for name in ("strips", "block", "per_thread")) + "; stage(A)"
+    found = space(program.inspect((), {})[0], "cuda")
+    schedule = found.text(next(found.neighbours(found.default)))
     given = CallArguments(matrices(4), {})
     tried = search.trial(program.using(schedule="plain"), schedule, given, 1.0)
     assert (tried.contender, tried.status, tried.check) == (schedule, "ok", "exact") and tried.gpu_samples
