@@ -133,22 +133,21 @@ def proposals(
     from what was `modelled` for the default with only that setting changed. None says that there is no point
     to propose until another has its score.
     """
-    factors = {_change(space.default, point): _expected(share) for point, share in modelled.items()}
+    expected = {_change(space.default, point): _expected(share) for point, share in modelled.items()}
+    measured = dict.fromkeys(enumerate(space.default), 1.0)
     seen, awaited = {space.default}, dict[Point, Point]()
 
-    def factor(point: Point, knob: int) -> float:
-        return factors.get((knob, point[knob]), 1)
-
     def promise(base: Point, point: Point) -> float:
-        knob, _ = _change(base, point)
-        return factor(point, knob) / factor(base, knob)
+        knob, setting = _change(base, point)
+        factors = measured if (knob, setting) in measured else expected
+        return factors.get((knob, setting), 1) / factors.get((knob, base[knob]), 1)
 
     while True:
         for point in [each for each in awaited if each in scores]:
             knob, setting = _change(base := awaited.pop(point), point)
             if setting:
-                measured = min(scores[point], _HOPELESS) / min(scores[base], _HOPELESS)
-                factors[knob, setting] = factor(base, knob) * measured
+                ratio = min(scores[point], _HOPELESS) / min(scores[base], _HOPELESS)
+                measured[knob, setting] = measured.get((knob, base[knob]), 1) * ratio
         for base in sorted(scores, key=scores.__getitem__):
             if choices := [each for each in space.neighbours(base) if each not in seen]:
                 seen.add(point := min(choices, key=functools.partial(promise, base)))

@@ -73,7 +73,7 @@ def test_the_search_finds_the_best_long_before_it_has_covered_the_space():
         scores[point] = 0.5 + sum(abs(a - b) for a, b in zip(point, goal, strict=True)) / 28
         if point == goal:
             break
-    assert goal in scores and len(scores) < 120 < knobs.size
+    assert goal in scores and len(scores) < 60 < knobs.size
 
 
 def test_every_point_is_proposed_once_even_past_those_that_fail():
