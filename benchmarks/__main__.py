@@ -19,7 +19,7 @@ _PARTS = {
     "python": "the Python kernels beside Numba and NumPy",
     "matmul": "a product with fast_math beside NumPy's BLAS",
     "growth": "time and memory at ten times the work",
-    "tuning": "a minute's search beside an exhaustive sweep",
+    "tuning": "what half a minute's search gains",
 }
 _USUAL = ("c", "python", "matmul", "growth")
 

@@ -1,6 +1,5 @@
-"""A minute's search beside an exhaustive sweep of the same space."""
+"""What half a minute's search gains over the automatic schedule."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -8,10 +7,10 @@ from matplotlib.axes import Axes
 
 import polymagic
 from polymagic import Timings
+from polymagic.schedule.steps import parse
 from polymagic.timing import Result
 from polymagic.timing.runners import CallArguments
 from polymagic.tuning import search
-from polymagic.tuning.space import Space, space
 
 from . import page
 from .first import cold_cache
@@ -19,11 +18,10 @@ from .page import Part, Runs, Section
 from .report import speed_up
 from .suite import KERNELS
 
-BUDGET, TARGET = 60.0, 1.05
+BUDGET = 30.0
 _BY_NAME = {kernel.name: kernel for kernel in KERNELS}
-_SWEEP, _VERDICT, _LEADERS, _ROUNDS = "sweep", "verdict", 5, 61
+_VERDICT, _ROUNDS = "verdict", 61
 _RATIOS, _GIVEN_UP = "ratios", "-"
-_MOST_SWEPT = 500
 # The sizes of each kernel.
 CASES: Mapping[str, tuple[int, ...]] = {
     "trmm": (360, 400),
@@ -36,36 +34,21 @@ CASES: Mapping[str, tuple[int, ...]] = {
 }
 
 
-def narrowed(whole: Space, most: int) -> Space:
-    """Drop the farthest settings of the knobs that have the most, until a sweep can cover the space."""
-    knobs = {name: list(settings) for name, settings in whole.knobs.items()}
-    while Space(knobs, whole.alternatives).size > most:
-        max(reversed(knobs.values()), key=len).pop()
-    return Space(knobs, whole.alternatives)
-
-
 def _measure(name: str, sides: tuple[int, ...], budget: float) -> Timings:
-    """The search starts from an empty cache. The sweep's leaders then meet its choice in fresh rounds."""
+    """The search starts from an empty cache. Its choice then meets the default in fresh rounds."""
     program = polymagic.compile(_BY_NAME[name].source, target="cpu")
     arguments = replace(_BY_NAME[name], large=sides).arguments("large")
-    knobs = narrowed(space(program.bind(arguments, {})[0], "cpu"), _MOST_SWEPT)
-    given = CallArguments(arguments, {})
     with cold_cache():
-        tuned = program.tune(*arguments, budget=budget, space=knobs)
-        points = (point for point in knobs.points() if point != knobs.default)
-        texts = [*map(knobs.text, points), *knobs.alternatives]
-        # The default's time as the best so far gives every candidate near it all its rounds.
-        tried = (search.trial(program, text, given, 1.0) for text in texts)
-        swept = [result for result in tried if not isinstance(result, str)]
-        leaders = dict.fromkeys([*search.leaders(swept, _LEADERS), *filter(None, [tuned.schedule])])
-        verdict = search.final(program, list(leaders), given, _ROUNDS)
-    timings = tuned.tuning
+        tuned = program.tune(*arguments, budget=budget)
+        chosen = [tuned.schedule] if tuned.schedule else []
+        verdict = search.final(program, chosen, CallArguments(arguments, {}), _ROUNDS)
+    timings, usual = tuned.tuning, parse(program.code("steps"))
     assert timings
     timings.results += [replace(result, size=_VERDICT) for result in verdict]
-    timings.settings |= {
-        "sizes": "x".join(map(str, sides)),
-        _SWEEP: f"{len(swept)} {sum(result.status in ('wrong', 'failed') for result in swept)}",
-    }
+    steps = parse(tuned.schedule) or usual
+    changes = [f"`{step}`" for step in steps if step not in usual]
+    changes += [f"no `{step.verb}`" for step in usual if all(step.verb != own.verb for own in steps)]
+    timings.settings |= {"sizes": "x".join(map(str, sides)), "changes": ", ".join(dict.fromkeys(changes))}
     return trimmed(timings)
 
 
@@ -73,15 +56,14 @@ def trimmed(timings: Timings) -> Timings:
     """Keep what the page shows, and whatever went wrong. Of a candidate, that is one ratio or a dash."""
     tried = [r for r in timings.results if r.size == search.SEARCH]
     ratios = " ".join(f"{r.relative:.4g}" if r.counts and r.relative else _GIVEN_UP for r in tried)
-    best = min((r for r in timings.results if r.size == _VERDICT), key=lambda r: r.relative or math.inf)
-    shown = search.DEFAULT, timings.settings["chosen"], best.contender
     results = []
     for result in timings.results:
-        if result.status in ("wrong", "failed") or (result.size == _VERDICT and result.contender in shown):
+        if result.status in ("wrong", "failed") or result.size == _VERDICT:
             results.append(result)
         elif result.size == search.FINAL:
             results.append(replace(result, samples=[], gpu_samples=[]))
-    return replace(timings, results=results, settings=timings.settings | {_RATIOS: ratios})
+    settings = {key: value for key, value in timings.settings.items() if key != "space"}
+    return replace(timings, results=results, settings=settings | {_RATIOS: ratios})
 
 
 def _plot_search(timings: Timings) -> Axes:
@@ -96,33 +78,15 @@ def _plot_search(timings: Timings) -> Axes:
 
 
 def _render(runs: Runs) -> Section:
-    rows, within, notes = [], 0, []
+    rows = []
     for name, timings in runs.items():
+        settings = timings.settings
         shares = {r.contender: r.relative for r in timings.results if r.size == _VERDICT and r.relative}
-        chosen, best = shares[timings.settings["chosen"]], min(shares.values())
-        legal, broken = timings.settings[_SWEEP].split()
-        tried = len(timings.settings[_RATIOS].split())
-        within += chosen <= TARGET * best
-        gains = speed_up(1 / chosen), speed_up(1 / best), f"{chosen / best - 1:.1%}"
-        rows.append([name, timings.settings["sizes"], legal, str(tried), *gains])
-        notes.append(
-            f"- `{name}`: `{timings.settings['chosen']}`"
-            + (f" ({broken} were wrong)" if broken != "0" else "")
-        )
-    head = [
-        "kernel",
-        "sizes",
-        "legal schedules",
-        "tried",
-        "chosen vs default",
-        "best vs default",
-        "behind the best",
-    ]
-    summary = f"On {within} of {len(runs)} kernels the choice is within {TARGET - 1:.0%} of the best. It is:"
+        tried, gain = len(settings[_RATIOS].split()), speed_up(1 / shares[settings["chosen"]])
+        rows.append([name, settings["sizes"], str(tried), gain, settings["changes"] or "none"])
     name, timings = next(iter(runs.items()))
-    return Section(
-        [page.table(head, rows), summary, "\n".join(notes)], {f"The search on {name}": _plot_search(timings)}
-    )
+    table = page.table(["kernel", "sizes", "tried", "vs default", "changed steps"], rows)
+    return Section([table], {f"The search on {name}": _plot_search(timings)})
 
 
 def part(cases: Mapping[str, tuple[int, ...]] = CASES, budget: float = BUDGET) -> Part:

@@ -61,6 +61,7 @@ def doctor(capsys):
 
 def test_doctor_gives_a_fix_for_what_is_missing(capsys, monkeypatch, tmp_path, cupy):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "pyopencl", None)  # PoCL ends the process if it finds no linker
     monkeypatch.setitem(sys.modules, "cupy", None)
     rows = doctor(capsys)
     assert {rows[name][0] for name in ("cores", "target cpu", "target sim")} == {"ok"}
