@@ -1,4 +1,7 @@
-"""Whole outputs of each stage, for a few programs. `pytest tests/test_golden.py --refresh` writes them anew."""
+"""Whole outputs of each stage, for a few programs.
+
+`pytest tests/test_golden.py --refresh` writes them anew.
+"""
 
 import re
 from pathlib import Path

@@ -359,15 +359,11 @@ def test_a_narrow_accumulator_wraps_and_is_pointed_out(update):
 @pytest.mark.parametrize(
     ("line", "cause", "hint"),
     [
-        ("y = np.sum(x)", "np.sum", "loop"),
-        ("y = x.sum()", "x.sum", "loop"),
-        ("y = x @ x", "@", "loops"),
         ("y = np.random.rand()", "np.random.rand", "pass it in"),
         ("print(x[0])", "print", "afterwards"),
         ("y = {}", "dict", "array"),
         ("y = [v for v in x]", "comprehension", "loop"),
         ("y = []; y.append(1)", "y.append", "array"),
-        ("y = x[x > 0]", "subscript", "loop"),
         ("y = f(x)", "recursive", "loop"),
         ("y = enumerate(x)", "iterator", "`for`"),
         ("y = x if x[0] else 0", "may be", "one type"),

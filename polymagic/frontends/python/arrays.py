@@ -1,17 +1,19 @@
-"""Subscripts, slices and element-wise statements, with NumPy's rules."""
+"""Subscripts and slices as views, and assignment to a view, with NumPy's rules."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from polymagic.frontends.common import views
 from polymagic.frontends.common.views import Axis
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import mixed
+from polymagic.frontends.python import lazy, mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, forced, stored
+from polymagic.frontends.python.elements import by_value, converted, fill, load, new_array
 from polymagic.frontends.python.values import (
     NONE,
     Dtype,
@@ -22,7 +24,6 @@ from polymagic.frontends.python.values import (
     Value,
     View,
     describe,
-    settled,
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
@@ -34,19 +35,18 @@ from polymagic.ir.operations import (
     any_of,
     ceil_div,
     const,
-    dense,
     op,
     overlap,
     select,
     usually,
 )
+from polymagic.ir.structure import when
 from polymagic.ir.traverse import mentioned
 from polymagic.ir.types import I64
 
-Arrayish = View | Lazy
+ELLIPSIS = Fixed(...)
 _CLIPPED = "a slice is empty, is cut short or counts from the end"
 _FAR = 1 << 31
-_BROADCAST = "an array of length 1 is broadcast"
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class Slice:
     start: Value
     stop: Value
     step: Value
+
+
+Key = Value | Slice
 
 
 def _usually(cond: ir.Expr, usual: ir.Expr, otherwise: ir.Expr | int, amiss: str = _CLIPPED) -> ir.Expr:
@@ -105,7 +108,7 @@ def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir
     return first, step, b.saved(_usually(op("le", 0, distance), length, 0))
 
 
-def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
+def subscript(b: Builder, view: View, keys: Sequence[Key]) -> View:
     """Apply subscripts and slices to a view. The result is a view, even of one element."""
     keys = [key if isinstance(key, Slice) else by_value(b, key) for key in keys]
     used = sum(key not in (NONE, Fixed(...)) for key in keys)
@@ -135,133 +138,6 @@ def subscript(b: Builder, view: View, keys: Sequence[Value | Slice]) -> View:
     return View(view.array, axes, tuple(shape), view.dtype, not shape and Fixed(...) not in keys)
 
 
-def transposed(view: View) -> View:
-    axes = views.composed(view.axes, views.permutation(range(len(view.shape))[::-1]))
-    return replace(view, axes=axes, shape=view.shape[::-1])
-
-
-def _places(view: View, index: Sequence[ir.Expr]) -> list[tuple[ir.Expr, ...]]:
-    """The subscripts of each part of an element."""
-    place = views.subscripts(view.axes, index)
-    return [(*place, ZERO), (*place, ONE)] if view.dtype.is_complex else [place]
-
-
-def load(b: Builder, view: View, index: Sequence[ir.Expr] = ()) -> Scalar:
-    return Scalar(tuple(ir.Load(view.array, place, b.span) for place in _places(view, index)), view.dtype)
-
-
-def by_value(b: Builder, value: Value) -> Value:
-    """The number in an array of no dimensions, and any other value as it is."""
-    return load(b, value) if isinstance(value, View) and not value.shape else value
-
-
-def read_early(b: Builder, value: Value) -> Value:
-    """Read an array of no dimensions where Python would keep it: the same, if nothing writes to it."""
-    if isinstance(value, View) and not value.shape:
-        b.read_early.setdefault(value.array, b.span)
-    return by_value(b, value)
-
-
-def converted(b: Builder, how: Callable[..., Scalar], number: Number, dtype: Dtype) -> Scalar:
-    result = mixed.apply(b, lambda b, x: how(b, x, dtype), number)
-    assert isinstance(result, Scalar)
-    return result
-
-
-def _store(b: Builder, view: View, index: Sequence[ir.Expr], value: Scalar) -> None:
-    value = b.kept(value) if view.dtype.is_complex else value
-    b.code += [
-        ir.Store(view.array, place, part, b.span)
-        for place, part in zip(_places(view, index), value.parts, strict=True)
-    ]
-
-
-def _stretched(
-    b: Builder, source: Arrayish, shape: Sequence[ir.Expr]
-) -> Callable[[Sequence[ir.Expr]], Number]:
-    """Check that an array broadcasts to a shape, and give its element at each index of that."""
-    extra = len(source.shape) - len(shape)
-    matches = []
-    for own, wanted in zip(source.shape, [ONE] * extra + list(shape[max(0, -extra) :]), strict=True):
-        matches.append(
-            TRUE if own == wanted else FALSE if own == ONE else usually(op("eq", own, wanted), _BROADCAST)
-        )
-        b.check(any_of([matches[-1], op("eq", own, 1)]), ValueError, "the shapes do not broadcast together")
-
-    def element(index: Sequence[ir.Expr]) -> Number:
-        aligned = [ZERO] * extra + list(index[max(0, -extra) :])
-        own = [select(match, i, 0) for match, i in zip(matches, aligned, strict=True)]
-        return source.element(own) if isinstance(source, Lazy) else load(b, source, own)
-
-    return element
-
-
-def _sources(value: Value) -> tuple[View, ...]:
-    return (value,) if isinstance(value, View) else value.sources if isinstance(value, Lazy) else ()
-
-
-def elementwise(b: Builder, function: mixed.Function, *given: Value) -> Number | Lazy:
-    """Apply a function of a builder and scalars, to numbers at once and to arrays lazily."""
-    operands: list[Number | Arrayish] = []
-    for operand in (by_value(b, each) for each in given):
-        if not isinstance(operand, Number | View | Lazy):
-            raise Refusal(f"a number or an array is needed here, not {describe(operand)}")
-        operands.append(operand)
-    shapes = [operand.shape[::-1] for operand in operands if isinstance(operand, View | Lazy)]
-    if not shapes:
-        return mixed.apply(b, function, *(x for x in operands if isinstance(x, Number)))
-
-    def wider(x: ir.Expr, y: ir.Expr) -> ir.Expr:
-        if x in (y, ONE):
-            return y
-        if y == ONE:
-            return x
-        # In a long sum `x` stands for all the earlier terms, so it is named as seldom as can be.
-        return b.saved(_usually(op("eq", x, y), y, select(op("eq", y, 1), x, y), _BROADCAST))
-
-    rank = max(map(len, shapes))
-    shape = tuple(functools.reduce(wider, [s[d] for s in shapes if d < len(s)]) for d in range(rank))[::-1]
-    parts = [b.kept(x) if isinstance(x, Number) else _stretched(b, x, shape) for x in operands]
-
-    def element(index: Sequence[ir.Expr]) -> Number:
-        return mixed.apply(
-            b, function, *(part if isinstance(part, Number) else part(index) for part in parts)
-        )
-
-    with b.apart():
-        dtype, *rivals = dict.fromkeys(each.strong for each in mixed.types_of(element([ZERO] * rank)))
-    sources = tuple(view for operand in operands for view in _sources(operand))
-    return Lazy(shape, dtype, element, sources, tuple(rivals))
-
-
-def new_array(b: Builder, name: str, shape: Sequence[ir.Expr], dtype: Dtype) -> View:
-    """Declare an array that is full of zeros."""
-    extents = [b.saved(extent, f"{name}_size") for extent in shape] or [ONE]
-    array = dense(name, dtype.type, [*extents, const(2)] if dtype.is_complex else extents, wraps=True)
-    b.fresh.add(array)
-    b.code.append(ir.Declare(array, b.span))
-    return View.whole(array, dtype.strong, is_cell=not shape)
-
-
-def evaluated(b: Builder, value: Arrayish, name: str) -> View:
-    result = new_array(b, name, value.shape, settled(value))
-    assign(b, result, value)
-    return result
-
-
-def _fill(
-    b: Builder,
-    target: View,
-    element: Callable[[Sequence[ir.Expr]], Scalar],
-    hidden: bool = False,
-    index: tuple[ir.Expr, ...] = (),
-) -> None:
-    if len(index) == len(target.shape):
-        return _store(b, target, index, element(index))
-    with b.loop(ir.SourceLoop(f"axis{len(index)}", b.span, hidden), target.shape[len(index)]) as counter:
-        _fill(b, target, element, hidden, (*index, counter))
-
-
 def assign(b: Builder, target: View, value: Value) -> None:
     """Emit the assignment of a value to a view, with broadcasting.
 
@@ -275,19 +151,27 @@ def assign(b: Builder, target: View, value: Value) -> None:
     if isinstance(number := by_value(b, value), Number):
         own = converted(b, stored if number is value else forced, number, target.dtype)
         own = b.kept(own) if target.shape else own
-        return _fill(b, target, lambda index: own)
+        fill(b, target, lambda index: own)
+        return b.arrays.record_write(target.array)
     if not (isinstance(value, View | Lazy) and target.shape):
         raise Refusal(
             f"{describe(value)} cannot be stored in {'an array' if target.shape else 'one element'}"
         )
-    source = _stretched(b, value, target.shape)
+    source = lazy.stretched(b, value, target.shape)
 
     def element(index: Sequence[ir.Expr]) -> Scalar:
-        return converted(b, forced, source(index), target.dtype)
+        return converted(b, forced, source.element(index), target.dtype)
 
-    safe = all_of(dict.fromkeys(_apart(b, target, other) for other in _sources(value)))
+    others = [
+        *(view for view in source.sources if view != target or target.array.layout == "tangled"),
+        *source.elsewhere,
+    ]
+    safe = all_of(dict.fromkeys(_apart(b, target, other) for other in others))
+    b.arrays.record_write(target.array)
+    if safe == TRUE:
+        return fill(b, target, element)
     with b.apart() as direct:
-        _fill(b, target, element)
+        fill(b, target, element)
     with b.apart() as buffered:
         # As large as the whole array if need be, so that its size is the same in each iteration of a loop.
         bounds = {a.along: n for a, n in zip(target.axes, target.array.shape, strict=False)}
@@ -295,27 +179,21 @@ def assign(b: Builder, target: View, value: Value) -> None:
             n if mentioned(n) <= mentioned(target.array.shape) else bounds.get(d, ONE)
             for d, n in enumerate(target.shape)
         ]
-        copy = replace(new_array(b, "copy", sizes, target.dtype), shape=target.shape)
-        _fill(b, copy, element, hidden=safe != FALSE)
-        _fill(b, target, lambda index: load(b, copy, index), hidden=True)
-    if isinstance(safe, ir.Const):
-        b.code += direct if safe.value else buffered
-    else:
-        b.code.append(ir.If(safe, tuple(direct), tuple(buffered)))
+        copy = replace(new_array(b, "copy", sizes, target.dtype, zeroed=False), shape=target.shape)
+        fill(b, copy, element, hidden=safe != FALSE)
+        fill(b, target, lambda index: load(b, copy, index), hidden=True)
+    b.code += when(safe, tuple(direct), tuple(buffered))
     return None
 
 
 def _apart(b: Builder, target: View, source: View) -> ir.Expr:
     """Whether writing one element of the target leaves alone what the others will read."""
+    if not b.arrays.may_share(source.array, target.array):
+        return TRUE
     if source.array is not target.array:
-        pair = {source.array, target.array}
-        if pair & b.fresh and not pair & b.roaming:
-            return TRUE
         return op("apart", op("not", overlap(target.array, source.array)))
     if target.array.layout == "tangled":
         return FALSE
-    if source == target:
-        return TRUE
     tests = []
     for axes in zip(target.axes, source.axes, strict=False):
         lengths = [
@@ -326,3 +204,19 @@ def _apart(b: Builder, target: View, source: View) -> ir.Expr:
             (p, q), (m, n) = (axis.start for axis in axes), lengths
             tests += [op("le", op("add", p, m), q), op("le", op("add", q, n), p)]
     return usually(any_of(tests), "a slice overlaps the one that it is assigned to")
+
+
+def check_in_place(result: Value, dtype: Dtype) -> None:
+    """Refuse a result that NumPy would not write to an array of some type, by `+=` or by `out`."""
+    assert isinstance(result, Number | Lazy)
+    for own in (result.dtype, *result.rivals) if isinstance(result, Lazy) else mixed.types_of(result):
+        if not np.can_cast(own.numpy, dtype.numpy, "same_kind"):
+            raise Refusal(f"NumPy does not update an array of {dtype} in place with {own}")
+
+
+def update(b: Builder, target: View, result: Value) -> None:
+    """Write the result of an operation to an array. Unlike an assignment it is not cut down to fit."""
+    check_in_place(result, target.dtype)
+    if isinstance(result, Lazy) and len(result.shape) > len(target.shape):
+        raise Refusal("the result has more dimensions than the array that it is written to")
+    assign(b, target, converted(b, forced, result, target.dtype) if isinstance(result, Number) else result)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import overload
 
 from polymagic.errors import Span
 from polymagic.frontends.common.writer import Writer
-from polymagic.frontends.python.values import Mixed, Number, Scalar
+from polymagic.frontends.python.temporaries import Deferred, Temporaries
+from polymagic.frontends.python.values import Mixed, Number, Scalar, View
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import TRUE, require
-from polymagic.ir.traverse import assigned, may_fail, walk
+from polymagic.ir.operations import TRUE, all_of, op, require, usually
+from polymagic.ir.traverse import assigned, may_fail, mentioned, walk
 
 _LARGEST_STEADY = 40
 
@@ -26,9 +28,9 @@ class Builder(Writer):
         super().__init__()
         self.span = Span(1)
         self.steady: set[ir.Var] = set()
-        # Arrays that this function made, which only those that are `roaming` views can overlap.
-        self.fresh: set[ir.Array] = set()
-        self.roaming: set[ir.Array] = set()
+        self.arrays = Temporaries()
+        # The steady variables and the new arrays that follow the counter of one of the user's loops.
+        self.varying: set[ir.Storage] = set()
         # The flags and the other types of mixed numbers, which are dropped if nothing reads them.
         self.spare: set[ir.Var] = set()
         # Arrays of no dimensions that were read where Python would have kept the array, and the places.
@@ -52,8 +54,23 @@ class Builder(Writer):
         if self.is_steady(expr):
             return expr
         self.steady.add(var := ir.Var(name, expr.type))
+        if self.arrays.loop and self._varies(expr):
+            self.varying.add(var)
         self.code.append(ir.Assign(var, expr, self.span))
         return var
+
+    def _varies(self, *exprs: ir.Expr) -> bool:
+        return any(each not in self.steady or each in self.varying for each in mentioned(exprs))
+
+    def is_varying(self, view: View) -> bool:
+        """Whether each iteration of a loop around here has its own part of an array, or its own array."""
+        starts = (axis.start for axis in view.axes)
+        return view.array in self.varying or not self.varying.isdisjoint(mentioned((*starts, *view.shape)))
+
+    def defer(self, sets: Sequence[ir.Storage], write: Callable[[], object]) -> None:
+        """Leave a gap here for the code that sets some storage, in case anything reads that."""
+        self.code.append(ir.Scope(gap := ir.Label("gap"), ()))
+        self.arrays.deferred.append(Deferred(gap, tuple(sets), write, self.span))
 
     @overload
     def kept(self, number: Scalar, name: str = "t") -> Scalar: ...
@@ -75,3 +92,9 @@ class Builder(Writer):
     def check(self, cond: ir.Expr, error: type[Exception], message: str) -> None:
         if cond != TRUE:
             self.code.append(ir.Check(cond, error, message, self.span))
+
+    def check_equal(
+        self, first: Sequence[ir.Expr], second: Sequence[ir.Expr], error: type[Exception], message: str
+    ) -> None:
+        pairs = ((x, y) for x, y in zip(first, second, strict=True) if x != y)
+        self.check(all_of(usually(op("eq", x, y), message) for x, y in pairs), error, message)

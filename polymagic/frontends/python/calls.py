@@ -12,9 +12,22 @@ import numpy as np
 
 from polymagic.frontends.common.views import Axis
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, library, mixed, numba_names
+from polymagic.frontends.python import (
+    arrays,
+    lazy,
+    library,
+    mixed,
+    numba_names,
+    parameters,
+    products,
+    reductions,
+    selection,
+    shapes,
+    ufuncs,
+)
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import as_index, common, forced
+from polymagic.frontends.python.conversions import as_index, forced
+from polymagic.frontends.python.elements import by_value, converted, load, new_array, read_early
 from polymagic.frontends.python.values import (
     NONE,
     PY_INT,
@@ -31,7 +44,6 @@ from polymagic.frontends.python.values import (
     integer,
     literal,
     settled,
-    two_types,
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, TRUE, ZERO, const, fold, op, select, usually
@@ -41,8 +53,6 @@ _LOOP_INSTEAD = "Write it as a loop, or compute it before the call and pass it i
 _RANDOM_INSTEAD = "Fill an array with random numbers before the call, and pass it in."
 _HINTS = {
     "print": "Store the values in an array, and print that afterwards.",
-    "sum": "Write the sum as a loop: `for v in x: total += v`.",
-    "dot": "Write the product as loops, which can then run in parallel.",
     "append": "Fill an array from np.zeros, and count how much of it is used.",
     "round": "Scale the number, and use round() with one argument.",
 }
@@ -54,7 +64,7 @@ def pick(b: Builder, items: Sequence[Value], index: ir.Expr) -> Value:
         return items[int(index.value)]
     if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):  # type: ignore[arg-type]
         return tuple(pick(b, column, index) for column in zip(*items, strict=True))
-    scalars = [item for item in (arrays.read_early(b, each) for each in items) if isinstance(item, Number)]
+    scalars = [item for item in (read_early(b, each) for each in items) if isinstance(item, Number)]
     if len(scalars) < len(items) or not items:
         raise Refusal("only a tuple of numbers can be looped over, or indexed by a variable")
     result = scalars[-1]
@@ -70,11 +80,11 @@ def iteration(b: Builder, value: Value) -> Iteration:
         return Iteration(const(len(value)), functools.partial(pick, b, value))
     if not (isinstance(value, View | Lazy) and value.shape):
         raise Refusal(f"{describe(value)} cannot be looped over", "Loop over a range or an array.")
-    view = value if isinstance(value, View) else arrays.evaluated(b, value, "items")
+    view = value if isinstance(value, View) else lazy.evaluated(b, value, "items")
 
     def item(k: ir.Expr) -> Value:
         row = arrays.subscript(b, view, [Scalar((k,), PY_INT, nonnegative=True)])
-        return row if row.shape else arrays.load(b, row)
+        return row if row.shape else load(b, row)
 
     return Iteration(view.shape[0], item)
 
@@ -91,7 +101,7 @@ def _progression(
 
 def _range(b: Builder, first: Value, second: Value | None = None, third: Value | None = None) -> Iteration:
     given = [value for value in (first, second, third) if value is not None]
-    numbers = [b.saved(as_index(arrays.by_value(b, value), "an argument of range")) for value in given]
+    numbers = [b.saved(as_index(by_value(b, value), "an argument of range")) for value in given]
     start, stop, step = (ZERO, numbers[0], ONE) if len(numbers) == 1 else (*numbers, ONE)[:3]
     step = b.saved(b.require(op("ne", step, 0), step, ValueError, "the step of a range must not be zero"))
     up, down = (op("checked_sub", x, y, span=b.span) for x, y in ((stop, start), (start, stop)))
@@ -121,7 +131,7 @@ def _reversed(b: Builder, items: Value) -> Value:
 def _enumerate(b: Builder, iterable: Value, start: Value | None = None) -> Value:
     inner, first = (
         iteration(b, iterable),
-        ZERO if start is None else b.saved(as_index(arrays.by_value(b, start), "a start")),
+        ZERO if start is None else b.saved(as_index(by_value(b, start), "a start")),
     )
     return Iteration(
         inner.count,
@@ -156,7 +166,7 @@ def _len(b: Builder, value: Value) -> Value:
 
 def _extreme(name: str, b: Builder, first: Value, *others: Value) -> Value:
     values = first if isinstance(first, tuple) and not others else (first, *others)
-    numbers = [x for x in (arrays.read_early(b, value) for value in values) if isinstance(x, Number)]
+    numbers = [x for x in (read_early(b, value) for value in values) if isinstance(x, Number)]
     if not numbers or len(numbers) < len(values) or not (others or isinstance(first, tuple)):
         raise Refusal(f"`{name}` only takes numbers here", _LOOP_INSTEAD)
     return library.extreme(name, b, *numbers)
@@ -164,40 +174,15 @@ def _extreme(name: str, b: Builder, first: Value, *others: Value) -> Value:
 
 def _divmod(b: Builder, x: Value, y: Value) -> Value:
     x, y = (b.kept(v) if isinstance(v, Number) else v for v in (x, y))
-    return tuple(arrays.elementwise(b, library.operator(name), x, y) for name in ("floordiv", "mod"))
+    return tuple(lazy.elementwise(b, library.operator(name), x, y) for name in ("floordiv", "mod"))
 
 
-def dtype_of(value: Value, default: Dtype) -> Dtype:
-    if value == NONE:
-        return default.strong
-    try:
-        return Dtype.of(numba_names.plain(value.value) if isinstance(value, Fixed) else "no dtype")
-    except TypeError:
-        raise Refusal(f"{describe(value)} is not a dtype") from None
-
-
-def _wanted(dtype: Value, contents: Sequence[Number | View | Lazy]) -> Dtype:
-    """The type of a new array, which unless it is given follows from its contents."""
-    if dtype != NONE:
-        return dtype_of(dtype, Dtype(F64))
-    choices = [mixed.types_of(x) if isinstance(x, Number) else [settled(x)] for x in contents]
-    result = common(*(first.strong for first, *_ in choices)) if choices else Dtype(F64)
-    for k, types in enumerate(choices):
-        rest = [first.strong for first, *_ in (*choices[:k], *choices[k + 1 :])]
-        if any(common(own.strong, *rest) != result for own in types):
-            raise two_types("a number for this array", types)
-    return result
-
-
-def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
-    sizes = [
-        as_index(arrays.by_value(b, size), "a size")
-        for size in (shape if isinstance(shape, tuple) else (shape,))
-    ]
-    if not isinstance(number := arrays.by_value(b, fill_value), Number):
+def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> View:
+    sizes = parameters.shape(b, shape)
+    if not isinstance(number := by_value(b, fill_value), Number):
         raise Refusal("a new array needs a number to fill it with")
-    view = arrays.new_array(b, b.wanted_name, sizes, _wanted(dtype, [number]))
-    value = arrays.converted(b, forced, number, view.dtype)
+    view = new_array(b, b.wanted_name, sizes, parameters.wanted(dtype, [number]))
+    value = converted(b, forced, number, view.dtype)
     if any(part != const(0, part.type) for part in value.parts):
         arrays.assign(b, view, value)
     return view
@@ -207,59 +192,37 @@ def _filled(number: float) -> Callable[..., Value]:
     return lambda b, shape, dtype=NONE: _full(b, shape, literal(number), dtype)
 
 
-def _array(value: Value) -> View | Lazy:
-    if not isinstance(value, View | Lazy):
-        raise Refusal(f"an array is needed here, not {describe(value)}")
-    return value
-
-
 def _full_like(b: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> Value:
-    return _full(
-        b, tuple(map(integer, _array(a).shape)), fill_value, Fixed(_wanted(dtype, [_array(a)]).numpy)
+    like = parameters.array(b, a)
+    view = _full(
+        b, tuple(map(integer, like.shape)), fill_value, Fixed(parameters.wanted(dtype, [like]).numpy)
     )
+    lazy.take_after(b, view, lazy.loaded(b, like))
+    return view
 
 
 def _filled_like(number: float) -> Callable[..., Value]:
     return lambda b, a, dtype=NONE: _full_like(b, a, literal(number), dtype)
 
 
-def _copy(b: Builder, a: Value) -> Value:
-    return arrays.evaluated(b, _array(a), b.wanted_name)
+def _copy(b: Builder, a: Value) -> View:
+    return lazy.evaluated(b, parameters.array(b, a), b.wanted_name)
 
 
-def _leaves(value: Value) -> list[Number | View | Lazy]:
-    if isinstance(value, tuple):
-        return [leaf for item in value for leaf in _leaves(item)]
-    return [value if isinstance(value, Number) else _array(value)]
-
-
-def _shape(value: Value) -> tuple[ir.Expr, ...]:
-    if isinstance(value, Number):
-        return ()
-    if not isinstance(value, tuple):
-        return _array(value).shape
-    shapes = {_shape(item) for item in value} or {()}
-    if len(shapes) > 1:
-        raise Refusal("these items may differ in shape", "Make the array with np.zeros, and assign its rows.")
-    return const(len(value)), *shapes.pop()
-
-
-def _new_from(b: Builder, items: Value, dtype: Value = NONE) -> Value:
-    view = arrays.new_array(b, b.wanted_name, _shape(items), _wanted(dtype, _leaves(items)))
-    if isinstance(items, Number):
-        items = arrays.converted(b, forced, items, view.dtype)
-    arrays.assign(b, view, items)
-    return view
+def _copy_in_c_order(b: Builder, a: Value) -> Value:
+    b.arrays.unordered.discard((result := _copy(b, a)).array)
+    return result
 
 
 def _asarray(b: Builder, a: Value, dtype: Value = NONE) -> Value:
-    return a if isinstance(a, View) and dtype_of(dtype, a.dtype) == a.dtype else _new_from(b, a, dtype)
+    is_kept = isinstance(a, View | Lazy) and parameters.dtype(dtype, settled(a)) == a.dtype
+    return a if is_kept else parameters.new_from(b, a, dtype)
 
 
 def _arange(
     b: Builder, first: Value, second: Value | None = None, third: Value | None = None, *, dtype: Value = NONE
 ) -> Value:
-    items, wanted = _range(b, first, second, third), dtype_of(dtype, PY_INT)
+    items, wanted = _range(b, first, second, third), parameters.dtype(dtype, PY_INT)
 
     def element(index: Sequence[ir.Expr]) -> Scalar:
         number = items.item(index[0])
@@ -271,15 +234,15 @@ def _arange(
 
 def _limits(lookup: Callable[[Any], object], b: Builder, dtype: Value) -> Value:
     try:
-        return Fixed(lookup(dtype_of(dtype, Dtype(F64)).numpy))
+        return Fixed(lookup(parameters.dtype(dtype, Dtype(F64)).numpy))
     except ValueError as error:
         raise Refusal(str(error)) from None
 
 
 def _astype(b: Builder, a: Value, dtype: Value) -> Value:
     if isinstance(a, View) and not a.shape:
-        return _new_from(b, a, dtype)
-    return arrays.elementwise(b, library.converter(dtype_of(dtype, Dtype(F64))), a)
+        return parameters.new_from(b, a, dtype)
+    return lazy.elementwise(b, library.converter(parameters.dtype(dtype, Dtype(F64))), a)
 
 
 def component(is_imaginary: bool, b: Builder, val: Value) -> Value:
@@ -289,19 +252,19 @@ def component(is_imaginary: bool, b: Builder, val: Value) -> Value:
         return replace(val, axes=axes, dtype=replace(val.dtype, is_complex=False))
     if isinstance(val, View) and not is_imaginary:
         return val
-    return arrays.elementwise(b, functools.partial(library.component, is_imaginary), val)
+    return lazy.elementwise(b, functools.partial(library.component, is_imaginary), val)
 
 
 def _conjugate(b: Builder, z: Value) -> Value:
     """The method `conjugate`, which unlike the function gives a real array itself."""
     is_real_array = isinstance(z, View) and not z.dtype.is_complex
-    return z if is_real_array else arrays.elementwise(b, library.conjugate, z)
+    return z if is_real_array else lazy.elementwise(b, library.conjugate, z)
 
 
 def power(b: Builder, base: Value, exp: Value, is_ufunc: bool = False) -> Value:
-    if (is_ufunc or isinstance(base, View | Lazy)) and isinstance(arrays.by_value(b, exp), Number):
-        return arrays.elementwise(b, library.POWER_BY_A_NUMBER, base, exp)
-    return arrays.elementwise(
+    if (is_ufunc or isinstance(base, View | Lazy)) and isinstance(by_value(b, exp), Number):
+        return lazy.elementwise(b, library.POWER_BY_A_NUMBER, base, exp)
+    return lazy.elementwise(
         b, library.ELEMENTWISE[np.power] if is_ufunc else library.operator("pow"), base, exp
     )
 
@@ -316,18 +279,24 @@ def _fill(b: Builder, a: Value, value: Value) -> Value:
 _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     range: _range, reversed: _reversed, enumerate: _enumerate, zip: _zip, len: _len, divmod: _divmod,
     min: functools.partial(_extreme, "min"), max: functools.partial(_extreme, "max"),
-    np.zeros: _filled(0.0), np.empty: _filled(0.0), np.ones: _filled(1.0), np.full: _full, np.copy: _copy,
+    **reductions.FUNCTIONS, **products.FUNCTIONS, **shapes.FUNCTIONS, np.nonzero: selection.nonzero,
+    np.ndarray: _filled(0.0), np.zeros: _filled(0.0), np.empty: _filled(0.0), np.ones: _filled(1.0),
+    np.full: _full, np.copy: _copy,
     np.zeros_like: _filled_like(0), np.empty_like: _filled_like(0), np.ones_like: _filled_like(1),
-    np.full_like: _full_like, np.array: _new_from, np.asarray: _asarray, np.arange: _arange,
+    np.full_like: _full_like, np.array: parameters.new_from, np.asarray: _asarray, np.arange: _arange,
     np.finfo: functools.partial(_limits, np.finfo), np.iinfo: functools.partial(_limits, np.iinfo),
     np.real: functools.partial(component, False), np.imag: functools.partial(component, True), pow: power,
     np.power: lambda b, x1, x2, /: power(b, x1, x2, is_ufunc=True),
 }  # fmt: skip
 METHODS: dict[str, Callable[..., Value]] = {
-    "copy": _copy,
+    "copy": _copy_in_c_order,
     "astype": _astype,
     "fill": _fill,
     "conjugate": _conjugate,
+    "nonzero": selection.nonzero,
+    **reductions.METHODS,
+    **products.METHODS,
+    **shapes.METHODS,
 }
 METHODS["conj"] = METHODS["conjugate"]
 
@@ -350,16 +319,19 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
     """Translate a call of a built-in or library function. `name` is the callee as the source spells it."""
     thing = numba_names.plain(callee.value) if isinstance(callee, Fixed) else None
     thing = thing if isinstance(thing, Hashable) else None
+    if isinstance(thing, np.ufunc) and (out := kwargs.get("out", (*args[thing.nin :], NONE)[0])) != NONE:
+        others = {key: value for key, value in kwargs.items() if key != "out"}
+        return ufuncs.written(b, out, call(b, callee, name, args[: thing.nin], others))
     on_numbers = (
         None if thing in _FUNCTIONS else library.ON_SCALARS.get(thing) or library.ELEMENTWISE.get(thing)
     )
     if isinstance(thing, type) and issubclass(thing, np.generic):
         if len(args) == 1 and not kwargs and isinstance(args[0], View) and args[0].shape:
             return _asarray(b, args[0], Fixed(thing))
-        on_numbers = library.converter(dtype_of(Fixed(thing), Dtype(F64)))
+        on_numbers = library.converter(parameters.dtype(Fixed(thing), Dtype(F64)))
     if on_numbers and isinstance(thing, type) and len(args) == 1 and isinstance(args[0], Fixed):
         return _parsed(thing, args[0].value)
-    function: Callable[..., Value] | None = on_numbers or _FUNCTIONS.get(thing)
+    function: Callable[..., Value] | None = on_numbers or _FUNCTIONS.get(thing) or ufuncs.method(thing)
     if isinstance(callee, Method):
         function, args = METHODS[callee.name], [callee.owner, *args]
     if function is None:
@@ -370,8 +342,6 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
         raise Refusal(f"`{name}` does not take these arguments here", _HINTS.get(name, "")) from None
     if on_numbers is None:
         return function(b, *args, **kwargs)
-    if kwargs or (
-        thing in library.ON_SCALARS and not all(isinstance(arrays.by_value(b, x), Number) for x in args)
-    ):
+    if kwargs or (thing in library.ON_SCALARS and not all(isinstance(by_value(b, x), Number) for x in args)):
         raise Refusal(f"`{name}` only takes numbers here, by position", "NumPy's functions also take arrays.")
-    return arrays.elementwise(b, on_numbers, *args)
+    return lazy.elementwise(b, on_numbers, *args)

@@ -127,6 +127,11 @@ class Definition:
         return _of, (self.function, self.name, self.body, self.text, self.parameters, self.decorators)
 
     @functools.cached_property
+    def is_routine(self) -> bool:
+        """Whether it is our own form of one of NumPy's functions, and none of the user's."""
+        return str(self.globals.get("__name__")).startswith(f"{__package__}.routines.")
+
+    @functools.cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
 

@@ -9,11 +9,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from polymagic.errors import SourceError
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, calls, library, mixed, operators
+from polymagic.frontends.python import (
+    arrays,
+    calls,
+    lazy,
+    library,
+    mixed,
+    operators,
+    products,
+    routines,
+    selection,
+    shapes,
+)
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index
 from polymagic.frontends.python.definitions import (
@@ -23,14 +32,17 @@ from polymagic.frontends.python.definitions import (
     has_fixed_attributes,
     span_of,
 )
+from polymagic.frontends.python.elements import by_value, load
 from polymagic.frontends.python.joins import Edge, Joins, Scope
 from polymagic.frontends.python.names import Liveness
 from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.values import (
+    COSTLY,
     NONE,
     PY_BOOL,
     PY_INT,
     Fixed,
+    Items,
     Lazy,
     Maybe,
     Method,
@@ -40,13 +52,13 @@ from polymagic.frontends.python.values import (
     Value,
     View,
     describe,
+    known,
     literal,
     settled,
     two_types,
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, all_of, const, op, product, select
-from polymagic.ir.traverse import contains
 from polymagic.ir.types import BOOL
 
 OPERATORS: dict[type, str] = {
@@ -69,7 +81,8 @@ class Unassigned(Exception):
 class Frame:
     """One function, as inlined at the end of one `path` of calls. `scope` is None where no path leads.
 
-    `changing` has the names that the loops being translated carry from one iteration to the next.
+    `changing` has the names that the loops being translated carry from one iteration to the next, and `live`
+    those that are read after the present statement.
     """
 
     definition: Definition
@@ -77,6 +90,7 @@ class Frame:
     scope: Scope | None
     joins: Joins
     changing: set[str] = field(default_factory=set)
+    live: frozenset[str] = frozenset()
     liveness: Liveness = field(default_factory=Liveness)
     end: ir.Label = field(default_factory=lambda: ir.Label("return"))
     returns: list[Edge] = field(default_factory=list)
@@ -110,7 +124,8 @@ class Expressions(Builder, abc.ABC):
 
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
-        outer, self.span = self.span, span_of(node, self.frame.definition.lines)
+        outer, definition = self.span, self.frame.definition
+        self.span = outer if definition.is_routine else span_of(node, definition.lines)
         try:
             yield
         except Refusal as refused:
@@ -119,7 +134,8 @@ class Expressions(Builder, abc.ABC):
             self.span = outer
 
     def error(self, cause: str, hint: str = "") -> SourceError:
-        return SourceError(cause, self.span, self.frame.definition.text, hint)
+        users = (frame.definition for frame in reversed(self.frames) if not frame.definition.is_routine)
+        return SourceError(cause, self.span, next(users).text, hint)
 
     def frozen(self, value: Value, name: str = "t") -> Value:
         """A value that stays as it is now, whatever is assigned or stored later."""
@@ -127,23 +143,26 @@ class Expressions(Builder, abc.ABC):
             case Scalar() | Mixed():
                 return self.kept(value, name)
             case Lazy():
-                return arrays.evaluated(self, value, name)
+                return lazy.evaluated(self, value, name)
             case View(axes=axes):
                 return replace(
                     value, axes=tuple(replace(axis, start=self.saved(axis.start, name)) for axis in axes)
                 )
             case tuple():
-                return tuple(self.frozen(item, name) for item in value)
+                return type(value)(self.frozen(item, name) for item in value)
         return value
 
     def values(self, nodes: Sequence[ast.expr], earlier: Sequence[Value] = ()) -> list[Value]:
         """Evaluate expressions from left to right, so that what a helper stores changes no earlier value."""
         found = list(earlier)
         for node in nodes:
+            start, before = ir.Label("start"), len(self.arrays.writes)
             with self.apart() as code:
                 value = self.value(node)
-            if contains(tuple(code), ir.Store):
+            written = self.arrays.writes[before:]
+            if any(array.serial < start.serial or array in self.arrays.roaming for array in written):
                 found = [self.frozen(each) for each in found]
+                self.arrays.forget()
             self.code += code
             found.append(value)
         return found
@@ -166,7 +185,7 @@ class Expressions(Builder, abc.ABC):
             return self.truth(self.value(node))
 
     def truth(self, value: Value) -> ir.Expr:
-        if isinstance(number := arrays.by_value(self, value), Number):
+        if isinstance(number := by_value(self, value), Number):
             return mixed.truth_of(self, number)
         if isinstance(value, tuple) or (isinstance(value, Fixed) and isinstance(value.value, str | None)):
             return TRUE if getattr(value, "value", value) else FALSE
@@ -202,16 +221,19 @@ class Expressions(Builder, abc.ABC):
                 return self._variable(name)
             case ast.Attribute(owner, name):
                 return self._attribute(self.value(owner), name, node)
-            case ast.Tuple(items) | ast.List(items):
+            case ast.Tuple(items):
                 return tuple(self.values(items))
+            case ast.List(items):
+                return Items(self.values(items))
             case ast.Subscript():
-                found = self.subscript(node)
-                return arrays.load(self, found) if isinstance(found, View) and found.is_element else found
+                if isinstance(found := self.subscript(node), selection.Masked | selection.Indexed):
+                    return found.read()
+                return load(self, found) if isinstance(found, View) and found.is_element else found
             case ast.UnaryOp(ast.Not(), operand):
                 return Scalar((op("not", self.condition(operand)),), PY_BOOL)
             case ast.UnaryOp(operator, operand):
                 name = OPERATORS[type(operator)]
-                return arrays.elementwise(self, lambda b, x: operators.unary(b, name, x), self.value(operand))
+                return lazy.elementwise(self, lambda b, x: operators.unary(b, name, x), self.value(operand))
             case ast.BinOp():
                 return self._chain(node)
             case ast.Compare(left, comparisons, others):
@@ -238,16 +260,34 @@ class Expressions(Builder, abc.ABC):
         given = self.values([*node.args, *(keyword.value for keyword in node.keywords)])
         args, named = given[: len(node.args)], given[len(node.args) :]
         kwargs = {str(keyword.arg): value for keyword, value in zip(node.keywords, named, strict=True)}
-        if isinstance(function, Fixed) and (helper := definition_of(function.value)):
+        if isinstance(function, Method) and function.name in routines.METHODS:
+            args = [function.owner, *args]
+            function = Fixed(routines.METHODS[function.name])
+        if function == Fixed(routines.refuse):
+            raise Refusal(*(each.value for each in args if isinstance(each, Fixed)))
+        if isinstance(function, Fixed) and (helper := definition_of(routines.instead_of(function.value))):
             return self.inline(helper, args, kwargs, node)
         return calls.call(self, function, ast.unparse(node.func), args, kwargs)
 
     def _variable(self, name: str) -> Value:
+        if name not in self.frame.definition.locals and self.frame.definition.is_routine:
+            return known(self.frame.definition.lookup(name))
         if name not in self.frame.definition.locals:
             raise Refusal(f"`{name}` is not defined", "Import or define it before the call.")
         if name not in self.scope:
             raise Unassigned(self.error(f"`{name}` is used before it is assigned"))
-        return self.assured(self.scope[name], UnboundLocalError, f"`{name}` is used before it is assigned")
+        value = self.assured(self.scope[name], UnboundLocalError, f"`{name}` is used before it is assigned")
+        self._record_read(value, is_last=name not in self.frame.live)
+        return value
+
+    def _record_read(self, value: Value, is_last: bool) -> None:
+        """A costly formula is computed only for the last statement that reads its name."""
+        if isinstance(value, View):
+            self.arrays.record_read(value.array)
+            if not is_last and (formula := self.arrays.formula(value.array)) and formula.weight >= COSTLY:
+                self.arrays.forget([value.array])
+        for item in value if isinstance(value, tuple) else ():
+            self._record_read(item, is_last)
 
     def assured(self, value: Value, error: type[Exception], message: str) -> Value:
         if isinstance(value, Maybe):
@@ -259,9 +299,7 @@ class Expressions(Builder, abc.ABC):
         if isinstance(owner, Fixed) and has_fixed_attributes(owner.value):
             found = getattr(owner.value, name, self)
             if found is not self:
-                return (
-                    literal(found) if isinstance(found, int | float | complex | np.number) else Fixed(found)
-                )
+                return known(found)
         if isinstance(owner, Number | View | Lazy):
             shape = () if isinstance(owner, Number) else owner.shape
             match name:
@@ -275,32 +313,36 @@ class Expressions(Builder, abc.ABC):
                     raise two_types(f"`{ast.unparse(node).removesuffix('.dtype')}`", mixed.types_of(owner))
                 case "dtype" if not isinstance(owner, Mixed):
                     return Fixed((owner.dtype if isinstance(owner, Scalar) else settled(owner)).numpy)
-                case "T" if isinstance(view := self.frozen(owner), View):
-                    return arrays.transposed(view)
+                case "T" if isinstance(owner, View | Lazy):
+                    return shapes.transpose(self, owner)
                 case "real" | "imag":
                     return calls.component(name == "imag", self, owner)
-                case _ if name in calls.METHODS:
+                case _ if name in calls.METHODS or name in routines.METHODS:
                     return Method(owner, name)
         raise calls.unsupported(ast.unparse(node))
 
-    def subscript(self, node: ast.Subscript) -> Value:
-        """Translate `owner[...]`. For an array the result is a view, even of one element."""
+    def subscript(self, node: ast.Subscript) -> Value | selection.Masked | selection.Indexed:
+        """Translate `owner[...]`. Numbers and slices make a view of an array, even of one element."""
         owner = self.value(node.value)
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         keys: list[Value | arrays.Slice] = []
         for part in parts:
             if isinstance(part, ast.Slice):
                 ends = (part.lower, part.upper, part.step)
-                values = (arrays.by_value(self, self.value(end)) if end else NONE for end in ends)
+                values = (by_value(self, self.value(end)) if end else NONE for end in ends)
                 keys.append(arrays.Slice(*map(self.frozen, values)))
-            elif isinstance(key := arrays.by_value(self, self.value(part)), Number):
+            elif isinstance(key := by_value(self, self.value(part)), Number):
                 keys.append(self.kept(key, "index"))
-            elif isinstance(key, tuple) and len(parts) == 1 and not isinstance(part, ast.List):
+            elif type(key) is tuple and not isinstance(node.slice, ast.Tuple):
                 keys += key
             else:
-                keys.append(key)
+                keys.append(
+                    self.frozen(key) if any(isinstance(n, ast.Call) for n in ast.walk(node.slice)) else key
+                )
         if isinstance(owner, Lazy):
-            owner = arrays.evaluated(self, owner, "t")
+            owner = lazy.evaluated(self, owner, "t")
+        if isinstance(owner, View) and selection.is_advanced(keys):
+            return selection.subscripted(self, owner, keys)
         if isinstance(owner, View):
             return arrays.subscript(self, owner, keys)
         if not (isinstance(owner, tuple) and len(keys) == 1):
@@ -325,9 +367,11 @@ class Expressions(Builder, abc.ABC):
     def operate(self, operator: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(operator, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
             return left + right
+        if isinstance(operator, ast.MatMult):
+            return products.matmul(self, left, right)
         if isinstance(operator, ast.Pow):
             return calls.power(self, left, right)
-        return arrays.elementwise(self, library.operator(OPERATORS[type(operator)]), left, right)
+        return lazy.elementwise(self, library.operator(OPERATORS[type(operator)]), left, right)
 
     def _chain(self, node: ast.expr) -> Value:
         """Translate a chain of binary operators.
@@ -389,7 +433,7 @@ class Expressions(Builder, abc.ABC):
             raise Refusal("`is` only takes None here, and `in` a tuple", "Use == or a loop.")
         sides = (right, left) if isinstance(comparison, ast.Gt | ast.GtE) else (left, right)
         name = OPERATORS[type(comparison)]
-        return arrays.elementwise(self, lambda b, x, y: operators.compare(b, name, x, y), *sides)
+        return lazy.elementwise(self, lambda b, x, y: operators.compare(b, name, x, y), *sides)
 
     def either(self, cond: ir.Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
         if isinstance(cond, ir.Const):

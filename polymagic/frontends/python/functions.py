@@ -19,7 +19,7 @@ from polymagic.ir import verifier
 from polymagic.ir.lifetimes import with_lasting_memory
 from polymagic.ir.liveness import without_unread
 from polymagic.ir.operations import ONE, const, dense, op
-from polymagic.ir.traverse import rewrite, statements
+from polymagic.ir.traverse import mentioned, rebuild, statements
 from polymagic.ir.types import I64
 
 
@@ -62,21 +62,48 @@ class _Function(Statements):
         return ir.Function(definition.name, *parts, outcome, tuple(self.remarks))
 
     def _finished(self) -> ir.Block:
-        """Fill in the joins' moves, and let an array outlive its declaration if a view points to it."""
-        body = rewrite(
-            tuple(self.code),
-            lambda n: self.gaps.get(n.label, ()) if isinstance(n, ir.Scope) and not n.body else n,
-        )
+        """Fill the gaps, and let an array outlive its declaration if a view points to it."""
+        body = self._filled(tuple(self.code))
+        needed, self.gaps = set(mentioned(body)), {}
+        for deferred in reversed(self.arrays.deferred):
+            if not needed.isdisjoint(deferred.sets):
+                with self.apart() as code:
+                    self.span = deferred.span
+                    deferred.write()
+                self.gaps[deferred.gap] = tuple(code)
+                needed |= mentioned(tuple(code))
+        body = self._filled(body, drops_others=True)
         self._check_early_reads(body)
+        self._check_doubts(body)
         return with_lasting_memory(without_unread(body, self.spare), self._returned)
+
+    def _filled(self, block: ir.Block, drops_others: bool = False) -> ir.Block:
+        def statement(stmt: ir.Stmt) -> ir.Block:
+            if isinstance(stmt, ir.Scope) and not stmt.body:
+                return self.gaps.get(stmt.label, () if drops_others else (stmt,))
+            return (rebuild(stmt, block=lambda inner: self._filled(inner, drops_others)),)
+
+        return tuple(new for stmt in block for new in statement(stmt))
+
+    def _check_doubts(self, body: ir.Block) -> None:
+        """Refuse a copy that may stand for a view of NumPy's, where that could be told."""
+        pointed_at = {stmt.source for stmt in statements(body) if isinstance(stmt, ir.Rebind)}
+        for array, doubt in self.arrays.doubts.items():
+            is_late = doubt.read_late or array in pointed_at
+            if array in self.arrays.writes or (is_late and self.arrays.is_outdated(doubt)):
+                self.span = doubt.span
+                cause = (
+                    "this may be a view or a copy, by the layout of the array, and one of the two is written"
+                )
+                raise self.error(cause, "Reshape a .copy() of it, or use .flatten().")
 
     def _check_early_reads(self, body: ir.Block) -> None:
         written = {stmt.array for stmt in statements(body) if isinstance(stmt, ir.Store)}
         for array, span in self.read_early.items():
             if (
                 array in written
-                or not self.roaming.isdisjoint(written)
-                or (array in self.roaming and written)
+                or not self.arrays.roaming.isdisjoint(written)
+                or (array in self.arrays.roaming and written)
             ):
                 cause = f"`{array.name}` has no dimensions and is written, and here it may be kept or read"
                 self.span = span

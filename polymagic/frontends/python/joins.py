@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, mixed
+from polymagic.frontends.python import lazy, mixed
 from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.elements import read_early
 from polymagic.frontends.python.values import Dtype, Maybe, Mixed, Number, Scalar, Value, View, describe
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, dense, offset, op, total
@@ -54,11 +55,7 @@ def _disorder(view: View) -> int:
 
 def _as_number(value: Value) -> Value:
     """Take an array of no dimensions for its number, as when it meets anything but its like."""
-    return _any(value.dtype, False) if isinstance(value, View) and not value.shape else value
-
-
-def _any(dtype: Dtype, nonnegative: bool) -> Scalar:
-    return Scalar(tuple(ir.Var("any", dtype.type) for _ in range(1 + dtype.is_complex)), dtype, nonnegative)
+    return Scalar.any(value.dtype, False) if isinstance(value, View) and not value.shape else value
 
 
 def _constants(x: Scalar) -> tuple[ir.Expr, ...] | None:
@@ -68,12 +65,12 @@ def _constants(x: Scalar) -> tuple[ir.Expr, ...] | None:
 def _unify_numbers(a: Number, b: Number) -> Number:
     dtypes = dict.fromkeys([*mixed.types_of(a), *mixed.types_of(b)])
     dtype, others = mixed.main_type(dtypes), []
-    main = _any(dtype, all(mixed.held_in(x, dtype).nonnegative for x in (a, b)))
+    main = Scalar.any(dtype, all(mixed.held_in(x, dtype).nonnegative for x in (a, b)))
     for other in (each for each in dtypes if each != dtype):
         first, *_, last = [own for x in (a, b) if (own := mixed.arm(x, other)[1])] * 2
         is_constant = _constants(first) and first.parts == last.parts
         others.append(
-            (_SOME_FLAG, first if is_constant else _any(other, first.nonnegative and last.nonnegative))
+            (_SOME_FLAG, first if is_constant else Scalar.any(other, first.nonnegative and last.nonnegative))
         )
     if others:
         return Mixed(main, tuple(others))
@@ -193,7 +190,9 @@ class Joins:
                 array, strides=(*steps, *[ONE] * len(pair)), layout="tangled" if disorder > 1 else "strided"
             )
         self.b.steady |= {*sizes, *steps}
-        self.b.roaming.add(array)
+        self.b.arrays.roaming.add(array)
+        if not lazy.is_ordered(self.b, like):
+            self.b.arrays.unordered.add(array)
         return View.whole(array, like.dtype, is_cell=not sizes)
 
     def join(self, edges: Sequence[Edge], names: Iterable[str], before: Scope | None = None) -> Scope | None:
@@ -238,7 +237,7 @@ class Joins:
             if value is not None:
                 self.move(_bare(value), place.value, views, before)
         elif isinstance(place, Number) and value is not None:
-            number = arrays.read_early(b, value)
+            number = read_early(b, value)
             assert isinstance(number, Number)
             self._move_number(number, place, before)
         elif isinstance(place, View) and isinstance(value, View) and value != place:

@@ -53,7 +53,7 @@ def _real(x: Scalar) -> Scalar:
     return x
 
 
-def _strong(x: Scalar) -> Scalar:
+def strong(x: Scalar) -> Scalar:
     """Give a number NumPy's type, as NumPy does when it first makes an array of it."""
     return replace(x, dtype=x.dtype.strong)
 
@@ -231,12 +231,12 @@ def _sign(b: Builder, x: Scalar) -> Scalar:
 
 
 def _round(b: Builder, x: Scalar) -> Scalar:
-    return _strong(x) if x.dtype.level == 1 else ELEMENTWISE[np.rint](b, x)
+    return strong(x) if x.dtype.level == 1 else ELEMENTWISE[np.rint](b, x)
 
 
 def _where(b: Builder, cond: Scalar, x: Scalar, y: Scalar) -> Scalar:
     dtype = common(x.dtype, y.dtype).strong
-    x, y = (b.kept(promoted(b, _strong(side), dtype)) for side in (x, y))  # even a Python integer wraps
+    x, y = (b.kept(promoted(b, strong(side), dtype)) for side in (x, y))  # even a Python integer wraps
     test = b.saved(cond.truth) if dtype.is_complex else cond.truth
     return Scalar(tuple(select(test, p, q) for p, q in zip(x.parts, y.parts, strict=True)), dtype)
 

@@ -276,7 +276,7 @@ def _applied(b: Builder, function: Function, operands: Sequence[Number], is_smal
             apart.append((all_of([op("not", _fit(b, scalars, mains)), cond]), own))
         else:
             apart.append((cond, own))
-    if not is_small and (apart or covered) and any(_size(_parts(x)) > _LARGEST_REPEATED for x in operands):
+    if not is_small and (apart or covered) and any(_size(parts_of(x)) > _LARGEST_REPEATED for x in operands):
         return _applied(b, function, [b.kept(x) for x in operands], is_small=True)
     if apart:
         main = whole.under(b, op("not", any_of(cond for cond, _ in apart)))
@@ -290,7 +290,7 @@ def _applied(b: Builder, function: Function, operands: Sequence[Number], is_smal
     return result
 
 
-def _parts(x: Number) -> tuple[ir.Expr, ...]:
+def parts_of(x: Number) -> tuple[ir.Expr, ...]:
     if isinstance(x, Scalar):
         return x.parts
     return (*x.main.parts, *(part for flag, own in x.others for part in (flag, *own.parts)))

@@ -15,7 +15,6 @@ _REFUSED: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.Lambda,), "`lambda`", "Define a function with `def`, outside this one."),
     ((ast.FunctionDef,), "a nested function", "Define it outside this one, and pass it what it needs."),
     ((ast.ClassDef,), "a class", "Define it outside, and pass in its numbers and arrays."),
-    ((ast.MatMult,), "`@`", "Write the product as loops, which can then run in parallel."),
     ((ast.Try,), "`try`", "Test for the case with `if`."),
     ((ast.With,), "`with`", "Put it around the call."),
     ((ast.Global, ast.Nonlocal), "assigning to a global", "Return the value, or store it in an array."),

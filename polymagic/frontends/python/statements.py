@@ -6,14 +6,17 @@ import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from polymagic.errors import SourceError
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
-from polymagic.frontends.python import arrays, calls, mixed
-from polymagic.frontends.python.conversions import forced
+from polymagic.frontends.python import (
+    arrays,
+    calls,
+    mixed,
+    selection,
+)
 from polymagic.frontends.python.definitions import Definition
+from polymagic.frontends.python.elements import load
 from polymagic.frontends.python.expressions import Expressions, Frame, Unassigned
 from polymagic.frontends.python.joins import Edge, Joins, Scope, hoping, signature
 from polymagic.frontends.python.names import Names, accumulations, bound
@@ -23,13 +26,13 @@ from polymagic.frontends.python.values import (
     PY_INT,
     Fixed,
     Iteration,
-    Lazy,
     Mixed,
     Number,
     Scalar,
     Value,
     View,
     describe,
+    known,
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, const, op, usually
@@ -60,6 +63,13 @@ class Statements(Expressions):
                     raise Refusal(f"past the limit of {MOST_STATEMENTS:,} statements after inlining")
                 if refused := refusal(stmt):
                     raise refused
+                is_simple = not hasattr(stmt, "body")
+                after = (
+                    self.frame.liveness.after[stmt] - bound(stmt)
+                    if is_simple
+                    else self.frame.definition.locals
+                )
+                self.frame.live = Names() if isinstance(stmt, ast.Return) else after
                 try:
                     self._statement(stmt)
                 except Unassigned as missing:
@@ -137,12 +147,13 @@ class Statements(Expressions):
                     self.bind(part, item)
             case ast.Subscript():
                 with self.at(target):
-                    arrays.assign(self, self._writable(target), value)
+                    place = self._writable(target)
+                    arrays.assign(self, place, value) if isinstance(place, View) else place.write(value)
             case _:
                 raise refusal(target) or Refusal("only names and elements of arrays can be assigned")
 
-    def _writable(self, target: ast.Subscript) -> View:
-        if not isinstance(view := self.subscript(target), View):
+    def _writable(self, target: ast.Subscript) -> View | selection.Masked | selection.Indexed:
+        if not isinstance(view := self.subscript(target), View | selection.Masked | selection.Indexed):
             raise Refusal("a tuple or a list cannot be changed", "Use an array from np.zeros.")
         return view
 
@@ -167,24 +178,18 @@ class Statements(Expressions):
         return replace(value, parts=(var,))
 
     def _update(self, stmt: ast.AugAssign) -> None:
-        if isinstance(stmt.target, ast.Subscript):
-            place: Value = self._writable(stmt.target)
-        else:
-            place = self.value(stmt.target)
+        place = (
+            self._writable(stmt.target) if isinstance(stmt.target, ast.Subscript) else self.value(stmt.target)
+        )
+        if isinstance(place, selection.Masked | selection.Indexed):
+            result = self.operate(stmt.op, *self.values([stmt.value], [place.read()]))
+            arrays.check_in_place(result, place.view.dtype)
+            return place.write(result)
         if not isinstance(place, View):
             return self.bind(stmt.target, self.operate(stmt.op, *self.values([stmt.value], [place])))
-        old = arrays.load(self, place) if place.is_element else place
+        old = load(self, place) if place.is_element else place
         result = self.operate(stmt.op, *self.values([stmt.value], [old]))
-        if not place.is_element:
-            assert isinstance(result, Number | Lazy)
-            for dtype in (
-                (result.dtype, *result.rivals) if isinstance(result, Lazy) else mixed.types_of(result)
-            ):
-                if not np.can_cast(dtype.numpy, place.dtype.numpy, "same_kind"):
-                    raise Refusal(f"NumPy does not update an array of {place.dtype} in place with {dtype}")
-            if isinstance(result, Number):
-                result = arrays.converted(self, forced, result, place.dtype)
-        arrays.assign(self, place, result)
+        return (arrays.assign if place.is_element else arrays.update)(self, place, result)
 
     def _branch(self, body: Sequence[ast.stmt], variables: Scope, edges: list[Edge]) -> ir.Block:
         self.frame.scope = dict(variables)
@@ -290,10 +295,10 @@ class Statements(Expressions):
             & frame.liveness.head[stmt] - own
         )
         key, end, stop, again = (*frame.path, stmt), ir.Label("done"), ir.Label("stop"), ir.Label("next")
-        known = self._heads.get(key, {})
+        latest = self._heads.get(key, {})
         types = {}
         for n in names:
-            earlier = [hoping(known[n], entry.scope.get(n))] if n in known else []
+            earlier = [hoping(latest[n], entry.scope.get(n))] if n in latest else []
             types[n] = joins.common_type(n, [entry.scope.get(n), *earlier])
         unsettled = self._unsettled.setdefault(key, set())
         missed = len(self.unassigned)
@@ -313,12 +318,14 @@ class Statements(Expressions):
             backs: list[Edge] = []
             frame.scope = {**entry.scope, **places}
             frame.loops.append({ast.Break: (end, breaks), ast.Continue: (again, backs)})
+            outer, self.arrays.loop = self.arrays.loop, ir.Label("body")
             try:
                 with self.apart() as top:
                     cond = begin(stop)
                 body = self._branch(stmt.body, self.scope, backs)
             finally:
                 frame.loops.pop()
+                self.arrays.loop = outer
                 frame.scope = {**entry.scope, **places}
             wider = {
                 n: joins.common_type(n, [types[n], *(e.scope[n] for e in backs if n in e.scope)])
@@ -344,7 +351,11 @@ class Statements(Expressions):
             assert runs
             self.scope[n] = _after_settling(place, entry.scope[n], runs)
         with self.apart() as code:
-            loop = ir.While(cond, (*top, *structured(again, body), *steps), ir.SourceLoop(name, self.span))
+            loop = ir.While(
+                cond,
+                (*top, *structured(again, body), *steps),
+                ir.SourceLoop(name, self.span, frame.definition.is_routine),
+            )
             self.code += structured(stop, (loop,))
             if finish:
                 finish(bool(breaks))
@@ -391,7 +402,7 @@ class Statements(Expressions):
     def inline(
         self, definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value], call: ast.AST
     ) -> Value:
-        if any(frame.definition is definition for frame in self.frames):
+        if not definition.is_routine and any(frame.definition is definition for frame in self.frames):
             raise Refusal(
                 f"`{definition.name}` is recursive, and recursion is not supported", "Write it as a loop."
             )
@@ -399,7 +410,11 @@ class Statements(Expressions):
             variables, defaulted = definition.bind(args, kwargs)
         except TypeError as error:
             raise Refusal(f"in this call of `{definition.name}`: {error}") from None
-        variables |= {name: self.outside[definition, (f"{definition.name}({name})",)] for name in defaulted}
+        for name in defaulted:
+            path = (f"{definition.name}({name})",)
+            variables[name] = (
+                known(variables[name]) if definition.is_routine else self.outside[definition, path]
+            )
         self.enter(definition, (*self.frame.path, call), variables)
         try:
             result = self.body()

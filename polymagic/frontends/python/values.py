@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,6 +68,13 @@ class Scalar:
     dtype: Dtype
     nonnegative: bool = False
 
+    @staticmethod
+    def any(dtype: Dtype, nonnegative: bool = False) -> Scalar:
+        """A number of which only the type matters."""
+        return Scalar(
+            tuple(ir.Var("any", dtype.type) for _ in range(1 + dtype.is_complex)), dtype, nonnegative
+        )
+
     @property
     def expr(self) -> ir.Expr:
         return self.parts[0]
@@ -94,6 +101,9 @@ class Mixed:
 
 
 Number = Scalar | Mixed
+Index = Sequence[ir.Expr]
+# The weight of an element that takes a loop or a library function, where one operation weighs 1.
+COSTLY = 25
 
 
 def two_types(what: str, dtypes: Sequence[Dtype]) -> Refusal:
@@ -165,16 +175,41 @@ class View:
 
 @dataclass(frozen=True)
 class Lazy:
-    """An element-wise expression, which is computed where it is assigned. It reads the `sources`.
+    """An array expression, which is computed where it is assigned.
 
-    If it has `rivals`, its type depends on that of a mixed number, and may be one of those instead.
+    An element reads the `sources` at its own index, and those `elsewhere` at any. It takes about `weight`
+    operations, which may raise an error if it `raises`. If it has `rivals`, its type depends on that of a
+    mixed number, and may be one of those instead.
     """
 
     shape: tuple[ir.Expr, ...]
     dtype: Dtype
-    element: Callable[[Sequence[ir.Expr]], Number]
+    element: Callable[[Index], Number]
     sources: tuple[View, ...]
     rivals: tuple[Dtype, ...] = ()
+    elsewhere: tuple[View, ...] = ()
+    weight: int = 0
+    raises: bool = False
+    selection: Selection | None = None
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return (*self.sources, *self.elsewhere)
+
+    def number(self, index: Index) -> Scalar:
+        """An element, of an array that must have one type."""
+        settled(self)
+        found = self.element(index)
+        return found if isinstance(found, Scalar) else found.main
+
+
+@dataclass(frozen=True)
+class Selection:
+    """That an array has the elements of `values` where a `mask` is set. Masks with one `key` are equal."""
+
+    key: Hashable
+    mask: Lazy
+    values: Lazy
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +226,10 @@ class Fixed:
 
     def __hash__(self) -> int:
         return hash(type(self.value))
+
+
+class Items(tuple["Value", ...]):
+    """A list, whose length is fixed. As a subscript it stands for an array, where a tuple is several."""
 
 
 @dataclass(frozen=True)
@@ -221,7 +260,13 @@ class Maybe:
 
 
 Value = Scalar | Mixed | View | Lazy | Fixed | Method | Iteration | Maybe | tuple["Value", ...]
-NONE = Fixed(None)
+Arrayish = View | Lazy
+NONE, FALSE_VALUE = Fixed(None), literal(False)
+
+
+def known(thing: object) -> Scalar | Fixed:
+    """The value of an object that cannot change between calls."""
+    return literal(thing) if isinstance(thing, int | float | complex | np.number) else Fixed(thing)
 
 
 def settled(array: View | Lazy) -> Dtype:

@@ -1,0 +1,255 @@
+"""NumPy's reductions as loops.
+
+Their order is spelt out here and follows only the shape, so every target gives the same bits.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polymagic.frontends.common.writer import Refusal
+from polymagic.frontends.python import folds, lazy, parameters
+from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.conversions import forced
+from polymagic.frontends.python.elements import for_each, new_array
+from polymagic.frontends.python.folds import Fold, State
+from polymagic.frontends.python.operators import binary
+from polymagic.frontends.python.values import (
+    COSTLY,
+    FALSE_VALUE,
+    NONE,
+    Dtype,
+    Index,
+    Lazy,
+    Scalar,
+    Value,
+    settled,
+)
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import (
+    ONE,
+    ZERO,
+    all_of,
+    cast,
+    ceil_div,
+    const,
+    evaluate,
+    op,
+    product,
+    select,
+    usually,
+)
+from polymagic.ir.types import BOOL, F64, I64
+
+# A long reduction has partial results of this many terms. Along one axis, so many neighbours start one each.
+_TERMS, _LANES = 256, 32
+Terms = Callable[[Index], State]
+
+
+def accumulated(
+    b: Builder, name: str, start: State, loops: Callable[[Callable[[State], None], State], None]
+) -> State:
+    """Emit variables that `loops` updates. It gets a function that sets them all at once, and them."""
+    state = [ir.Var(name, each.type) for each in start]
+    b.code += map(ir.Assign, state, start)
+
+    def update(new: State) -> None:
+        values = [b.saved(each, name) for each in new] if len(new) > 1 else new
+        b.code += [ir.Assign(var, value, b.span) for var, value in zip(state, values, strict=True)]
+
+    loops(update, state)
+    return state
+
+
+def _in_order(b: Builder, fold: Fold, shape: Sequence[ir.Expr], terms: Terms) -> State:
+    def loops(update: Callable[[State], None], state: State) -> None:
+        for_each(b, shape, lambda index: update(fold.merged(b, state, terms(index))), fold.name, hidden=True)
+
+    return accumulated(b, fold.name, fold.start(), loops)
+
+
+def _strided(
+    b: Builder, fold: Fold, ends: tuple[ir.Expr, ir.Expr], step: int, term: Callable[[ir.Expr], State]
+) -> State:
+    def loops(update: Callable[[State], None], state: State) -> None:
+        with b.loop(ir.SourceLoop(fold.name, b.span, hidden=True), ends[1], ends[0], const(step)) as counter:
+            update(fold.merged(b, state, term(counter)))
+
+    return accumulated(b, fold.name, fold.start(), loops)
+
+
+def _in_parts(b: Builder, fold: Fold, shape: Sequence[ir.Expr], terms: Terms) -> State:
+    """Partial results, each of a few terms, are independent of one another.
+
+    Only their merging is in order.
+    """
+    (length, *rest), lanes = shape, 1 if shape[1:] else _LANES
+    sides = [b.saved(ceil_div(length, _TERMS * lanes), "blocks"), *(rest or [const(lanes)])]
+    count = b.saved(product(sides), "parts")
+    parts = [
+        new_array(b, f"{fold.name}_parts", [count], Dtype(each.type), zeroed=False).array
+        for each in fold.start()
+    ]
+
+    def part(index: Index) -> None:
+        first = op("mul", index[0], _TERMS * lanes)
+        ends = (
+            first if rest else op("add", first, index[1]),
+            op("min", op("add", first, _TERMS * lanes), length),
+        )
+        state = _strided(b, fold, ends, lanes, lambda k: terms([k, *index[1:]] if rest else [k]))
+        place = (position(index, sides),)
+        b.code += [ir.Store(array, place, value, b.span) for array, value in zip(parts, state, strict=True)]
+
+    for_each(b, sides, part, f"{fold.name}_part")
+    merge = _in_parts if rest else _in_order
+    return merge(b, fold, [count], lambda index: [ir.Load(array, tuple(index), b.span) for array in parts])
+
+
+def position(index: Index, shape: Sequence[ir.Expr]) -> ir.Expr:
+    """The number of an element, in C order."""
+    pairs = zip(index[1:], shape[1:], strict=True)
+    return functools.reduce(lambda at, pair: op("add", op("mul", at, pair[1]), pair[0]), pairs, index[0])
+
+
+def is_long(b: Builder, source: Lazy) -> bool:
+    """Whether a reduction of a whole array should be parallel itself, rather than the loops around it."""
+    size = evaluate(product(source.shape), {})
+    return (size is None or size > _TERMS * _LANES) and not any(map(b.is_varying, source.reads))
+
+
+def whole(b: Builder, fold: Fold, source: Lazy) -> Scalar:
+    """Reduce all of an array. Elements that a mask has chosen are taken where they stand."""
+    chosen = None if isinstance(fold, folds.Place) else source.selection
+    source = chosen.values if chosen else source
+    long = [d for d, extent in enumerate(source.shape) if extent != ONE]
+
+    def terms(at: Index) -> State:
+        index = [at[long.index(d)] if d in long else ZERO for d in range(len(source.shape))]
+        found = fold.term(b, source.number(index), position(index or [ZERO], source.shape or [ONE]))
+        if not chosen:
+            return found
+        counts, pairs = b.saved(chosen.mask.number(index).expr), zip(found, fold.start(), strict=True)
+        return [x if x == nothing else select(counts, b.saved(x), nothing) for x, nothing in pairs]
+
+    how = _in_parts if is_long(b, source) and fold.has_parts else _in_order
+    return fold.result(how(b, fold, [source.shape[d] for d in long], terms))
+
+
+def reduced(
+    b: Builder,
+    fold: Fold,
+    source: Lazy,
+    axes: Sequence[int],
+    keepdims: bool,
+    finish: Callable[[Scalar], Scalar],
+) -> Scalar | Lazy:
+    """Reduce an array along some axes, and `finish` each result."""
+    kept = [d for d in range(len(source.shape)) if d not in axes]
+    dimensions = range(len(source.shape)) if keepdims else kept
+    shape = tuple(ONE if d in axes else source.shape[d] for d in dimensions)
+    if all(source.shape[d] == ONE for d in kept):
+        result = b.kept(finish(whole(b, fold, source)), fold.name)
+        return Lazy(shape, result.dtype, lambda _: result, ()) if shape else result
+    along = [source.shape[d] for d in axes]
+
+    def element(index: Index) -> Scalar:
+        def terms(inner: Index) -> State:
+            at = dict(zip(dimensions, index, strict=True)) | dict(zip(axes, inner, strict=True))
+            return fold.term(
+                b, source.number([at[d] for d in sorted(at)]), position(inner or [ZERO], along or [ONE])
+            )
+
+        return finish(fold.result(_in_order(b, fold, along, terms)))
+
+    with b.apart():
+        dtype = finish(fold.result(fold.start())).dtype
+    return Lazy(
+        shape, dtype, element, (), elsewhere=source.reads, weight=source.weight + COSTLY, raises=source.raises
+    )
+
+
+def _operand(b: Builder, a: Value, axis: Value) -> tuple[Lazy, list[int]]:
+    source = lazy.inlined(b, parameters.array(b, a))
+    rank = len(source.shape)
+    settled(source)
+    return source, list(range(rank)) if axis == NONE else sorted(parameters.axes(axis, rank))
+
+
+def _result_type(function: Callable[..., Any], source: Lazy, dtype: Value) -> Dtype:
+    given = None if dtype == NONE else parameters.dtype(dtype, source.dtype).numpy
+    if given and source.dtype.is_complex and given.kind != "c":
+        raise Refusal(f"{source.dtype} cannot become {given}", "Take its .real, its .imag or its abs().")
+    return Dtype.of(function(np.zeros(1, source.dtype.numpy), dtype=given).dtype)
+
+
+def _sum(
+    b: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = FALSE_VALUE
+) -> Value:
+    source, axes = _operand(b, a, axis)
+    result = _result_type(np.sum, source, dtype)
+    fold = folds.total("sum", result)
+    return reduced(b, fold, source, axes, parameters.flag(keepdims), lambda x: forced(b, x, result))
+
+
+def _prod(
+    b: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = FALSE_VALUE
+) -> Value:
+    source, axes = _operand(b, a, axis)
+    fold = folds.Product("prod", _result_type(np.prod, source, dtype), "mul", 1)
+    return reduced(b, fold, source, axes, parameters.flag(keepdims), lambda x: x)
+
+
+def _mean(
+    b: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = FALSE_VALUE
+) -> Value:
+    source, axes = _operand(b, a, axis)
+    result = _result_type(np.mean, source, dtype)
+    count = Scalar((b.saved(cast(product(source.shape[d] for d in axes), F64), "count"),), Dtype(F64))
+
+    def finish(x: Scalar) -> Scalar:
+        parts = (binary(b, "truediv", Scalar((p,), Dtype(p.type)), count).expr for p in x.parts)
+        return forced(b, Scalar(tuple(parts), replace(x.dtype, type=F64)), result)
+
+    return reduced(b, folds.total("mean", result), source, axes, parameters.flag(keepdims), finish)
+
+
+def _extreme(kind: type[folds.Extreme], name: str) -> Callable[..., Value]:
+    def function(b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = FALSE_VALUE) -> Value:
+        if kind is folds.Place and isinstance(axis, tuple):
+            raise Refusal(f"`{name}` takes only one axis")
+        source, axes = _operand(b, a, axis)
+        has_terms = all_of(usually(op("lt", 0, source.shape[d]), "an array is empty") for d in axes)
+        b.check(has_terms, ValueError, f"`{name}` of no elements has no value")
+        fold = kind(name, source.dtype, is_greatest=name.endswith("max"))
+        return reduced(b, fold, source, axes, parameters.flag(keepdims), lambda x: x)
+
+    return function
+
+
+def _of_truths(name: str, dtype: Dtype, operator: str, identity: int) -> Callable[..., Value]:
+    def function(b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = FALSE_VALUE) -> Value:
+        truths = lazy.elementwise(b, lambda b, x: Scalar((x.truth,), Dtype(BOOL)), parameters.array(b, a))
+        source, axes = _operand(b, truths, axis)
+        fold = folds.Plain(name, dtype, operator, identity)
+        return reduced(b, fold, source, axes, parameters.flag(keepdims), lambda x: x)
+
+    return function
+
+
+METHODS: dict[str, Callable[..., Value]] = {
+    "sum": _sum, "prod": _prod, "mean": _mean,
+    "min": _extreme(folds.Extreme, "min"), "max": _extreme(folds.Extreme, "max"),
+    "argmin": _extreme(folds.Place, "argmin"), "argmax": _extreme(folds.Place, "argmax"),
+    "any": _of_truths("any", Dtype(BOOL), "or", 0), "all": _of_truths("all", Dtype(BOOL), "and", 1),
+}  # fmt: skip
+FUNCTIONS: dict[Any, Callable[..., Value]] = {getattr(np, name): each for name, each in METHODS.items()} | {
+    np.amin: METHODS["min"],
+    np.amax: METHODS["max"],
+    np.count_nonzero: _of_truths("count", Dtype(I64), "add", 0),
+}

@@ -1,0 +1,91 @@
+"""What is known of the arrays that a function makes on its way, so that most need never exist.
+
+An array that an expression fills keeps that expression as its *formula*. A later statement may compute the
+formula in place of a load, until something stores to the array or to what the formula reads. The code that
+fills the array is *deferred*: it is written, where the array was made, only if something does load from it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from polymagic.errors import Span
+from polymagic.frontends.python.values import Lazy
+from polymagic.ir import nodes as ir
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Code that `write` emits for the `gap`, if anything needs the storage that it `sets`."""
+
+    gap: ir.Label
+    sets: tuple[ir.Storage, ...]
+    write: Callable[[], object]
+    span: Span
+
+
+@dataclass
+class Doubt:
+    """A copy of a `source`, where NumPy may make a view. It was made in a `loop`, after so many `writes`.
+
+    The two agree if the copy is not written, and not `read_late`, after the source may have been.
+    """
+
+    source: ir.Array
+    loop: object
+    writes: int
+    span: Span
+    read_late: bool = False
+
+
+@dataclass
+class Temporaries:
+    """`loop` stands for the body of the innermost loop that is being translated, and is None outside any."""
+
+    loop: object = None
+    # Arrays that this function made, which only those that are `roaming` views can overlap.
+    fresh: set[ir.Array] = field(default_factory=set)
+    roaming: set[ir.Array] = field(default_factory=set)
+    # Arrays that NumPy may not lay out in C order, as we do.
+    unordered: set[ir.Array] = field(default_factory=set)
+    # The array of each assignment so far.
+    writes: list[ir.Array] = field(default_factory=list)
+    deferred: list[Deferred] = field(default_factory=list)
+    doubts: dict[ir.Array, Doubt] = field(default_factory=dict)
+    _formulas: dict[ir.Array, tuple[Lazy, object]] = field(default_factory=dict)
+
+    def may_share(self, first: ir.Array, second: ir.Array) -> bool:
+        pair = {first, second}
+        return first is second or not pair & self.fresh or bool(pair & self.roaming)
+
+    def define(self, array: ir.Array, formula: Lazy) -> None:
+        self._formulas[array] = formula, self.loop
+
+    def formula(self, array: ir.Array) -> Lazy | None:
+        """It does not hold in an inner loop, whose later statements may yet store."""
+        found, loop = self._formulas.get(array, (None, None))
+        return found if loop is self.loop else None
+
+    def forget(self, arrays: Iterable[ir.Array] | None = None) -> None:
+        """Drop the formulas of some arrays, or of all."""
+        for array in list(self._formulas) if arrays is None else arrays:
+            self._formulas.pop(array, None)
+
+    def record_write(self, target: ir.Array) -> None:
+        self.writes.append(target)
+        self.forget(
+            [
+                array
+                for array, (formula, _) in self._formulas.items()
+                if any(self.may_share(target, each) for each in (array, *(v.array for v in formula.reads)))
+            ]
+        )
+
+    def record_read(self, array: ir.Array) -> None:
+        """For an array that is read by its name."""
+        if doubt := self.doubts.get(array):
+            doubt.read_late |= doubt.loop is not self.loop or self.is_outdated(doubt)
+
+    def is_outdated(self, doubt: Doubt) -> bool:
+        return any(self.may_share(doubt.source, each) for each in self.writes[doubt.writes :])
