@@ -13,7 +13,7 @@ import pytest
 import polymagic
 from polymagic import interrupts
 from polymagic.codegen.llvm import backend, effort
-from polymagic.lower import host
+from polymagic.compiled import mapping
 from polymagic.scop import regions
 from tests.differential import hard
 from tests.oracle import assert_like_gcc, is_parallel
@@ -65,7 +65,7 @@ def test_a_thread_may_have_any_number_of_iterations(points, type, made):
     assert (C == A @ B).all()
 
 
-@pytest.mark.parametrize("stage", [regions, host])
+@pytest.mark.parametrize("stage", [regions, mapping])
 def test_nests_past_the_functions_budget_keep_their_order_and_say_so(monkeypatch, stage):
     monkeypatch.setattr(stage, "_ALLOWANCE", 60_000)
     assert_like_gcc(SEVERAL, "40, f8(40), f8(40)")
