@@ -17,11 +17,16 @@ class Span:
 
 
 class SourceError(Exception):
-    """The source is invalid, or uses something that polymagic does not support."""
+    """The source is invalid, or uses something that polymagic does not support.
 
-    def __init__(self, cause: str, span: Span, source: str = "", hint: str = "") -> None:
+    `others` are the errors of further lines, which are reported with it.
+    """
+
+    def __init__(
+        self, cause: str, span: Span, source: str = "", hint: str = "", others: tuple[SourceError, ...] = ()
+    ) -> None:
         super().__init__(cause, span, source, hint)
-        self.cause, self.span, self.source, self.hint = cause, span, source, hint
+        self.cause, self.span, self.source, self.hint, self.others = cause, span, source, hint, others
 
     @property
     def line(self) -> int:
@@ -39,7 +44,7 @@ class SourceError(Exception):
             offset = self.column - 1 - start
             carets = "^" * max(1, min(self.span.length, len(shown) - offset))
             parts += [f"    {shown}", f"    {' ' * offset}{carets}"]
-        return "\n".join([*parts, self.hint] if self.hint else parts)
+        return "\n".join([*parts, *filter(None, [self.hint]), *map(str, self.others)])
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class DeviceError(RuntimeError):
 
 
 class FallbackWarning(UserWarning):
-    """An assumption failed for these arguments, so a loop nest ran in its original order."""
+    """A loop nest ran in its original order because an assumption failed, or a hot loop ran in Python."""
 
 
 # What a user's source or variables can cause. Anything else is a fault of ours, and keeps its traceback.

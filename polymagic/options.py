@@ -22,6 +22,7 @@ class Options:
     threads: int | None = None
     defines: Mapping[str, object] = field(default_factory=dict)
     device: str | None = None
+    strict: bool = False
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:

@@ -13,17 +13,20 @@ from polymagic.codegen import targets
 from polymagic.codegen.llvm.backend import COMPILING, object_code
 from polymagic.compiled import offload, pickling
 from polymagic.compiled.function import MACHINES
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.frontends import python
 from polymagic.options import Options
 from polymagic.report import export
 from polymagic.report.listings import listing, steps_text
-from polymagic.report.plan import Plan, make_plan
+from polymagic.report.plan import Plan, joined_plan, make_plan
 from polymagic.roofline import H100, Card, Roofline, roofline_of
 from polymagic.runtime.arguments.copies import copied
 from polymagic.tuning.tunable import TunableFunction
 
 if TYPE_CHECKING:
     from polymagic.timing import Timings
+
+_COMMENTS = {"host": "//", "cuda": "//", "opencl": "//", "ptx": "//", "llvm": ";", "amdgcn": ";"}
 
 
 def compile(
@@ -37,12 +40,14 @@ def compile(
     defines: Mapping[str, object] | None = None,
     threads: int | None = None,
     device: str | None = None,
+    strict: bool = False,
 ) -> Program:
     """Make a `Program` of one function of the source, or of its bare loops.
 
-    `function` may be left out if only one function, `main` aside, is not called by another.
+    `function` may be left out if only one function, `main` aside, is not called by another. Python that
+    cannot be compiled runs in the interpreter, in its place, unless `strict` refuses it.
     """
-    options = Options(target, bool(fast_math), schedule, threads, dict(defines or {}), device)
+    options = Options(target, bool(fast_math), schedule, threads, dict(defines or {}), device, bool(strict))
     return Program.from_source(source, options, lang, function)
 
 
@@ -70,15 +75,26 @@ class Program(TunableFunction):
         return f"<Program {self.title} on {self.options.target}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._entry.function and pickling.is_pickling(self._entry):  # it is among its own globals
+            return pickling.itself, (self._entry.function,)
         parts = self._cell, self._entry, self.options, self._variables, self._functions.values()
         return _unpickled, (pickling.dumps(*parts),), {"tuning": self.tuning}
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
+        if split := self.split(args, kwargs):
+            return joined_plan(split, self.options)
         return make_plan(*self.inspect(args, kwargs), self.options)
 
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
         """The text of a stage, such as "steps", "schedule", "cuda" or "ptx". docs/api.md lists them all."""
-        pipeline, _ = self.inspect(args, kwargs)
+        if not (split := self.split(args, kwargs)):
+            return self._listing(self.inspect(args, kwargs)[0], stage, arch)
+        comment = _COMMENTS.get(stage, "#")
+        texts = [(each, self._listing(each.pipeline, stage, arch)) for each in split.pieces]
+        parts = [f"{comment} {each.title}\n{text}" for each, text in texts if each.nanoseconds and text]
+        return "\n".join([*(f"{comment} {note}" for note in split.notes), *parts])
+
+    def _listing(self, pipeline: Pipeline, stage: str, arch: str | None) -> str:
         if (stage, arch, self.options.target) == ("steps", None, "auto"):  # a call may run on either
             return steps_text(pipeline, ["cpu", "gpu"])
         return listing(pipeline, stage, MACHINES[self.options.target], arch)
@@ -95,7 +111,10 @@ class Program(TunableFunction):
         It may depend on the source, the options, and the kinds, sizes and scalars of these arguments; `key`
         must tell anything else.
         """
-        pipeline, arguments = self.inspect(args, kwargs)
+        split = self.split(args, kwargs)
+        pipeline, arguments = (
+            (split.main.pipeline, split.main.arguments) if split else self.inspect(args, kwargs)
+        )
         scalars = arguments and [arguments.scalars.get(each) for each in pipeline.function.inputs]  # type: ignore[arg-type]
         arrays = arguments and [(view.array.shape, view.on_device) for view in arguments.arrays.values()]
         devices = offload.attached_names(self.options)
@@ -109,12 +128,14 @@ class Program(TunableFunction):
             scalars,
             arrays,
             devices,
+            *(split.notes if split else ()),
         )
         return json.loads(pipeline.kept(whole, lambda: json.dumps(derive()).encode()))
 
     def amd_object(self, /, *args: Any, arch: str, **kwargs: Any) -> bytes:
         """The kernels as an ELF object for an AMD GPU, for `ld.lld -shared` to link."""
         target = targets.amd(arch)
+        self.inspect(args, kwargs)  # which refuses a function that is not compiled whole
         with COMPILING:
             return object_code(self.code("llvm", *args, arch=arch, **kwargs), target)
 

@@ -30,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", metavar="NAME", help="a part of the name of the OpenCL device to plan for")
     add("--schedule", help='steps such as "tile(i=32, j=32)"')
     add("--fast-math", action="store_true", help="allow fused and reordered arithmetic")
+    add("--strict", action="store_true", help="refuse Python that cannot be compiled")
     add("-D", dest="defines", action="append", default=[], metavar="NAME=VALUE", help="define a macro")
 
     install = command("install-kernel", help="offer this environment's kernel to any Jupyter of this user")

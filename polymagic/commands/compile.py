@@ -33,11 +33,13 @@ def _show(source: str, settings: Namespace, args: tuple[Any, ...], kwargs: dict[
         target=settings.target,
         device=settings.device,
         fast_math=settings.fast_math,
+        strict=settings.strict,
         schedule=settings.schedule,
         defines=definitions(settings.defines),
     )
     try:
-        program.inspect(args, kwargs)
+        if not program.split(args, kwargs):
+            program.inspect(args, kwargs)
     except TypeError as error:
         hint = 'Give the arguments as in a call, such as: --args "np.zeros((9, 9)), 3"'
         raise TypeError(f"{error}\n{hint}") from None

@@ -78,9 +78,12 @@ class CompiledFunction(Transparent):
         if entry.function:  # which also lets other kernels call it as a helper
             functools.update_wrapper(self, entry.function, updated=())
         with COMPILING:
-            entry.check()
+            self._check()
             if entry.declared:
                 self._functions[()] = entry.declared()
+
+    def _check(self) -> None:
+        self._entry.check()
 
     @classmethod
     def from_source(
@@ -135,8 +138,11 @@ class CompiledFunction(Transparent):
         other._pipelines = {}
         return other
 
+    def _steps(self, kinds: Kinds) -> tuple[Step, ...]:
+        return parse(self.options.schedule)
+
     def _pipeline(self, kinds: Kinds) -> Pipeline:
-        key = kinds, self.options.fast_math, parse(self.options.schedule), offload.limits(self.options)
+        key = kinds, self.options.fast_math, self._steps(kinds), offload.limits(self.options)
         return self._pipelines.get(key) or self._pipelines.setdefault(
             key, Pipeline(self._functions[kinds], *key[1:])
         )
@@ -152,12 +158,15 @@ class CompiledFunction(Transparent):
     def _gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inputs | None:
         return self._entry.gather(args, kwargs, self._variables or {}) if self._entry.gather else None
 
+    def _classify(self, inputs: Inputs) -> tuple[Kinds, dict[str, Any]]:
+        return classify(inputs)
+
     def _bind(
         self, inputs: Inputs | None, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Pipeline, Arguments]:
         kinds: Kinds = ()
         if inputs:
-            args, (kinds, kwargs) = (), classify(inputs)
+            args, (kinds, kwargs) = (), self._classify(inputs)
             if kinds not in self._functions:
                 with COMPILING:
                     self._functions[kinds] = inputs.translate(kinds)
@@ -215,13 +224,20 @@ class CompiledFunction(Transparent):
         It is skipped when the arguments have the form of an earlier call's.
         """
 
-    def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Arguments]:
+    def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Arguments] | None:
+        """Ready a call that has no fast path. A subclass gives None for one that is to run in place."""
+        return self._checked_call(args, kwargs)
+
+    def _call_in_place(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _checked_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Arguments]:
         """Check the arguments in full, and keep a fast path for others like them."""
         self.before_new_call(args, kwargs)
         pipeline, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
         for remark in (each for each in pipeline.function.remarks if each not in self._warned):
             self._warned.add(remark)
-            warnings.warn(f"`{self.name}`, {remark}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"`{self.name}`, {remark}", RuntimeWarning, stacklevel=4)
         call, signature = self.prepare(pipeline, arguments), pipeline.signature()
         watches = inputs.watches if inputs else ()
         if call.run.target != "sim" and watches is not None:
@@ -257,10 +273,12 @@ class CompiledFunction(Transparent):
                     pool.idle.append(taken)
                 else:
                     result = Call(run, fast_path.code, self.threads).execute(slots, arrays, fast_path.views)
-            else:
-                call, arguments = self._first_call(args, kwargs)
+            elif first := self._first_call(args, kwargs):
+                call, arguments = first
                 self.last_run = run = call.run
                 result = call(arguments)
+            else:
+                return self._call_in_place(args, kwargs)
         except DeviceError as error:
             if not (self.options.target == "auto" and isinstance(call, DeviceCall) and call.can_start_again):
                 raise

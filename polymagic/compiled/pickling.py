@@ -6,8 +6,10 @@ Compiled code stays behind, since the other machine may have another processor.
 from __future__ import annotations
 
 import ast
+import contextlib
 import pickle
 import re
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +18,7 @@ import cloudpickle
 from numpy.typing import NDArray
 
 from polymagic import frontends
+from polymagic.errors import SourceError, Span
 from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry
 from polymagic.frontends.python.definitions import Definition, definition_of, parse
@@ -25,6 +28,8 @@ from polymagic.ir.traverse import arrays_of, stored, walk
 from polymagic.options import Options
 
 Variables = dict[str, Any] | None
+# The entries that are being pickled, each with its thread.
+_under_way: set[tuple[Entry, int]] = set()
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,11 @@ class Recipe:
 
     def read(self) -> tuple[Cell, Entry]:
         if self.function:
-            cell = python.read_function(self.function, {})  # it has its defines with it
-            entry = replace(*cell.entries.values(), name=self.name)
+            try:
+                cell = python.read_function(self.function, {})  # it has its defines with it
+                entry = replace(*cell.entries.values(), name=self.name)
+            except TypeError as error:  # a function that cannot be compiled does not bring its source
+                entry = python.refused_entry(self.name, self.function, SourceError(str(error), Span(1)))
             return Cell(
                 self.text, {self.name: entry}, function=None if self.is_from_text else self.function
             ), entry
@@ -64,7 +72,8 @@ def dumps(
     """Pickle a program's parts. `functions` are the entry's translations so far."""
     used: Variables = None
     if entry.function:
-        _attach_sources(definition_of(entry.function))
+        with contextlib.suppress(SourceError):
+            _attach_sources(definition_of(entry.function))
     elif entry.gather and cell.lang == "python":
         tree = parse(cell.text)
         names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -81,7 +90,20 @@ def dumps(
     recipe = Recipe(
         cell.text, cell.lang, entry.name, entry.function, not cell.function, options, used, statics
     )
-    return bytes(cloudpickle.dumps(recipe))
+    _under_way.add(key := (entry, threading.get_ident()))
+    try:
+        return bytes(cloudpickle.dumps(recipe))
+    finally:
+        _under_way.discard(key)
+
+
+def is_pickling(entry: Entry) -> bool:
+    """Whether this thread is within `dumps` of an entry, as it is on meeting a recursive function's name."""
+    return (entry, threading.get_ident()) in _under_way
+
+
+def itself(value: Any) -> Any:
+    return value
 
 
 def _among(variables: Variables, names: Iterable[str]) -> dict[str, Any]:
@@ -100,4 +122,5 @@ def _attach_sources(definition: Definition | None) -> None:
     Finding a helper attaches its source to it, which another process could not find in a notebook.
     """
     if definition:
-        Outside(definition, {})
+        with contextlib.suppress(SourceError):
+            Outside(definition, {})

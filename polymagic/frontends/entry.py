@@ -113,7 +113,8 @@ class Entry:
     """Something in a cell that can be called.
 
     One that declares its types has `declared`. Any other must `gather` its inputs from the arguments
-    and the notebook's variables, and can only `check` its syntax before that.
+    and the notebook's variables, and can only `check` its syntax before that. Python can run in the
+    interpreter where it cannot be compiled: it has its `function`, or the `definition` of its bare loops.
     """
 
     name: str
@@ -123,6 +124,7 @@ class Entry:
     check: Callable[[], None] = lambda: None
     helper: bool = False
     function: Callable[..., Any] | None = None
+    definition: Any = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from polymagic.errors import ScheduleError, SourceError
 from polymagic.frontends.entry import BARE, Cell, Entry
 from polymagic.options import DEVICE_TARGETS, Options, definitions
 from polymagic.program import Program
+from polymagic.report.plan import joined_plan
 from polymagic.runtime.device import attached
 from polymagic.views.draw.highlight import LEXERS
 from polymagic.views.model.timer import CallTimer
@@ -39,9 +40,9 @@ class CellProgram(Program):
     ) -> None:
         super().__init__(cell, entry, options=options, variables=variables)
         self._settings = settings
-        self._described: set[Pipeline] = set()
+        self._described: set[Pipeline | tuple[str, ...]] = set()
         self._timed: set[tuple[object, ...]] = set()
-        self._timer = CallTimer()
+        self._timer, self._is_untunable = CallTimer(), False
         self._original = weakref.ref(self)  # and not one that `using` made
 
     def _from_cell(self, cell: Cell, entry: Entry, options: Options, variables: dict[str, Any] | None) -> Any:
@@ -49,19 +50,23 @@ class CellProgram(Program):
         return Program(cell, entry, options=options, variables=variables)
 
     def describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        pipeline = self.inspect(args, kwargs)[0]
+        split = self.split(args, kwargs)
+        pipeline = split.main.pipeline if split else self.inspect(args, kwargs)[0]
+        key = pipeline if not split or split.main.nanoseconds else split.notes
         # The variables that bare loops leave behind make their second call a specialisation of its own.
-        if pipeline in self._described or (self._described and self.name == BARE):
+        if key in self._described or (self._described and self.name == BARE):
             return
-        self._described.add(pipeline)
+        self._described.add(key)
         if not self._settings.quiet:
             from polymagic.views.model.explored import ExploredProgram
             from polymagic.views.widget.explorer import Explorer
             from polymagic.views.widget.first_display import first_display
+            from polymagic.views.widget.summary import summary
 
             explored = ExploredProgram.of(self, args, kwargs, self._timer)
             first = self.remember("first display", lambda: first_display(explored), *args, **kwargs)
-            display(first["summary"], raw=True)
+            whole = split and summary(self.title, joined_plan(split, self.options))
+            display(whole or first["summary"], raw=True)
             self._warned.update(pipeline.function.remarks)
             display(Explorer(explored, first))
         for stage in self._settings.show:
@@ -72,6 +77,8 @@ class CellProgram(Program):
             )
 
     def before_new_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if self._settings.tune or self._settings.show or self._settings.time or not self._settings.quiet:
+            self.inspect(args, kwargs)  # which raises, before anything is shown, for a call in place
         if self._settings.tune and self.tuning is None and self._original() is self:
             self._tune(args, kwargs)
         if self._entry.gather and (self._settings.show or not self._settings.quiet):
@@ -80,6 +87,20 @@ class CellProgram(Program):
             self._timer.offer(self, args, kwargs)
         if self._settings.time:
             self._time(args, kwargs)
+
+    def before_call_in_place(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if self._original() is not self:
+            return
+        if self._settings.tune and not self._is_untunable:
+            self._is_untunable = True
+            print(f"`{self.name}` is not tuned, since some of it runs in Python")
+        self._timer.offer(self, args, kwargs)
+        if self._settings.time:
+            self._show_times(args, kwargs)
+
+    def after_call_in_place(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if self._original() is self and (self._settings.show or not self._settings.quiet):
+            self.describe(args, kwargs)
 
     def _tune(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         from polymagic.tuning.search import search
@@ -93,22 +114,31 @@ class CellProgram(Program):
             print(f"To keep it, replace --tune with: --schedule {shlex.quote(tuned.schedule)}")
 
     def _time(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        from polymagic.timing.sweep import compare
-
         pipeline, arguments = self.bind(args, kwargs)
         sizes = (pipeline, *(value for var, value in arguments.scalars.items() if not var.type.is_float))
         if sizes not in self._timed:
-            self._timer.timings = timings = compare(self, args, kwargs)
+            self._show_times(args, kwargs)
             self._timed.add(sizes)
-            _show(timings, "the time of a call on each target")
-            for line in (*timings.problems, *timings.notes):
-                print(line)
+
+    def _show_times(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        from polymagic.timing.sweep import compare
+
+        self._timer.timings = timings = compare(self, args, kwargs)
+        _show(timings, "the time of a call on each target")
+        for line in (*timings.problems, *timings.notes):
+            print(line)
 
 
 def run_cell(source: str, settings: Namespace, variables: dict[str, Any]) -> None:
     defines = definitions(settings.defines)
     options = Options(
-        settings.target, settings.fast_math, settings.schedule, settings.threads, defines, settings.device
+        settings.target,
+        settings.fast_math,
+        settings.schedule,
+        settings.threads,
+        defines,
+        settings.device,
+        settings.strict,
     )
     if options.target in DEVICE_TARGETS:
         attached.device_for(options.target, options.device)
@@ -126,7 +156,7 @@ def run_cell(source: str, settings: Namespace, variables: dict[str, Any]) -> Non
     if settings.name:
         variables[settings.name] = program
     if not settings.no_run:
-        variables.update(program())
+        program.assign()
         say(f"ran on {program.last_run and program.last_run.target}")
         return None
     try:
@@ -171,7 +201,9 @@ def _define_functions(
     for name, entry in cell.entries.items():
         # A C helper called `max` is no reason to lose Python's.
         taken = hasattr(builtins, name) or not isinstance(variables.get(name), Program | None)
-        if not (entry.helper and (name in refusals or (taken and entry.declared))):
+        # A helper that only Python can run stays the plain function that it is, with its attributes.
+        is_plain = name in refusals or (name not in roots and programs[name].refusal)
+        if not (entry.helper and (is_plain or (taken and entry.declared))):
             variables[name] = programs[name] if name in programs else _refuser(refusals[name])
     if settings.name:
         variables[settings.name] = programs[usable[0]]

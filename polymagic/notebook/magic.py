@@ -6,6 +6,7 @@ import argparse
 import itertools
 import keyword
 import shlex
+import traceback
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -34,6 +35,7 @@ def line_parser() -> _Parser:
     add("--target", choices=TARGETS, help="where to run")
     add("--device", metavar="NAME", help="a part of the name of the OpenCL device")
     add("--fast-math", action=argparse.BooleanOptionalAction, help="allow fused and reordered arithmetic")
+    add("--strict", action=argparse.BooleanOptionalAction, help="refuse Python that cannot be compiled")
     add("--schedule", metavar="STEPS", help="order the loops and shape the kernels yourself")
     add("-D", dest="defines", action="append", default=[], metavar="NAME=VALUE", help="define a macro")
     add("--threads", type=int, metavar="N", help="threads for the cpu target")
@@ -59,6 +61,7 @@ class PolyaccMagics(Magics):
     target = Enum(TARGETS, "auto", help="Where cells run.").tag(config=True)
     device = Unicode(None, allow_none=True, help="A part of the name of the OpenCL device.").tag(config=True)
     fast_math = Bool(False, help="Allow fused and reordered floating-point arithmetic.").tag(config=True)
+    strict = Bool(False, help="Refuse Python that cannot be compiled.").tag(config=True)
     threads = Int(None, allow_none=True, help="Threads for the cpu target; None for all cores.").tag(
         config=True
     )
@@ -73,6 +76,7 @@ class PolyaccMagics(Magics):
             target=self.target,
             device=self.device,
             fast_math=self.fast_math,
+            strict=self.strict,
             threads=self.threads,
             quiet=self.quiet,
         )
@@ -94,6 +98,11 @@ class PolyaccMagics(Magics):
         try:
             run_cell(cell, settings, shell.user_ns)
         except USERS_ERRORS as error:
+            from polymagic.frontends.python.toplevel import FILE_PREFIX
+
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+            if any(file.startswith(FILE_PREFIX) for file in files):  # only its traceback has the line
+                raise
             lines = f"{type(error).__name__}: {error}".split("\n")
             error._render_traceback_ = lambda: lines  # type: ignore[union-attr]
             raise

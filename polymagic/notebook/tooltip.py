@@ -9,7 +9,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.text import text
 from polymagic.ir.traverse import mentioned
 from polymagic.program import Program
-from polymagic.report.plan import make_plan
+from polymagic.report.plan import joined_plan, make_plan
 
 
 def tooltip(program: Program, with_source: bool) -> str:
@@ -22,6 +22,8 @@ def tooltip(program: Program, with_source: bool) -> str:
         for pipeline in program.specialisations():
             plan = make_plan(pipeline, None, program.options)
             parts.append(f"{_signature(program.name, pipeline.function)}\n\n{plan!r}")
+        if split := program.last_split():
+            parts.append(f"{program.title}\n\n{joined_plan(split, program.options)!r}")
     except (ScheduleError, SourceError) as error:
         parts.append(f"{program.title}\n\n{type(error).__name__}: {error}")
     parts = parts or [f"{program.title}\n\nIt is planned at its first call, which gives its types."]

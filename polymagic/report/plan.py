@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from polymagic.codegen.llvm.kernels import shared_bytes
+from polymagic.compiled.in_place import Split
 from polymagic.compiled.offload import device_for, offload
 from polymagic.compiled.pipeline import Pipeline
+from polymagic.compiled.routines import Interpreted
 from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
@@ -89,7 +91,10 @@ class Decision:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """`offload` is what `auto` does with the attached `gpu`, or if there is none with a typical one."""
+    """`offload` is what `auto` does with the attached `gpu`, or if there is none with a typical one.
+
+    `interpreted` has the lines that run in Python, which the `notes` give in words.
+    """
 
     offload: bool
     reason: str
@@ -99,6 +104,7 @@ class Plan:
     notes: tuple[str, ...]
     gpu: str | None = None
     _decide: Callable[[], Iterable[Decision]] = field(default=tuple, compare=False)
+    interpreted: tuple[Interpreted, ...] = ()
 
     @functools.cached_property
     def decisions(self) -> tuple[Decision, ...]:
@@ -209,4 +215,24 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
         (*pipeline.function.remarks, *mapped.notes, *_where(pipeline, options)),
         choice.gpu.name if choice.gpu else None,
         functools.partial(_decisions, pipeline),
+    )
+
+
+def joined_plan(split: Split, options: Options) -> Plan:
+    """The plan of a call that runs in place: those of its pieces, with the lines between them.
+
+    It is offloaded if any piece is, and has the reason of the largest such piece.
+    """
+    plans = [make_plan(each.pipeline, each.arguments, options) for each in split.pieces]
+    piece, main = max(zip(split.pieces, plans, strict=True), key=lambda p: (p[1].offload, p[0].nanoseconds))
+    return Plan(
+        main.offload,
+        f"for {piece.title}, {main.reason}" if plans[1:] else main.reason,
+        tuple(dict.fromkeys(loop for plan in plans for loop in plan.loops)),
+        tuple(kernel for plan in plans for kernel in plan.kernels),
+        tuple(transfer for plan in plans for transfer in plan.transfers),
+        tuple(dict.fromkeys([*split.notes, *(note for plan in plans for note in plan.notes)])),
+        main.gpu,
+        lambda: (decision for plan in plans for decision in plan.decisions),
+        split.lines,
     )

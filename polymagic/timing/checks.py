@@ -77,12 +77,16 @@ def _differs(what: str, got: Any, want: Any, tolerance: float | None) -> str | N
     """
     if isinstance(want, dict) and isinstance(got, dict) and got.keys() >= want.keys():
         return next(filter(None, (_differs(f"`{k}`", got[k], v, tolerance) for k, v in want.items())), None)
-    if isinstance(want, tuple) and isinstance(got, tuple | list) and len(got) == len(want):
+    if isinstance(want, tuple | list) and isinstance(got, tuple | list) and len(got) == len(want):
         pairs = zip(got, want, strict=True)
         return next(filter(None, (_differs(what, *pair, tolerance) for pair in pairs)), None)
     if got is None or want is None or isinstance(want, dict | tuple):
         return None if got is want else f"{what} is {got!r:.40}, not {want!r:.40}"
     ours, theirs = on_host(got), on_host(want)
+    if theirs.dtype.kind not in "biufc":  # an object of a program that runs in Python
+        return (
+            None if type(got).__name__ == type(want).__name__ else f"{what} is {got!r:.40}, not {want!r:.40}"
+        )
     if ours.dtype.kind not in "biufc":
         return f"{what} is {got!r:.40}, and no number"
     if ours.shape != theirs.shape and (ours.size != theirs.size or min(ours.ndim, theirs.ndim) > 1):

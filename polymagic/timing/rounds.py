@@ -72,12 +72,13 @@ def measure(
     for each in runners:  # before the reference, which may share their code
         with each.reporting():
             each.prepare()
-    judge = ProgramRunner(reference, given, Result("", size, machine))
+    judge = runner(reference, given, Result("", size, machine))
     expected: Outcome | None = None
     work = None
     with judge.reporting():
         judge.prepare()
-        work = counts.work(judge.pipeline, judge.arguments)
+        if isinstance(judge, ProgramRunner):
+            work = counts.work(judge.pipeline, judge.arguments)
         expected = judge.call(method.check_limit).outcome() if method.check_limit else None
     spent, first = dict.fromkeys(runners, 0.0), dict[Runner, float]()
 

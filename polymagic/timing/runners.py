@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import io
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from polymagic.compiled.function import CompiledFunction
-from polymagic.frontends.entry import is_array
+from polymagic.compiled.in_place import InPlaceFunction
+from polymagic.errors import FallbackWarning
+from polymagic.frontends.entry import BARE, is_array
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH
 from polymagic.ir.traverse import walk
@@ -192,7 +196,51 @@ class ProgramRunner(Runner):
             result.phases = profile.phases()
 
 
+class InPlaceRunner(Runner):
+    """Times a `Program` some of which runs in Python, and so cannot be stopped at a limit.
+
+    What it prints is dropped, and the globals that it changes are put back.
+    """
+
+    def __init__(self, program: InPlaceFunction, given: CallArguments, result: Result) -> None:
+        super().__init__(program := program.using(), given, result)
+        self.program = program
+
+    def prepare(self) -> None:
+        program, result = self.program, self.result
+        result.schedule, result.fast_math = program.schedule, program.options.fast_math
+        self.call(0)  # which finds its pieces, and compiles them
+        result.threads = {"serial": 1, "cpu": program.threads}.get(result.target or "")
+
+    def call(self, limit: float) -> Sample:
+        quiet = warnings.catch_warnings(action="ignore", category=FallbackWarning)
+        with self.program.undoing(), redirect_stdout(io.StringIO()), quiet:
+            found = super().call(limit)
+            outcome = found.outcome()
+            if self.program.name == BARE:  # its results are the very variables that are put back
+                arrays = {name: v.copy() for name, v in outcome.returned.items() if type(v) is np.ndarray}
+                outcome = replace(outcome, returned=outcome.returned | arrays)
+        run, result = self.program.last_run, self.result
+        assert run
+        result.target = run.target
+        if run.target == "sim":
+            result.status, result.note = "simulated", "not measured"
+        elif run.fallback and run.target != "serial" and result.status != "wrong":
+            result.status, result.note = "fell back", run.fallback
+        return Sample(found.seconds, run.gpu_seconds, lambda: outcome)
+
+
+def runs_in_place(contender: Contender, given: CallArguments) -> bool:
+    """Whether a contender is a program that is not compiled whole. Its runner reports any error."""
+    try:
+        return isinstance(contender, InPlaceFunction) and contender.runs_in_place(given.args, given.kwargs)
+    except Exception:
+        return False
+
+
 def runner(contender: Contender, given: CallArguments, result: Result) -> Runner:
+    if isinstance(contender, InPlaceFunction) and runs_in_place(contender, given):
+        return InPlaceRunner(contender, given, result)
     if isinstance(contender, CompiledFunction):
         return ProgramRunner(contender, given, result)
     return Runner(contender, given, result)

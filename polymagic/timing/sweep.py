@@ -18,16 +18,18 @@ from polymagic.runtime.arguments.copies import copied_bytes
 from polymagic.timing import jobs
 from polymagic.timing.results import Result, Size, size_label
 from polymagic.timing.rounds import Method, measure
-from polymagic.timing.runners import CallArguments, Contender
+from polymagic.timing.runners import CallArguments, Contender, runs_in_place
 from polymagic.timing.timings import Timings
 
 MOST_BYTES = 1 << 29
+# The options that are recorded only where they are set.
+_OPTIONAL = "device", "strict"
 
 
 def empty_timings(program: CompiledFunction, settings: Mapping[str, object]) -> Timings:
     """Start `Timings` with their provenance, and no results yet."""
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    chosen = {name: value for name, value in vars(program.options).items() if name != "device" or value}
+    chosen = {name: value for name, value in vars(program.options).items() if value or name not in _OPTIONAL}
     options, method = ({name: repr(value) for name, value in each.items()} for each in (chosen, settings))
     return Timings(program.name, program.source, [], now, options, method)
 
@@ -174,7 +176,10 @@ def compare(
     program: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, Any], ceilings: bool = False
 ) -> Timings:
     """Time each real target on these very arguments, within a few seconds. An interrupt is passed on."""
-    size = copied_bytes(program.bind(args, kwargs)[1])
+    if runs_in_place(program, CallArguments(args, kwargs)):  # it may write any of them
+        size = sum(getattr(value, "nbytes", 0) for value in (*args, *kwargs.values()))
+    else:
+        size = copied_bytes(program.bind(args, kwargs)[1])
     # A check holds a second copy.
     method = Method(
         budget=0.5, limit=2.0, check_limit=2.0 if 2 * size <= MOST_BYTES else 0.0, ceilings=ceilings

@@ -186,6 +186,11 @@ def search(
     if (target := program.options.target) in ("sim", "serial"):
         why = "its time says nothing of a GPU's" if target == "sim" else "it keeps the source's order"
         raise ValueError(f'"{target}" cannot be tuned, since {why}; use the target "cpu", "cuda" or "opencl"')
+    if program.runs_in_place(args, kwargs):
+        raise ValueError(
+            f"`{program.name}` cannot be tuned, since some of it runs in Python; "
+            "move its loops to a function of their own, and tune that"
+        )
     start, given = time.monotonic(), CallArguments(args, kwargs)
     claims = text(step for step in parse(program.schedule) if step.verb == "assume_parallel")
     default = program.using(schedule=claims or None)

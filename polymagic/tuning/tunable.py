@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from polymagic.compiled.function import CompiledFunction
+from polymagic.compiled.in_place import InPlaceFunction
 
 if TYPE_CHECKING:
     from polymagic.timing import Timings
 
 
-class TunableFunction(CompiledFunction):
+class TunableFunction(InPlaceFunction):
     """A compiled function with the `tuning` that chose its schedule, if a search did."""
 
     tuning: Timings | None = None

@@ -20,7 +20,7 @@ GAIN = 2.0
 
 def compiled(source, **options):
     """Line 1 is the imports, so `def` is on line 2."""
-    return polymagic.compile(IMPORTS + textwrap.dedent(source).strip(), function="f", **options)
+    return polymagic.compile(IMPORTS + textwrap.dedent(source).strip(), function="f", strict=True, **options)
 
 
 def fingerprint(value):

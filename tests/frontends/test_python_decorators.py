@@ -76,8 +76,8 @@ def imported(folder, text):
 @pytest.fixture(params=["cell", "decorator"])
 def build(request, tmp_path):
     if request.param == "cell":
-        return lambda text: polymagic.compile(text, function="f", target="serial")
-    return lambda text: polymagic.polyacc(imported(tmp_path, text), target="serial")
+        return lambda text: polymagic.compile(text, function="f", target="serial", strict=True)
+    return lambda text: polymagic.polyacc(imported(tmp_path, text), target="serial", strict=True)
 
 
 on_either = pytest.mark.parametrize("on_helper", [True, False], ids=["helper", "itself"])

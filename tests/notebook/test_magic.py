@@ -180,10 +180,12 @@ def test_a_cell_that_fails_leaves_no_define_behind(shell):
     assert shell.user_ns["rate"] == 2
 
 
-def test_a_helper_of_bare_loops_cannot_read_what_they_assign(shell):
+def test_a_helper_that_reads_what_bare_loops_assign_runs_in_python(shell):
     run(shell, "k, x = 7, np.zeros(3)\ndef current(): return k")
     with pytest.raises(polymagic.SourceError, match="`current` reads the global `k`"):
-        run(shell, "%%polyacc --quiet\nfor k in range(3): x[k] = current()")
+        run(shell, "%%polyacc --quiet --strict\nfor k in range(3): x[k] = current()")
+    run(shell, "%%polyacc --quiet\nfor k in range(3): x[k] = current()")
+    run(shell, "assert x.tolist() == [0, 1, 2]")
 
 
 def test_a_cells_decorators_stay_python_and_its_defaults_can_be_set(shell):

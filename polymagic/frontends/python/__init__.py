@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.entry import BARE, MOST_STATEMENTS, Cell, Entry, Inputs, Kinds, Watch, is_data
+from polymagic.frontends.entry import (
+    BARE,
+    MOST_STATEMENTS,
+    Cell,
+    Entry,
+    Inputs,
+    Kinds,
+    Watch,
+    code_of,
+    is_data,
+)
 from polymagic.frontends.python.definitions import (
     MISSING,
     Definition,
@@ -71,7 +83,14 @@ def read(text: str, defines: Mapping[str, object], variables: dict[str, Any]) ->
 
 def read_function(function: Callable[..., Any], defines: Mapping[str, object]) -> Cell:
     """Make a cell of a Python function. The `defines` are globals for this function alone."""
-    if (definition := definition_of(function)) is None:
+    try:
+        definition = definition_of(function)
+    except SourceError as error:
+        if defines:
+            raise
+        name = getattr(function, "__name__", type(function).__name__)
+        return Cell(error.source, {name: refused_entry(name, function, error)}, function=function)
+    if definition is None:
         raise TypeError(
             f"the source of {function!r} cannot be found; define it with `def` in a file or a notebook"
         )
@@ -176,11 +195,18 @@ def _entry_in_cell(stmt: ast.FunctionDef, value: Any, helper: bool, text: str) -
         refused = SourceError(cause, span_of([*stmt.decorator_list, stmt][0], text.split("\n")), text)
     except SourceError as error:
         refused = error
+    return replace(refused_entry(stmt.name, value, refused), parameters=parameters_of(stmt), helper=helper)
+
+
+def refused_entry(name: str, function: Any, error: SourceError) -> Entry:
+    """The entry for something that only the interpreter can call."""
 
     def refuse(*_: Any) -> NoReturn:
-        raise refused
+        raise error.with_traceback(None)
 
-    return Entry(stmt.name, parameters_of(stmt), gather=refuse, check=refuse, helper=helper, function=refuse)
+    code = code_of(inspect.unwrap(function))
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return Entry(name, parameters, gather=refuse, check=refuse, function=function)
 
 
 def _bare_entry(definition: Definition) -> Entry:
@@ -200,4 +226,4 @@ def _bare_entry(definition: Definition) -> Entry:
         }
         return _inputs(definition, earlier | dict(kwargs), Names(kwargs))
 
-    return Entry(BARE, tuple(names), gather=gather, check=lambda: _check(definition))
+    return Entry(BARE, tuple(names), gather=gather, check=lambda: _check(definition), definition=definition)

@@ -9,16 +9,39 @@ import keyword
 import linecache
 import types
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.python import numba_names
 from polymagic.frontends.python.definitions import MISSING, attach, dotted, parse, span_of
-from polymagic.frontends.python.names import bound, outline
+from polymagic.frontends.python.names import bound
 
 IMPORTS = ast.Import | ast.ImportFrom
 _HOMES = {"jit": "numba.core.decorators", "njit": "numba.core.decorators", "polyacc": "polymagic.program"}
+FILE_PREFIX = "<polyacc "
+
+
+def file_of(text: str) -> str:
+    """The file name of a cell's code, under which tracebacks and `inspect` find its lines."""
+    name = f"{FILE_PREFIX}{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
+    linecache.cache[name] = len(text), None, [f"{line}\n" for line in text.split("\n")], name
+    return name
+
+
+def adapt(node: ast.AST, defines: Container[str], in_class: bool = False) -> None:
+    """Keep what a statement means at the top level, when it is in a function."""
+    if isinstance(node, ast.AnnAssign) and not in_class:  # or its name could not be declared global
+        node.simple = 0
+    if isinstance(node, ast.ClassDef):
+        # Its `n = n` would look past the closure to the globals, as a function inside it does not.
+        own = [stmt for stmt in node.body if not isinstance(stmt, ast.FunctionDef)]
+        names = [each for stmt in own for each in ast.walk(stmt) if isinstance(each, ast.Name)]
+        read = {each.id for each in names if isinstance(each.ctx, ast.Load)}
+        for name in sorted(name for name in read & bound(*own) if name in defines):
+            node.body.insert(0, parse(f"{name} = (lambda: {name})()").body[0])
+    for child in ast.iter_child_nodes(node):
+        adapt(child, defines, in_class or isinstance(node, ast.ClassDef))
 
 
 class TopLevel:
@@ -30,7 +53,7 @@ class TopLevel:
 
     def __init__(self, text: str, defines: Mapping[str, object], variables: dict[str, Any]) -> None:
         self._text, self._variables = text, variables
-        self._file = f"<polyacc {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
+        self._file = file_of(text)
         self.cells: dict[str, types.CellType] = {}
         for name, value in defines.items():
             if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
@@ -56,10 +79,6 @@ class TopLevel:
             stmt = copy.copy(stmt)
             stmt.decorator_list = [each for each in stmt.decorator_list if not self._changes_nothing(each)]
         plain = stmt if isinstance(stmt, ast.FunctionDef) and not stmt.decorator_list else None
-        if any(isinstance(node, ast.FunctionDef) and node is not plain for node in outline(stmt)):
-            # We never get hold of these as they are made, so `inspect` must be able to find their source.
-            lines = [f"{line}\n" for line in self._text.split("\n")]
-            linecache.cache[self._file] = len(self._text), None, lines, self._file
         try:
             self._execute(stmt)
         except Exception as error:
@@ -69,7 +88,7 @@ class TopLevel:
             decorators = getattr(stmt, "decorator_list", [])
             under = "".join(f", under `@{ast.unparse(each)}`" for each in decorators)
             raise self._error(f"{type(error).__name__}: {error}{under}", [*decorators, stmt][0]) from None
-        if plain:
+        if plain and not (plain.args.vararg or plain.args.kwarg):
             attach(self.value(plain.name), plain, self._text)
 
     def _error(self, cause: str, node: ast.AST, hint: str = "") -> SourceError:
@@ -104,25 +123,11 @@ class TopLevel:
         named = (getattr(node, "id", None) or getattr(node, "name", None) for node in ast.walk(stmt))
         if not self.cells or self.cells.keys().isdisjoint(named):
             return exec(compile(ast.Module([stmt], []), self._file, "exec"), self._variables)
-        self._adapt(stmt := copy.deepcopy(stmt))
+        adapt(stmt := copy.deepcopy(stmt), self.cells)
         draft = self._enclosed(stmt, [])
         code = self._enclosed(stmt, [*draft.co_varnames, *draft.co_cellvars])
         closure = tuple(self.cells[name] for name in code.co_freevars)
         types.FunctionType(code, self._variables, closure=closure)()
-
-    def _adapt(self, node: ast.AST, in_class: bool = False) -> None:
-        """Keep what a statement means at the top level, when it is in a function."""
-        if isinstance(node, ast.AnnAssign) and not in_class:  # or its name could not be declared global
-            node.simple = 0
-        if isinstance(node, ast.ClassDef):
-            # Its `n = n` would look past the closure to the globals, as a function inside it does not.
-            own = [stmt for stmt in node.body if not isinstance(stmt, ast.FunctionDef)]
-            names = [each for stmt in own for each in ast.walk(stmt) if isinstance(each, ast.Name)]
-            read = {each.id for each in names if isinstance(each.ctx, ast.Load)}
-            for name in sorted(read & bound(*own) & self.cells.keys()):
-                node.body.insert(0, parse(f"{name} = (lambda: {name})()").body[0])
-        for child in ast.iter_child_nodes(node):
-            self._adapt(child, in_class or isinstance(node, ast.ClassDef))
 
     def _enclosed(self, stmt: ast.stmt, assigned: list[str]) -> types.CodeType:
         """Compile a statement as the body of a function, inside one that has the defines."""

@@ -30,6 +30,8 @@ class ExploredProgram:
     timer: CallTimer
     # The pipeline's steps as the user laid them out, with their comments.
     text: str
+    # Of a call that runs in place, the pipeline is the largest piece's, and these tell of the rest.
+    notes: tuple[str, ...] = ()
     # What has been worked out so far.
     listings: dict[tuple[str, str], list[dict[str, Any]]] = field(default_factory=dict, init=False)
     _region_plans: dict[Region, RegionPlan] = field(default_factory=dict, init=False)
@@ -43,7 +45,10 @@ class ExploredProgram:
         timer: CallTimer | None = None,
     ) -> ExploredProgram:
         """Take a program and some arguments for exploring, without building any stage."""
-        pipeline, arguments = program.inspect(args, kwargs)
+        split = program.split(args, kwargs)
+        pipeline, arguments = (
+            (split.main.pipeline, split.main.arguments) if split else program.inspect(args, kwargs)
+        )
         timer = timer or CallTimer()
         if arguments:
             timer.offer(program, args, kwargs)
@@ -52,7 +57,10 @@ class ExploredProgram:
         text = program.options.schedule or ""
         if steps.parse(text) != pipeline.steps:
             text = steps.text(pipeline.steps)
-        return cls(program.title, program.source, program.options, pipeline, arguments, timer, laid_out(text))
+        source, notes = (split.main.source, split.notes) if split else (program.source, ())
+        if split and split.pieces[1:]:
+            notes += (f"this shows {split.main.title}, the largest of {len(split.pieces)} compiled pieces",)
+        return cls(program.title, source, program.options, pipeline, arguments, timer, laid_out(text), notes)
 
     @property
     def schedule(self) -> str:
@@ -93,7 +101,8 @@ class ExploredProgram:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        return make_plan(self.pipeline, self.arguments, self.options)
+        plan = make_plan(self.pipeline, self.arguments, self.options)
+        return replace(plan, notes=(*self.notes, *plan.notes))
 
     @functools.cached_property
     def nests(self) -> list[tuple[Region, Statement]]:

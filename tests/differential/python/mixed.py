@@ -147,7 +147,7 @@ def check(seed, targets=("cpu", "sim")):
     rng = random.Random(seed)
     source = (writer := Writer(rng)).function()
     exec(source, variables := {})
-    programs, compiled = {}, polymagic.compile(source, function="f")
+    programs, compiled = {}, polymagic.compile(source, function="f", strict=True)
     accepted = True
     for _ in range(2):
         dtypes, scalar, target = rng.choices(DTYPES, k=2), rng.choice(SCALARS), rng.choice(targets)

@@ -47,7 +47,7 @@ def check(seed, targets=TARGETS):
     parallel = False
     doing = "compiling"
     try:
-        compiled = polymagic.compile(source)
+        compiled = polymagic.compile(source, strict=True)
         for target in targets:
             program = compiled.using(target=target, threads=2)
             for call, want in zip(calls, expected, strict=True):

@@ -146,7 +146,7 @@ class _Batch:
     def _compile(self):
         while True:
             source = "\n".join([_IMPORTS, *(f"if chosen[{k}]: {line}" for k, line in self.lines.items())])
-            program = polymagic.compile(source, lang="python", target=self.target)
+            program = polymagic.compile(source, lang="python", target=self.target, strict=True)
             try:
                 program(chosen=np.zeros(len(self.cases), bool), **self.samples[0])
             except polymagic.SourceError as error:
