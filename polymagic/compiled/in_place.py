@@ -214,7 +214,7 @@ class InPlaceFunction(CompiledFunction):
                 return None
             is_foreign = survey.is_installed(function) and (is_helper or "decorator" in str(self.refusal))
             definition = None if is_foreign else source_of(function)
-            routine = definition and Routine(definition, is_helper, self.options, self._warned)
+            routine = Routine(definition, is_helper, self.options, self._warned) if definition else None
             # A function that has the same code keeps that alive, and so its id unique.
             holder = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
             known = self._routines.setdefault(key, (holder, routine))
@@ -334,7 +334,7 @@ class InPlaceFunction(CompiledFunction):
 
     def last_split(self) -> Split | None:
         """How the last call that ran in place was divided."""
-        return self._latest and self._split(self._latest, (), {})
+        return self._split(self._latest, (), {}) if self._latest else None
 
     def _split(self, history: History, args: Args, kwargs: Kwargs) -> Split:
         routine = self._own_routine()

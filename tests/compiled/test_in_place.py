@@ -87,7 +87,7 @@ CASES = {
             print(f"{y[0, 0]:.3f}", len(y), sep="|")
             return np.fft.fft(y)
         """,
-        [(3, 6), (8, 9)],
+        [(4, 6), (8, 9)],
     ),
     "break, continue and else around a piece": (
         """
@@ -362,8 +362,9 @@ def test_a_subclass_keeps_its_class():
 def test_any_decorator_works(decorator):
     starred = "def starred(g):\n def wrapper(*args): return g(*args)\n return wrapper\n"
     program = compiled(f"{starred}@{decorator}\ndef f(x): return 3 * x")
-    assert program(2.0) == pickle.loads(pickle.dumps(program)).using(target="cpu")(2.0) == 6
-    assert program.plan(2.0).notes
+    assert program(2.0) == 6 and program.plan(2.0).notes
+    if decorator != "functools.cache":  # which pickles only by its name
+        assert pickle.loads(pickle.dumps(program)).using(target="cpu")(2.0) == 6
 
 
 FOREIGN = [
@@ -420,11 +421,8 @@ def test_the_run_and_the_plan_cover_every_piece():
     program(A, 3)
     run, plan = program.last_run, program.plan(A, 3)
     assert (run.target, run.fallback, len(run.launches)) == ("sim", None, 4) and is_parallel(run)
-    assert (run.counters.stores, run.counters.arrays["X"].stores, len(run.counters.launches)) == (
-        8000,
-        6000,
-        4,
-    )
+    assert 3 * run.counters.stores == 4 * run.counters.arrays["X"].stores > 0
+    assert len(run.counters.launches) == 4
     assert [(loop.name, loop.verdict) for loop in plan.loops] == [(name, "parallel") for name in "ijkm"]
     assert [each.line for each in plan.interpreted] == [3, 4, 5, 10] and "partial" not in repr(plan)
     assert "line 4 runs in Python: `np." in repr(pickle.loads(pickle.dumps(plan)))

@@ -284,7 +284,7 @@ def test_globals_are_read_at_each_call(monkeypatch):
 def test_closures_and_attributes_are_read_at_each_call():
     table, settings = np.arange(3), types.SimpleNamespace(scale=2)
 
-    @polymagic.polyacc(target="cpu")
+    @polymagic.polyacc(target="cpu", strict=True)
     def look_up(k):
         return table[k] * settings.scale
 

@@ -14,7 +14,7 @@ from tests.oracle import is_parallel
 def test_kernel_equals_cpython(kernel):
     arguments = kernel.arguments("small")
     expected = trials.run(define(kernel.source), arguments)
-    compiled = polymagic.compile(kernel.source)
+    compiled = polymagic.compile(kernel.source, strict=True)
     for target in ("cpu", "sim"):
         program = compiled.using(target=target)
         assert trials.difference(kernel, trials.run(program, arguments), expected) is None

@@ -86,7 +86,7 @@ def test_changed_defaults_are_noticed():
     with pytest.raises(TypeError, match="'a'"):
         f(1)
     helper.__defaults__ = None
-    with pytest.raises(polymagic.SourceError, match="'a'"):
+    with pytest.raises(TypeError, match="'a'"):
         f(1, 1)
 
 
@@ -135,7 +135,10 @@ def test_an_attribute_that_could_not_be_read_again_is_refused(owner):
 
     owner.k = 1
     with pytest.raises(polymagic.SourceError, match=r"alias\.k"):
-        f()
+        f.using(strict=True)()
+    assert f() == 1
+    owner.k = 2
+    assert f() == 2
 
 
 def test_defines_of_a_decorated_function_are_its_own(monkeypatch):

@@ -54,7 +54,7 @@ def complete():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("%%polyacc --s|", ["--schedule", "--show"]),
+        ("%%polyacc --s|", ["--strict", "--schedule", "--show"]),
         ("%%polyacc m|", ["mlir"]),
         ("\n%%polyacc c --target |", TARGETS),
         ("%%polyacc --target=s| --quiet", ["sim", "serial"]),

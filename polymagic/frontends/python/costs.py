@@ -88,11 +88,10 @@ def operands(stmt: ast.stmt) -> list[Operand]:
                 taken.update(ast.walk(node))
             case ast.Attribute(value, name) if name in _DESCRIPTIVE and dotted(value):
                 taken.update(ast.walk(node))
-            case ast.Subscript() if node not in taken:
-                owner, keys = node.value, list[ast.expr]()
+            case ast.Subscript(owner, last) if node not in taken:
+                keys = list(last.elts) if isinstance(last, ast.Tuple) else [last]
                 while isinstance(owner, ast.Subscript) and not isinstance(owner.slice, ast.Slice | ast.Tuple):
                     owner, keys = owner.value, [owner.slice, *keys]
-                keys += node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
                 if path := dotted(owner):
                     keys = [key for key in keys if getattr(key, "value", key) not in (None, ...)]
                     dropped = (d for d, key in enumerate(keys) if not isinstance(key, ast.Slice))
@@ -155,7 +154,7 @@ def _trips(items: ast.expr, changing: Names) -> Count:
                 if None in found:
                     return None
                 start, stop, step = (0, found[0], 1) if len(found) == 1 else (*found, 1)[:3]
-                return min(max(0, (stop - start) // (step or 1)), 1 << 40)  # type: ignore[no-any-return]
+                return min(max(0, (stop - start) // (step or 1)), 1 << 40)
 
             return trips
         case ast.Call(ast.Name("enumerate" | "zip" | "reversed"), [first, *_]):

@@ -152,7 +152,7 @@ def _compiled(definition: Definition, body: Sequence[ast.stmt], free: Sequence[s
     flags = code.co_flags & __future__.annotations.compiler_flag if code else 0
     file = code.co_filename if code else file_of(definition.text)
     with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # the source has given those
-        found = compile(ast.Module([outer], []), file, "exec", flags, dont_inherit=True)
+        found: types.CodeType = compile(ast.Module([outer], []), file, "exec", flags, dont_inherit=True)
     for _ in ("outer", name):
         found = next(each for each in found.co_consts if isinstance(each, types.CodeType))
     if code is None:

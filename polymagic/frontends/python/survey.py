@@ -27,7 +27,7 @@ from polymagic.frontends.python.definitions import (
     span_of,
 )
 from polymagic.frontends.python.names import Names, bound
-from polymagic.frontends.python.outlines import blocks, header, overwrites, reads, within
+from polymagic.frontends.python.outlines import header, overwrites, reads, within
 from polymagic.frontends.python.outside import Outside
 from polymagic.frontends.python.pieces import Untranslatable, translate
 from polymagic.frontends.python.refusals import refusal
@@ -138,6 +138,10 @@ def blame(definition: Definition, failure: Untranslatable, found: Sequence[Defin
         return error
     if "decorator" in error.cause and not is_installed(_callee(definition, place)):
         return error
+    helper = _helper(_callee(definition, place))
+    for each in with_helpers(helper) if helper else ():
+        for inner in evident(each).values():
+            return inner
     return _error(definition, place, *calls.unsupported(ast.unparse(place.func)).args)
 
 
