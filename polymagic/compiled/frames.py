@@ -120,7 +120,7 @@ class Frame:
         routine, switches = self._routine, self._history.on
         assert routine.rewritten
         self._cells = dict(zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True))
-        self._globals, self._builtins = variables.__globals__, variables.__builtins__
+        self._globals = variables.__globals__
         self._on = switches.get(routine) or switches.setdefault(routine, [True] * routine.rewritten.switches)
         return self._on, self
 

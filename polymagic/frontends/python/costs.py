@@ -91,7 +91,8 @@ def operands(stmt: ast.stmt) -> list[Operand]:
             case ast.Subscript(owner, last) if node not in taken:
                 keys = list(last.elts) if isinstance(last, ast.Tuple) else [last]
                 while isinstance(owner, ast.Subscript) and not isinstance(owner.slice, ast.Slice | ast.Tuple):
-                    owner, keys = owner.value, [owner.slice, *keys]
+                    keys.insert(0, owner.slice)
+                    owner = owner.value
                 if path := dotted(owner):
                     keys = [key for key in keys if getattr(key, "value", key) not in (None, ...)]
                     dropped = (d for d, key in enumerate(keys) if not isinstance(key, ast.Slice))
