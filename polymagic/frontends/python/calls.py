@@ -219,19 +219,6 @@ def _asarray(b: Builder, a: Value, dtype: Value = NONE) -> Value:
     return a if is_kept else parameters.new_from(b, a, dtype)
 
 
-def _arange(
-    b: Builder, first: Value, second: Value | None = None, third: Value | None = None, *, dtype: Value = NONE
-) -> Value:
-    items, wanted = _range(b, first, second, third), parameters.dtype(dtype, PY_INT)
-
-    def element(index: Sequence[ir.Expr]) -> Scalar:
-        number = items.item(index[0])
-        assert isinstance(number, Scalar)
-        return forced(b, Scalar(number.parts, PY_INT.strong), wanted)
-
-    return Lazy((b.saved(op("max", items.count, 0)),), wanted, element, ())
-
-
 def _limits(lookup: Callable[[Any], object], b: Builder, dtype: Value) -> Value:
     try:
         return Fixed(lookup(parameters.dtype(dtype, Dtype(F64)).numpy))
@@ -283,7 +270,7 @@ _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.ndarray: _filled(0.0), np.zeros: _filled(0.0), np.empty: _filled(0.0), np.ones: _filled(1.0),
     np.full: _full, np.copy: _copy,
     np.zeros_like: _filled_like(0), np.empty_like: _filled_like(0), np.ones_like: _filled_like(1),
-    np.full_like: _full_like, np.array: parameters.new_from, np.asarray: _asarray, np.arange: _arange,
+    np.full_like: _full_like, np.array: parameters.new_from, np.asarray: _asarray,
     np.finfo: functools.partial(_limits, np.finfo), np.iinfo: functools.partial(_limits, np.iinfo),
     np.real: functools.partial(component, False), np.imag: functools.partial(component, True), pow: power,
     np.power: lambda b, x1, x2, /: power(b, x1, x2, is_ufunc=True),
@@ -319,9 +306,8 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
     """Translate a call of a built-in or library function. `name` is the callee as the source spells it."""
     thing = numba_names.plain(callee.value) if isinstance(callee, Fixed) else None
     thing = thing if isinstance(thing, Hashable) else None
-    if isinstance(thing, np.ufunc) and (out := kwargs.get("out", (*args[thing.nin :], NONE)[0])) != NONE:
-        others = {key: value for key, value in kwargs.items() if key != "out"}
-        return ufuncs.written(b, out, call(b, callee, name, args[: thing.nin], others))
+    if ufuncs.has_options(thing, args, kwargs):
+        return ufuncs.with_options(b, thing, args, kwargs, functools.partial(call, b, callee, name))
     on_numbers = (
         None if thing in _FUNCTIONS else library.ON_SCALARS.get(thing) or library.ELEMENTWISE.get(thing)
     )
@@ -344,4 +330,4 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
         return function(b, *args, **kwargs)
     if kwargs or (thing in library.ON_SCALARS and not all(isinstance(by_value(b, x), Number) for x in args)):
         raise Refusal(f"`{name}` only takes numbers here, by position", "NumPy's functions also take arrays.")
-    return lazy.elementwise(b, on_numbers, *args)
+    return lazy.elementwise(b, on_numbers, *(args if thing is abs else parameters.operands(b, args)))

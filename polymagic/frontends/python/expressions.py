@@ -263,9 +263,10 @@ class Expressions(Builder, abc.ABC):
         if isinstance(function, Method) and function.name in routines.METHODS:
             args = [function.owner, *args]
             function = Fixed(routines.METHODS[function.name])
-        if function == Fixed(routines.refuse):
-            raise Refusal(*(each.value for each in args if isinstance(each, Fixed)))
-        if isinstance(function, Fixed) and (helper := definition_of(routines.instead_of(function.value))):
+        routine = routines.instead_of(function.value) if isinstance(function, Fixed) else None
+        if isinstance(routine, routines.Primitive):
+            return routine.translated(self, args, kwargs)
+        if helper := definition_of(routine):
             return self.inline(helper, args, kwargs, node)
         return calls.call(self, function, ast.unparse(node.func), args, kwargs)
 

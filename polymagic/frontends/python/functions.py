@@ -90,12 +90,15 @@ class _Function(Statements):
         pointed_at = {stmt.source for stmt in statements(body) if isinstance(stmt, ir.Rebind)}
         for array, doubt in self.arrays.doubts.items():
             is_late = doubt.read_late or array in pointed_at
-            if array in self.arrays.writes or (is_late and self.arrays.is_outdated(doubt)):
+            is_seen = doubt.source in self._returned or doubt.source not in self.arrays.fresh
+            if (
+                array in self.arrays.writes
+                or (is_late and self.arrays.is_outdated(doubt))
+                or (is_seen and array in self._returned)
+            ):
                 self.span = doubt.span
-                cause = (
-                    "this may be a view or a copy, by the layout of the array, and one of the two is written"
-                )
-                raise self.error(cause, "Reshape a .copy() of it, or use .flatten().")
+                cause = "NumPy may give a view here, which is returned or whose array is written"
+                raise self.error(cause, "Take a .copy() of it.")
 
     def _check_early_reads(self, body: ir.Block) -> None:
         written = {stmt.array for stmt in statements(body) if isinstance(stmt, ir.Store)}
@@ -127,6 +130,7 @@ class _Function(Statements):
             return found
 
         shape = extents("shape", set(kind.single)) or [ONE]
+        self.arrays.not_one.update(n for n in shape if kind.rank > 1 and n != ONE)
         array = dense(kind.name, kind.type, [*shape, const(2)] if kind.is_complex else shape, wraps=True)
         if kind.layout != "dense":
             strides = extents("stride", set(kind.adjacent))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import cmath
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import mixed
+from polymagic.frontends.python import complexes, mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import common, fitted, forced, promoted, truncated
 from polymagic.frontends.python.operators import (
@@ -155,11 +155,6 @@ def _log(b: Builder, x: Scalar, base: Scalar | None = None) -> Scalar:
     return result if base is None else binary(b, "truediv", result, _math("log", 1)(b, base))
 
 
-def _exp_of_complex(b: Builder, z: Scalar) -> Scalar:
-    size, angle = b.saved(op("exp", z.parts[0])), b.saved(z.parts[1])
-    return Scalar((op("mul", size, op("cos", angle)), op("mul", size, op("sin", angle))), z.dtype)
-
-
 def _test(name: str, weak: bool) -> Function:
     def function(b: Builder, x: Scalar) -> Scalar:
         parts = b.kept(_real(x) if weak else x).parts if x.dtype.level > 1 else ()
@@ -174,21 +169,23 @@ def _test(name: str, weak: bool) -> Function:
     return function
 
 
+def for_ufuncs(dtype: Dtype) -> Any:
+    """A type as `resolve_dtypes` takes it."""
+    return (np.dtype(bool), int, float, complex)[dtype.level] if dtype.weak else dtype.numpy
+
+
 def _ufunc(ufunc: np.ufunc, compute: Function) -> Function:
     """Wrap a function so that it converts its operands as a NumPy ufunc would. The result is never weak."""
 
     def rule(*dtypes: Dtype) -> Dtype:
-        plain = [(np.dtype(bool), int, float, complex)[d.level] if d.weak else d.numpy for d in dtypes]
         try:
-            return Dtype.of(ufunc.resolve_dtypes((*plain, None))[0])
+            return Dtype.of(ufunc.resolve_dtypes((*map(for_ufuncs, dtypes), None))[0])
         except TypeError:
             raise Refusal(f"np.{ufunc.__name__} does not take {' and '.join(map(str, dtypes))}") from None
 
     def function(b: Builder, *values: Scalar) -> Scalar:
         if len(values) != ufunc.nin:
-            raise Refusal(
-                f"np.{ufunc.__name__} takes {ufunc.nin} arguments here", "Assign its result instead of `out`."
-            )
+            raise Refusal(f"np.{ufunc.__name__} takes {ufunc.nin} arguments")
         dtype = rule(*(value.dtype for value in values))
         return compute(b, *(promoted(b, value, dtype) for value in values))
 
@@ -197,11 +194,11 @@ def _ufunc(ufunc: np.ufunc, compute: Function) -> Function:
 
 def _floating(name: str) -> Function:
     def function(b: Builder, *values: Scalar) -> Scalar:
-        if name == "exp" and values[0].dtype.is_complex:
-            return _exp_of_complex(b, values[0])
+        if name in complexes.FUNCTIONS and values[0].dtype.is_complex:
+            return complexes.FUNCTIONS[name](b, values[0])
         if values[0].dtype.level < 2:
             if name == "fmod":
-                raise Refusal("np.fmod of integers is not supported", "Use %.")
+                return _truncated_remainder(b, *values)
             # floor and the like keep an integer as it is
             return _nan_wins(name)(b, *values) if name in ("min", "max") else values[0]
         return Scalar(
@@ -230,8 +227,54 @@ def _sign(b: Builder, x: Scalar) -> Scalar:
     )
 
 
-def _round(b: Builder, x: Scalar) -> Scalar:
-    return strong(x) if x.dtype.level == 1 else ELEMENTWISE[np.rint](b, x)
+def _truncated_remainder(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+    divisor = b.saved(y.expr)
+    return Scalar((op("rem", x.expr, select(op("eq", divisor, 0), 1, divisor)),), x.dtype)
+
+
+def _gcd(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+    unsigned = replace(x.dtype.type, kind="u")
+    first, second, rest = (ir.Var(name, unsigned) for name in ("gcd", "divisor", "rest"))
+    b.code += [ir.Assign(var, cast(_abs(b, own).expr, unsigned)) for var, own in ((first, x), (second, y))]
+    body = (
+        ir.Assign(rest, op("rem", first, op("max", second, 1))),
+        ir.Assign(first, second),
+        ir.Assign(second, rest),
+    )
+    b.code.append(ir.While(op("ne", second, 0), body, ir.SourceLoop("gcd", b.span, hidden=True)))
+    return Scalar((cast(first, x.dtype.type),), x.dtype)
+
+
+def _lcm(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+    x, y, unsigned = b.kept(x), b.kept(y), replace(x.dtype.type, kind="u")
+    p, q, divisor = (cast(each.expr, unsigned) for each in (_abs(b, x), _abs(b, y), _gcd(b, x, y)))
+    return Scalar((cast(op("mul", op("div", p, op("max", divisor, 1)), q), x.dtype.type),), x.dtype)
+
+
+def _reciprocal(b: Builder, x: Scalar) -> Scalar:
+    if _real(x).dtype.level < 2:
+        raise Refusal("np.reciprocal of integers is not supported", "Use 1 / x.")
+    return Scalar((op("div", 1, x.expr),), x.dtype)
+
+
+def _heaviside(b: Builder, x: Scalar, at_zero: Scalar) -> Scalar:
+    value = b.saved(x.expr)
+    rest = select(op("eq", value, 0), b.saved(at_zero.expr), value)
+    return Scalar((select(op("lt", value, 0), 0, select(op("lt", 0, value), 1, rest)),), x.dtype)
+
+
+def _logaddexp(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+    p, q = b.saved(x.expr), b.saved(y.expr)
+    gap = select(op("eq", p, q), const(0, p.type), op("neg", op("abs", op("sub", p, q))))
+    return Scalar((op("add", op("max", p, q), op("log1p", op("exp", gap))),), x.dtype)
+
+
+def _comparison(name: str, order: int) -> Function:
+    def function(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+        sides = strong(x) if y.dtype.weak else x, y
+        return strong(compare(b, name, *sides[::order]))
+
+    return function
 
 
 def _where(b: Builder, cond: Scalar, x: Scalar, y: Scalar) -> Scalar:
@@ -241,10 +284,11 @@ def _where(b: Builder, cond: Scalar, x: Scalar, y: Scalar) -> Scalar:
     return Scalar(tuple(select(test, p, q) for p, q in zip(x.parts, y.parts, strict=True)), dtype)
 
 
-def _clip(b: Builder, x: Scalar, low: Scalar, high: Scalar) -> Scalar:
-    dtype = common(x.dtype.strong, low.dtype, high.dtype).strong
+def clip(b: Builder, x: Scalar, limits: Mapping[str, Scalar]) -> Scalar:
+    """Take the "max" of a number and one limit, the "min" with another, or both."""
+    dtype = common(x.dtype.strong, *(limit.dtype for limit in limits.values())).strong
     x = b.kept(promoted(b, x, dtype))
-    for limit, name in ((low, "max"), (high, "min")):
+    for name, limit in limits.items():
         if limit.dtype == PY_INT and dtype.level == 1:  # a limit beyond the type's range is no limit
             ends = dtype.type.lowest, min(dtype.type.highest, I64.highest)
             limit = replace(limit, parts=(op(name, limit.expr, ends[name == "min"]),))
@@ -281,7 +325,12 @@ _NUMPY_NAMES = {"fabs": "abs", "fmin": "min", "fmax": "max"} | {
 }
 _NUMPY_OPERATORS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv",
-    "mod": "mod", "power": "pow",
+    "mod": "mod", "power": "pow", "float_power": "pow", "bitwise_and": "and", "bitwise_or": "or",
+    "bitwise_xor": "xor", "left_shift": "shl", "right_shift": "shr",
+}  # fmt: skip
+_COMPARISONS = {
+    np.less: ("lt", 1), np.less_equal: ("le", 1), np.greater: ("lt", -1), np.greater_equal: ("le", -1),
+    np.equal: ("eq", 1), np.not_equal: ("ne", 1),
 }  # fmt: skip
 
 # These take numbers only.
@@ -292,7 +341,7 @@ ON_SCALARS: dict[Any, Function] = {
     math.log: _log,
     math.degrees: lambda b, x: _scaled(180, math.pi)(b, _float(b, x)),
     math.radians: lambda b, x: _scaled(math.pi, 180)(b, _float(b, x)),
-    cmath.exp: lambda b, z: _exp_of_complex(b, _complex(b, z)),
+    cmath.exp: lambda b, z: complexes.exp(b, _complex(b, z)),
     cmath.phase: lambda b, z: Scalar((op("atan2", *_complex(b, z).parts[::-1]),), PY_FLOAT),
     int: functools.partial(_integer, "trunc"),
     round: functools.partial(_integer, "rint"),
@@ -310,8 +359,16 @@ _UFUNCS: dict[np.ufunc, Function] = {
     np.conj: conjugate,
     np.negative: lambda b, x: unary(b, "neg", x),
     np.square: lambda b, x: binary(b, "mul", x := b.kept(x), x),
-    np.deg2rad: _scaled(math.pi, 180),
-    np.rad2deg: _scaled(180, math.pi),
+    np.positive: lambda b, x: x,
+    np.invert: lambda b, x: unary(b, "invert", x),
+    np.signbit: lambda b, x: Scalar((op("lt", op("copysign", 1, x.expr), 0),), Dtype(BOOL)),
+    np.reciprocal: _reciprocal,
+    np.heaviside: _heaviside,
+    np.logaddexp: _logaddexp,
+    np.gcd: _gcd,
+    np.lcm: _lcm,
+    **dict.fromkeys((np.deg2rad, np.radians), _scaled(math.pi, 180)),
+    **dict.fromkeys((np.rad2deg, np.degrees), _scaled(180, math.pi)),
 }
 POWER_BY_A_NUMBER = _ufunc(np.power, power_by_a_number)
 # These also take arrays, element by element.
@@ -319,8 +376,7 @@ ELEMENTWISE: dict[Any, Function] = {
     **{ufunc: _ufunc(ufunc, compute) for ufunc, compute in _UFUNCS.items()},
     **{getattr(np, name): _test(name, weak=False) for name in ("isnan", "isinf", "isfinite")},
     **{getattr(np, f"logical_{name}"): _logical(name) for name in ("and", "or", "xor", "not")},
+    **{ufunc: _comparison(*how) for ufunc, how in _COMPARISONS.items()},
     abs: _abs,
     np.where: _where,
-    np.clip: _clip,
-    np.round: _round,
 }

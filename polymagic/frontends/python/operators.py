@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 
 from polymagic.frontends.common.writer import Refusal
+from polymagic.frontends.python import complexes
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import common, promoted
 from polymagic.frontends.python.values import (
@@ -188,9 +189,11 @@ def _power(b: Builder, x: Scalar, y: Scalar, dtype: Dtype) -> Scalar:
                 result = square if result is None else b.kept(binary(b, "mul", result, square))
         assert result is not None
         return replace(result, parts=(finite(b, result.expr, base.expr),)) if dtype == PY_FLOAT else result
+    if dtype.is_complex and not dtype.weak:
+        return complexes.power(b, base, b.kept(promoted(b, y, dtype)), functools.partial(binary, b))
     if dtype.is_complex:
         raise Refusal(
-            "a complex number can only be raised to a small constant whole power", "Use exp, abs and atan2."
+            "Python's complex numbers can only be raised to a small constant whole power", "Use np.power."
         )
     exponent = b.saved(promoted(b, y, dtype).expr)
     if dtype.level == 1:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import arrays, lazy, mixed, numba_names
 from polymagic.frontends.python.builder import Builder
@@ -24,7 +26,7 @@ from polymagic.frontends.python.values import (
     two_types,
 )
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import const
+from polymagic.ir.operations import FALSE, const
 from polymagic.ir.types import F64
 
 
@@ -83,6 +85,11 @@ def array(b: Builder, value: Value) -> Arrayish:
     return value if isinstance(value, View | Lazy) else new_from(b, value)
 
 
+def operands(b: Builder, values: Sequence[Value]) -> list[Value]:
+    """The arguments of a function of elements, for which a tuple or a list is an array."""
+    return [new_from(b, value) if isinstance(value, tuple) else value for value in values]
+
+
 def constant(value: Value, what: str) -> int:
     if not isinstance(number := as_index(value, what), ir.Const):
         raise Refusal(f"{what} must be a constant", "Write the number itself here.")
@@ -95,17 +102,21 @@ def flag(value: Value) -> bool:
     return bool(value.constant)
 
 
-def axis(value: Value, rank: int) -> int:
+def axis(b: Builder, value: Value, rank: int) -> int:
+    """An axis counted from the front. One that is out of bounds raises at run time, and any will do."""
     if not -rank <= (number := constant(value, "an axis")) < rank:
-        raise Refusal(f"axis {number} is out of bounds for an array of dimension {rank}")
+        message = f"axis {number} is out of bounds for array of dimension {rank}"
+        if not rank:
+            raise Refusal(message)
+        b.check(FALSE, np.exceptions.AxisError, message)
     return number % rank
 
 
-def axes(value: Value, rank: int) -> list[int]:
-    found = [axis(each, rank) for each in (value if isinstance(value, tuple) else (value,))]
+def axes(b: Builder, value: Value, rank: int) -> list[int]:
+    found = [axis(b, each, rank) for each in (value if isinstance(value, tuple) else (value,))]
     if len(set(found)) < len(found):
-        raise Refusal("an axis is given twice")
-    return found
+        b.check(FALSE, ValueError, "an axis is given twice")
+    return list(dict.fromkeys(found))
 
 
 def shape(b: Builder, value: Value) -> list[ir.Expr]:

@@ -205,7 +205,10 @@ def _along_one_axis(choose: Callable[[int], int]) -> Callable[..., Value]:
 def _tensordot(builder: Builder, a: Value, b: Value, axes: Value = _TWO) -> Value:
     left, right = parameters.array(builder, a), parameters.array(builder, b)
     if isinstance(axes, tuple) and len(axes) == 2:
-        pairs = (parameters.axes(own, len(each.shape)) for own, each in zip(axes, (left, right), strict=True))
+        pairs = (
+            parameters.axes(builder, own, len(each.shape))
+            for own, each in zip(axes, (left, right), strict=True)
+        )
         found = _paired(builder, left, right, *pairs)
     elif 0 <= (count := parameters.constant(axes, "`axes`")) <= min(len(left.shape), len(right.shape)):
         found = _paired(builder, left, right, range(len(left.shape) - count, len(left.shape)), range(count))

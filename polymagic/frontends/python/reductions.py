@@ -15,7 +15,7 @@ import numpy as np
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import folds, lazy, parameters
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import forced
+from polymagic.frontends.python.conversions import forced, stored
 from polymagic.frontends.python.elements import for_each, new_array
 from polymagic.frontends.python.folds import Fold, State
 from polymagic.frontends.python.operators import binary
@@ -178,7 +178,7 @@ def _operand(b: Builder, a: Value, axis: Value) -> tuple[Lazy, list[int]]:
     source = lazy.inlined(b, parameters.array(b, a))
     rank = len(source.shape)
     settled(source)
-    return source, list(range(rank)) if axis == NONE else sorted(parameters.axes(axis, rank))
+    return source, list(range(rank)) if axis == NONE else sorted(parameters.axes(b, axis, rank))
 
 
 def _result_type(function: Callable[..., Any], source: Lazy, dtype: Value) -> Dtype:
@@ -220,13 +220,27 @@ def _mean(
 
 
 def _extreme(kind: type[folds.Extreme], name: str) -> Callable[..., Value]:
-    def function(b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = FALSE_VALUE) -> Value:
-        if kind is folds.Place and isinstance(axis, tuple):
-            raise Refusal(f"`{name}` takes only one axis")
+    def function(
+        b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = FALSE_VALUE, initial: Value = NONE
+    ) -> Value:
+        if kind is folds.Place and (isinstance(axis, tuple) or initial != NONE):
+            raise Refusal(f"`{name}` takes only one axis, and no `initial`")
         source, axes = _operand(b, a, axis)
+        fold = kind(name, source.dtype, is_greatest=name.endswith("max"))
+        if isinstance(initial, Scalar):
+            first = b.kept(stored(b, initial, source.dtype)).parts
+            return reduced(
+                b,
+                fold,
+                source,
+                axes,
+                parameters.flag(keepdims),
+                lambda x: fold.result(fold.merged(b, first, x.parts)),
+            )
+        if initial != NONE:
+            raise Refusal("`initial` must be a number of one type")
         has_terms = all_of(usually(op("lt", 0, source.shape[d]), "an array is empty") for d in axes)
         b.check(has_terms, ValueError, f"`{name}` of no elements has no value")
-        fold = kind(name, source.dtype, is_greatest=name.endswith("max"))
         return reduced(b, fold, source, axes, parameters.flag(keepdims), lambda x: x)
 
     return function

@@ -17,7 +17,20 @@ from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.temporaries import Doubt
 from polymagic.frontends.python.values import NONE, Index, Lazy, Value, View, literal
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ONE, ZERO, all_of, cast, const, dense, fold, op, product, select, usually
+from polymagic.ir.operations import (
+    FALSE,
+    ONE,
+    ZERO,
+    all_of,
+    cast,
+    const,
+    dense,
+    fold,
+    op,
+    product,
+    select,
+    usually,
+)
 from polymagic.ir.types import F64
 
 _ALL = literal(-1)
@@ -35,17 +48,19 @@ def permuted(view: View, order: Sequence[int]) -> View:
 
 def transpose(b: Builder, a: Value, axes: Value = NONE) -> View:
     view = as_view(b, a)
-    order = range(len(view.shape))[::-1] if axes == NONE else parameters.axes(axes, len(view.shape))
+    order = range(len(view.shape))[::-1] if axes == NONE else parameters.axes(b, axes, len(view.shape))
     if len(order) != len(view.shape):
-        raise Refusal("these axes do not match the array")
+        b.check(FALSE, ValueError, "these axes do not match the array")
+        return view
     return permuted(view, order)
 
 
 def _moveaxis(b: Builder, a: Value, source: Value, destination: Value) -> Value:
     view = as_view(b, a)
-    old, new = (parameters.axes(each, len(view.shape)) for each in (source, destination))
+    old, new = (parameters.axes(b, each, len(view.shape)) for each in (source, destination))
     if len(old) != len(new):
-        raise Refusal("`source` and `destination` must have as many axes")
+        b.check(FALSE, ValueError, "`source` and `destination` must have as many axes")
+        return view
     order = [d for d in range(len(view.shape)) if d not in old]
     for place, d in sorted(zip(new, old, strict=True)):
         order.insert(place, d)
@@ -54,14 +69,14 @@ def _moveaxis(b: Builder, a: Value, source: Value, destination: Value) -> Value:
 
 def _swapaxes(b: Builder, a: Value, axis1: Value, axis2: Value) -> Value:
     view = as_view(b, a)
-    first, second = (parameters.axis(each, len(view.shape)) for each in (axis1, axis2))
+    first, second = (parameters.axis(b, each, len(view.shape)) for each in (axis1, axis2))
     return permuted(view, [{first: second, second: first}.get(d, d) for d in range(len(view.shape))])
 
 
 def _flip(b: Builder, m: Value, axis: Value = NONE) -> Value:
     view = as_view(b, m)
     dimensions = range(len(view.shape))
-    axes = dimensions if axis == NONE else parameters.axes(axis, len(view.shape))
+    axes = dimensions if axis == NONE else parameters.axes(b, axis, len(view.shape))
     over = [
         Axis(op("sub", view.shape[d], 1), d, const(-1)) if d in axes else Axis(along=d) for d in dimensions
     ]
@@ -71,10 +86,10 @@ def _flip(b: Builder, m: Value, axis: Value = NONE) -> Value:
 def _roll(b: Builder, a: Value, shift: Value, axis: Value = NONE) -> Value:
     array = parameters.array(b, a)
     if axis == NONE and len(array.shape) != 1:
-        return _reshaped(b, as_view(b, _roll(b, ravel(b, array), shift)), array.shape)
+        return _reshaped(b, as_view(b, _roll(b, flat(b, array), shift)), array.shape)
     shifts = parameters.shape(b, shift)
     given = axis if isinstance(axis, tuple) else (literal(0) if axis == NONE else axis,)
-    axes = [parameters.axis(each, len(array.shape)) for each in given]
+    axes = [parameters.axis(b, each, len(array.shape)) for each in given]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise Refusal("`shift` and `axis` must have as many items")
     moves: dict[int, ir.Expr] = {}
@@ -108,7 +123,7 @@ def reshape(b: Builder, a: Value, /, shape: Value) -> View:
     view, sizes = as_view(b, a), parameters.shape(b, shape)
     size, wrong = b.saved(product(view.shape), "size"), "the array cannot be given this shape"
     if len(open_axes := [d for d, n in enumerate(sizes) if isinstance(n, ir.Const) and n.value < 0]) > 1:
-        raise Refusal("only one size of a shape can be left open")
+        b.check(FALSE, ValueError, "only one size of a shape can be left open")
     for d, given in enumerate(list(sizes)):
         if d in open_axes or not (open_axes or isinstance(given, ir.Const)):
             others = b.saved(product(sizes[:d] + sizes[d + 1 :]))
@@ -155,10 +170,8 @@ def _reshaped(b: Builder, view: View, shape: Sequence[ir.Expr], is_named: bool =
         return arrays.subscript(b, view, [*[literal(0)] * len(view.shape), arrays.ELLIPSIS])
     is_contiguous = _is_contiguous(b, view) or (not is_named and view.is_dense)
     if not is_contiguous and len(_long(view.shape)) > 1:
-        source, view = view.array, lazy.evaluated(b, view, b.wanted_name, has_formula=False)
-        result = _reshaped(b, view, shape)
-        b.arrays.doubts[result.array] = Doubt(source, b.arrays.loop, len(b.arrays.writes), b.span)
-        return result
+        result = _reshaped(b, lazy.evaluated(b, view, b.wanted_name, has_formula=False), shape)
+        return result if len(_long(shape)) == 1 and _is_shuffled(b, view) else doubted(b, result, view)
     check_rows(b, view)
     first, strides = layout(view)
     extents = [b.saved(extent, "size") for extent in shape]
@@ -186,9 +199,31 @@ def ravel(b: Builder, a: Value) -> View:
     """Unlike `reshape`, it copies an array that is not contiguous."""
     if not isinstance(a, View) or _is_contiguous(b, a):
         return reshape(b, a, _ALL)
-    result = _flatten(b, a)
-    b.arrays.doubts[result.array] = Doubt(a.array, b.arrays.loop, len(b.arrays.writes), b.span)
-    return result
+    return _flatten(b, a) if _is_shuffled(b, a) else doubted(b, _flatten(b, a), a)
+
+
+def flat(b: Builder, a: Value) -> View:
+    """An array in one dimension, as a view or a copy, for a reader that cannot tell."""
+    view = as_view(b, a)
+    if view.is_dense or len(_long(view.shape)) < 2 or _is_contiguous(b, view):
+        return _reshaped(b, view, [product(view.shape)])
+    return _flatten(b, view)
+
+
+def doubted(b: Builder, copy: View, source: View) -> View:
+    """Record that a copy stands where NumPy may give a view. It is refused if that could be told."""
+    b.arrays.doubts[copy.array] = Doubt(source.array, b.arrays.loop, len(b.arrays.writes), b.span)
+    return copy
+
+
+def _is_shuffled(b: Builder, view: View) -> bool:
+    """Whether it has the axes of an array in C order in another order, so that NumPy must copy to flatten."""
+    order = [
+        axis.along
+        for axis in view.axes
+        if axis.along is not None and view.shape[axis.along] in b.arrays.not_one
+    ]
+    return view.array.layout == "dense" and view.array not in b.arrays.unordered and order != sorted(order)
 
 
 def _flatten(b: Builder, a: Value) -> View:

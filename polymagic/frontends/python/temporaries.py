@@ -49,6 +49,8 @@ class Temporaries:
     roaming: set[ir.Array] = field(default_factory=set)
     # Arrays that NumPy may not lay out in C order, as we do.
     unordered: set[ir.Array] = field(default_factory=set)
+    # The lengths of arguments that are never 1, since a call with that length is translated apart.
+    not_one: set[ir.Expr] = field(default_factory=set)
     # The array of each assignment so far.
     writes: list[ir.Array] = field(default_factory=list)
     deferred: list[Deferred] = field(default_factory=list)

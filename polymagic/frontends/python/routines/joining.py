@@ -1,0 +1,210 @@
+"""Arrays made of copies of others: joined, padded and repeated."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from polymagic.frontends.python.routines.primitives import (
+    axis_of,
+    broadcast,
+    common_type,
+    coordinates,
+    flat,
+    gathered,
+    is_sequence,
+    part,
+    refuse,
+    require,
+    unfilled,
+    whole,
+)
+from polymagic.frontends.python.routines.registry import implements
+
+
+def resized(shape: Any, axis: Any, length: Any) -> Any:
+    """A shape with another length along one axis."""
+    return shape[:axis] + (length,) + shape[axis + 1 :]
+
+
+def _each(function: Any, arrays: Any, argument: Any = None) -> Any:
+    """The tuple of a function's results for some arrays."""
+    if not is_sequence(arrays):
+        refuse("the arrays must be in a tuple or a list here", "Use np.reshape for the rows of one array.")
+    if len(arrays) == 0:
+        return ()
+    first = function(arrays[0]) if argument is None else function(arrays[0], argument)
+    return (first,) + _each(function, arrays[1:], argument)
+
+
+def _joined_length(arrays: Any, shape: Any, axis: Any) -> Any:
+    own = arrays[0].shape
+    require(resized(own, axis, 0) == resized(shape, axis, 0), ValueError, "the arrays' shapes do not match")
+    if len(own) != len(shape):
+        refuse("the arrays must all have the same number of dimensions")
+    return own[axis] if len(arrays) == 1 else own[axis] + _joined_length(arrays[1:], shape, axis)
+
+
+def _lay(arrays: Any, joined: Any, axis: Any, start: Any) -> None:
+    part(joined, axis, start, arrays[0].shape[axis])[...] = arrays[0]
+    if len(arrays) > 1:
+        _lay(arrays[1:], joined, axis, start + arrays[0].shape[axis])
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, /, axis: Any = 0) -> Any:
+    if axis is None:
+        return np.concatenate(_each(flat, arrays))
+    arrays = _each(np.asarray, arrays)
+    if len(arrays) == 0 or arrays[0].ndim == 0:
+        refuse("`concatenate` needs arrays, of at least one dimension")
+    shape, axis = arrays[0].shape, axis_of(axis, arrays[0].ndim)
+    joined = unfilled(resized(shape, axis, _joined_length(arrays, shape, axis)), common_type(arrays), arrays)
+    _lay(arrays, joined, axis, 0)
+    return joined
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0) -> Any:
+    return np.concatenate(_each(np.expand_dims, arrays, axis), axis)
+
+
+@implements(np.hstack)
+def hstack(tup: Any) -> Any:
+    arrays = _each(np.atleast_1d, tup)
+    return np.concatenate(arrays, 0 if arrays[0].ndim == 1 else 1)
+
+
+@implements(np.vstack)
+def vstack(tup: Any) -> Any:
+    return np.concatenate(_each(np.atleast_2d, tup))
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Any:
+    return np.concatenate(_each(np.atleast_3d, tup), 2)
+
+
+def _column(a: Any) -> Any:
+    return a if np.ndim(a) > 1 else np.atleast_1d(a)[:, None]
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return np.concatenate(_each(_column, tup), 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate((arr, values), axis)
+
+
+@implements(np.repeat, method=True)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return np.repeat(flat(a), repeats, 0)
+    a = np.atleast_1d(a)
+    axis = axis_of(axis, a.ndim)
+    if np.ndim(repeats) == 0:
+        times = whole(repeats)
+        require(times >= 0, ValueError, "negative dimensions are not allowed")
+        return gathered(a, axis, coordinates(a.shape[axis] * times) // max(times, 1))
+    counts = broadcast(repeats, a.shape[axis])
+    if not np.can_cast(counts.dtype, np.int64):
+        refuse("`repeats` must be integers")
+    require(np.all(counts >= 0), ValueError, "`repeats` may not be negative")
+    total = 0
+    for count in counts:
+        total += int(count)
+    places, taken = unfilled(total, np.int64), 0
+    for i in range(len(counts)):
+        for _ in range(int(counts[i])):
+            places[taken] = i
+            taken += 1
+    return gathered(a, axis, places)
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    a, reps = np.asarray(A), reps if is_sequence(reps) else (reps,)
+    if len(reps) > a.ndim:
+        return np.tile(a[None], reps)
+    if len(reps) == 0:
+        return a.copy()
+    axis, times = a.ndim - len(reps), whole(reps[0])
+    require(times >= 0, ValueError, "negative dimensions are not allowed")
+    return np.tile(gathered(a, axis, coordinates(a.shape[axis] * times) % max(a.shape[axis], 1)), reps[1:])
+
+
+def _pair(given: Any, axis: Any, rank: Any) -> Any:
+    """What an argument of `pad` says for both ends of an axis."""
+    if np.ndim(given) == 0:
+        return given, given
+    if not is_sequence(given) or np.ndim(given) > 2:
+        refuse("`pad` takes numbers, tuples or lists for its widths and values here")
+    if np.ndim(given) == 1:
+        require(len(given) in (1, 2), ValueError, "an axis has two ends to pad")
+        return given[0], given[-1]
+    require(len(given) in (1, rank), ValueError, "`pad` needs a pair for each axis")
+    return _pair(given[min(axis, len(given) - 1)], 0, 1)
+
+
+def _widths(given: Any, axis: Any, rank: Any) -> Any:
+    before, after = _pair(given, axis, rank)
+    require(before >= 0 and after >= 0, ValueError, "a width of `pad` is negative")
+    return whole(before), whole(after)
+
+
+def _source(k: Any, length: Any, mode: Any) -> Any:
+    """Where along an axis the elements come from that a mode puts at the places `k`."""
+    if mode == "edge":
+        return np.minimum(np.maximum(k, 0), length - 1)
+    if mode == "wrap":
+        return k % max(length, 1)
+    if mode not in ("reflect", "symmetric"):
+        refuse("`pad` takes the modes constant, edge, wrap, reflect and symmetric")
+    repeated = int(mode == "symmetric")
+    period = max(2 * (length + repeated) - 2, 1)
+    k = k % period
+    return np.minimum(k, period - repeated - k)
+
+
+def _extended(a: Any, widths: Any, mode: Any, axis: Any) -> Any:
+    if axis == a.ndim:
+        return a
+    (before, after), length = _widths(widths, axis, a.ndim), a.shape[axis]
+    require(length > 0 or before + after == 0, ValueError, "an empty axis cannot be extended")
+    places = _source(coordinates(before + length + after, 0, -before), length, mode)
+    return _extended(gathered(a, axis, places), widths, mode, axis + 1)
+
+
+def _padded_shape(shape: Any, widths: Any, axis: Any) -> Any:
+    if axis == len(shape):
+        return ()
+    before, after = _widths(widths, axis, len(shape))
+    return (before + shape[axis] + after,) + _padded_shape(shape, widths, axis + 1)
+
+
+def _frame(padded: Any, a: Any, widths: Any, values: Any, axis: Any) -> None:
+    """Fill the ends of each axis, of which a later one has the corners, and then the middle."""
+    if axis < 0:
+        padded[...] = a
+        return
+    (before, after), (first, last) = _widths(widths, axis, a.ndim), _pair(values, axis, a.ndim)
+    part(padded, axis, 0, before)[...] = np.asarray(values).dtype.type(first)
+    part(padded, axis, before + a.shape[axis], after)[...] = np.asarray(values).dtype.type(last)
+    _frame(part(padded, axis, before, a.shape[axis]), a, widths, values, axis - 1)
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Any:
+    a = np.asarray(array)
+    if a.ndim == 0:
+        refuse("`pad` takes an array of at least one dimension here")
+    if mode != "constant":
+        require(constant_values is None, ValueError, "`constant_values` is only for the mode constant")
+        return _extended(a, pad_width, mode, 0)
+    padded = unfilled(_padded_shape(a.shape, pad_width, 0), a.dtype, a)
+    _frame(padded, a, pad_width, 0 if constant_values is None else constant_values, a.ndim - 1)
+    return padded

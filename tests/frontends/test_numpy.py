@@ -1,0 +1,174 @@
+"""NumPy's functions give NumPy's types, shapes, views, values and errors."""
+
+import ast
+
+import numpy as np
+import pytest
+
+from tests.numpy_oracle import Outcome, by_numpy, compiled, differences
+
+
+def values(n=7, m=5):
+    """What the expressions below may name."""
+    rng = np.random.default_rng(n)
+    special = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 1e-310, 3.0, np.inf, -np.inf, np.nan]
+    return {
+        "A": rng.uniform(-2, 2, (n, m)),
+        "B": rng.uniform(-2, 2, (m, n)).astype("f4").T,
+        "C": rng.uniform(-2, 2, (3, n, m)),
+        "I": rng.integers(-9, 9, (n, m)).astype("i2"),
+        "N": np.where(rng.random((n, m)) < 0.2, np.nan, rng.integers(-2, 3, (n, m))),
+        "P": rng.uniform(-2, 2, (n, 3)),
+        "x": rng.uniform(-2, 2, 2 * n)[::-2],
+        "y": rng.uniform(-2, 2, m).astype("f4"),
+        "z": rng.uniform(-2, 2, n) + 1j * rng.uniform(-2, 2, n),
+        "k": rng.integers(0, max(m, 1), n),
+        "u": rng.integers(0, 256, n).astype("u1"),
+        "s": np.sort(rng.integers(-4, 4, m) / 2),
+        "e": np.array(special),
+        "n": n,
+        "m": m,
+        "h": 0.3,
+    }
+
+
+def function_of(lines):
+    """The source of a function that runs statements and returns expressions, and its parameters."""
+    nodes = [ast.parse(line).body[0] for line in lines]
+    used = {n.id for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name)}
+    parameters = [name for name in values() if name in used]
+    results = [line for line, node in zip(lines, nodes, strict=True) if isinstance(node, ast.Expr)]
+    body = [f"r{results.index(line)} = {line}" if line in results else line for line in lines]
+    body.append(f"return ({''.join(f'r{k}, ' for k in range(len(results)))})")
+    return (
+        f"def f({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in body),
+        parameters,
+        results,
+    )
+
+
+def assert_like_numpy(text, sizes=((7, 5), (4, 6)), targets=("serial",)):
+    """Lines have items between semicolons. One that starts with `≈` is a sum or a library function."""
+    items = [item.strip() for line in text.strip().splitlines() for item in line.split(";")]
+    close = [item.removeprefix("≈") for item in items if item.startswith("≈")]
+    source, parameters, results = function_of([item.removeprefix("≈") for item in items])
+    oracle = by_numpy(source)
+    for target in targets:
+        program = compiled(source, target)
+        for size in sizes:
+            got, want = (
+                Outcome.of(each, tuple(map(values(*size).get, parameters))) for each in (program, oracle)
+            )
+            assert not want.error
+            assert not (wrong := differences(got, want, results, close)), "\n".join(
+                [f"{target} {size}", *wrong]
+            )
+    return program
+
+
+AGREEING = {
+    "sums": """
+        ≈A.sum(); ≈B.sum(0); ≈np.sum(C, (0, 2), keepdims=True); I.sum(); u.sum(); I.sum(1, np.int8); (A > 0).sum(-1)
+        ≈z.sum(); ≈A.mean(); ≈B.mean(1); ≈I.mean(0); ≈np.mean(B, dtype=np.float64); ≈A.prod(0); I.prod(1)
+        ≈np.add.reduce(A); ≈np.add.reduce(A, 1, keepdims=True); ≈A[A > 0].sum(); ≈np.nansum(N, 0); ≈np.nanmean(N)
+    """,
+    "extremes": """
+        A.max(); N.min(0); N.argmax(); N.argmin(1); I.argmax(0, keepdims=True); np.ptp(I, 1); u.min(); (A > 0).max(0)
+        np.any(A > 1, 1); N.all(); np.count_nonzero(N, axis=0); np.maximum.reduce(I); np.nanmax(N + 3, 1); np.nanmin(N + 3)
+        A[:0].max(initial=-1); I.min(0, initial=-3)
+    """,
+    "statistics": """
+        ≈A.var(); ≈B.std(0, ddof=1); ≈np.var(I, 1, keepdims=True); ≈z.var(); ≈np.std(C, axis=(0, 1)); ≈B.var(dtype=np.float64)
+        ≈np.average(A); ≈np.average(A, 0, x * x); ≈np.average(I, weights=B * B); ≈np.average(A, 1, y * y, keepdims=True)
+        ≈np.cov(A); ≈np.cov(B.T, bias=True); ≈np.cov(x, k); ≈np.cov(x); ≈np.cov(I, rowvar=False, ddof=2); ≈np.corrcoef(A)
+    """,
+    "medians": """
+        np.median(x); np.median(B, 0); np.median(I); np.median(N, 1, keepdims=True); np.median(e[:-1]); np.median(x[:0])
+    """,
+    "norms": """
+        ≈np.linalg.norm(A); ≈np.linalg.norm(B, axis=1, keepdims=True); ≈np.linalg.norm(z); ≈np.linalg.norm(k, 1)
+        ≈np.linalg.norm(x, np.inf); ≈np.linalg.norm(y, 3); ≈np.linalg.norm(A, 1); ≈np.linalg.norm(A, np.inf)
+        ≈np.linalg.norm(I, 0, 0); ≈np.linalg.norm(A, "fro"); ≈np.linalg.norm(x, -np.inf); ≈np.linalg.norm(x, n)
+    """,
+    "products": """
+        ≈A @ y; ≈x @ A; ≈A.T @ B; ≈B @ B.T; I @ I.T; ≈C @ A.T; ≈np.dot(x, x); ≈np.dot(C, y); ≈np.inner(A, B); ≈np.vdot(z, z * 1j)
+        ≈np.tensordot(C, A); ≈np.einsum("ij,ij->i", A, B); ≈np.einsum("aij,kj", C, A); np.outer(x, y); np.outer(I, u)
+        np.cross(P, P[0]); np.cross(P[1], P[2]); np.kron(I, I[:2, :3]); np.kron(k, y); ≈np.trace(A); I.trace(-1); ≈np.trace(C, 1, 1, 2)
+    """,
+    "convolutions": """
+        ≈np.convolve(x, y); ≈np.convolve(x, y, "same"); np.convolve(k, I[0], "valid"); ≈np.correlate(x, y, "same")
+        ≈np.correlate(z, z[:2], "full"); ≈np.correlate(y, x); np.polyval(y, A); np.polyval([1, 2, 3], h)
+    """,
+    "scans": """
+        np.cumsum(A); B.cumsum(1); np.cumsum(u); np.cumprod(C, 1); (A > 0).cumsum(0); I.cumsum(-1, np.float32)
+        np.maximum.accumulate(N + 3); np.diff(A); np.diff(u, 2); np.diff(A > 0, axis=0); np.diff(x, prepend=0, append=y)
+        np.gradient(x); np.gradient(B, h, 2); np.gradient(I, axis=1); ≈np.trapezoid(A, x, axis=0); ≈np.trapezoid(y, dx=h)
+    """,
+    "ranges": """
+        np.arange(n); np.arange(n, -m, -2); np.arange(1, n, dtype=np.uint8); np.arange(0, n, h); np.arange(6.0); np.arange(h, -1)
+        np.arange(-0.0, 1, 0.1, np.float32); np.arange(y[0], 3, y[1] ** 2); np.arange(0, 5, 1.5, dtype=int); np.arange(u[0])
+        np.linspace(-h, 1, n); np.linspace(0, n, m, endpoint=False, retstep=True); np.linspace(y[0], 2, 9); np.linspace(h, h, 3)
+        np.linspace(-7, 9, m, dtype=int); np.linspace(h, 2, 1); np.linspace(0, 5e-324, 4); np.linspace(0, 1, 0); ≈np.logspace(0, 2, n)
+    """,
+    "grids": """
+        np.eye(n); np.eye(n, m, -1, np.int8); np.identity(3); np.triu(A); np.tril(C, m - 6); np.triu(k, 1); np.tril(A > 0)
+        np.meshgrid(x, y); np.meshgrid(k, y, s, indexing="ij"); np.meshgrid(x, y, s, sparse=True); np.diag(x, -2); np.diag(A, 1) + 0
+        np.diagonal(C, -9, 1, 2).copy(); np.broadcast_to(y, (2, n, m)) * 2; np.fill_diagonal(A, 0); np.fill_diagonal(I, k[:2])
+    """,
+    "views": """
+        A.reshape(-1); C.reshape(3, -1)[1]; x.reshape(1, n); A.T; np.transpose(C, (1, 0, 2)); np.moveaxis(C, 0, -1); np.flip(A)
+        np.flip(C, (0, 2)); A.ravel(); A.T.ravel(); B.flatten(); np.expand_dims(A, -1); np.squeeze(A[:1], 0); A[None].squeeze()
+        np.atleast_2d(x); np.atleast_3d(x); np.fliplr(A); np.flipud(x); np.rot90(A); np.rot90(A, -1); (B + 1).reshape(m, n)
+        np.ndim(A); np.shape(C); np.size(A, 1); np.iscomplexobj(z); np.isscalar(h); np.zeros(2, np.result_type(I, B))
+    """,
+    "joins": """
+        np.concatenate([A, B]); np.concatenate((I, P, I), -1); np.concatenate([x, [1, 2]]); np.concatenate((A, u), None)
+        np.stack([A, B], 1); np.stack((h, n)); np.hstack((x, y, h)); np.hstack((A, P)); np.vstack((y, A)); np.dstack((A, I))
+        np.column_stack((x, P, k)); np.append(x, 1); np.append(A, A[:1], 0); np.roll(A, 2); np.roll(C, (n, -9), (1, 2))
+    """,
+    "repeats": """
+        np.repeat(A, 2); I.repeat(m, 0); np.repeat(x, k); np.repeat(h, 3); np.repeat(A[:, None], n, 1); np.repeat(x, 0)
+        np.tile(x, 2); np.tile(y, (n, 1)); np.tile(I, (2, 1, 3)); np.pad(A, 1); np.pad(I, ((1, 2), (0, n)), constant_values=(7, 8.5))
+        np.pad(A, (2, 9), "edge"); np.pad(x, 20, "wrap"); np.pad(B, 11, mode="reflect"); np.pad(I, (1, 13), "symmetric")
+    """,
+    "selections": """
+        A[A > 0]; A[x > 0]; A[:, y > 0]; A[k % n]; A[k % n, k]; C[:, k % n, -k]; C[0, :, k]; A[[0, -1]]; A[k[:, None] % n, k]
+        np.nonzero(I); np.where(x > 0); np.flatnonzero(B > 0); np.argwhere(I > 0); np.take(A, k); A.take(1, 0); np.take(A, 3)
+        np.take(I, I, 1, mode="wrap"); np.take(x, I, mode="clip"); np.take_along_axis(A, k[:, None], 1); np.unravel_index(A.argmax(), A.shape)
+    """,
+    "writes": """
+        A[A < 0] = 0; A[I > 0] += B[I > 0]; I[I < 0] = I[I < 0][::-1]; y[k] = x; s[k] += 1; C[:, k % n, k] = x; B[x > 0] = y
+        np.add.at(s, k, x); np.maximum.at(I, (k % n, k), 3); A.reshape(-1)[::3] = 1; np.copyto(P, 2, where=P > 0); x[k % n] = x
+    """,
+    "searches": """
+        np.searchsorted(s, I / 2); s.searchsorted(N, "right"); np.searchsorted(s, h); np.digitize(I, s); np.digitize(I, s[::-1], True)
+        np.interp(A, s + np.arange(m), y); np.interp(e, [0, 1], [1, 3], -1, n); np.interp(h, [0.0], [2]); np.bincount(k)
+        np.bincount(u, x, 300); np.bincount(k[:0], minlength=2)
+    """,
+    "histograms": """
+        np.histogram(A); np.histogram(B, m); np.histogram(I, 6, (-3, 3)); ≈np.histogram(x, 3, weights=x); np.histogram(x[:0], 3)
+        np.histogram(N, s); np.histogram(A, [0, 1, 2], weights=I); ≈np.histogram(y, density=True); np.histogram(k * 0, 2)
+        np.histogram(np.linspace(0, 1, 101), 10); np.histogram(N, 4, range=(-h, 2)); np.histogram_bin_edges(u)
+    """,
+    "ufuncs": """
+        np.less(A, B); np.greater_equal(u, -1); np.not_equal(1, h); np.bitwise_xor(I, 3); np.left_shift(u, 2); np.invert(I)
+        np.signbit(e); np.reciprocal(e); np.heaviside(e, h); ≈np.logaddexp(e[:, None], e); np.gcd(I, 6); np.lcm.outer(I[0], k)
+        np.fmod(I, I[0]); ≈np.float_power(I, 2); np.degrees(B); np.divmod(I, 4); np.modf(e); np.subtract.outer(x, y); np.sqrt([1, 4])
+        np.clip(A, -1, h); I.clip(0); np.clip(u, None, 300); B.clip(max=y); np.round(A, 2); B.round(); np.round(I, -1); np.round(h)
+        np.isclose(A, B, 0.5); np.isclose(e, e, equal_nan=True); np.allclose(A, A + 1e-9); np.array_equal(x, y); np.nan_to_num(e)
+        np.isposinf(e); np.isneginf(e); ≈np.angle(z); ≈np.sinc(I); np.where(A > 0, I, 2.5); np.add(u, u, dtype=np.int32)
+    """,
+    "out": """
+        np.multiply(A, A, A); np.add(A[1:], A[:-1], out=A[1:]); np.divide(1, I, out=B, where=I != 0); np.clip(I, 0, 3, out=I)
+        np.negative(x[::-1], out=x); np.max(P, axis=1, out=x); np.cumsum(k, out=k); np.dot(I[:, :1] * 1.0, np.ones((1, 3)), out=P)
+    """,
+    "complex numbers": """
+        ≈np.sqrt(z); ≈np.log(z); ≈np.exp(z); ≈np.sin(z); ≈np.cosh(z); ≈z**h; ≈np.power(z[0], 1.0 - m); ≈z**z; ≈(z * 0) ** (k * 1.0)
+        ≈np.sqrt(e.astype(complex)); ≈np.exp(e.astype(complex)); ≈np.log(e.astype(complex)); ≈np.cos(z.astype(np.complex64))
+    """,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("topic", AGREEING)
+def test_results_are_numpys(topic):
+    assert_like_numpy(AGREEING[topic])
