@@ -55,6 +55,7 @@ def mapped(model: Model, script: Script, machine: Processor | Limits | None) -> 
         function = replace(function, body=with_host_needs(function.body))
     if machine:
         mapper.check_granted()
+        mapper.note_idle_steps()
     return replace(mapper.result, function=verifier.after("lowering", function))
 
 
@@ -153,3 +154,17 @@ class _Mapper:
                 reasons = [why for what, why in declined if what.startswith(step.verb)]
                 cause = _NEEDS[step.verb].format(name) + (f" ({reasons[-1]})" if reasons else "")
                 raise ScheduleError(f"`{step.verb}({name})` cannot be applied: {cause}")
+
+    def note_idle_steps(self) -> None:
+        """Say which of the user's steps came to nothing for want of another. That is no error."""
+        tiles = [each.tile for each in self.result.placements if each.tile]
+        doubled = [stage.strips[-1] for tile in tiles for stage, own in tile.stagings.items() if own.double]
+        effective = {name for member in doubled for names in member.labels.values() for name in names}
+        is_packed = any(verb == "pack" for verb, _ in self._promoted)
+        for step in self._script.asked:
+            if step.verb == "panel" and not is_packed:
+                self.result.notes.append(f"`{step}` has no effect, because nothing is packed")
+            elif step.verb == "double_buffer" and effective.isdisjoint(step.names):
+                self.result.notes.append(
+                    f"`{step}` has no effect: it needs a loop in strips, whose staged arrays fit twice"
+                )

@@ -36,6 +36,11 @@ class Form:
     orders: bool = False
     needs_values: bool = True
 
+    @property
+    def is_scoped(self) -> bool:
+        """Whether `in` can confine it to some statements."""
+        return self.transform is not None and self.takes != "map"
+
 
 def _ordering(
     example: str, transform: Callable[[Tree, Sequence[do.Argument]], Tree], count: range = _ANY

@@ -109,10 +109,8 @@ class Script:
         for step in steps:
             if step.verb != SECTION:
                 # In an order of the user's own, the CPU takes `per_thread` for a register tile.
-                heeded = step.form.target in (None, self.target) or (step.verb, self.target) == (
-                    "per_thread",
-                    "cpu",
-                )
+                is_register_tile = step.verb == "per_thread" and self.target == "cpu"
+                heeded = step.form.target in (None, self.target) or is_register_tile
                 if heeded and step not in self.claims:
                     current.append(step)
                 if len(current) > _MOST_IN_SECTION:
@@ -127,7 +125,7 @@ class Script:
         return sections
 
     def _apply(self, step: Step, regions: Sequence[Region]) -> None:
-        """To each of these nests that has any of its names. It must suit one of them."""
+        """Apply a step to each of these nests that has any of its names. It must suit one of them."""
         if step.form.target in (None, self.target):
             self._require_names(step, regions)
             self.asked.append(step)
@@ -149,7 +147,7 @@ class Script:
 
     def _confined(self, step: Step, schedule: Schedule) -> Step | None:
         """The step with only the names that mean something in this nest, if any do."""
-        if not step.form.transform or step.form.takes == "map":
+        if not step.form.is_scoped:
             return step
         pairs = zip(step.arguments, schedule.arguments(step), strict=True)
         own = tuple(pair for pair, meaning in pairs if meaning.loops or meaning.references)
@@ -172,16 +170,20 @@ class Script:
             for name in step.names:
                 self._require_loop(step, name, regions)
         elif step.form.takes == "storage":
-            kind = ir.Storage if step.verb == "reduce" else ir.Array
-            known = sorted(
-                spelling(s.name) for s in mentioned(self._model.function.body) if isinstance(s, kind)
-            )
-            for k, name in enumerate(step.names):
-                if name not in known and not any(
-                    self.given[r].arguments(step)[k].references for r in regions
-                ):
-                    what = "variable" if step.verb == "reduce" else "array"
-                    raise ScheduleError(f"in `{step}`, there is no {what} `{name}`{suggestion(name, known)}")
+            for name in step.names:
+                self._require_storage(step, name, regions)
+
+    def _require_storage(self, step: Step, name: str, regions: Sequence[Region]) -> None:
+        k, is_total = step.names.index(name), step.verb == "reduce"
+        found = [each for region in regions for each in self.given[region].arguments(step)[k].references]
+        what, kind = ("variable", ir.Storage) if is_total else ("array", ir.Array)
+        known = sorted(spelling(s.name) for s in mentioned(self._model.function.body) if isinstance(s, kind))
+        if not found and name not in known:
+            raise ScheduleError(f"in `{step}`, there is no {what} `{name}`{suggestion(name, known)}")
+        if not found and not self.exact.isdisjoint(regions):
+            raise ScheduleError(f"`{step}` cannot be applied: its section's statements do not use `{name}`")
+        if is_total and not any(storage in s.reductions for s, (storage, _) in found):
+            raise ScheduleError(f"`{step}` cannot be applied: `{name}` is not the total of a reduction")
 
     def _require_loop(self, step: Step, name: str, regions: Sequence[Region]) -> None:
         k = step.names.index(name)
@@ -192,12 +194,7 @@ class Script:
         if name in known:
             raise ScheduleError(f"in `{step}`, there is no loop `{name}` around those statements")
         for loop in _called(self.labels, [name]):
-            if any(each.source is loop for region in self.exact for each in region.scop.domains):
-                why = (
-                    "its nest has a section of its own"
-                    if self.exact.isdisjoint(regions)
-                    else "it is not there now"
-                )
+            if why := self._whereabouts(loop, regions):
                 raise ScheduleError(f"`{step}` cannot be applied to loop {name}, since {why}")
             why = "the source maps it to the GPU" if loop.processor else verdicts(self._model)[loop].reason
             raise ScheduleError(f"`{step}` cannot be applied: loop {name} runs as it is written, since {why}")
@@ -205,8 +202,19 @@ class Script:
             f"in `{step}`, there is no loop `{name}`{suggestion(name, [*self.labels.values(), *known])}"
         )
 
+    def _whereabouts(self, loop: ir.SourceLoop, regions: Sequence[Region]) -> str:
+        """Why a step for these nests does not find a loop that some nest has, or "" if none has it."""
+        homes = [r for r in self.given if any(each.source is loop for each in r.scop.domains)]
+        if not homes or loop.processor:
+            return ""
+        if any(home in regions for home in homes):
+            return "an earlier step has replaced it"
+        if not self.exact.isdisjoint(regions):
+            return f"it is in nest {list(self.given).index(homes[0]) + 1}, and this section is for another"
+        return "its nest has a section of its own" if homes[0] in self.exact else ""
+
     def _check_placing(self, schedule: Schedule) -> None:
-        """Loops that are placed on a grid must be parallel."""
+        """Refuse a step that places a loop on a GPU's grid, unless the loop is parallel."""
         scop, keeps_order = schedule.scop, any(step.form.orders for step in schedule.steps)
         for step in schedule.steps:
             if step.verb not in PLACING or self.target != "gpu":

@@ -68,10 +68,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def parse(schedule: str | None) -> tuple[Step, ...]:
-    """A `#` starts a comment."""
+    """The steps and the section headings of a schedule's text, in which `#` starts a comment."""
     if not isinstance(schedule, str | None):
         raise TypeError(f"a schedule is text, such as 'tile(i=32)', not {type(schedule).__name__}")
-    lines = (" ".join(line.partition("#")[0].split()) for line in (schedule or "").splitlines())
+    written = (schedule or "").removeprefix("\N{BYTE ORDER MARK}")
+    lines = (" ".join(line.partition("#")[0].split()) for line in written.splitlines())
     found = (part.strip() for part in _STEP.findall("\n".join(filter(None, lines))))
     steps = tuple(
         _section(part) if re.match(rf"{SECTION}\b|.*:$", part) else _step(part) for part in found if part
@@ -91,14 +92,23 @@ def _section(part: str) -> Step:
     return Step(SECTION, ((str(int(found[1])), found[2]),))
 
 
+def _advice(part: str) -> str:
+    """The end of the message about a malformed step, if it seems to run on into something else."""
+    if "//" in part or "/*" in part:
+        return ", and a comment starts with `#`"
+    return ", with `;` between steps" if FORMS.keys() & set(re.findall(r"\w+", part)[1:]) else ""
+
+
 def _step(part: str) -> Step:
     shown, verb = _shown(part), re.split(r"[\s(]", part)[0][:80]
     if (form := FORMS.get(verb)) is None:
         raise ScheduleError(f"`{verb or shown}` is not a step{suggestion(verb, FORMS)}")
-    wrong = ScheduleError(f"`{shown}` should look like {form.example}, with `;` between steps")
+    wrong = ScheduleError(f"`{shown}` should look like {form.example}{_advice(part)}")
     if not (found := _PARTS.fullmatch(part)) or found["verb"] != verb:
         raise wrong
     inside, scope = (found["inside"] or "").strip(), tuple(re.findall(r"[^,\s]+", found["scope"] or ""))
+    if scope and not form.is_scoped:
+        raise ScheduleError(f"`{shown}` cannot be confined to some statements with `in`")
     if form.takes == "map":
         if not re.fullmatch(r"\{[^{}]*\}", inside) or len(inside) > _LONGEST_MAP:
             raise wrong

@@ -61,6 +61,13 @@ def test_a_step_has_its_effect_and_keeps_the_bits(source, schedule, target, show
         (PRODUCT, "nest 2 on cpu:", "which has 1"),
         (PRODUCT, "nest 1 on cpu\ntile(i=4)", "should look like `nest 1 on cpu:`"),
         (PRODUCT, "tile(i=4); nest 1 on cpu:", "a section of its own"),
+        (TWO_NESTS, "nest 2 on cpu: tile(i=4)", "it is in nest 1"),
+        (TWO_NESTS, "nest 1 on cpu: tile(p=4); nest 2 on cpu:", "it is in nest 2"),
+        (TWO_NESTS, "nest 1 on cpu: transpose(C)", "do not use `C`"),
+        (DIAGONAL, "skew(j, i); wavefront(i, j); reverse(i)", "an earlier step has replaced it"),
+        (PRODUCT, "assume_parallel(j) in S0", "cannot be confined"),
+        (PRODUCT, "tile(i=4) // rows", "a comment starts with `#`"),
+        (TOTAL, "reduce(A)", "not the total of a reduction"),
         (TOTAL, "parallel(i)", "value of `s`"),
         (TOTAL.replace("long s", "float s"), "reduce(s); parallel(i)", "needs fast_math"),
         (SWEEPS, "time_tile(t=4); parallel(i)", "inside the time tiles"),
@@ -104,3 +111,18 @@ def test_auto_prints_the_steps_of_both_machines_with_their_reasons():
     run(DIAGONAL, steps)
     declined = polymagic.compile(SWEEPS.replace("A[i + 1][j]", "A[n - i][j]"), target="cpu").code("steps")
     assert re.search(r"# no time_tile for loop t .*: an element depends on", declined)
+
+
+def test_steps_survive_a_file_from_another_system():
+    automatic = polymagic.compile(PRODUCT, target="cpu")
+    pasted = "\ufeff" + automatic.code("steps").replace("\n", "\r\n").replace("    ", "\t")
+    assert automatic.using(schedule=pasted).code("schedule") == automatic.code("schedule")
+
+
+@pytest.mark.parametrize(("removed", "idle"), [("pack", "panel"), ("stage", "double_buffer")])
+def test_the_plan_notes_a_step_that_an_edit_has_left_idle(removed, idle):
+    automatic = polymagic.compile(PRODUCT)
+    steps = automatic.code("steps")
+    assert not automatic.using(schedule=steps).plan().notes
+    (note,) = automatic.using(schedule=steps.replace(f"{removed}(", "# (")).plan().notes
+    assert note.startswith(f"`{idle}(") and "has no effect" in note
