@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from polymagic.errors import ScheduleError
@@ -19,6 +19,7 @@ from polymagic.machine.gpu import Limits
 from polymagic.machine.processor import Processor
 from polymagic.schedule import auto, legality
 from polymagic.schedule.script import Script
+from polymagic.schedule.steps import Step
 from polymagic.schedule.tree import as_written, promoted
 from polymagic.schedule.value import Schedule, reference_names
 from polymagic.scop.budget import EXHAUSTED, GaveUp, afford, allowance, budget, charge, remaining
@@ -47,7 +48,7 @@ class Mapped:
 
 
 def mapped(model: Model, script: Script, machine: Processor | Limits | None) -> Mapped:
-    """With no machine, the source's own order on one core."""
+    """Schedule and lower a function for a machine, or with none in the source's order on one core."""
     mapper = _Mapper(model, script, machine)
     with allowance(_ALLOWANCE):
         function = with_regions(model, mapper.code_for)
@@ -55,7 +56,6 @@ def mapped(model: Model, script: Script, machine: Processor | Limits | None) -> 
         function = replace(function, body=with_host_needs(function.body))
     if machine:
         mapper.check_granted()
-        mapper.note_idle_steps()
     return replace(mapper.result, function=verifier.after("lowering", function))
 
 
@@ -71,6 +71,7 @@ class _Mapper:
         if isinstance(self._machine, Limits) and (found := self._as_mapped(region, self._machine, note)):
             return self._kept(region, *found)
         scop, why, is_rich = region.scop, EXHAUSTED, remaining() > _ALLOWANCE / 2
+        passed_over: list[tuple[str, str]] = []
         for complete in self._candidates(region, note, is_rich):
             try:
                 afford(_NODE_IN * sum(size(s.body) for s in scop.statements))
@@ -82,12 +83,15 @@ class _Mapper:
                 if (why := str(reason)) == EXHAUSTED:
                     break
                 note(f"a better schedule was passed over, because {why}")
+                passed_over.append(("better schedule", why))
                 continue
             if self._machine and not is_rich and region not in self._script.exact:
                 note("they get the plainest mapping, because the function has spent half of its budget")
             launches = sum(isinstance(stmt, ir.Launch) for stmt in statements(lowered.code))
             charge(_LAUNCH * launches + (_KERNEL_NODE if launches else _NODE_OUT) * size(lowered.code))
-            return self._kept(region, schedule, lowered)
+            idle = _idle(self._script.given[region].steps, schedule, lowered)
+            declined = (*schedule.declined, *passed_over, *idle)
+            return self._kept(region, replace(schedule, declined=declined), lowered)
         note(f"they run in their original order, because {why}")
         return None
 
@@ -138,7 +142,7 @@ class _Mapper:
         return lowered.code
 
     def check_granted(self) -> None:
-        """Each name in a step must have had its effect somewhere in the function."""
+        """Refuse a step of the user's with a name that had no effect anywhere in the function."""
         axes = (member for each in self.result.placements for axis in each.axes for member in axis)
         on_grid = {name for member in axes for names in member.labels.values() for name in names}
         for step, name in ((each, name) for each in self._script.asked for name in each.names):
@@ -155,16 +159,15 @@ class _Mapper:
                 cause = _NEEDS[step.verb].format(name) + (f" ({reasons[-1]})" if reasons else "")
                 raise ScheduleError(f"`{step.verb}({name})` cannot be applied: {cause}")
 
-    def note_idle_steps(self) -> None:
-        """Say which of the user's steps came to nothing for want of another. That is no error."""
-        tiles = [each.tile for each in self.result.placements if each.tile]
-        doubled = [stage.strips[-1] for tile in tiles for stage, own in tile.stagings.items() if own.double]
-        effective = {name for member in doubled for names in member.labels.values() for name in names}
-        is_packed = any(verb == "pack" for verb, _ in self._promoted)
-        for step in self._script.asked:
-            if step.verb == "panel" and not is_packed:
-                self.result.notes.append(f"`{step}` has no effect, because nothing is packed")
-            elif step.verb == "double_buffer" and effective.isdisjoint(step.names):
-                self.result.notes.append(
-                    f"`{step}` has no effect: it needs a loop in strips, whose staged arrays fit twice"
-                )
+
+def _idle(asked: Iterable[Step], schedule: Schedule, lowered: Lowered) -> Iterator[tuple[str, str]]:
+    """The user's steps that came to nothing for want of another, which is no error, each with the reason."""
+    placements = lowered.placements if isinstance(lowered, LoweredKernels) else ()
+    stagings = (pair for each in placements if each.tile for pair in each.tile.stagings.items())
+    strips = (stage.strips[-1] for stage, staging in stagings if staging.double and staging.buffers)
+    doubled = {name for member in strips for names in member.labels.values() for name in names}
+    for step in asked:
+        if step.verb == "panel" and lowered.promoted.isdisjoint(promoted(schedule.tree, "pack")):
+            yield f"effect of {step}", "nothing is packed"
+        elif step.verb == "double_buffer" and doubled.isdisjoint(step.names):
+            yield f"effect of {step}", "it needs a loop in strips, whose staged arrays fit twice"

@@ -53,7 +53,10 @@ def generate(
 
 @dataclass
 class _Generator:
-    """isl tells us of statements and loops by name: a call for each leaf, and a mark above each loop."""
+    """Converts a tree to isl's form, and isl's AST to loop IR.
+
+    isl tells us of statements and loops by name: a call for each leaf, and a mark above each loop.
+    """
 
     bodies: Bodies
     domains: Mapping[Statement, isl.Set]
@@ -63,7 +66,7 @@ class _Generator:
     marks: dict[str, Loop] = field(default_factory=dict)
 
     def _sealed(self, unit: Private, outer: tuple[Member, ...]) -> Handoff:
-        """As one leaf, or isl could move a part of an iteration out of the loop that the rest is in."""
+        """Hand a unit to isl as one leaf, or it could move a part of an iteration out of its loop."""
         domains = {s: self.domains.get(s, s.domain) for s in unit.statements}
         names = tuple(f"u{self.context.dim(PARAM)}_{level}" for level in range(len(outer)))
         points = image(domains, outer)

@@ -18,7 +18,10 @@ _COPY_BYTES = 1 << 28
 
 
 def if_changed(reduction: Reduction, part: ir.Expr, code: ir.Block) -> ir.Stmt:
-    """A part that nothing was added to is left out, since its element may not even exist."""
+    """Run some code only if a thread's part of a total is not the identity.
+
+    A part that nothing was added to is left out, since its element may not even exist.
+    """
     bits = [
         op("bitcast", each, type=Type("u", part.type.bits)) if part.type.is_float else each
         for each in (part, reduction.identity)
@@ -68,7 +71,7 @@ class Reductions:
         return tuple(ir.Assign(var, reduction.identity) for var, (_, reduction) in self.single.items())
 
     def finish(self) -> ir.Block:
-        """Once the variables have the sums of all parts."""
+        """Add the single totals to their elements, once the variables have the sums of all parts."""
         return tuple(
             if_changed(reduction, var, (put(place, reduction.combine(place, var)),))
             for var, (place, reduction) in self.single.items()

@@ -54,6 +54,9 @@ def _promoted(loop: ir.Stmt) -> ir.Stmt:
 
 
 def _surely_loaded(block: ir.Block) -> list[ir.Load]:
-    """Such an element is in bounds, and a conditional store to it may as well put its value back."""
+    """The elements that every run of a block loads.
+
+    Such an element is in bounds, and a conditional store to it may as well put its value back.
+    """
     plain = itertools.takewhile(lambda stmt: isinstance(stmt, ir.Assign | ir.Store | ir.If), block)
     return [load for stmt in plain for expr in operands(stmt) for load in always_loaded(expr)]

@@ -46,7 +46,10 @@ class CpuDemand:
 
 
 def gpu_ceilings(demand: GpuDemand, rates: Rates) -> dict[str, float]:
-    """A small grid has only some of the multiprocessors, and few threads only some of their lanes."""
+    """The seconds that each of a GPU's resources needs for a launch.
+
+    A small grid has only some of the multiprocessors, and few threads only some of their lanes.
+    """
     blocks = max(demand.blocks, 1)
     used = min(blocks, rates.multiprocessors)
     cycles_a_second = used * rates.clock

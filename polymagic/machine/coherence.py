@@ -10,7 +10,9 @@ OTHER: dict[Side, Side] = {"host": "device", "device": "host"}
 
 
 class Freshness:
-    """The array starts out on its `home` side, or with None the same on both.
+    """Which parts of an array are up to date on the host, and which on the device.
+
+    The array starts out on its `home` side, or with None the same on both.
 
     What is stale on a side is kept as the sorted ends of its half-open runs.
     """

@@ -118,7 +118,10 @@ class _Core:
         self._own: dict[ir.Stmt, float] = {}
 
     def issue(self, trace: Trace, vectors: _Vectors, loaded: set[ir.Load]) -> _Issued:
-        """What has been `loaded` in this iteration is still in a register."""
+        """Count the instructions of a trace.
+
+        What has been `loaded` in this iteration is still in a register.
+        """
         issued = _Issued()
         for visit in trace:
             if isinstance(visit.stmt, ir.Tasks):
@@ -137,7 +140,10 @@ class _Core:
         return issued
 
     def _tasks(self, visit: Visit) -> _Issued:
-        """The call waits for the core with the most tasks, which may also have the longest one."""
+        """Count the instructions of some tasks.
+
+        The call waits for the core with the most tasks, which may also have the longest one.
+        """
         each = [_TASK + self.issue(one, _Vectors(), set()).total for one in visit.passes]
         if not each:
             return _Issued()
@@ -159,7 +165,10 @@ class _Core:
         return issued
 
     def _pace(self, loop: ir.For | ir.While, vectors: _Vectors) -> _Pace:
-        """LLVM makes vectors of an innermost loop that is parallel, or has no chain and no branch."""
+        """Predict how a loop's body runs.
+
+        LLVM makes vectors of an innermost loop that is parallel, or has no chain and no branch.
+        """
         if contains(loop.body, ir.For, ir.While, ir.Tasks):
             return _Pace(vectors)
         cpu, chains = self._processor, _chains(loop)
@@ -177,7 +186,10 @@ class _Core:
         return math.ceil(vectors.lanes * storage.type.size / self._processor.vector_bytes)
 
     def _instructions(self, visit: Visit, vectors: _Vectors, loaded: set[ir.Load]) -> float:
-        """Subscripts are taken to cost nothing, since LLVM reduces them to increments."""
+        """Count one statement's own instructions.
+
+        Subscripts are taken to cost nothing, since LLVM reduces them to increments.
+        """
         stmt = visit.stmt
         if not isinstance(stmt, ir.Assign | ir.Store):
             return 1 if isinstance(stmt, ir.If | ir.Check) else 0

@@ -67,7 +67,10 @@ def launch_demand(launch: Visit) -> GpuDemand:
 
 
 def decide(found: Estimate, cpu: Processor, resident_bytes: int, rates: Rates) -> tuple[bool, str]:
-    """`resident_bytes` are already on the GPU, and would have to leave it for the CPU."""
+    """Choose the CPU or the GPU for a call.
+
+    `resident_bytes` are already on the GPU, and would have to leave it for the CPU.
+    """
     parallel = sum(count * each.operations for count, each in found.kernels)
     if found.sequential > parallel:
         share = found.sequential / (found.sequential + parallel)

@@ -119,7 +119,10 @@ def _varies(loop: ir.For | ir.Tasks | ir.Lanes) -> bool:
 
 @dataclass
 class _Follower:
-    """`known` is replaced and never changed, since visits keep it."""
+    """Follows code with the values that are `known`, and makes its trace.
+
+    `known` is replaced and never changed, since visits keep it.
+    """
 
     known: Known
     sampling: Sampling
@@ -171,7 +174,10 @@ class _Follower:
             self._set(var, None)
 
     def _sides(self, stmt: ir.If, room: int) -> list[Trace]:
-        """Guards are taken to pass, and loops to go on."""
+        """Trace the sides of a branch that may run.
+
+        Guards are taken to pass, and loops to go on.
+        """
         sides = stmt.then, stmt.orelse
         unlikely = [any(isinstance(s, ir.Leave | ir.Fallback) for s in side) for side in sides]
         holds = unlikely[1] if any(unlikely) else evaluate(stmt.cond, self.known)
@@ -209,7 +215,10 @@ class _Follower:
         return trips, passes
 
     def _trips(self, loop: ir.While, room: int) -> tuple[float, list[Trace]]:
-        """To be exact, follow each trip of a loop outside the model, such as time steps that swap buffers."""
+        """The number of a `while` loop's trips, and the traces of some.
+
+        To be exact, follow each trip of a loop outside the model, such as time steps that swap buffers.
+        """
         if not self.sampling.exact:
             return _UNKNOWN_TRIPS, [self.block(loop.body, room)]
         passes: list[Trace] = []
@@ -220,7 +229,10 @@ class _Follower:
         return len(passes), passes
 
     def _threads(self, launch: ir.Launch) -> tuple[float, list[Trace]]:
-        """The first and the last warp of a block may have different jobs."""
+        """The number of a block's threads, and the traces of two.
+
+        The first and the last warp of a block may have different jobs.
+        """
         if launch not in self._kernels:
             self._kernels[launch] = _with_places(self.sketches.get(launch.name, launch.body))
         self._in_sketch, on_host, (x, y, z) = launch.name in self.sketches, self.known, launch.block

@@ -172,7 +172,10 @@ def misses(found: Sequence[Reference], capacity: int) -> float:
 
 
 def _misses(found: Sequence[Reference], depth: int, capacity: int) -> float:
-    """A loop fetches its footprint once if one iteration's fits. Otherwise each iteration starts cold."""
+    """The bytes that a cache fetches for some references, in the loops from a depth on.
+
+    A loop fetches its footprint once if one iteration's fits. Otherwise each iteration starts cold.
+    """
     by_loop = defaultdict[ir.Stmt | None, list[Reference]](list)
     for each in found:
         by_loop[each.levels[depth].loop if depth < len(each.levels) else None].append(each)

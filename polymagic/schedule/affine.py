@@ -79,7 +79,10 @@ def _constant(function: isl.PwAff) -> int | None:
 
 
 def _ordered(old: Tree, times: Times, level: int) -> Tree:
-    """A coordinate that is constant for each statement is a sequence, and any other is a loop."""
+    """Build the tree that runs statements in the order of their times, from a level on.
+
+    A coordinate that is constant for each statement is a sequence, and any other is a loop.
+    """
     statements = old.statements
     if len(lengths := {len(times[s]) > level for s in statements}) > 1:
         raise Inapplicable("times of the same length for statements that no constant tells apart")

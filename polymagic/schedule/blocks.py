@@ -130,7 +130,7 @@ def tiling_of(axes: Seq[Seq[Loop]], limits: Limits) -> Tiling | None:
 
 
 def _threads(loops: Seq[Loop], limits: Limits) -> list[int]:
-    """A tile is the `block` times the `per_thread`.
+    """A block's threads along each loop, given that a tile is the `block` times the `per_thread`.
 
     If only the tile is given, it has all the threads that fit.
     """

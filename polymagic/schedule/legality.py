@@ -130,7 +130,7 @@ def _pairs(d: Dependence, member: Member, forwards: bool) -> Dependence:
 
 
 def _worst(broken: Iterable[Dependence], cause: str) -> Iterator[_Fault]:
-    """A flow of values is the easiest to understand."""
+    """The fault for one of some broken dependences: a flow if there is one, as the easiest to understand."""
     if found := list(broken):
         yield _Fault(cause, min(found, key=lambda d: d.kind != "flow"))
 

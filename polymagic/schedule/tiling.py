@@ -71,7 +71,7 @@ class Tiling:
 
     @functools.cached_property
     def points(self) -> list[Point]:
-        """With x changing fastest."""
+        """All of a thread's iterations, with x changing fastest."""
         ranges = (range(share.points) for share in reversed(list(self.shares.values())))
         return [point[::-1] for point in itertools.product(*ranges)]
 

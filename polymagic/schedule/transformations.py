@@ -100,7 +100,7 @@ def _perfect_nests(loop: Loop, named: Collection[Loop]) -> Iterator[tuple[list[L
 
 
 def _distinct(member: Member, tree: Tree, statements: Seq[Statement]) -> Member:
-    """A new loop gets a number if a loop around the same statement has its name: `i_tile2` for `i_tile`."""
+    """Number a new loop if one around the same statement has its name: `i_tile2` for `i_tile`."""
     taken = {(s, name) for loop in loops(tree) for s in loop.statements for name in loop.member.labels[s]}
     for suffix in ("", *map(str, range(2, len(taken) + 3))):
         labels = {s: tuple(name + suffix for name in member.labels[s]) for s in statements}
@@ -236,7 +236,10 @@ def wavefront(tree: Tree, arguments: Seq[Argument]) -> Tree:
 
 
 def distribute(tree: Tree, arguments: Seq[Argument]) -> Tree:
-    """Without a scope, a loop that holds only another loop is split where that one can be."""
+    """Split loops between the parts of their bodies, or between the scope and the rest.
+
+    Without a scope, a loop that holds only another loop is split where that one can be.
+    """
     scope = arguments[0].scope
 
     def at_every_part(loop: Loop) -> Tree:

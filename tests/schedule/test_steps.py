@@ -5,6 +5,8 @@ import re
 import pytest
 
 import polymagic
+from polymagic.lower import cpu
+from polymagic.scop.budget import GaveUp
 from tests.schedule.test_schedules import DIAGONAL, PRODUCT, refusal, run
 
 HEAD = "void f(int n, float A[n][n], float B[n][n], float C[n][n])"
@@ -120,9 +122,23 @@ def test_steps_survive_a_file_from_another_system():
 
 
 @pytest.mark.parametrize(("removed", "idle"), [("pack", "panel"), ("stage", "double_buffer")])
-def test_the_plan_notes_a_step_that_an_edit_has_left_idle(removed, idle):
+def test_a_step_that_an_edit_has_left_idle_is_pointed_out(removed, idle):
     automatic = polymagic.compile(PRODUCT)
     steps = automatic.code("steps")
-    assert not automatic.using(schedule=steps).plan().notes
-    (note,) = automatic.using(schedule=steps.replace(f"{removed}(", "# (")).plan().notes
-    assert note.startswith(f"`{idle}(") and "has no effect" in note
+    assert "no effect" not in automatic.using(schedule=steps).code("steps")
+    edited = automatic.using(schedule=steps.replace(f"{removed}(", "# ("))
+    assert f"# no effect of {idle}(" in edited.code("steps")
+    assert any(f"no effect of {idle}(" in str(each) for each in edited.plan().decisions)
+
+
+def test_a_schedule_that_was_passed_over_on_the_cpu_is_pointed_out(monkeypatch):
+    lower = cpu.lower
+
+    def without_packing(schedule, processor):
+        if schedule.has("pack"):
+            raise GaveUp("it took too long")
+        return lower(schedule, processor)
+
+    monkeypatch.setattr(cpu, "lower", without_packing)
+    program = polymagic.compile(PRODUCT.replace("void f", "void passed_over"), target="cpu")
+    assert "# no better schedule: it took too long" in program.code("steps")

@@ -92,7 +92,10 @@ class Tasks:
         return (*code, ir.Tasks(task, count, body(self.storage.bodies)))
 
     def _reduction(self, node: Node, box: Box) -> ir.Block:
-        """Each worker takes every so-manyth task. Their parts are added in order, so runs agree."""
+        """Build the tasks of a parallel reduction.
+
+        Each worker takes every so-manyth task. Their parts are added in order, so runs agree.
+        """
         task, worker, code = ir.Var("task", I64), ir.Var("worker", I64), list[ir.Stmt]()
         count, body = self._cut(node, box, task, code)
         totals = Reductions(

@@ -117,14 +117,17 @@ def _is_ragged(stmt: ir.Node, var: ir.Var) -> TypeGuard[ir.For]:
 
 
 def _corners(inner: ir.For, loop: ir.For, first: ir.Var) -> list[tuple[ir.Expr, ir.Expr]]:
-    """Its ends for the first iteration of a group, and for the last."""
+    """An inner loop's ends for the first iteration of a group, and for the last."""
     assert loop.jam
     lanes = ({loop.var: op("add", first, k)} for k in (0, loop.jam.count - 1))
     return [(substitute(inner.start, lane), substitute(inner.stop, lane)) for lane in lanes]
 
 
 def _can_mask(inner: ir.For, loop: ir.For) -> bool:
-    """One end must stand still and the other move one way, so that the corners tell of every lane."""
+    """Whether lanes can share an inner loop whose bounds differ among them.
+
+    One end must stand still and the other move one way, so that the corners tell of every lane.
+    """
     ends = inner.start, inner.stop
     directions = [_direction(end, loop.var) for end in ends]
     steady = mentioned(ends).isdisjoint(assigned(loop.body)) and 0 in directions and None not in directions
@@ -132,7 +135,10 @@ def _can_mask(inner: ir.For, loop: ir.For) -> bool:
 
 
 def _masked(inner: ir.For, loop: ir.For, first: ir.Var) -> ir.Block:
-    """Outside the range that all lanes have, a lane repeats an iteration of its own and drops the result."""
+    """Run an inner loop over the ranges of all lanes together.
+
+    Outside the range that all lanes have, a lane repeats an iteration of its own and drops the result.
+    """
     starts, stops = zip(*_corners(inner, loop, first), strict=True)
     low, high, own = (
         fold("max", starts),
@@ -232,7 +238,10 @@ def _together(body: ir.Block, loop: ir.For, first: ir.Var, ragged: bool = False)
         return [cast(S, copy) for (copy,) in each]
 
     def peeled(inner: ir.For) -> ir.Block:
-        """Each copy runs alone up to the range that all have, and on from its end."""
+        """Jam the copies of an inner loop whose bounds differ among them.
+
+        Each copy runs alone up to the range that all have, and on from its end.
+        """
         own, code = copies(inner), list[ir.Stmt]()
         low = named("low", fold("max", list(dict.fromkeys(each.start for each in own))), code)
         high = named("high", fold("min", list(dict.fromkeys(each.stop for each in own))), code)
@@ -259,7 +268,10 @@ def _together(body: ir.Block, loop: ir.For, first: ir.Var, ragged: bool = False)
 
 
 def _lockstep(block: ir.Block, first: Mapping[ir.Var, ir.Expr]) -> ir.Block:
-    """Control flow follows the first lane, and a statement's own conditions become selections."""
+    """Rewrite a block so that all lanes take one path through it.
+
+    Control flow follows the first lane, and a statement's own conditions become selections.
+    """
     return tuple(
         replace(stmt, body=unconditional(stmt.body))
         if isinstance(stmt, ir.Instance)

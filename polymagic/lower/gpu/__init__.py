@@ -14,7 +14,7 @@ from polymagic.scop.regions import Region
 
 
 def lower(region: Region, schedule: Schedule, limits: Limits, earlier: int) -> LoweredKernels:
-    """The kernels' numbers follow those of so many `earlier` ones."""
+    """Build a nest's kernels and host code. The kernels are numbered after so many `earlier` ones."""
     scop, storage = region.scop, Storage(region.scop)
     kernels = Kernels(region, storage, limits, schedule.has("plain"), earlier)
     host = kernels.host(schedule.root)

@@ -156,6 +156,6 @@ def wavefront(node: Node, box: Box, storage: Storage, limits: Limits) -> tuple[K
 
 
 def usual_tiling(axes: Seq[Seq[Loop]], limits: Limits) -> Tiling:
-    """For a kernel whose steps give no size."""
+    """The block of a kernel whose steps give no size."""
     sides = [limits.warp, BLOCK // limits.warp] if len(axes) > 1 else [BLOCK]
     return Tiling({axis[-1].member: Share(side) for axis, side in zip(axes, sides, strict=False)})

@@ -137,7 +137,10 @@ class Directed:
         return loop is not None and assigned(loop.body).isdisjoint(exposed(loop.body))
 
     def _spread(self, stmt: ir.While, used: set[str]) -> ir.Block:
-        """Each block or thread takes the iteration at its place if there is one, and then strides."""
+        """Spread a loop's iterations over its axis of the grid.
+
+        Each block or thread takes the iteration at its place if there is one, and then strides.
+        """
         loop = self.kept[stmt] = self._trips.loops[stmt]
         axis = self._places[stmt.source]
         used.add(axis)
@@ -148,7 +151,10 @@ class Directed:
         return (ir.For(trip, place(axis), loop.trips, body, step, stmt.source),)
 
     def _inside(self, body: ir.Block, used: set[str]) -> ir.Block:
-        """A perfect nest adds an axis with no barrier, since what stands around it is safe to repeat."""
+        """The code for the body of a loop that is spread.
+
+        A perfect nest adds an axis with no barrier, since what stands around it is safe to repeat.
+        """
         work = [stmt for stmt in body if not isinstance(stmt, ir.Assign | ir.Check)]
         rest = tuple(stmt for stmt in body if stmt not in work)
         if len(work) == 1 and self._is_free(work[0], used) and stored(body).isdisjoint(mentioned(rest)):
@@ -206,7 +212,10 @@ class Directed:
         return [loop for stmt, loop in self.kept.items() if self._places.get(stmt.source) == axis]
 
     def _block(self) -> tuple[int, int, int]:
-        """Axes get their bounds, within the limits. Those with none share the rest of a usual block."""
+        """Choose the sides of the block.
+
+        Axes get their bounds, within the limits. Those with none share the rest of a usual block.
+        """
         bounds = [[self._trips.most(loop) for loop in self._on(axis)] for axis in _THREADS]
         sizes = [1, 1, 1]
         for d, found in enumerate(bounds):

@@ -66,7 +66,10 @@ class Grid:
         self.sides, self.covers = tuple(sides), all_of(tests)
 
     def around(self, body: ir.Block) -> ir.Block:
-        """Each takes the step at its place in the grid, and then strides by the grid's size."""
+        """Put a body in the loops that deal the ranges' steps to the blocks.
+
+        Each takes the step at its place in the grid, and then strides by the grid's size.
+        """
         for axis, name, takes in zip(self._axes, "xyz", self._takes, strict=False):
             at, step = (op("mul", place(f"{what}.{name}"), takes) for what in ("block", "grid"))
             at = op("add", at, place(f"thread.{name}")) if takes > 1 else at

@@ -28,11 +28,11 @@ from polymagic.scop.ranges import extremes
 
 
 def device_needs(
-    scop: Scop, cells: Mapping[ir.Var, ir.Array], code: ir.Block, eager: Set[ir.Array]
+    scop: Scop, cells: Mapping[ir.Var, ir.Array], code: ir.Block, read_ahead: Set[ir.Array]
 ) -> ir.Block:
-    """For a whole region at once, so that data stays on the device from one kernel to the next.
+    """Announce what a whole region's kernels use, so that data stays on the device between them.
 
-    Kernels may read an element of the `eager` arrays before they overwrite it.
+    Kernels may read an element of the `read_ahead` arrays before they overwrite it.
     """
     launches = [stmt for stmt in statements(code) if isinstance(stmt, ir.Launch)]
     used = {storage for launch in launches for storage in kernel_arguments(launch)}
@@ -51,7 +51,9 @@ def device_needs(
         low, high, _ = extremes(hull, scop.strides[array], scop.parameters)
         stop = select(scop.parameters.native().holds(boxes.nonempty(hull)), op("add", high, 1), low)
         overwritten = (
-            _overwritten(scop, array, hull, op("sub", stop, low)) if written and array not in eager else FALSE
+            _overwritten(scop, array, hull, op("sub", stop, low))
+            if written and array not in read_ahead
+            else FALSE
         )
         needs.append(ir.Need(array, "device", low, stop, op("not", overwritten), written))
     return tuple(needs)

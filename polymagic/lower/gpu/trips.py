@@ -32,7 +32,7 @@ class Counted:
 
     @property
     def trips(self) -> ir.Expr:
-        """Zero or less if there are none."""
+        """The number of iterations, which is zero or less if there are none."""
         return ceil_div(op("sub", self.stop, self.start), op("max", self.step, 1))
 
 
@@ -88,7 +88,10 @@ class Trips:
         return {**terms, expr: terms.get(expr, 0) + factor}
 
     def _bound(self, terms: Terms) -> float:
-        """Atoms give way to their bounds one by one, the innermost first, so that terms can cancel."""
+        """An upper bound of a linear sum.
+
+        Atoms give way to their bounds one by one, the innermost first, so that terms can cancel.
+        """
         atoms = [atom for atom, factor in terms.items() if factor and atom is not None]
         if not atoms:
             return terms.get(None, 0)

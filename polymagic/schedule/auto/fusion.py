@@ -16,7 +16,10 @@ from polymagic.scop.model import Dependence, tuple_of
 
 
 def fuse(composer: Composer, node: Node, only_flat: bool) -> None:
-    """With `only_flat`, bands that have long loops inside stay apart."""
+    """Fuse the neighbouring bands that gain by it.
+
+    With `only_flat`, bands that have long loops inside stay apart.
+    """
     if isinstance(node.tree, Loop) and not node.band.free:
         fuse(composer, node.band.inside, only_flat)
     if not isinstance(node.tree, Sequence):
@@ -41,7 +44,7 @@ def fuse(composer: Composer, node: Node, only_flat: bool) -> None:
 
 
 def rejoin(composer: Composer, node: Node) -> None:
-    """Innermost loops that were distributed and stayed sequential are one again, so their chains overlap."""
+    """Fuse again the innermost loops that were distributed and stayed sequential, to overlap chains."""
     last = None
     for part in node.children:
         if last and _is_chain(part) and last.loop.member.source is part.loop.member.source:

@@ -67,7 +67,10 @@ def critical_path(node: Node) -> tuple[int, int]:
 
 
 def _times(node: Node) -> Times:
-    """isl sees each outermost unit as one statement, whose inside keeps its loops."""
+    """The times that isl's scheduler gives the statements.
+
+    isl sees each outermost unit as one statement, whose inside keeps its loops.
+    """
     statements = [s for s in node.scop.statements if s in node.statements]
     owners: dict[Statement, tuple[str, int]] = {s: (s.name, len(s.loops)) for s in statements}
     for unit in sorted(node.scop.units, key=lambda unit: -unit.loop.depth):
@@ -96,7 +99,7 @@ def _times(node: Node) -> Times:
 
 
 def _vertices(piece: isl.BasicMap) -> int:
-    """A rough bound. The scheduler takes the dual of each piece, at a cost that isl's count does not show."""
+    """Roughly bound the vertices of the dependences, whose duals cost more than isl's count shows."""
     inequalities = sum(not constraint.is_equality() for constraint in piece.get_constraints())
     return int(2 ** (inequalities + 2 * piece.dim(isl.dim_type.div)))
 

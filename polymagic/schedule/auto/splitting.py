@@ -9,7 +9,7 @@ from polymagic.schedule.tree import Loop, Sequence
 
 
 def split(composer: Composer, node: Node) -> None:
-    """A band gets phases, before, at and after the counter around it, if that makes it all parallel."""
+    """Split bands into phases before, at and after the counter around them, if that makes them parallel."""
     if isinstance(node.tree, Sequence):
         for child in node.children:
             split(composer, child)

@@ -33,7 +33,7 @@ def outer_names(count: int) -> list[str]:
 
 
 def instances(node: Node) -> Domains:
-    """Those in one iteration of the loops around a node."""
+    """The instances in one iteration of the loops around a node."""
     return within(whole(node.statements), node.outer, outer_names(len(node.outer)))
 
 
@@ -84,7 +84,7 @@ class Box:
 
     @classmethod
     def anywhere(cls, node: Node, members: Seq[Member]) -> Box:
-        """For no iteration of the outer loops in particular."""
+        """The box for no iteration of the outer loops in particular."""
         native = node.scop.parameters.native()
         for name, member in zip(outer_names(len(node.outer)), node.outer, strict=True):
             native = native.knowing(name, ir.Var(member.name, I64), LARGEST_PARAMETER)

@@ -26,7 +26,7 @@ Lanes = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Usage:
-    """How a block goes over the iterations of one stage, by the rows' counters: the `sizes` of its tile and
+    """How a block goes over the iterations of one stage, by the loops' counters: the `sizes` of its tile and
     strips, how many `steps` along each a thread takes, and where the `lanes` of a warp start.
 
     A thread has `runs` of adjacent iterations that it would read at once. Counters that are `fixed`
@@ -48,7 +48,7 @@ class Usage:
 
 
 def usage_of(outline: Outline, stage: Stage, tiling: Tiling, sizes: Mapping[Member, int]) -> Usage:
-    """For these `sizes` of the stage's own loops."""
+    """How a block goes over a stage, for these `sizes` of the stage's own loops."""
     counter, shares, lanes = outline.space.counter, tiling.shares, tiling.lanes()
     tile, steps = tiling.sizes, {member: share.points for member, share in shares.items()} | dict(sizes)
     if not outline.independent:
@@ -156,7 +156,7 @@ class Buffer:
 
     @property
     def in_passes(self) -> bool:
-        """An exact copy tests each cell, so a large one is a loop."""
+        """Whether it is copied in a loop, as a large exact copy is, since that tests each cell."""
         return self.exact and math.prod(self.extents) > _MOST_ROUNDS * self.usage.threads
 
     def rounds(self, width: int) -> int:
@@ -198,7 +198,7 @@ class Buffer:
 
 
 def boxes_for(group: Group, usage: Usage, exact: bool) -> list[Buffer]:
-    """Its box, and then the same widened to whole vectors if it can be copied in those."""
+    """A group's box, and then the same widened to whole vectors if it can be copied in those."""
     lows, extents = zip(*group.spans(usage.sizes), strict=True)
 
     def widened(multiple: int, excess: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -246,5 +246,5 @@ class Staging:
         return sum(buffer.bytes for buffer in self.buffers) * (2 if self.double else 1)
 
     def fits(self, room: int, words: int) -> bool:
-        """Within so many bytes of shared memory, and so many registers for the copies under way."""
+        """Whether it needs at most so many bytes of shared memory, and registers for its copies."""
         return self.bytes <= room and sum(buffer.words for buffer in self.buffers) <= words

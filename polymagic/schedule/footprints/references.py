@@ -76,11 +76,11 @@ class Reference:
         return self._relation(len(self.members), writes).domain().params().coalesce()
 
     def touched(self, depth: int, writes: bool = False) -> isl.Set:
-        """The model's elements, within one iteration of the first `depth` rows."""
+        """The model's elements, within one iteration of the first `depth` loops."""
         return self._relation(depth, writes).range()
 
     def meets(self, other: Reference, depth: int) -> bool:
-        """Whether, within one iteration of the first `depth` rows, one may write what the other touches."""
+        """Whether, within one iteration of the first `depth` loops, one may write what the other touches."""
         return self.array is other.array and any(
             a.writes and not a.touched(depth, True).is_disjoint(b.touched(depth))
             for a, b in ((self, other), (other, self))
@@ -131,7 +131,10 @@ def _is_linear(poly: Poly, varying: Set[ir.Var]) -> bool:
 
 @dataclass(frozen=True)
 class Dimension:
-    """A step along it adds `scale` to the subscript on `axis`. `form` gives a reference's coordinate."""
+    """One dimension of a group's box. A step along it adds `scale` to the subscript on `axis`.
+
+    `form` gives a reference's coordinate.
+    """
 
     axis: int
     scale: Poly
@@ -181,7 +184,7 @@ class Group:
 
     @functools.cached_property
     def typical_strides(self) -> list[int]:
-        """In bytes, for large sizes. The last subscript of a strided array is taken to be contiguous."""
+        """The strides in bytes, for large sizes. A strided array's last subscript counts as contiguous."""
         strides = self._strides()
         strides[-1] = strides[-1] if self.array.layout == "dense" else Poly.of(1)
         exprs = [(dimension.scale * strides[dimension.axis]).expr() for dimension in self.dimensions]

@@ -59,7 +59,7 @@ class Stage:
 
 @dataclass(eq=False)
 class Repeat:
-    """A row whose iterations the threads of a block take together, one by one."""
+    """A loop whose iterations the threads of a block take together, one by one."""
 
     member: Member
     steps: list[Stage | Repeat]
@@ -127,7 +127,7 @@ class Outline:
         return [r for s in (tree.statements if tree else self.paths) for r in self.references[s]]
 
     def _prepared(self, tree: Tree, path: tuple[Member, ...]) -> Tree:
-        """With a member of its own for each loop, sheared where that lets neighbours share their ranges."""
+        """Give each loop a member of its own, sheared where that lets neighbours share their ranges."""
         match tree:
             case Sequence(own):
                 return sequence(self._prepared(part, path) for part in own)
@@ -222,7 +222,7 @@ class Outline:
     def range(
         self, member: Member, statements: Iterable[Statement], fixed: Seq[Member], box: isl.Set
     ) -> tuple[Side, isl.Set, ir.Expr]:
-        """A loop's range over a box, within one iteration of the `fixed` rows; the condition that it is
+        """A loop's range over a box, within one iteration of the `fixed` loops; the condition that it is
         within that; and whether the range means anything."""
         space = self.space
         values = joined(
@@ -238,7 +238,7 @@ class Outline:
     def template(
         self, statement: Statement, housed: Container[Reference]
     ) -> tuple[ir.Block, dict[ir.Var, Reference]]:
-        """Its code in terms of the loops' counters, with a variable for each reference that is `housed`."""
+        """A statement's code in the loops' counters, with a variable for each reference that is `housed`."""
         found = [r for r in self.references[statement] if r in housed]
         places: dict[ir.Expr, ir.Var] = {
             ir.Load(r.array, r.index): ir.Var(r.array.name, r.array.type) for r in found

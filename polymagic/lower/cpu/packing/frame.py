@@ -72,7 +72,7 @@ class Frame:
     def range(
         self, member: Member, statements: Seq[Statement], outer: Seq[Member], box: isl.Set
     ) -> tuple[ir.Expr, ir.Expr, isl.Set]:
-        """Empty where there are no instances. The set is what holds within it."""
+        """A loop's first and stop, equal if it has no instances, and the set that holds within it."""
         fixed = [each for each in outer if each not in self.sides]
         side, shadow, present = self.outline.range(member, statements, fixed, box)
         return side.first, select(present, side.stop, side.first), shadow

@@ -54,7 +54,10 @@ class Microkernel:
             self._hold(found)
 
     def _hold(self, found: Seq[Reference]) -> None:
-        """An element reaches its register through a buffer, which LLVM removes away from the edges."""
+        """Keep the element of some references in registers through a strip.
+
+        An element reaches its register through a buffer, which LLVM removes away from the edges.
+        """
         frame, array, both = self._frame, found[0].array, [self._frame.x, self._frame.y]
         buffer = Layout.packed(array.name, array.type, [const(frame.shape[member]) for member in both[::-1]])
         frame.memory.append(buffer.declared())

@@ -48,7 +48,7 @@ class Panels:
         self._layouts = {each: self._layout(each) for each in operands}
 
     def _layout(self, operand: Operand) -> Layout:
-        """For each microkernel in turn, and each step of the inner loops, its lanes."""
+        """A panel's layout: by microkernel, then by step of the inner loops, then by lane."""
         frame, side, inner = self._frame, operand.along, self._inner[operand]
         room = (
             op("min", frame.sides[side], self._width)

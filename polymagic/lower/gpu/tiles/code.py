@@ -124,7 +124,7 @@ class Tile:
         }
 
     def _computing(self, code: Iterable[ir.Stmt]) -> ir.Block:
-        """For the threads that have iterations."""
+        """Confine some code to the threads that have iterations, which the copiers do not."""
         limit = self.tiling.block[0] - self.tiling.copiers
         return when(op("lt", self.tiling.number, limit) if self.tiling.copiers else TRUE, tuple(code))
 
@@ -218,7 +218,10 @@ class Tile:
         return when(all_of(present for *_, present in found.values()), around(points, (*starts, *code)))
 
     def _outer_strip(self, stage: Stage, staging: Staging, sides: Mapping[Member, Side]) -> ir.Expr:
-        """Of two strips, the outer keeps the order of the iterations only if the inner is its whole loop."""
+        """The length of the outer of a stage's strips.
+
+        Of two strips, the outer keeps the order of the iterations only if the inner is its whole loop.
+        """
         if len(stage.strips) < 2:
             return ONE
         outer, inner = stage.strips
@@ -326,7 +329,7 @@ class Tile:
         )
 
     def _statement(self, statement: Statement, version: _Pass) -> ir.Block:
-        """For each of the points, after one read of each cell that any of them needs."""
+        """Run a statement for each of a thread's points, after one read of each cell that any needs."""
         if (guard := version.guards[statement]) == FALSE:
             return ()
         space, (body, places) = self._space, self._outline.template(statement, version.homes)
@@ -369,7 +372,7 @@ def _homes(homes: Iterable[Held | Copier]) -> dict[Reference, Held | Copier]:
 
 
 def _reads(copier: Copier, cells: Mapping[Poly, ir.Var]) -> Iterable[ir.Stmt]:
-    """Adjacent cells are read at once, where the first is sure to be aligned."""
+    """Read cells of shared memory into variables, as vectors where they are adjacent and aligned."""
     width, left = copier.buffer.run, dict(cells)
     for cell in cells:
         run = [cell + k for k in range(width)]

@@ -138,7 +138,7 @@ class Copier:
         return footprint.cell(dict(zip(self._cell, coordinates, strict=True)), home)
 
     def fetch(self, ahead: Origins | None = None) -> ir.Block:
-        """From global memory to the registers. What the kernel does not use is zero."""
+        """Load the buffer's cells from global memory to registers. What the kernel does not use is zero."""
         if self._footprint.needed == FALSE:
             return ()
         corners = self._corners({**self._origins, **(ahead or {})})
@@ -161,7 +161,7 @@ class Copier:
         return self._either(lambda width: when(full, loads(width, whole), loads(width, self._footprint)))
 
     def stash(self) -> ir.Block:
-        """From the registers to shared memory."""
+        """Store the fetched cells from the registers to shared memory."""
 
         def stores(width: int) -> ir.Block:
             code: ir.Block = ()

@@ -34,7 +34,10 @@ class InOrder:
         self._vectorize(self.composer.root, ())
 
     def _share(self, node: Node) -> None:
-        """A task is one tile, or else a part of the first loop. Packing takes tiles of all that it can."""
+        """Cut the parallel loops at a node into tasks.
+
+        A task is one tile, or else a part of the first loop. Packing takes tiles of all that it can.
+        """
         first, packs = node.loop.member, promoted(node.tree, "pack")
         members = [loop.member for loop in node.shared] or list(
             itertools.takewhile(node.is_parallel, permutable(node))
@@ -56,7 +59,10 @@ class InOrder:
             )
 
     def _vectorize(self, node: Node, jams: tuple[ir.Jam, ...]) -> None:
-        """`per_thread` is a register tile: the last parallel loop gives lanes, and those around it copies."""
+        """Add the steps for vectors, at and below a node.
+
+        `per_thread` is a register tile: the last parallel loop gives lanes, and those around it copies.
+        """
         loop, scop, own = node.tree, node.scop, node.statements
         if isinstance(loop, Loop):
             if is_packed(node):

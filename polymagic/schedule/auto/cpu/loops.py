@@ -79,7 +79,7 @@ class Loops:
             )
 
     def leave_to_llvm(self, node: Node, member: Member) -> None:
-        """For an innermost loop that is parallel."""
+        """Leave an innermost parallel loop to LLVM's vectoriser."""
         if not has_scratch(node.scop, node.statements):
             self.composer.direct("vectorize", node.statements[0], [member], "it is innermost and parallel")
 

@@ -134,7 +134,10 @@ class Packing:
 
 
 def _sides(node: Node, box: Box, outline: Outline) -> tuple[Member, Member, Operands]:
-    """Vectors lie along the loop that walks the results most closely, unless the user has said which."""
+    """Choose the loops for the microkernel's vectors and for its rows.
+
+    Vectors lie along the loop that walks the results most closely, unless the user has said which.
+    """
     results = [r for each in outline.references.values() for r in each if r.writes and r.regular]
     asked = {loop.member: loop.directives for loop in chain(node.tree)}
 

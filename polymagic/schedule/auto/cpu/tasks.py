@@ -89,7 +89,10 @@ class Tasks:
         return True
 
     def _reduction(self, band: Band) -> None:
-        """Its loops keep their order, for LLVM to vectorise."""
+        """Add the steps for a parallel reduction.
+
+        Its loops keep their order, for LLVM to vectorise.
+        """
         own, (outer, *inner) = band.statements, band.members
         grain = 1 if traits.has_loops(band.inside.tree) else traits.task_length(own, self._processor)
         chunks = {outer: Chunk(LONGEST_TASK, 4, grain)} | dict.fromkeys(inner, Chunk(LONGEST_TASK))
@@ -113,7 +116,7 @@ class Tasks:
         share(self._composer, node, chunks, strips, why)
 
     def _without_brief_loops(self, node: Node) -> Band:
-        """They go inside the band, so that they neither make tasks nor stand in the way of vectors."""
+        """Move brief loops inside the band, where they neither make tasks nor stand in the way of vectors."""
         band, found = node.band, chain(node.tree)[: node.band.width]
         brief = [loop for loop in found if loop.member.length(node.statements) <= ir.BRIEF]
         rest = [loop.member for loop in found if loop not in brief]

@@ -51,7 +51,7 @@ def has_loops(tree: Tree) -> bool:
 
 
 def bands(node: Node) -> Iterator[Band]:
-    """All those at and below a node."""
+    """All the bands at and below a node."""
     if isinstance(node.tree, Loop):
         yield node.band
     for child in [node.band.inside] if isinstance(node.tree, Loop) else node.children:

@@ -47,7 +47,7 @@ def wavefront(loops: Loops, band: Band) -> None:
 
 
 def _distribute(loops: Loops, node: Node, depth: int) -> None:
-    """Within a tile, so that some statements' loops become parallel."""
+    """Distribute the loops within a tile, so that some statements' loops become parallel."""
     for piece in separate(loops.composer, pieces(node, width=1)):
         if depth > 1:
             _distribute(loops, piece.below(1), depth - 1)

@@ -42,7 +42,7 @@ class Kernels:
     ambitious: bool
 
     def shape(self, node: Node, ranks_axes: bool) -> None:
-        """For the parallel loops at a node.
+        """Add the steps that shape the kernel for the parallel loops at a node.
 
         Unless it `ranks_axes` by their strides, the innermost is on x.
         """
@@ -155,7 +155,7 @@ class Kernels:
         self._by_diagonals(outline, choice)
 
     def diagonals(self, node: Node, members: Seq[Member], sizes: Seq[int]) -> None:
-        """For the user's own tiles of these members, which run as a wavefront."""
+        """Shape the kernel for the user's own tiles of these members, which run as a wavefront."""
         inside = node.below(len(node.shared))
         outline, choice = self._wavefront_tile(
             Node(node.scop, inside.tree, (), node.outer[:-1]), members, sizes

@@ -103,12 +103,12 @@ class Chooser:
         self._most = 1 if is_indivisible(scop, list(outline.paths)) else max(1, most)
 
     def choose(self) -> Choice:
-        """For independent iterations."""
+        """Choose the tile for loops whose iterations are independent."""
         groups = self._main.groups
         asked = any(self._outline.promotion(group.references) for group in groups)
         if not self._main.strips or self._is_folded():
             choices = [
-                self.fitted(tiling, "neighbours overlap, or lie across memory") for tiling in self._patches()
+                self.fitted(tiling, "neighbours overlap, or lie across memory") for tiling in self._neighbour_tiles()
             ]
             choice = min(choices, key=lambda c: (not c.is_complete, round(c.stagings[self._main].traffic, 2)))
             return choice if choice.stagings[self._main].saving >= _WHOLE_GAIN or asked else self._unstaged()
@@ -158,7 +158,7 @@ class Chooser:
         forms = (d.form for group in self._main.groups for d in group.dimensions)
         return any(len(form) > 1 and any(var in self._counters for var, _ in form) for form in forms)
 
-    def _patches(self) -> list[Tiling]:
+    def _neighbour_tiles(self) -> list[Tiling]:
         """A warp along x, and for each thread a few iterations, which on y and z are neighbours."""
         if len(self._members) == 1:
             return [self._tiling([Share(BLOCK, n)]) for n in (8, 4, 2, 1) if n <= self._most]
