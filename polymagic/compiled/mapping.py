@@ -161,7 +161,7 @@ class _Mapper:
 
 
 def _idle(asked: Iterable[Step], schedule: Schedule, lowered: Lowered) -> Iterator[tuple[str, str]]:
-    """The user's steps that came to nothing for want of another, which is no error, each with the reason."""
+    """The user's steps that came to nothing in one nest, each with the reason."""
     placements = lowered.placements if isinstance(lowered, LoweredKernels) else ()
     stagings = (pair for each in placements if each.tile for pair in each.tile.stagings.items())
     strips = (stage.strips[-1] for stage, staging in stagings if staging.double and staging.buffers)
@@ -171,3 +171,9 @@ def _idle(asked: Iterable[Step], schedule: Schedule, lowered: Lowered) -> Iterat
             yield f"effect of {step}", "nothing is packed"
         elif step.verb == "double_buffer" and doubled.isdisjoint(step.names):
             yield f"effect of {step}", "it needs a loop in strips, whose staged arrays fit twice"
+        elif step.verb in _NEEDS:
+            # `check_granted` refuses it only if no other nest grants the name either.
+            for name in step.names:
+                own = {(s, k) for s, k in promoted(schedule.tree, step.verb) if name in reference_names(s)[k]}
+                if own and own.isdisjoint(lowered.promoted):
+                    yield f"effect of {step.verb}({name})", _NEEDS[step.verb].format(name)

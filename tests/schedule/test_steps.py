@@ -142,3 +142,11 @@ def test_a_schedule_that_was_passed_over_on_the_cpu_is_pointed_out(monkeypatch):
     monkeypatch.setattr(cpu, "lower", without_packing)
     program = polymagic.compile(PRODUCT.replace("void f", "void passed_over"), target="cpu")
     assert "# no better schedule: it took too long" in program.code("steps")
+
+
+def test_a_promotion_that_only_another_nest_gets_is_pointed_out():
+    sections = "nest 1 on gpu: stage(B); nest 2 on gpu: parallel(p, q); block(p=16, q=16); stage(B)"
+    first, second = (
+        polymagic.compile(TWO_NESTS, target="sim", schedule=sections).code("steps").split("nest 2")
+    )
+    assert "# no effect of stage(B)" in first and "no effect" not in second

@@ -108,7 +108,8 @@ class Chooser:
         asked = any(self._outline.promotion(group.references) for group in groups)
         if not self._main.strips or self._is_folded():
             choices = [
-                self.fitted(tiling, "neighbours overlap, or lie across memory") for tiling in self._neighbour_tiles()
+                self.fitted(tiling, "neighbours overlap, or lie across memory")
+                for tiling in self._neighbour_tiles()
             ]
             choice = min(choices, key=lambda c: (not c.is_complete, round(c.stagings[self._main].traffic, 2)))
             return choice if choice.stagings[self._main].saving >= _WHOLE_GAIN or asked else self._unstaged()
