@@ -243,10 +243,11 @@ class CompiledFunction(Transparent):
         if call.run.target != "sim" and watches is not None:
             names = list(inputs.values if inputs else signature.by_name(args, kwargs))
             is_choice = self.options.target == "auto" and attached.gpus(self.options.device)
+            strict = inputs.strict if inputs else ()
             with contextlib.suppress(NoFastPath):
                 given, decisive = (names, args, kwargs), call.code.bounds if is_choice else ()
                 self._fast_paths.add(
-                    FastPath(signature, call, given, watches, arguments, decisive), args, kwargs
+                    FastPath(signature, call, given, watches, strict, arguments, decisive), args, kwargs
                 )
         return call, arguments
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polymagic.frontends.records import Form
 from polymagic.ir import nodes as ir
 from polymagic.ir.types import Type
 
@@ -58,6 +59,7 @@ class Kind:
 
     A `native` number is Python's own. `single` has the dimensions of length 1, and `adjacent` those
     along which the elements are next to each other. An array of no dimensions `is_cell`.
+    The `items` of a list or a record have its `form`.
     """
 
     name: str
@@ -71,6 +73,7 @@ class Kind:
     items: tuple[Kind, ...] = ()
     fixed: Same | None = None
     is_cell: bool = False
+    form: Form | None = None
 
 
 Kinds = tuple[Kind, ...]

@@ -337,6 +337,14 @@ class FixedResult:
     value: object = None
 
 
+@dataclass(frozen=True)
+class SequenceResult:
+    """A list or a named tuple: an object of some `kind` with these items."""
+
+    kind: type
+    items: tuple[Outcome, ...]
+
+
 Outcome = (
     NumberResult
     | ArrayResult
@@ -344,6 +352,7 @@ Outcome = (
     | MaybeResult
     | EitherResult
     | FixedResult
+    | SequenceResult
     | tuple["Outcome", ...]
 )
 

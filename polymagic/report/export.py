@@ -157,6 +157,8 @@ def _returned(outcome: ir.Outcome, value: Any, names: dict[ir.Var, str], title: 
         case ir.NamedResults(entries):
             for name, each in entries:
                 yield from _returned(each, value[name], names, name) if name in value else ()
+        case ir.SequenceResult(_, items):
+            yield from _returned(items, value, names, title)
         case ir.MaybeResult(inner, _) if value is not None:
             yield from _returned(inner, value, names, title)
         case ir.EitherResult(_, first, second):

@@ -362,7 +362,7 @@ def test_a_narrow_accumulator_wraps_and_is_pointed_out(update):
         ("y = np.random.rand()", "np.random.rand", "pass it in"),
         ("print(x[0])", "print", "afterwards"),
         ("y = {}", "dict", "array"),
-        ("y = [v for v in x]", "comprehension", "loop"),
+        ("y = [v for v in x]", "comprehension", "np.array"),
         ("y = []; y.append(1)", "y.append", "array"),
         ("y = f(x)", "recursive", "loop"),
         ("y = enumerate(x)", "iterator", "`for`"),

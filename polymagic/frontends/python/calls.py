@@ -20,6 +20,7 @@ from polymagic.frontends.python import (
     numba_names,
     parameters,
     products,
+    records,
     reductions,
     selection,
     shapes,
@@ -37,12 +38,15 @@ from polymagic.frontends.python.values import (
     Lazy,
     Method,
     Number,
+    Record,
     Scalar,
     Value,
     View,
+    are_alike,
     describe,
     integer,
     literal,
+    refilled,
     settled,
 )
 from polymagic.ir import nodes as ir
@@ -62,22 +66,33 @@ def pick(b: Builder, items: Sequence[Value], index: ir.Expr) -> Value:
     """One item of a tuple, by a steady index that is in bounds."""
     if isinstance(index, ir.Const):
         return items[int(index.value)]
-    if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):  # type: ignore[arg-type]
-        return tuple(pick(b, column, index) for column in zip(*items, strict=True))
+    if items and isinstance(first := items[0], tuple) and all(are_alike(first, item) for item in items):
+        return refilled(first, (pick(b, column, index) for column in zip(*items, strict=True)), *items)
     scalars = [item for item in (read_early(b, each) for each in items) if isinstance(item, Number)]
     if len(scalars) < len(items) or not items:
-        raise Refusal("only a tuple of numbers can be looped over, or indexed by a variable")
+        raise Refusal("only a tuple or a list of numbers can be indexed by a variable")
     result = scalars[-1]
     for k in reversed(range(len(scalars) - 1)):
         result = b.kept(mixed.choose(b, op("eq", index, k), scalars[k], result))
     return result
 
 
+def _can_pick(items: Sequence[Value]) -> bool:
+    if items and isinstance(items[0], tuple) and all(are_alike(items[0], item) for item in items):
+        return all(map(_can_pick, zip(*items, strict=True)))
+    return bool(items) and all(isinstance(item, Number) for item in items)
+
+
 def iteration(b: Builder, value: Value) -> Iteration:
     if isinstance(value, Iteration):
         return value
     if isinstance(value, tuple):
-        return Iteration(const(len(value)), functools.partial(pick, b, value))
+        items = tuple(b.kept(item) if isinstance(item, Number) else item for item in value)
+        return Iteration(
+            const(len(items)), functools.partial(pick, b, items), is_unrolled=not _can_pick(items)
+        )
+    if isinstance(value, Record):
+        return records.iteration(b, value)
     if not (isinstance(value, View | Lazy) and value.shape):
         raise Refusal(f"{describe(value)} cannot be looped over", "Loop over a range or an array.")
     view = value if isinstance(value, View) else lazy.evaluated(b, value, "items")
@@ -122,7 +137,9 @@ def _reversed(b: Builder, items: Value) -> Value:
     inner = iteration(b, items)
     last = op("sub", inner.count, 1)
     if inner.progression is None:
-        return Iteration(inner.count, lambda k: inner.item(op("sub", last, k)), once=True)
+        return Iteration(
+            inner.count, lambda k: inner.item(op("sub", last, k)), once=True, is_unrolled=inner.is_unrolled
+        )
     start, step = inner.progression
     first = b.saved(op("add", start, op("mul", step, last)))
     return replace(_progression(b, first, op("neg", step), inner.count), once=True)
@@ -140,6 +157,7 @@ def _enumerate(b: Builder, iterable: Value, start: Value | None = None) -> Value
             inner.item(k),
         ),
         once=True,
+        is_unrolled=inner.is_unrolled,
     )
 
 
@@ -155,12 +173,15 @@ def _zip(b: Builder, first: Value, *others: Value, strict: Value | None = None) 
         b.saved(fold("min", dict.fromkeys(p.count for p in parts))),
         lambda k: tuple(p.item(k) for p in parts),
         once=True,
+        is_unrolled=any(part.is_unrolled for part in parts),
     )
 
 
 def _len(b: Builder, value: Value) -> Value:
     if isinstance(value, View | Lazy) and value.shape:
         return Scalar((value.shape[0],), PY_INT, nonnegative=True)
+    if isinstance(value, Iteration) and value.once:
+        raise Refusal("an iterator has no length")
     return integer(op("max", iteration(b, value).count, 0))
 
 
@@ -302,6 +323,23 @@ def _parsed(kind: type, text: object) -> Scalar:
         raise Refusal(str(error)) from None
 
 
+def _check_arguments(
+    function: Callable[..., Value], name: str, args: Sequence[object], kwargs: Mapping[str, Value]
+) -> None:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        raise Refusal(f"`{name}` does not take these arguments here", _HINTS.get(name, "")) from None
+
+
+def checked(
+    b: Builder, function: Callable[..., Value], name: str, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> Value:
+    """Call the function that translates `name`, or refuse arguments that it does not take."""
+    _check_arguments(function, name, (b, *args), kwargs)
+    return function(b, *args, **kwargs)
+
+
 def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     """Translate a call of a built-in or library function. `name` is the callee as the source spells it."""
     thing = numba_names.plain(callee.value) if isinstance(callee, Fixed) else None
@@ -322,12 +360,9 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
         function, args = METHODS[callee.name], [callee.owner, *args]
     if function is None:
         raise unsupported(name)
-    try:
-        inspect.signature(function).bind(b, *args, **kwargs)
-    except TypeError:
-        raise Refusal(f"`{name}` does not take these arguments here", _HINTS.get(name, "")) from None
     if on_numbers is None:
-        return function(b, *args, **kwargs)
+        return checked(b, function, name, args, kwargs)
+    _check_arguments(function, name, (b, *args), kwargs)
     if kwargs or (thing in library.ON_SCALARS and not all(isinstance(by_value(b, x), Number) for x in args)):
         raise Refusal(f"`{name}` only takes numbers here, by position", "NumPy's functions also take arrays.")
     return lazy.elementwise(b, on_numbers, *(args if thing is abs else parameters.operands(b, args)))

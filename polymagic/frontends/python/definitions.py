@@ -16,8 +16,8 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.python import numba_names, wrappers
-from polymagic.frontends.python.names import bound
+from polymagic.frontends.python import imports, numba_names, wrappers
+from polymagic.frontends.python.names import bound, visible
 
 LIBRARIES = ("builtins", "math", "cmath", "numpy", "numba")
 MISSING = object()
@@ -110,7 +110,10 @@ class Overlay(dict[str, Any]):
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A function, or with no `function` the bare loops of a cell, whose `globals` are also its locals."""
+    """A function, or with no `function` the bare loops of a cell, whose `globals` are also its locals.
+
+    That of a lambda or a comprehension lies in an `outermost` one, whose outside values it shares.
+    """
 
     name: str
     body: list[ast.stmt]
@@ -121,6 +124,7 @@ class Definition:
     code: types.CodeType | None = None
     decorators: tuple[ast.expr, ...] = ()
     cells: Mapping[str, types.CellType] = field(default_factory=dict)
+    outermost: Definition | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle a definition by its function, which brings only the globals that it uses."""
@@ -140,13 +144,24 @@ class Definition:
         return bound(*self.body) | set(self.parameters)
 
     @functools.cached_property
+    def imports(self) -> dict[ast.stmt, dict[str, Callable[[], Any]]]:
+        """The function's imports that can be done before it starts, each with a reader for its names."""
+        return imports.hoisted(self.body, self.locals, MISSING) if self.function else {}
+
+    @functools.cached_property
+    def _imported(self) -> dict[str, Callable[[], Any]]:
+        return {name: read for each in self.imports.values() for name, read in each.items()}
+
+    @functools.cached_property
     def paths(self) -> list[tuple[str, ...]]:
         """The dotted names that the body uses whose first name is not local."""
-        found = (dotted(node) for stmt in self.body for node in ast.walk(stmt))
+        found = (dotted(node) for stmt in self.body for node in visible(stmt))
         return list(dict.fromkeys(path for path in found if path and path[0] not in self.locals))
 
     def place(self, name: str) -> Hashable:
         """An identity for a non-local name, which two definitions share if it is one variable to both."""
+        if name in self._imported:
+            return self, name
         return id(self.cells[name]) if name in self.cells else (id(Overlay.home(self.globals, name)), name)
 
     def lookup(self, name: str) -> Any:
@@ -157,6 +172,8 @@ class Definition:
 
         The last gives the name's value, for as long as the others give what they do now.
         """
+        if name in self._imported:
+            return [self._imported[name]]
         if name in self.cells:
             return [functools.partial(_contents, self.cells[name])]
         own = functools.partial(self.globals.get, name, MISSING)
@@ -213,7 +230,7 @@ def _of(
     return Definition(name, body, text, function.__globals__, function, parameters, code, decorators, cells)
 
 
-def parameters_of(node: ast.FunctionDef) -> tuple[str, ...]:
+def parameters_of(node: ast.FunctionDef | ast.Lambda) -> tuple[str, ...]:
     return tuple(a.arg for a in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs))
 
 
@@ -290,9 +307,9 @@ def _source_of(function: Any) -> Definition | None:
     known, code = function.__dict__.get(_ATTRIBUTE), function.__code__
     if known and known.function is function and known.code is code:
         return known  # type: ignore[no-any-return]
-    if code.co_name == "<lambda>":
-        return None
     _check_unedited(function)
+    if code.co_name == "<lambda>":
+        return _source_of_lambda(function)
     try:
         lines, first = inspect.getsourcelines(code)  # of the function, it would follow `__wrapped__`
     except OSError:
@@ -300,6 +317,28 @@ def _source_of(function: Any) -> Definition | None:
     text = "\n" * (first - 1) + "".join(lines)
     node = parse(text).body[0]
     return attach(function, node, text) if isinstance(node, ast.FunctionDef) else None
+
+
+def _source_of_lambda(function: types.FunctionType) -> Definition | None:
+    """Find a lambda in its file, by the columns that its instructions come from."""
+    code = function.__code__
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    spans = {(line, start, last, end) for line, last, start, end in code.co_positions() if start or end}
+    try:
+        nodes = [
+            n for n in ast.walk(parse(text)) if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno
+        ]
+    except SourceError:
+        return None
+
+    def covers(body: Any) -> bool:
+        first, last = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        return bool(spans) and all(first <= span[:2] and span[2:] <= last for span in spans)
+
+    if not (node := next((each for each in reversed(nodes) if covers(each.body)), None)):
+        return None
+    body = ast.copy_location(ast.Return(node.body), node.body)
+    return attach(function, ast.FunctionDef("<lambda>", node.args, [body], []), text)
 
 
 def _check_unedited(function: types.FunctionType) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import ast
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -14,17 +14,21 @@ from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import (
     arrays,
     calls,
+    grids,
     lazy,
     library,
+    lists,
     mixed,
     operators,
+    parameters,
     products,
+    records,
     routines,
     selection,
+    sequences,
     shapes,
 )
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import as_index
 from polymagic.frontends.python.definitions import (
     Definition,
     definition_of,
@@ -41,6 +45,8 @@ from polymagic.frontends.python.values import (
     NONE,
     PY_BOOL,
     PY_INT,
+    Closure,
+    Fields,
     Fixed,
     Items,
     Lazy,
@@ -48,12 +54,14 @@ from polymagic.frontends.python.values import (
     Method,
     Mixed,
     Number,
+    Record,
     Scalar,
     Value,
     View,
     describe,
     known,
     literal,
+    refilled,
     settled,
     two_types,
 )
@@ -68,6 +76,8 @@ OPERATORS: dict[type, str] = {
     ast.Lt: "lt", ast.LtE: "le", ast.Eq: "eq", ast.NotEq: "ne", ast.Gt: "lt", ast.GtE: "le",
 }  # fmt: skip
 _LONGEST_CHAIN = 16
+# The calls that lead to some code, and the number of each iteration of an unrolled loop on the way.
+Path = tuple[ast.AST | int, ...]
 
 
 class Unassigned(Exception):
@@ -82,11 +92,11 @@ class Frame:
     """One function, as inlined at the end of one `path` of calls. `scope` is None where no path leads.
 
     `changing` has the names that the loops being translated carry from one iteration to the next, and `live`
-    those that are read after the present statement.
+    those that are read after the present statement. `turns` are the iterations of its unrolled loops.
     """
 
     definition: Definition
-    path: tuple[ast.AST, ...]
+    path: Path
     scope: Scope | None
     joins: Joins
     changing: set[str] = field(default_factory=set)
@@ -95,6 +105,11 @@ class Frame:
     end: ir.Label = field(default_factory=lambda: ir.Label("return"))
     returns: list[Edge] = field(default_factory=list)
     loops: list[dict[type, tuple[ir.Label, list[Edge]]]] = field(default_factory=list)
+    turns: tuple[int, ...] = ()
+
+    def holder(self, name: str) -> Hashable:
+        """An identity for one of its variables."""
+        return self.path, name
 
 
 class Expressions(Builder, abc.ABC):
@@ -107,11 +122,25 @@ class Expressions(Builder, abc.ABC):
         super().__init__()
         self.frames: list[Frame] = []
         self.outside: dict[tuple[Definition, tuple[str, ...]], Value] = {}
+        self.sharing = lists.Sharing()
 
     @abc.abstractmethod
     def inline(
         self, definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value], call: ast.AST
     ) -> Value: ...
+
+    @abc.abstractmethod
+    def nested(self, node: ast.Lambda | ast.ListComp | ast.GeneratorExp) -> Value:
+        """Translate an expression that has variables of its own."""
+
+    @abc.abstractmethod
+    def apply(
+        self, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value], call: ast.AST
+    ) -> Value: ...
+
+    @abc.abstractmethod
+    def consume(self, function: Value, call: ast.Call) -> Value | None:
+        """Translate a call that runs over its first argument, such as `sum`. Give None for any other."""
 
     @property
     def frame(self) -> Frame:
@@ -149,7 +178,7 @@ class Expressions(Builder, abc.ABC):
                     value, axes=tuple(replace(axis, start=self.saved(axis.start, name)) for axis in axes)
                 )
             case tuple():
-                return type(value)(self.frozen(item, name) for item in value)
+                return refilled(value, [self.frozen(item, name) for item in value])
         return value
 
     def values(self, nodes: Sequence[ast.expr], earlier: Sequence[Value] = ()) -> list[Value]:
@@ -158,14 +187,18 @@ class Expressions(Builder, abc.ABC):
         for node in nodes:
             start, before = ir.Label("start"), len(self.arrays.writes)
             with self.apart() as code:
-                value = self.value(node)
+                new = self._unpacked(node.value) if isinstance(node, ast.Starred) else [self.value(node)]
             written = self.arrays.writes[before:]
             if any(array.serial < start.serial or array in self.arrays.roaming for array in written):
                 found = [self.frozen(each) for each in found]
                 self.arrays.forget()
             self.code += code
-            found.append(value)
+            found += new
         return found
+
+    def _unpacked(self, node: ast.expr) -> list[Value]:
+        with self.at(node):
+            return [self.frozen(item) for item in sequences.items_of(self, self.value(node))]
 
     def condition(self, node: ast.expr) -> ir.Expr:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
@@ -209,8 +242,9 @@ class Expressions(Builder, abc.ABC):
         with self.at(node):
             if refused := refusal(node):
                 raise refused
-            if (self.frame.definition, dotted(node)) in self.outside:
-                return self.outside[self.frame.definition, dotted(node) or ()]
+            definition, path = self.frame.definition, dotted(node)
+            if path and (place := (definition.outermost or definition, path)) in self.outside:
+                return self._value(node) if path[0] in definition.locals else self.outside[place]
             return self._value(node)
 
     def _value(self, node: ast.expr) -> Value:
@@ -245,6 +279,8 @@ class Expressions(Builder, abc.ABC):
                 return self.either(cond, lambda: self.value(then), lambda: self.value(orelse))
             case ast.Call():
                 return self._call(node)
+            case ast.Lambda() | ast.ListComp() | ast.GeneratorExp():
+                return self.nested(node)
         raise Refusal("this expression is not supported")
 
     def _and_or(self, node: ast.BoolOp) -> Value:
@@ -257,9 +293,32 @@ class Expressions(Builder, abc.ABC):
 
     def _call(self, node: ast.Call) -> Value:
         function = self.value(node.func)
-        given = self.values([*node.args, *(keyword.value for keyword in node.keywords)])
-        args, named = given[: len(node.args)], given[len(node.args) :]
-        kwargs = {str(keyword.arg): value for keyword, value in zip(node.keywords, named, strict=True)}
+        if (result := self.consume(function, node)) is not None:
+            return result
+        return self.invoke(function, *self.arguments(node), node)
+
+    def arguments(
+        self, node: ast.Call, earlier: Sequence[Value] = ()
+    ) -> tuple[list[Value], dict[str, Value]]:
+        """Evaluate a call's arguments, but for the first ones if they were evaluated `earlier`."""
+        if not all(keyword.arg for keyword in node.keywords):
+            raise Refusal("`**` is not supported", "Name each argument.")
+        given = self.values([*node.args[len(earlier) :], *(each.value for each in node.keywords)], earlier)
+        count = len(given) - len(node.keywords)
+        return given[:count], {
+            str(k.arg): value for k, value in zip(node.keywords, given[count:], strict=True)
+        }
+
+    def invoke(
+        self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], node: ast.expr
+    ) -> Value:
+        """Translate a call of any function on some values."""
+        name = ast.unparse(getattr(node, "func", node))
+        if isinstance(function, Closure):
+            return self.apply(function, args, kwargs, node)
+        if own := sequences.function(function) or records.function(function):
+            return calls.checked(self, own, name, args, kwargs)
+        args = records.as_arrays(function, args)
         if isinstance(function, Method) and function.name in routines.METHODS:
             args = [function.owner, *args]
             function = Fixed(routines.METHODS[function.name])
@@ -268,18 +327,19 @@ class Expressions(Builder, abc.ABC):
             return routine.translated(self, args, kwargs)
         if helper := definition_of(routine):
             return self.inline(helper, args, kwargs, node)
-        return calls.call(self, function, ast.unparse(node.func), args, kwargs)
+        return calls.call(self, function, name, args, kwargs)
 
     def _variable(self, name: str) -> Value:
-        if name not in self.frame.definition.locals and self.frame.definition.is_routine:
+        is_local = name in self.frame.definition.locals or name in self.scope
+        if not is_local and self.frame.definition.is_routine:
             return known(self.frame.definition.lookup(name))
-        if name not in self.frame.definition.locals:
+        if not is_local:
             raise Refusal(f"`{name}` is not defined", "Import or define it before the call.")
         if name not in self.scope:
             raise Unassigned(self.error(f"`{name}` is used before it is assigned"))
         value = self.assured(self.scope[name], UnboundLocalError, f"`{name}` is used before it is assigned")
         self._record_read(value, is_last=name not in self.frame.live)
-        return value
+        return lists.held(value, self.frame.holder(name))
 
     def _record_read(self, value: Value, is_last: bool) -> None:
         """A costly formula is computed only for the last statement that reads its name."""
@@ -301,6 +361,10 @@ class Expressions(Builder, abc.ABC):
             found = getattr(owner.value, name, self)
             if found is not self:
                 return known(found)
+        if isinstance(owner, Record | Fields) and (field := records.attribute(owner, name)) is not None:
+            return field
+        if isinstance(owner, Items) and name == "copy":
+            return Method(owner, name)
         if isinstance(owner, Number | View | Lazy):
             shape = () if isinstance(owner, Number) else owner.shape
             match name:
@@ -325,6 +389,8 @@ class Expressions(Builder, abc.ABC):
     def subscript(self, node: ast.Subscript) -> Value | selection.Masked | selection.Indexed:
         """Translate `owner[...]`. Numbers and slices make a view of an array, even of one element."""
         owner = self.value(node.value)
+        if isinstance(node.ctx, ast.Store) and not isinstance(owner, View | Lazy):
+            raise Refusal(f"{describe(owner)} cannot be changed here", "Use an array from np.zeros.")
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         keys: list[Value | arrays.Slice] = []
         for part in parts:
@@ -340,6 +406,16 @@ class Expressions(Builder, abc.ABC):
                 keys.append(
                     self.frozen(key) if any(isinstance(n, ast.Call) for n in ast.walk(node.slice)) else key
                 )
+        if grids.is_grid(owner):
+            return grids.subscript(
+                self,
+                owner,
+                keys,
+                isinstance(node.slice, ast.Tuple),
+                lambda function, *args: self.invoke(Fixed(function), args, {}, node),
+            )
+        if isinstance(owner, Record | Method):
+            return records.subscript(self, owner, keys)
         if isinstance(owner, Lazy):
             owner = lazy.evaluated(self, owner, "t")
         if isinstance(owner, View) and selection.is_advanced(keys):
@@ -348,26 +424,14 @@ class Expressions(Builder, abc.ABC):
             return arrays.subscript(self, owner, keys)
         if not (isinstance(owner, tuple) and len(keys) == 1):
             raise Refusal(f"{describe(owner)} cannot be subscripted like this", "Use a NumPy array.")
-        return self._item(owner, keys[0])
-
-    def _item(self, items: tuple[Value, ...], key: Value | arrays.Slice) -> Value:
-        if isinstance(key, arrays.Slice):
-            ends = [None if end == NONE else as_index(end) for end in (key.start, key.stop, key.step)]
-            if not all(isinstance(end, ir.Const | None) for end in ends):
-                raise Refusal("a slice of a tuple must have constant ends")
-            return items[slice(*(int(end.value) if isinstance(end, ir.Const) else None for end in ends))]
-        index = as_index(key)
-        inside = all_of([op("le", -len(items), index), op("lt", index, len(items))])
-        if inside == FALSE:
-            raise Refusal(f"this is past the end of a tuple of {len(items)}")
-        self.check(inside, IndexError, "a subscript of a tuple is out of bounds")
-        return calls.pick(
-            self, items, self.saved(select(op("lt", index, 0), op("add", index, len(items)), index))
-        )
+        return sequences.item(self, owner, keys[0])
 
     def operate(self, operator: ast.operator, left: Value, right: Value) -> Value:
-        if isinstance(operator, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
-            return left + right
+        if isinstance(left, View | Lazy) or isinstance(right, View | Lazy):
+            left, right = (parameters.array(self, x) if isinstance(x, tuple) else x for x in (left, right))
+        if isinstance(operator, ast.Add | ast.Mult) and (isinstance(left, tuple) or isinstance(right, tuple)):
+            combine = sequences.joined if isinstance(operator, ast.Add) else sequences.repeated
+            return combine(self.frozen(left), self.frozen(right))
         if isinstance(operator, ast.MatMult):
             return products.matmul(self, left, right)
         if isinstance(operator, ast.Pow):
@@ -428,7 +492,8 @@ class Expressions(Builder, abc.ABC):
             return Scalar((differs if negated else op("not", differs),), PY_BOOL)
         if equality and isinstance(left, tuple) and isinstance(right, tuple):
             tests = [self.truth(self._compare(ast.Eq(), *pair)) for pair in zip(left, right, strict=False)]
-            equal = all_of(tests) if len(left) == len(right) else FALSE
+            is_comparable = len(left) == len(right) and isinstance(left, Items) == isinstance(right, Items)
+            equal = all_of(tests) if is_comparable else FALSE
             return Scalar((op("not", equal) if negated else equal,), PY_BOOL)
         if type(comparison) not in OPERATORS:
             raise Refusal("`is` only takes None here, and `in` a tuple", "Use == or a loop.")

@@ -9,11 +9,24 @@ from typing import Any
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import Kind, Kinds
+from polymagic.frontends.python import lists
 from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names
-from polymagic.frontends.python.statements import Statements
-from polymagic.frontends.python.values import Dtype, Fixed, Maybe, Mixed, Scalar, Value, View, describe
+from polymagic.frontends.python.nested import Nested
+from polymagic.frontends.python.values import (
+    Dtype,
+    Fields,
+    Fixed,
+    Items,
+    Maybe,
+    Mixed,
+    Record,
+    Scalar,
+    Value,
+    View,
+    describe,
+)
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
 from polymagic.ir.lifetimes import with_lasting_memory
@@ -34,7 +47,7 @@ def translate(
         ) from None
 
 
-class _Function(Statements):
+class _Function(Nested):
     def translate(self, definition: Definition, keys: Mapping[Any, str], kinds: Kinds) -> ir.Function:
         self._parameters: list[ir.Parameter] = []
         self._extents: list[ir.Var] = []
@@ -114,7 +127,7 @@ class _Function(Statements):
 
     def _parameter(self, kind: Kind) -> Value:
         if kind.type is None:
-            return Fixed(kind.fixed.value) if kind.fixed else tuple(map(self._parameter, kind.items))
+            return Fixed(kind.fixed.value) if kind.fixed else self._composite(kind)
         dtype = Dtype(kind.type, kind.is_complex, kind.native)
         if not (kind.rank or kind.is_cell):
             names = (f"{kind.name}.real", f"{kind.name}.imag") if kind.is_complex else (kind.name,)
@@ -139,6 +152,16 @@ class _Function(Statements):
             array = replace(array, strides=tuple(strides), layout=kind.layout)
         self._parameters.append(ir.Parameter(array))
         return View.whole(array, dtype, kind.is_cell)
+
+    def _composite(self, kind: Kind) -> Value:
+        items = tuple(map(self._parameter, kind.items))
+        if not (form := kind.form):
+            return items
+        if form.role == "list":
+            return Items(items).held_by([lists.ELSEWHERE])
+        if form.role == "named tuple":
+            return Fields.of(form, items)
+        return Record(form, dict(zip(form.names, items, strict=True)))
 
     def _result(self, expr: ir.Expr) -> ir.Var:
         self._results.append(var := ir.Var("result", expr.type))
@@ -167,6 +190,13 @@ class _Function(Statements):
                 return ir.MaybeResult(self._outcome(inner), self._result(flag))
             case Fixed(thing):
                 return ir.FixedResult(thing)
+            case Items() if value.holders:
+                raise Refusal(
+                    "a list that also has another name cannot be returned", "Return list(...) of it."
+                )
+            case Items() | Fields():
+                kind = value.form.kind if isinstance(value, Fields) else list
+                return ir.SequenceResult(kind, tuple(map(self._outcome, value)))
             case tuple():
                 return tuple(map(self._outcome, value))
         raise Refusal(f"{describe(value)} cannot be returned")

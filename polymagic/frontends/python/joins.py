@@ -9,7 +9,18 @@ from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import lazy, mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.elements import read_early
-from polymagic.frontends.python.values import Dtype, Maybe, Mixed, Number, Scalar, Value, View, describe
+from polymagic.frontends.python.values import (
+    Dtype,
+    Maybe,
+    Mixed,
+    Number,
+    Scalar,
+    Value,
+    View,
+    are_alike,
+    describe,
+    refilled,
+)
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, dense, offset, op, total
 from polymagic.ir.traverse import mentioned
@@ -36,9 +47,9 @@ def unify(a: Value, b: Value, name: str) -> Value:
         return max(a, b, key=_disorder)
     if isinstance(x := _as_number(a), Number) and isinstance(y := _as_number(b), Number):
         return _unify_numbers(x, y)
-    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
-        return tuple(unify(x, y, name) for x, y in zip(a, b, strict=True))
-    if a == b:
+    if isinstance(a, tuple) and isinstance(b, tuple) and are_alike(a, b):
+        return refilled(a, (unify(x, y, name) for x, y in zip(a, b, strict=True)), b)
+    if a == b and not isinstance(a, tuple):
         return a
     raise Refusal(
         f"{name} may be {describe(a)} or {describe(b)} here", "Give it one type, or use two variables."
@@ -107,7 +118,7 @@ def signature(value: Value | None) -> object:
         case Maybe(inner):
             return "maybe", signature(inner)
         case tuple():
-            return tuple(map(signature, value))
+            return tuple(map(signature, value)), getattr(value, "holders", None)
     return value
 
 
@@ -168,7 +179,7 @@ class Joins:
             case Maybe(inner):
                 return Maybe(self.place(name, inner), self.variables(f"{name} is set", Dtype(BOOL))[0])
             case tuple():
-                return tuple(self.place(f"{name}[{k}]", item) for k, item in enumerate(like))
+                return refilled(like, (self.place(f"{name}[{k}]", item) for k, item in enumerate(like)))
         return like
 
     def _other(self, name: str, like: Scalar) -> tuple[ir.Expr, Scalar]:

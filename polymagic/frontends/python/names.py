@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 Names = frozenset[str]
 _OUTLINED = ast.stmt, ast.excepthandler, ast.match_case
+COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 _uses: WeakKeyDictionary[ast.AST, set[tuple[str, type]]] = WeakKeyDictionary()
 
 
@@ -20,12 +21,39 @@ def outline(node: ast.AST) -> list[ast.AST]:
     return found
 
 
+def visible(*nodes: ast.AST) -> Iterator[ast.AST]:
+    """As `ast.walk`, but without the variables of comprehensions and lambdas, or their attributes."""
+    found = [(node, Names()) for node in nodes]
+    for node, hidden in found:
+        root = node
+        while hidden and isinstance(root, ast.Attribute):
+            root = root.value
+        if isinstance(root, ast.Name) and root.id in hidden:
+            continue
+        yield node
+        if isinstance(node, ast.Lambda):
+            own = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+            found += [(node.args, hidden), (node.body, hidden | own)]
+        elif isinstance(node, COMPREHENSIONS):
+            first, inner = node.generators[0], hidden | bound(*(each.target for each in node.generators))
+            rest = (first.target, *first.ifs, *(c for c in ast.iter_child_nodes(node) if c is not first))
+            found += [(first.iter, hidden), *((each, inner) for each in rest)]
+        else:
+            found += ((child, hidden) for child in ast.iter_child_nodes(node))
+
+
 def _own_uses(node: ast.AST) -> set[tuple[str, type]]:
-    """The names outside the statements in a node, each with its context. Many passes ask for them."""
+    """The names outside the statements in a node, each with its context. Many passes ask for them.
+
+    `del` both needs a name and changes it.
+    """
     if node not in _uses:
         parts = [child for child in ast.iter_child_nodes(node) if not isinstance(child, _OUTLINED)]
-        inside = (node, *(each for part in parts for each in ast.walk(part)))
-        _uses[node] = {(each.id, type(each.ctx)) for each in inside if isinstance(each, ast.Name)}
+        inside = visible(node) if isinstance(node, ast.expr) else visible(*parts)
+        uses = {(each.id, type(each.ctx)) for each in inside if isinstance(each, ast.Name)}
+        _uses[node] = uses | {
+            (name, c) for name, how in uses if how is ast.Del for c in (ast.Load, ast.Store)
+        }
     return _uses[node]
 
 
@@ -40,6 +68,20 @@ def mentioned(*nodes: ast.AST) -> Names:
 
 def bound(*nodes: ast.AST) -> Names:
     return _names(nodes, ast.Store)
+
+
+def subscripted(*nodes: ast.AST) -> Names:
+    """The names whose items are assigned, as `a` is in `a[i][j] = 0`."""
+    found = (n for n in visible(*nodes) if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store))
+    return Names(root.id for root, _ in map(peeled, found) if isinstance(root, ast.Name))
+
+
+def peeled(node: ast.expr) -> tuple[ast.expr, list[ast.expr]]:
+    """Split `a[i][j]` into `a` and its subscripts."""
+    keys: list[ast.expr] = []
+    while isinstance(node, ast.Subscript):
+        node, keys = node.value, [node.slice, *keys]
+    return node, keys
 
 
 def accumulations(loop: ast.stmt) -> Iterator[tuple[str, int]]:

@@ -15,6 +15,7 @@ from typing import Any
 from polymagic.errors import SourceError
 from polymagic.frontends.entry import Watch, is_data
 from polymagic.frontends.python.definitions import MISSING, Definition, definition_of, is_library, span_of
+from polymagic.frontends.records import is_series, parts
 
 Path = tuple[str, ...]
 
@@ -78,6 +79,8 @@ class Outside:
             if isinstance(value, tuple | list):
                 self._find_helpers(value)
                 continue
+            if record := parts(value, True):
+                self._find_helpers(record[1])
             # One that cannot be compiled is refused where it is called, if it is.
             with contextlib.suppress(SourceError):
                 if (helper := definition_of(value)) and helper not in self.definitions:
@@ -111,7 +114,7 @@ class Outside:
 
 
 def _is_opaque(value: Any) -> bool:
-    return value is MISSING or is_data(value) or is_library(value)
+    return value is MISSING or is_data(value) or is_library(value) or is_series(value)
 
 
 def _follow(read: Callable[[], Any], attributes: Path) -> Any:

@@ -58,7 +58,7 @@ class _Translator(_Function):
     def enter(
         self,
         definition: Definition,
-        path: tuple[ast.AST, ...],
+        path: tuple[ast.AST | int, ...],
         variables: dict[str, Value],
         live: Names = frozenset(),
     ) -> None:
@@ -193,7 +193,7 @@ class Piece:
         found = _Outside(definition, given)
         for name, value in found.values.items():
             _check_exact(name, value)
-        strict = Names(name for name in names if not isinstance(given.get(name), types.ModuleType))
+        strict = Names(name for name in names if not isinstance(given.get(name), types.ModuleType | list))
         inputs = Inputs(
             found.values, lambda kinds: translate(found, kinds, self.results), strict, True, found.watches
         )

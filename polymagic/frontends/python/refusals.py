@@ -10,18 +10,14 @@ _USE_ARRAYS = "Use an array from np.zeros, and a loop."
 _REFUSED: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.Dict,), "a dict", _USE_ARRAYS),
     ((ast.Set,), "a set", _USE_ARRAYS),
-    ((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), "a comprehension", _USE_ARRAYS),
+    ((ast.SetComp, ast.DictComp), "a comprehension of a set or a dict", _USE_ARRAYS),
     ((ast.Yield, ast.YieldFrom), "`yield`", _USE_ARRAYS),
-    ((ast.Lambda,), "`lambda`", "Define a function with `def`, outside this one."),
     ((ast.FunctionDef,), "a nested function", "Define it outside this one, and pass it what it needs."),
     ((ast.ClassDef,), "a class", "Define it outside, and pass in its numbers and arrays."),
     ((ast.Try,), "`try`", "Test for the case with `if`."),
     ((ast.With,), "`with`", "Put it around the call."),
     ((ast.Global, ast.Nonlocal), "assigning to a global", "Return the value, or store it in an array."),
-    ((ast.Import, ast.ImportFrom), "an import inside a function", "Move it to the top."),
     ((ast.NamedExpr,), "`:=`", "Assign in a statement of its own."),
-    ((ast.Starred,), "`*`", "Name each item."),
-    ((ast.Delete,), "`del`", "Leave it out."),
     ((ast.Match,), "`match`", "Use `if` and `elif`."),
 ]
 _BY_KIND = {kind: (f"{what} is not supported", hint) for kinds, what, hint in _REFUSED for kind in kinds}

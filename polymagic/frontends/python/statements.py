@@ -10,16 +10,16 @@ from polymagic.errors import SourceError
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.frontends.python import (
-    arrays,
     calls,
+    lists,
     mixed,
-    selection,
+    nests,
 )
+from polymagic.frontends.python.assignments import Assignments
 from polymagic.frontends.python.definitions import Definition
-from polymagic.frontends.python.elements import load
-from polymagic.frontends.python.expressions import Expressions, Frame, Unassigned
+from polymagic.frontends.python.expressions import Frame, Path, Unassigned
 from polymagic.frontends.python.joins import Edge, Joins, Scope, hoping, signature
-from polymagic.frontends.python.names import Names, accumulations, bound
+from polymagic.frontends.python.names import Names, accumulations, bound, subscripted
 from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.values import (
     NONE,
@@ -30,8 +30,6 @@ from polymagic.frontends.python.values import (
     Number,
     Scalar,
     Value,
-    View,
-    describe,
     known,
 )
 from polymagic.ir import nodes as ir
@@ -40,9 +38,11 @@ from polymagic.ir.structure import scope as structured
 from polymagic.ir.types import BOOL, I64
 
 RESULT = "the result"
+# The most times that unrolled loops may repeat a statement.
+MOST_UNROLLED = 256
 
 
-class Statements(Expressions):
+class Statements(Assignments):
     def __init__(self) -> None:
         super().__init__()
         self.gaps: dict[ir.Label, ir.Block] = {}
@@ -52,13 +52,15 @@ class Statements(Expressions):
         self._heads: dict[tuple[object, ...], Scope] = {}
         # For each loop, the variables that may end an iteration with another type than their main one.
         self._unsettled: dict[tuple[object, ...], set[str]] = {}
+        self._nests: dict[tuple[object, ...], ast.For] = {}
+        self.repeats = 1
 
     def block(self, body: Sequence[ast.stmt]) -> None:
         for stmt in body:
             if self.frame.scope is None:
                 return
             with self.at(stmt):
-                self._statements.add((*self.frame.path, stmt))
+                self._statements.add((*(each for each in self.frame.path if not isinstance(each, int)), stmt))
                 if len(self._statements) > MOST_STATEMENTS:
                     raise Refusal(f"past the limit of {MOST_STATEMENTS:,} statements after inlining")
                 if refused := refusal(stmt):
@@ -81,12 +83,12 @@ class Statements(Expressions):
             case ast.Expr(value):
                 self.frozen(self.value(value))
             case ast.Assign(targets, value):
-                self._assign(targets, value)
+                self.assign(targets, value)
             case ast.AnnAssign(target, _, value):
                 if value:
-                    self._assign([target], value)
+                    self.assign([target], value)
             case ast.AugAssign():
-                self._update(stmt)
+                self.update(stmt)
             case ast.If():
                 self._if(stmt)
             case ast.For() | ast.While():
@@ -111,7 +113,12 @@ class Statements(Expressions):
                 self.check(FALSE, error.value, _text(next(iter(getattr(raised, "args", ())), None), "raised"))
                 if not frame.loops:  # a loop must be able to go on after a check, as a GPU's threads do
                     self._leave(frame.end, [], {})
-            case ast.Pass():
+            case ast.Delete(targets):
+                for target in targets:
+                    self.delete(target)
+            case ast.Import() | ast.ImportFrom() if stmt not in frame.definition.imports:
+                raise Refusal("this import is not supported here", "Move it to the top.")
+            case ast.Pass() | ast.Import() | ast.ImportFrom():
                 pass
             case _:
                 raise Refusal("this statement is not supported")
@@ -120,76 +127,6 @@ class Statements(Expressions):
         edges.append(self.frame.joins.edge(variables))
         self.code.append(ir.Leave(label))
         self.frame.scope = None
-
-    def _assign(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
-        self.wanted_name = targets[0].id if isinstance(targets[0], ast.Name) else "t"
-        value = self.value(source)
-        if (
-            len(targets) > 1
-            or isinstance(value, tuple)
-            or any(isinstance(n, ast.Call) for n in ast.walk(targets[0]))
-        ):
-            value = self.frozen(value)
-        for target in targets:
-            self.bind(target, value)
-
-    def bind(self, target: ast.expr, value: Value) -> None:
-        match target:
-            case ast.Name(name):
-                self.scope[name] = self._variable_for(name, value)
-            case ast.Tuple(parts) | ast.List(parts):
-                items = calls.iteration(self, value)
-                right = op("eq", items.count, len(parts))
-                if right == FALSE:
-                    raise Refusal(f"{describe(value)} cannot be unpacked into {len(parts)} names")
-                self.check(right, ValueError, f"the array does not have {len(parts)} items to unpack")
-                for part, item in [(part, self.frozen(items.item(const(k)))) for k, part in enumerate(parts)]:
-                    self.bind(part, item)
-            case ast.Subscript():
-                with self.at(target):
-                    place = self._writable(target)
-                    arrays.assign(self, place, value) if isinstance(place, View) else place.write(value)
-            case _:
-                raise refusal(target) or Refusal("only names and elements of arrays can be assigned")
-
-    def _writable(self, target: ast.Subscript) -> View | selection.Masked | selection.Indexed:
-        if not isinstance(view := self.subscript(target), View | selection.Masked | selection.Indexed):
-            raise Refusal("a tuple or a list cannot be changed", "Use an array from np.zeros.")
-        return view
-
-    def _named(self, name: str, value: Value) -> Value:
-        if any(isinstance(v, Iteration) and v.once for v in (value if isinstance(value, tuple) else [value])):
-            raise Refusal("an iterator cannot be kept in a variable", "Make it in the `for` statement.")
-        return self.frozen(value, name)
-
-    def _variable_for(self, name: str, value: Value) -> Value:
-        if isinstance(value, Mixed) and name in self.frame.changing:
-            place = self.frame.joins.place(name, value)
-            self.frame.joins.move(value, place, [])
-            return place
-        if not isinstance(value, Scalar):
-            return self._named(name, value)
-        if all(isinstance(part, ir.Const) or part in self.steady for part in value.parts):
-            return value
-        if name not in self.frame.changing or value.dtype.is_complex:
-            return self.kept(value, name)
-        (var,) = self.frame.joins.variables(name, value.dtype)
-        self.code.append(ir.Assign(var, value.expr, self.span))
-        return replace(value, parts=(var,))
-
-    def _update(self, stmt: ast.AugAssign) -> None:
-        place = (
-            self._writable(stmt.target) if isinstance(stmt.target, ast.Subscript) else self.value(stmt.target)
-        )
-        if isinstance(place, selection.Masked | selection.Indexed):
-            result = self.operate(stmt.op, *self.values([stmt.value], [place.read()]))
-            arrays.check_in_place(result, place.view.dtype)
-            return place.write(result)
-        if not isinstance(place, View):
-            return self.bind(stmt.target, self.operate(stmt.op, *self.values([stmt.value], [place])))
-        old = load(self, place) if place.is_element else place
-        result = self.operate(stmt.op, *self.values([stmt.value], [old]))
-        return (arrays.assign if place.is_element else arrays.update)(self, place, result)
 
     def _branch(self, body: Sequence[ast.stmt], variables: Scope, edges: list[Edge]) -> ir.Block:
         self.frame.scope = dict(variables)
@@ -234,7 +171,15 @@ class Statements(Expressions):
         The loop's own variables are set anew in each iteration, and once more for the code after it.
         """
         items = calls.iteration(self, self.value(stmt.iter))
-        name = next((n.id for n in ast.walk(stmt.target) if isinstance(n, ast.Name)), "item")
+        for name in sorted(self._lists_written(stmt) & nests.followed(stmt.iter)):
+            raise Refusal(f"`{name}` is changed by a loop over it", f"Loop over range(len({name})).")
+        if items.is_unrolled or nests.is_to_be_unrolled(stmt, items):
+            return self._unrolled(stmt, items)
+        if items.factors and not (stmt.orelse or nests.breaks(stmt.body)):
+            return self._nest(stmt, items.factors)
+        name = next(
+            (n.id.partition("'")[0] for n in ast.walk(stmt.target) if isinstance(n, ast.Name)), "item"
+        )
         trip = ir.Var("trip", I64)
         start, step = items.progression or (ZERO, ONE)
         counter = ir.Var(name, I64)
@@ -274,6 +219,60 @@ class Statements(Expressions):
 
         self._loop(stmt, name, own, begin, steps, finish, op("lt", 0, items.count))
 
+    def _lists_written(self, loop: ast.For | ast.While) -> Names:
+        found = {name for name, value in self.scope.items() if lists.has_lists(value)}
+        return subscripted(*loop.body) & found if found else Names()
+
+    def _nest(self, stmt: ast.For, factors: Sequence[Iteration]) -> None:
+        """Translate a loop over a product as a loop for each of its factors."""
+        frame = self.frame
+        if (key := (*frame.path, stmt, len(factors))) not in self._nests:
+            self._nests[key] = nests.nest(stmt, len(factors))
+        after = frame.liveness.after[stmt]
+        frame.liveness.before([nest := self._nests[key]], after)
+        self.scope.update({nests.factor(stmt, k): each for k, each in enumerate(factors)})
+        self.block([nest])
+
+    def _unrolled(self, stmt: ast.For, items: Iteration) -> None:
+        """Translate the body of a loop anew for each item, so that each may be of another kind."""
+        frame, repeats, turns = self.frame, self.repeats, self.frame.turns
+        if not isinstance(items.count, ir.Const) or repeats * items.count.value > MOST_UNROLLED:
+            raise Refusal(
+                f"this can only be a loop of a fixed length, up to {MOST_UNROLLED} in all", "Use arrays."
+            )
+        end, breaks = ir.Label("done"), list[Edge]()
+        self.repeats *= max(1, count := int(items.count.value))
+        try:
+            with self.apart() as code:
+                for k in range(count):
+                    if frame.scope is not None:
+                        frame.turns = (*turns, k)
+                        self._turn(stmt, items.item(const(k)), (end, breaks))
+                frame.turns = turns
+                self.block(stmt.orelse)
+                if breaks and frame.scope is not None:
+                    breaks.append(frame.joins.edge(frame.scope))
+        finally:
+            frame.turns, self.repeats = turns, repeats
+        self.code += structured(end, tuple(code))
+        if breaks:
+            frame.scope = frame.joins.join(breaks, frame.liveness.after[stmt])
+
+    def _turn(self, stmt: ast.For, item: Value, way_out: tuple[ir.Label, list[Edge]]) -> None:
+        frame, again, backs = self.frame, ir.Label("next"), list[Edge]()
+        frame.loops.append({ast.Break: way_out, ast.Continue: (again, backs)})
+        try:
+            with self.apart() as body:
+                self.bind(stmt.target, self.frozen(item))
+                self.block(stmt.body)
+                if backs and frame.scope is not None:
+                    backs.append(frame.joins.edge(frame.scope))
+        finally:
+            frame.loops.pop()
+        self.code += structured(again, tuple(body))
+        if backs:
+            frame.scope = frame.joins.join(backs, frame.liveness.head[stmt])
+
     def _loop(
         self,
         stmt: ast.For | ast.While,
@@ -291,10 +290,18 @@ class Statements(Expressions):
         """
         frame, joins, entry = self.frame, self.frame.joins, self.frame.joins.edge(self.scope)
         names = sorted(
-            bound(*stmt.body, *([stmt.target] if isinstance(stmt, ast.For) else []))
+            (
+                bound(*stmt.body, *([stmt.target] if isinstance(stmt, ast.For) else []))
+                | self._lists_written(stmt)
+            )
             & frame.liveness.head[stmt] - own
         )
-        key, end, stop, again = (*frame.path, stmt), ir.Label("done"), ir.Label("stop"), ir.Label("next")
+        key, end, stop, again = (
+            (*frame.path, *frame.turns, stmt),
+            ir.Label("done"),
+            ir.Label("stop"),
+            ir.Label("next"),
+        )
         latest = self._heads.get(key, {})
         types = {}
         for n in names:
@@ -381,12 +388,11 @@ class Statements(Expressions):
                 what = f"line {line}: `{name}` becomes {dtype}, and wraps on overflow as it does in NumPy"
                 self.remarks[f"{what} (not in Numba); add int(...) of each term to avoid that"] = None
 
-    def enter(
-        self, definition: Definition, path: tuple[ast.AST, ...], variables: Scope, live: Names = frozenset()
-    ) -> None:
+    def enter(self, definition: Definition, path: Path, variables: Scope, live: Names = frozenset()) -> None:
         self.frames.append(frame := Frame(definition, path, {}, Joins(self, self.gaps)))
         frame.liveness.before(definition.body, live)
-        frame.scope = {name: self._named(name, value) for name, value in variables.items()}
+        frame.scope = {name: self.named(name, value) for name, value in variables.items()}
+        self.sharing.share(frame.holder(name) for name, value in variables.items() if lists.has_lists(value))
 
     def body(self) -> Value:
         """Emit the function that was entered last, and give its result."""
@@ -397,7 +403,8 @@ class Statements(Expressions):
                 frame.returns.append(frame.joins.edge({}))
         self.code += structured(frame.end, tuple(code))
         with self.at(frame.definition.body[-1]):
-            return (frame.joins.join(frame.returns, [RESULT]) or {}).get(RESULT, NONE)
+            result = (frame.joins.join(frame.returns, [RESULT]) or {}).get(RESULT, NONE)
+        return lists.released(result, frame.path)
 
     def inline(
         self, definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value], call: ast.AST
@@ -415,11 +422,19 @@ class Statements(Expressions):
             variables[name] = (
                 known(variables[name]) if definition.is_routine else self.outside[definition, path]
             )
-        self.enter(definition, (*self.frame.path, call), variables)
+        return self.inlined(definition, variables, call)
+
+    def inlined(
+        self, definition: Definition, variables: Scope, call: ast.AST, given: Scope | None = None
+    ) -> Value:
+        """Emit a function's body with these variables. Those that are `given` are taken as they are."""
+        depth = len(self.frames)
         try:
+            self.enter(definition, (*self.frame.path, *self.frame.turns, call), variables)
+            self.scope.update(given or {})
             result = self.body()
         finally:
-            self.frames.pop()
+            del self.frames[depth:]
         return self.assured(result, TypeError, f"`{definition.name}` returned None")
 
 

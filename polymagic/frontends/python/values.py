@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import ast
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from polymagic.frontends.common.views import Axis
 from polymagic.frontends.common.writer import Refusal
+from polymagic.frontends.records import Form
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import any_of, const, op
 from polymagic.ir.types import BOOL, F64, I64, U64, Type
@@ -229,7 +231,74 @@ class Fixed:
 
 
 class Items(tuple["Value", ...]):
-    """A list, whose length is fixed. As a subscript it stands for an array, where a tuple is several."""
+    """A list, whose length is fixed. As a subscript it stands for an array, where a tuple is several.
+
+    `holders` are the variables through which it can also be reached; see `lists.py`.
+    """
+
+    holders: frozenset[Hashable] = frozenset()
+
+    def held_by(self, holders: Iterable[Hashable]) -> Items:
+        (other := Items(self)).holders = frozenset(holders)
+        return other
+
+
+class Fields(tuple["Value", ...]):
+    """A named tuple."""
+
+    form: Form
+
+    @staticmethod
+    def of(form: Form, items: Iterable[Value]) -> Fields:
+        (made := Fields(items)).form = form
+        return made
+
+
+def refilled(like: tuple[Value, ...], items: Iterable[Value], *others: Value) -> tuple[Value, ...]:
+    """A tuple, a named tuple or a list as `like` is, with these items. It may stand for the `others` too."""
+    if isinstance(like, Items):
+        return Items(items).held_by(like.holders.union(*(x.holders for x in others if isinstance(x, Items))))
+    return Fields.of(like.form, items) if isinstance(like, Fields) else tuple(items)
+
+
+def are_alike(first: Value, second: Value) -> bool:
+    """Whether two values are tuples, named tuples or lists, of one class and one length."""
+    if not (isinstance(first, tuple) and isinstance(second, tuple) and type(first) is type(second)):
+        return False
+    return len(first) == len(second) and getattr(first, "form", None) == getattr(second, "form", None)
+
+
+def contents(value: Value) -> Iterator[Value]:
+    """A value, and all the values in it at any depth."""
+    yield value
+    if isinstance(value, Maybe):
+        yield from contents(value.value)
+    for item in value if isinstance(value, tuple) else ():
+        yield from contents(item)
+    for item in value.fields.values() if isinstance(value, Record | Closure) else ():
+        yield from contents(item)
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """An object that was passed by its parts, such as a dataclass or a pandas Series."""
+
+    form: Form
+    fields: Mapping[str, Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A `lambda` in the definition that is its `home`, with the variables that it uses as `fields`.
+
+    `late` are those of them that may be assigned again, which Python's function would see.
+    """
+
+    node: ast.Lambda
+    home: Any
+    fields: Mapping[str, Value]
+    defaults: Mapping[str, Value]
+    late: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -243,12 +312,16 @@ class Iteration:
     """What `for` can run over: `item(k)` for k below `count`. A range also has its start and its step.
 
     One that can be run over only `once` is never given a name, which could use it again.
+    One that is a product has the `factors` of a nest of loops, and one whose items differ in kind
+    `is_unrolled`.
     """
 
     count: ir.Expr
     item: Callable[[ir.Expr], Value]
     progression: tuple[ir.Expr, ir.Expr] | None = None
     once: bool = False
+    factors: tuple[Iteration, ...] = ()
+    is_unrolled: bool = False
 
 
 @dataclass(frozen=True)
@@ -259,7 +332,9 @@ class Maybe:
     flag: ir.Var
 
 
-Value = Scalar | Mixed | View | Lazy | Fixed | Method | Iteration | Maybe | tuple["Value", ...]
+Value = (
+    Scalar | Mixed | View | Lazy | Fixed | Method | Iteration | Maybe | Record | Closure | tuple["Value", ...]
+)
 Arrayish = View | Lazy
 NONE, FALSE_VALUE = Fixed(None), literal(False)
 
@@ -291,5 +366,9 @@ def describe(value: Value) -> str:
         case Fixed(thing):
             return "None" if thing is None else f"a {type(thing).__name__}"
         case tuple():
-            return f"a tuple of {len(value)}"
+            return f"a {'list' if isinstance(value, Items) else 'tuple'} of {len(value)}"
+        case Record(form):
+            return f"a {form.kind.__name__}"
+        case Closure():
+            return "a lambda"
     return "an iterator" if isinstance(value, Iteration) else "a method"

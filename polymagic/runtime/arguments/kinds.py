@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.entry import Inputs, Kind, Kinds, Same, code_of, is_array
+from polymagic.frontends.records import LIST, LONGEST_TUPLE, parts
 from polymagic.ir.types import BOOL, F64, I64, Type
 from polymagic.runtime.arguments.arrays import view
-
-LONGEST_TUPLE = 64
 
 
 def classify(inputs: Inputs) -> tuple[Kinds, dict[str, Any]]:
@@ -59,9 +58,16 @@ def _kind(name: str, value: Any, strict: bool, strided: bool, flat: dict[str, An
     elif isinstance(value, int | float | complex):
         type = BOOL if isinstance(value, bool) else I64 if isinstance(value, int) else F64
         kind = Kind(name, type, is_complex=isinstance(value, complex), native=True)
+    elif record := parts(value, strict):
+        form, fields = record
+        items = (
+            _kind(f"{name}.{field}", each, strict and not isinstance(each, list), strided, flat)
+            for field, each in zip(form.names, fields, strict=True)
+        )
+        return Kind(name, items=tuple(items), form=form)
     elif isinstance(value, tuple if strict else tuple | list) and len(value) <= LONGEST_TUPLE:
         items = (_kind(f"{name}[{k}]", item, strict, strided, flat) for k, item in enumerate(value))
-        return Kind(name, items=tuple(items))
+        return Kind(name, items=tuple(items), form=LIST if isinstance(value, list) else None)
     elif strict and not (value is None or isinstance(value, str | np.dtype) or callable(value)):
         what = f"a number or an array, not {value.__class__.__name__}"
         raise TypeError(f"`{name}` must be {what}; make an array with np.array({name})")

@@ -29,10 +29,10 @@ import numpy as np
 
 from polymagic.errors import DeviceError
 from polymagic.frontends.entry import Watch, is_array, is_data
+from polymagic.frontends.records import LONGEST_TUPLE, parts
 from polymagic.ir import nodes as ir
 from polymagic.ir.types import BOOL, F32
 from polymagic.runtime.arguments.arrays import ADDRESSES, View, view
-from polymagic.runtime.arguments.kinds import LONGEST_TUPLE
 from polymagic.runtime.arguments.signature import Arguments, Signature
 from polymagic.runtime.calls.call import Call
 from polymagic.runtime.calls.device_call import CallPool, DeviceCall
@@ -93,8 +93,11 @@ class _Writer:
     def require(self, *tests: str) -> None:
         self.lines.append(f"if not ({' and '.join(tests)}): return None")
 
-    def take(self, name: str, source: str, value: Any) -> None:
-        """Read a value from the `source` expression, and require the form that it has now."""
+    def take(self, name: str, source: str, value: Any, is_strict: bool) -> None:
+        """Read a value from the `source` expression, and require the form that it has now.
+
+        It is taken apart as `kinds.classify` does it.
+        """
         self.lines.append(f"{(v := f'v{len(self.lines)}')} = {source}")
         kind, known = type(value), self.constant
         typed = f"type({v}) is {known(kind)}"
@@ -114,7 +117,15 @@ class _Writer:
         elif kind in (tuple, list) and len(value) <= LONGEST_TUPLE:
             self.require(typed, f"len({v}) == {len(value)}")
             for k, item in enumerate(value):
-                self.take(f"{name}[{k}]", f"{v}[{k}]", item)
+                self.take(f"{name}[{k}]", f"{v}[{k}]", item, is_strict)
+        elif record := parts(value, is_strict):
+            form, fields = record
+            self.lines.append(f"{v}_parts = {known(parts)}({v}, {is_strict})")
+            self.require(f"{v}_parts", f"{v}_parts[0] == {known(form)}")
+            for k, (field, each) in enumerate(zip(form.names, fields, strict=True)):
+                self.take(
+                    f"{name}.{field}", f"{v}_parts[1][{k}]", each, is_strict and not isinstance(each, list)
+                )
         elif kind is str:
             self.require(typed, f"{v} == {known(value)}")
         elif is_array(value) and not isinstance(value, np.ndarray) and (found := view(name, value)).on_device:
@@ -152,7 +163,7 @@ class FastPath:
 
     `names` are those of the positional arguments, and `arguments` is what the full checks made of the call.
     `watches` read all else that it depends on. The target was chosen for the values of the `decisive` inputs.
-    `first` is the call that they led to.
+    `first` is the call that they led to. `strict` is as in `Inputs`.
     """
 
     match: Callable[[Args, Kwargs], tuple[Any, tuple[Any, ...]] | None]
@@ -163,6 +174,7 @@ class FastPath:
         first: Call,
         call: tuple[Sequence[str], Args, Kwargs],
         watches: Sequence[Watch],
+        strict: Collection[str],
         arguments: Arguments,
         decisive: Collection[ir.Storage],
     ) -> None:
@@ -172,11 +184,11 @@ class FastPath:
         keywords = (f"{name!r} in kwargs" for name in kwargs)
         writer.require(f"len(args) == {len(args)}", f"len(kwargs) == {len(kwargs)}", *keywords)
         for k, value in enumerate(args):
-            writer.take(names[k], f"args[{k}]", value)
+            writer.take(names[k], f"args[{k}]", value, names[k] in strict)
         for name, value in kwargs.items():
-            writer.take(name, f"kwargs[{name!r}]", value)
+            writer.take(name, f"kwargs[{name!r}]", value, name in strict)
         for watch in watches:
-            writer.take(watch.name, f"{writer.constant(watch.read)}()", watch.value)
+            writer.take(watch.name, f"{writer.constant(watch.read)}()", watch.value, watch.name in strict)
 
         self.pool = CallPool(first, arguments) if isinstance(first, DeviceCall) else None
         if first.device:

@@ -122,6 +122,9 @@ def reader(outcome: ir.Outcome, places: Mapping[ir.Var, int]) -> Reader:
         }
     if isinstance(outcome, ir.FixedResult):
         return lambda values, memory: outcome.value
+    if isinstance(outcome, ir.SequenceResult):
+        items, make = reader(outcome.items, places), getattr(outcome.kind, "_make", outcome.kind)
+        return lambda values, memory: make(items(values, memory))
     readers = [reader(each, places) for each in outcome]
     return lambda values, memory: tuple([read(values, memory) for read in readers])
 
