@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import inspect
 import sys
 import types
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 Role = Literal["list", "named tuple", "record", "series", "labelled series"]
 LONGEST_TUPLE, _MOST_FIELDS, _DEEPEST = 64, 256, 3
-_STORED = types.MemberDescriptorType, type(NamedTuple("Sample", [("field", int)]).field)
+_STORED = types.MemberDescriptorType, type(vars(collections.namedtuple("Sample", "field"))["field"])
 _SIMPLE = float, complex, str, types.NoneType, np.dtype, type, np.ufunc, types.FunctionType
 # What a subclass of `tuple` must leave alone to behave as one.
 _OF_TUPLES = [f"__{name}__" for name in "getitem iter len contains add mul eq ne getattribute".split()]
@@ -78,7 +79,7 @@ def _is_record(value: Any) -> bool:
     kind = type(value)
     if kind is types.SimpleNamespace:
         return True
-    is_plain = kind.__getattribute__ is object.__getattribute__ and kind.__new__ is object.__new__
+    is_plain = all(getattr(kind, name) is getattr(object, name) for name in ("__getattribute__", "__new__"))
     return is_plain and not callable(value) and not hasattr(kind, "__len__")
 
 

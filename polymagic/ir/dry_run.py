@@ -113,7 +113,7 @@ class _Writer:
                 return self._spend(op("min", cast(op("abs", count), I64), SMALL + 1)), unknown
             case ir.Store() | ir.Check() | ir.Rebind() | ir.Assume() | ir.Leave():
                 return (), unknown
-        return (ir.Leave(self.large),), unknown
+        return self._spend(const(SMALL + 1)), unknown
 
     def _loop(self, loop: ir.While, unknown: Unknown, way_out: ir.Label | None) -> tuple[ir.Block, Unknown]:
         # Starting from the last visit's answer keeps deep nests from costing exponential time.

@@ -62,8 +62,8 @@ class Assignments(Expressions):
                     self.bind(part, item)
             case ast.Subscript():
                 with self.at(target):
-                    if item := self._list_place(target):
-                        return self._store_item(*item, value)
+                    if slot := self._list_place(target):
+                        return self._store_item(*slot, value)
                     place = self._writable(target)
                     arrays.assign(self, place, value) if isinstance(place, View) else place.write(value)
             case ast.Attribute(ast.Name() as owner, "shape"):
@@ -113,7 +113,7 @@ class Assignments(Expressions):
         target = stmt.target
         place: Value | selection.Masked | selection.Indexed
         if item := self._list_place(target):
-            place = functools.reduce(functools.partial(calls.pick, self), item[1], self._list(item[0]))  # type: ignore[arg-type]
+            place = functools.reduce(functools.partial(calls.pick, self), item[1], self._list(item[0]))
         else:
             place = self._writable(target) if isinstance(target, ast.Subscript) else self.value(target)
         if isinstance(target, ast.Attribute) and records.is_read_only(self.value(target.value)):

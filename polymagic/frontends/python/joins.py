@@ -18,6 +18,7 @@ from polymagic.frontends.python.values import (
     Value,
     View,
     are_alike,
+    contents,
     describe,
     refilled,
 )
@@ -247,6 +248,11 @@ class Joins:
                 b.code.append(ir.Assign(place.flag, flag))
             if value is not None:
                 self.move(_bare(value), place.value, views, before)
+                return
+            # A loop may copy a number in before it looks at the flag.
+            numbers = (each for each in contents(place.value) if isinstance(each, Number))
+            parts = (part for each in numbers for part in mixed.parts_of(each) if isinstance(part, ir.Var))
+            b.code += [ir.Assign(var, const(0, var.type)) for var in parts]
         elif isinstance(place, Number) and value is not None:
             number = read_early(b, value)
             assert isinstance(number, Number)

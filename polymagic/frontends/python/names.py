@@ -80,7 +80,8 @@ def peeled(node: ast.expr) -> tuple[ast.expr, list[ast.expr]]:
     """Split `a[i][j]` into `a` and its subscripts."""
     keys: list[ast.expr] = []
     while isinstance(node, ast.Subscript):
-        node, keys = node.value, [node.slice, *keys]
+        keys.insert(0, node.slice)
+        node = node.value
     return node, keys
 
 

@@ -256,5 +256,7 @@ def _parts(outcome: ir.Outcome) -> Iterator[ir.Outcome]:
     yield outcome
     if isinstance(outcome, ir.MaybeResult):
         yield from _parts(outcome.outcome)
+    elif isinstance(outcome, ir.SequenceResult):
+        yield from _parts(outcome.items)
     elif isinstance(outcome, tuple):
         yield from (part for item in outcome for part in _parts(item))

@@ -114,8 +114,8 @@ class Statements(Assignments):
                 if not frame.loops:  # a loop must be able to go on after a check, as a GPU's threads do
                     self._leave(frame.end, [], {})
             case ast.Delete(targets):
-                for target in targets:
-                    self.delete(target)
+                for each in targets:
+                    self.delete(each)
             case ast.Import() | ast.ImportFrom() if stmt not in frame.definition.imports:
                 raise Refusal("this import is not supported here", "Move it to the top.")
             case ast.Pass() | ast.Import() | ast.ImportFrom():
