@@ -339,7 +339,7 @@ class Tagged(np.ndarray):
 
 @pytest.mark.parametrize(
     "data",
-    [lambda: [1.0, 2.0], lambda: {0: 1, 1: 2}, lambda: np.ma.masked_array([1.0, 2.0], [1, 0]), lambda: np.ones(2, "f2"),
+    [lambda: [1.0, 2.0] * 50, lambda: {0: 1, 1: 2}, lambda: np.ma.masked_array([1.0, 2.0], [1, 0]), lambda: np.ones(2, "f2"),
      lambda: (1 << 70, 1)],
     ids=["list", "dict", "masked", "float16", "huge"],
 )  # fmt: skip

@@ -86,7 +86,15 @@ on_either = pytest.mark.parametrize("on_helper", [True, False], ids=["helper", "
 @on_either
 @pytest.mark.parametrize(
     "decorators",
-    ["clipped", "twice @twice", "plus(2) @plus(3) @clipped", "disguised", "same", "twice @polymagic.polyacc"],
+    [
+        "clipped",
+        "twice @twice",
+        "plus(2) @plus(3) @clipped",
+        "disguised",
+        "same",
+        "short",
+        "twice @polymagic.polyacc",
+    ],
 )
 def test_what_python_would_call_is_compiled(build, tmp_path, decorators, on_helper):
     program = build(DECORATORS + source(decorators, on_helper))
@@ -98,7 +106,7 @@ def test_what_python_would_call_is_compiled(build, tmp_path, decorators, on_help
 @on_either
 @pytest.mark.parametrize(
     "decorator",
-    ["starred", "logged", "guarded", "short", "Counted", "functools.singledispatch", "functools.cache",
+    ["starred", "logged", "guarded", "Counted", "functools.singledispatch", "functools.cache",
      "functools.lru_cache(maxsize=2)", "np.vectorize"],
 )  # fmt: skip
 def test_any_other_decorator_is_named(build, decorator, on_helper):

@@ -307,9 +307,12 @@ def _source_of(function: Any) -> Definition | None:
     known, code = function.__dict__.get(_ATTRIBUTE), function.__code__
     if known and known.function is function and known.code is code:
         return known  # type: ignore[no-any-return]
-    _check_unedited(function)
     if code.co_name == "<lambda>":
-        return _source_of_lambda(function)
+        with contextlib.suppress(SourceError):
+            _check_unedited(function)
+            return _source_of_lambda(function)
+        return None
+    _check_unedited(function)
     try:
         lines, first = inspect.getsourcelines(code)  # of the function, it would follow `__wrapped__`
     except OSError:
@@ -324,12 +327,9 @@ def _source_of_lambda(function: types.FunctionType) -> Definition | None:
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     spans = {(line, start, last, end) for line, last, start, end in code.co_positions() if start or end}
-    try:
-        nodes = [
-            n for n in ast.walk(parse(text)) if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno
-        ]
-    except SourceError:
-        return None
+    nodes = [
+        n for n in ast.walk(parse(text)) if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno
+    ]
 
     def covers(body: Any) -> bool:
         first, last = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)

@@ -144,7 +144,7 @@ def _parameters(code: types.CodeType | None) -> str:
 def _compiled(definition: Definition, body: Sequence[ast.stmt], free: Sequence[str]) -> types.CodeType:
     """Compile statements as the body of a function like the definition's, with these names in its closure."""
     code, first = definition.code, definition.body[0]
-    name = code.co_name if code else "cell"
+    name = code.co_name.replace("<lambda>", "anonymous") if code else "cell"
     declared = "" if name in free else f"global {name}\n "
     outer = _placed(f"def outer({', '.join(free)}):\n {declared}def {name}({_parameters(code)}): pass", first)
     inner = outer.body[-1]
