@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import types
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from polymagic.compiled.piece import CompiledPiece, Declined, Failed, Sighting
-from polymagic.compiled.routines import REFUSALS, Interpreted, Routine
+from polymagic.compiled.routines import LEAST_REPEATED, REFUSALS, Interpreted, Routine
 from polymagic.frontends.python import wrappers
 from polymagic.frontends.python.definitions import MISSING
 from polymagic.frontends.python.outlines import Site
 from polymagic.frontends.python.pieces import RESULT, RETURNED
+from polymagic.frontends.python.side_exits import EXIT, START, STEP, STOP, TRIPS
 from polymagic.runtime.calls.call import Run
 from polymagic.runtime.device.counters import Accesses, Counters, Work
 
@@ -23,6 +25,8 @@ HOT = 1000
 # A hook that has been of no use so many times in a row is switched off. One that may yet find a large loop
 # is only asked less and less often, but at least once in so many visits.
 _PATIENCE, _LONGEST_PAUSE = 64, 64
+# The iterations that a loop is taken to run, at most, before its next side exit.
+_MANY = 1000
 
 
 @dataclass(eq=False)
@@ -104,7 +108,8 @@ def _total(parts: Sequence[Counters]) -> Counters:
 class Frame:
     """The hooks of one activation of a routine, with its variables.
 
-    It `is_guarded` if a caller's `try` or `with` is around it. `result` holds what a piece has returned.
+    It `is_guarded` if a caller's `try` or `with` is around it. `result` holds what a piece has returned, and
+    `exit` numbers the side exit that the interpreter is on its way to.
     """
 
     def __init__(
@@ -114,6 +119,7 @@ class Frame:
         self._history, self._is_guarded = execution.history, is_guarded
         self._skipped: list[int] = []
         self.result: list[Any] = []
+        self.exit = 0
 
     def enter(self, variables: types.FunctionType) -> tuple[list[bool], Frame]:
         """Start with the cells that are in the closure of `variables`."""
@@ -133,9 +139,9 @@ class Frame:
             return MISSING
 
     def count(self, k: int) -> None:
-        """Count an iteration of a loop."""
+        """Count an iteration of a loop, unless compiled code has begun it."""
         iterations, key = self._execution.iterations, (self._routine, k)
-        iterations[key] = count = iterations.get(key, 0) + 1
+        iterations[key] = count = iterations.get(key, 0) + (not self.exit)
         if count >= HOT:
             self._on[k] = False
 
@@ -145,6 +151,8 @@ class Frame:
             if skipped.pop() == k:
                 return True
             skipped.clear()  # an interrupt came between two statements
+        if self.exit:
+            return False
         site = self._routine.sites[k]
         if (pause := self._execution.pauses.get(site)) and pause[0]:
             pause[0] -= 1
@@ -164,6 +172,52 @@ class Frame:
             length = min(2 * pause[1] + 1, _LONGEST_PAUSE) if pause else 1
             self._execution.pauses[site] = [length, length]
         return False
+
+    def iterations(self, k: int, items: Any) -> Any:
+        """The items of a `for` with side exits that the interpreter is to see."""
+        if not (self._on[k] and type(items) is range):
+            return items
+        return itertools.chain.from_iterable(self._stretches(self._routine.sites[k], items))
+
+    def _stretches(self, site: Site, rest: range) -> Iterator[range]:
+        while rest and self._on[site.number]:
+            for name, value in zip((START, STOP, STEP), (rest.start, rest.stop, rest.step), strict=True):
+                self._cells[name] = types.CellType(value)
+            if not self._resume(site, len(rest[:_MANY])):
+                break
+            if not self.exit:
+                return
+            trips = self._read(TRIPS)
+            yield rest[trips - 1 : trips]
+            rest = rest[trips:]
+        yield rest
+
+    def finishes(self, k: int) -> bool:
+        """Whether compiled code has run a `while` with side exits to its end."""
+        if not self._resume(self._routine.sites[k], _MANY):
+            self._on[k] = False
+            return False
+        return not self.exit
+
+    def takes(self, number: int) -> bool:
+        """Whether a branch is the side exit that compiled code has taken."""
+        if self.exit != number:
+            return False
+        self.exit = 0
+        return True
+
+    def _resume(self, site: Site, most_trips: int) -> bool:
+        """Run a loop in compiled code up to its end or a side exit, if that may pay.
+
+        The hook is switched off once its calls have cost much more than their iterations have saved.
+        """
+        each, futile = self._routine.cost(site).of_one_trip(self._read), self._history.futile
+        self._cells |= {TRIPS: types.CellType(0), EXIT: types.CellType(0)}
+        before, nanoseconds = futile[site], each * most_trips
+        has_run = nanoseconds >= LEAST_REPEATED and self._attempt(site, nanoseconds)
+        futile[site] = max(0, before + 1 - each * self._read(TRIPS) // (2 * LEAST_REPEATED))
+        self._on[site.number], self.exit = futile[site] < _PATIENCE, self._read(EXIT)
+        return has_run
 
     def _attempt(self, site: Site, nanoseconds: int) -> bool:
         routine, history, stale, error = self._routine, self._history, None, None

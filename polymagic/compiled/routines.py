@@ -16,11 +16,11 @@ import numpy as np
 from polymagic.compiled.piece import MOST_VERSIONS, Cells, CompiledPiece, Declined, NoWork, Sighting
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.entry import MOST_STATEMENTS, Transparent
-from polymagic.frontends.python import survey, wrappers
+from polymagic.frontends.python import side_exits, survey, wrappers
 from polymagic.frontends.python.costs import Cost, Read, operands
 from polymagic.frontends.python.definitions import MISSING, Definition, definition_of, parse, span_of
 from polymagic.frontends.python.names import bound
-from polymagic.frontends.python.outlines import Site, within
+from polymagic.frontends.python.outlines import Site, start_of, within
 from polymagic.frontends.python.pieces import Piece, Untranslatable
 from polymagic.frontends.python.rewriting import ENTER, Rewritten, obstacle, without_hooks
 from polymagic.options import Options
@@ -29,11 +29,12 @@ from polymagic.options import Options
 REFUSALS = Untranslatable, SourceError, TypeError, ValueError, OverflowError, NoWork
 # After so many refusals a run is halved, and not only cut at the statement that was refused.
 _EXACT_CUTS = 3
+_MOST_EXITS = 8
 _MOST_SEARCHES = 3 * MOST_VERSIONS
 _CONTAINERS = dict, list, set
 # The least work that pays for a call of a piece: the interpreter's nanoseconds for a statement in a loop or
 # in a helper, those for a loop that runs once, and the elements for an array statement that does.
-_LEAST_REPEATED, _LEAST_ONCE, _FEWEST_ELEMENTS = 15_000, 2_000, 256
+LEAST_REPEATED, _LEAST_ONCE, _FEWEST_ELEMENTS = 15_000, 2_000, 256
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,14 @@ class Interpreted:
 
     def __str__(self) -> str:
         return f"{self.place} runs in Python: {self.cause}"
+
+
+@dataclass(frozen=True)
+class _Refused:
+    """The line and column where a piece cannot be compiled, and an error for that place."""
+
+    place: tuple[int, int]
+    error: SourceError
 
 
 def form(value: Any) -> Hashable:
@@ -120,9 +129,9 @@ class Routine:
             cause = f"`{definition.name}` is nested too deeply"
             raise SourceError(cause, Span(1), hint="Split it into steps.") from None
         self.sites = self.rewritten.outline.sites if self.rewritten else []
-        self.costs: dict[Site, Cost] = {}
+        self._costs: dict[Site, Cost] = {}
         self._choices: dict[tuple[Site, Hashable], CompiledPiece | Interpreted | None] = {}
-        self._pieces: dict[tuple[Site, Site, tuple[str, ...]], CompiledPiece] = {}
+        self._pieces: dict[Hashable, CompiledPiece] = {}
         self._searches = dict.fromkeys(self.sites, 0)
 
     def hooked(self, function: types.FunctionType, enter: object) -> types.FunctionType:
@@ -191,42 +200,66 @@ class Routine:
         if self._searches[site] >= (_MOST_SEARCHES if stale else MOST_VERSIONS):
             return self.too_varied(site)
         self._searches[site] += 1
-        self._choices[key] = found = self._search(site, read, cells)
+        search = self._with_side_exits if site.exits else self._longest_run
+        self._choices[key] = found = search(site, read, cells)
         return found
 
     def too_varied(self, site: Site) -> Interpreted:
         cause = f"its variables have had more than {MOST_VERSIONS} combinations of types"
         return self.line(SourceError(cause, Span(site.stmt.lineno), "", "Keep each to one type."))
 
-    def _search(self, site: Site, read: Read, cells: Cells) -> CompiledPiece | Interpreted | None:
+    def _longest_run(self, site: Site, read: Read, cells: Cells) -> CompiledPiece | Interpreted | None:
         """Try the longest run, and then ever shorter ones. A translation stops at its first refusal."""
-        assert self.rewritten
         run, cuts = site.run(), 0
         while True:
             run = _up_to_the_last_work(run, read)
-            piece = Piece(self.definition, run, self.rewritten.variables, read)
-            key = site, run[-1], tuple(piece.inputs)
-            compiled = self._pieces.get(key) or CompiledPiece(
-                piece, self.definition.name, self.definition.text, self._options, self._warned
-            )
-            try:
-                compiled.sighting(piece.arguments(read), cells, 0)
-                return self._pieces.setdefault(key, compiled)
-            except NoWork:
-                return None
-            except Declined:
-                return self.too_varied(site)
-            except REFUSALS as failure:
-                place, error = self._located(piece, failure)
-            if survey.is_fatal(error):
-                raise error
-            index, cuts = piece.site_at(*place), cuts + 1
+            if not isinstance(found := self._tried(run, (site, run[-1]), read, cells), _Refused):
+                return found
             if len(run) == 1:
-                return self.line(error)
+                return self.line(found.error)
+            cuts += 1
+            index = max(0, sum(start_of(each.stmt) <= found.place for each in run) - 1)
             run = run[: max(1, index if cuts <= _EXACT_CUTS else min(index, len(run) // 2))]
 
-    def _located(self, piece: Piece, failure: Exception) -> tuple[tuple[int, int], SourceError]:
-        """The place in a piece that a failure is due to, and an error for that line."""
+    def _with_side_exits(self, site: Site, read: Read, cells: Cells) -> CompiledPiece | Interpreted | None:
+        """Try the rest of a loop, and make a side exit of each branch that is refused."""
+        assert self.rewritten
+        exits = [each for each in site.exits if side_exits.needs_python(each)]
+        for _ in range(_MOST_EXITS):
+            rest = self.rewritten.outline.leaving_at(site, exits)
+            if not isinstance(found := self._tried([rest], (site, *exits), read, cells), _Refused):
+                return found
+            before = [each for each in site.exits if start_of(each.body[0]) <= found.place]
+            if not before or before[-1] in exits or found.place[0] > (before[-1].end_lineno or 0):
+                return self.line(found.error)
+            exits.append(before[-1])
+        return None
+
+    def _tried(
+        self, run: list[Site], key: Hashable, read: Read, cells: Cells
+    ) -> CompiledPiece | Interpreted | _Refused | None:
+        """Translate some statements, which `key` tells from any others."""
+        assert self.rewritten
+        piece = Piece(self.definition, run, self.rewritten.variables | side_exits.VARIABLES, read)
+        key = key, tuple(piece.inputs)
+        compiled = self._pieces.get(key) or CompiledPiece(
+            piece, self.definition.name, self.definition.text, self._options, self._warned
+        )
+        try:
+            compiled.sighting(piece.arguments(read), cells, 0)
+            return self._pieces.setdefault(key, compiled)
+        except NoWork:
+            return None
+        except Declined:
+            return self.too_varied(run[0])
+        except REFUSALS as failure:
+            refused = self._located(piece, failure)
+        if survey.is_fatal(refused.error):
+            raise refused.error
+        return refused
+
+    def _located(self, piece: Piece, failure: Exception) -> _Refused:
+        """Find what in a piece a failure is due to."""
         definition, node = self.definition, None
         error = failure.error if isinstance(failure, Untranslatable) else failure
         cause, hint = (error.cause, error.hint) if isinstance(error, SourceError) else _advice(error)
@@ -241,8 +274,8 @@ class Routine:
             names = (n for stmt in piece.body for n in ast.walk(stmt) if isinstance(n, ast.Name))
             uses = [n for n in names if f"`{n.id}`" in cause or f"`{n.id}[" in cause or f"`{n.id}." in cause]
             node = min(uses, key=lambda n: (n.lineno, n.col_offset), default=piece.sites[-1].stmt)
-        place = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
-        return place, SourceError(cause, span_of(node, definition.lines), definition.text, hint)
+        error = SourceError(cause, span_of(node, definition.lines), definition.text, hint)
+        return _Refused(start_of(node), error)
 
     def foresee(self, given: Mapping[str, Any]) -> tuple[list[Sighting], list[Interpreted]]:
         """The pieces and the refusals that follow from the arguments alone, without running anything."""
@@ -282,14 +315,16 @@ class Routine:
                     known[name] = constant
         return found, lines
 
+    def cost(self, site: Site) -> Cost:
+        return self._costs.get(site) or self._costs.setdefault(site, Cost(site.stmt))
+
     def worth(self, site: Site, read: Read) -> int:
         """The interpreter's estimated nanoseconds for a statement, or 0 if a piece would not pay."""
-        cost = self.costs.get(site) or self.costs.setdefault(site, Cost(site.stmt))
-        is_repeated = site.in_loop or self.is_helper
+        cost, is_repeated = self.cost(site), site.in_loop or self.is_helper
         if not (site.has_loop or is_repeated or cost.elements(read) >= _FEWEST_ELEMENTS):
             return 0
         nanoseconds = cost.nanoseconds(read)
-        least = _LEAST_REPEATED if is_repeated else _LEAST_ONCE if site.has_loop else 0
+        least = LEAST_REPEATED if is_repeated else _LEAST_ONCE if site.has_loop else 0
         return nanoseconds if nanoseconds >= least else 0
 
 

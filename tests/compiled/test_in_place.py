@@ -378,7 +378,7 @@ FOREIGN = [
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs_with_python_at_random_places(seed, monkeypatch):
-    monkeypatch.setattr(routines, "_LEAST_REPEATED", 1500)
+    monkeypatch.setattr(routines, "LEAST_REPEATED", 1500)
     rng = random.Random(seed)
     generator = Generator(rng)
     tree = ast.parse(generator.function())

@@ -190,5 +190,8 @@ class Cost:
         if not self._inner:
             return own
         trips = self._trips(read)
-        body = _ON_NUMBERS + sum([each.nanoseconds(read) for each in self._inner])
-        return own + body * (_UNKNOWN if trips is None else trips)
+        return own + self.of_one_trip(read) * (_UNKNOWN if trips is None else trips)
+
+    def of_one_trip(self, read: Read) -> int:
+        """The nanoseconds for one pass through its blocks."""
+        return _ON_NUMBERS + sum([each.nanoseconds(read) for each in self._inner])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from polymagic.frontends.python import side_exits
 from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.refusals import refusal
@@ -45,6 +46,10 @@ def header(stmt: ast.stmt) -> list[ast.AST]:
     for node in found:
         found += (child for child in ast.iter_child_nodes(node) if id(child) not in inner)
     return found
+
+
+def start_of(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
 
 
 def reads(stmt: ast.stmt) -> Names:
@@ -89,7 +94,8 @@ def _escapes(stmt: ast.stmt) -> bool:
 class Site:
     """A statement before which the interpreter can hand over to compiled code.
 
-    `live` has the names that may be read after it. It `is_guarded` inside a `try` or a `with`.
+    `live` has the names that may be read after it. It `is_guarded` inside a `try` or a `with`. A site
+    that has `exits` is the rest of a loop, which those branches may leave for the interpreter.
     """
 
     number: int
@@ -98,6 +104,7 @@ class Site:
     is_guarded: bool
     live: Names
     following: Site | None = field(default=None, repr=False)
+    exits: Sequence[ast.If] = ()
 
     @functools.cached_property
     def may_compile(self) -> bool:
@@ -131,12 +138,14 @@ class Site:
 class Outline:
     """The sites of a function or of some bare loops.
 
-    The `lasting` names can be read from elsewhere, as by a closure, so they are always live.
+    The `lasting` names can be read from elsewhere, as by a closure, so they are always live. `resumptions`
+    has the second site of each loop that may have side exits.
     """
 
     def __init__(self, definition: Definition, lasting: Names) -> None:
         self.sites: list[Site] = []
         self.by_statement: dict[ast.stmt, Site] = {}
+        self.resumptions: dict[ast.stmt, Site] = {}
         self._block(definition.body, Names(), lasting, False, False)
 
     def _block(
@@ -151,6 +160,9 @@ class Outline:
             following = Site(len(self.sites), stmt, in_loop, is_guarded, live | lasting, following)
             self.sites.append(following)
             self.by_statement[stmt] = following
+            if exits := side_exits.candidates(stmt):
+                self.sites.append(replace(following, number=len(self.sites), following=None, exits=exits))
+                self.resumptions[stmt] = self.sites[-1]
             needed = exposed([stmt])
             for block in blocks(stmt):
                 if isinstance(stmt, _CATCHING):  # any statement may be followed by any later block
@@ -161,3 +173,9 @@ class Outline:
                 else:
                     self._block(block, live, lasting, in_loop, is_guarded)
             live = (live if isinstance(stmt, ast.For) else live - overwrites(stmt)) | needed
+
+    def leaving_at(self, resumption: Site, exits: Sequence[ast.If]) -> Site:
+        """The rest of a loop as a statement of its own, with these side exits."""
+        live = resumption.live.union(exposed(exits), *(self.by_statement[each].live for each in exits))
+        loop = side_exits.with_exits(resumption.stmt, exits)
+        return replace(resumption, stmt=loop, live=live | {side_exits.TRIPS, side_exits.EXIT})

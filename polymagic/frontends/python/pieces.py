@@ -178,11 +178,6 @@ class Piece:
     def arguments(self, read: Read) -> list[Any]:
         return [_follow(read, path) if len(path) > 1 else read(path[0]) for path in self.inputs.values()]
 
-    def site_at(self, line: int, column: int) -> int:
-        """The index of the statement that has a place of the source in it."""
-        starts = [(site.stmt.lineno, site.stmt.col_offset) for site in self.sites]
-        return max(0, sum(start <= (line, column) for start in starts) - 1)
-
     def gather(
         self, args: Sequence[Any], cells: Mapping[str, types.CellType]
     ) -> tuple[Inputs, Callable[[ir.Function], None]]:

@@ -18,6 +18,7 @@ import __future__
 
 import ast
 import copy
+import itertools
 import types
 import warnings
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from typing import Any
 
 from polymagic.frontends.python.definitions import MISSING, Definition, dotted, is_library
 from polymagic.frontends.python.names import Names, mentioned
-from polymagic.frontends.python.outlines import LOOPS, SCOPES, Outline, within
+from polymagic.frontends.python.outlines import LOOPS, SCOPES, Outline, Site, within
 from polymagic.frontends.python.toplevel import adapt, file_of
 
 ENTER, _ON, _FRAME = "_polymagic_enter", "_polymagic_on", "_polymagic_frame"
@@ -62,6 +63,9 @@ class _Hooks(Copier):
         self.loops: dict[int, ast.stmt] = {}
         self.guarded_calls: set[int] = set()
         self._is_guarded = False
+        self._exits: dict[ast.stmt, int] = {
+            each: k for site in outline.resumptions.values() for k, each in enumerate(site.exits, 1)
+        }
 
     def _number(self) -> int:
         self.count += 1
@@ -74,6 +78,11 @@ class _Hooks(Copier):
             return super().visit(node)
         self._is_guarded = site.is_guarded
         own = super().visit(node)
+        if number := self._exits.get(node):
+            taken = _placed(f"{_FRAME}.takes({number}) if {_FRAME}.exit else 0", node).value
+            taken.orelse, own.test = own.test, taken
+        if resumption := self._outline.resumptions.get(node):
+            self._resume(own, resumption)
         if isinstance(node, LOOPS):
             self.loops[k := self._number()] = node
             own.body.insert(0, _placed(f"if {_ON}[{k}]: {_FRAME}.count({k})", node))
@@ -85,6 +94,26 @@ class _Hooks(Copier):
         hook = _placed(text, node)
         hook.body = [own]
         return hook
+
+    def _resume(self, loop: ast.For | ast.While, site: Site) -> None:
+        """Let compiled code run a loop's iterations, and the interpreter enter one at a side exit."""
+        assert isinstance(site.stmt, LOOPS)
+        k, last = site.number, site.stmt.body.index(site.exits[-1])
+        if isinstance(loop, ast.For):
+            hook = _placed(f"{_FRAME}.iterations({k}, 0)", loop).value
+            hook.args[1], loop.iter = loop.iter, hook
+        else:
+            hook = _placed(
+                f"not ({_ON}[{k}] and {_FRAME}.finishes({k})) and ({_FRAME}.exit or 0)", loop
+            ).value
+            hook.values[1].values[1], loop.test = loop.test, hook
+        body: list[ast.stmt] = []
+        pairs = zip(site.stmt.body[:last], loop.body, strict=False)
+        for is_exit, group in itertools.groupby(pairs, lambda pair: pair[0] in site.exits):
+            guard = _placed(f"if not {_FRAME}.exit: pass", loop)
+            guard.body = [own for _, own in group]
+            body += guard.body if is_exit else [guard]
+        loop.body[:last] = body
 
     def visit_Call(self, node: ast.Call) -> Any:
         own = self.generic_visit(node)

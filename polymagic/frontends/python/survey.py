@@ -27,7 +27,7 @@ from polymagic.frontends.python.definitions import (
     span_of,
 )
 from polymagic.frontends.python.names import Names, bound
-from polymagic.frontends.python.outlines import header, overwrites, reads, within
+from polymagic.frontends.python.outlines import header, overwrites, reads, start_of, within
 from polymagic.frontends.python.outside import Outside
 from polymagic.frontends.python.pieces import Untranslatable, translate
 from polymagic.frontends.python.refusals import refusal
@@ -149,7 +149,7 @@ def _pruned(body: Sequence[ast.stmt], refused: set[tuple[int, int]], unknown: se
     """A block without the statements that start at the `refused` places, or that need what those bind."""
     kept: list[ast.stmt] = []
     for stmt in body:
-        if (stmt.lineno, stmt.col_offset) in refused or not unknown.isdisjoint(reads(stmt)):
+        if start_of(stmt) in refused or not unknown.isdisjoint(reads(stmt)):
             unknown |= bound(stmt) | _declared(stmt)
             continue
         unknown -= overwrites(stmt)
@@ -168,7 +168,7 @@ def _declared(stmt: ast.stmt) -> Names:
 
 def _by_types(definition: Definition, attempt: Callable[[Definition], object]) -> Iterator[SourceError]:
     """Translate again and again, each time without the statements that have been refused."""
-    refused = {(stmt.lineno, stmt.col_offset) for stmt in evident(definition)}
+    refused = set(map(start_of, evident(definition)))
     for _ in range(_MOST_TRANSLATIONS):
         if not (body := _pruned(definition.body, refused, set())):
             return
@@ -179,8 +179,7 @@ def _by_types(definition: Definition, attempt: Callable[[Definition], object]) -
             if failure.place is None:
                 return
             yield blame(definition, failure, with_helpers(definition))
-            place = getattr(failure.place, "lineno", 0), getattr(failure.place, "col_offset", 0)
-            starts = ((stmt.lineno, stmt.col_offset) for stmt in within(body))
+            place, starts = start_of(failure.place), map(start_of, within(body))
             refused.add(max(start for start in starts if start <= place))
 
 

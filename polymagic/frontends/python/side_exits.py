@@ -1,0 +1,66 @@
+"""Keeps a loop compiled although an `if` in it is not, by leaving compiled code when that branch is taken.
+
+    for t in range(n):              for t in range(start', stop'):
+                                        trips' += 1
+        x = step(x)                     x = step(x)
+        if t % 1000 == 0:               if t % 1000 == 0:
+            print(x)                        exit' = 1; break
+
+The interpreter then finishes that iteration from the branch on, and hands the rest of the loop back.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Collection
+from typing import Any
+
+from polymagic.frontends.python.names import Names, bound
+from polymagic.frontends.python.refusals import refusal
+
+# No name of the user's has a prime. `EXIT` numbers the candidates from 1.
+START, STOP, STEP, TRIPS, EXIT = "start'", "stop'", "step'", "trips'", "exit'"
+VARIABLES = Names([START, STOP, STEP, TRIPS, EXIT])
+
+
+def needs_python(*nodes: ast.AST) -> bool:
+    """Whether the syntax alone keeps some code out of a loop with side exits."""
+    return any(isinstance(each, ast.Return) or refusal(each) for node in nodes for each in ast.walk(node))
+
+
+def candidates(loop: ast.stmt) -> list[ast.If]:
+    """The branches that could be side exits of a loop. It has none if it could not be resumed."""
+    match loop:
+        case ast.While(head, body, []):
+            pass
+        case ast.For(ast.Name(name), ast.Call(ast.Name("range" | "prange") as head, _, []), body, []):
+            if name in bound(*body):
+                return []
+        case _:
+            return []
+    found = [stmt for stmt in body if isinstance(stmt, ast.If) and not stmt.orelse]
+    others = (stmt.test if isinstance(stmt, ast.If) and stmt in found else stmt for stmt in body)
+    return [] if not found or needs_python(head, *others) else found
+
+
+def with_exits(loop: ast.stmt, exits: Collection[ast.If]) -> ast.stmt:
+    """The rest of a loop, which ends at any of the `exits`."""
+
+    def at(place: ast.AST, node: Any) -> Any:
+        return ast.fix_missing_locations(ast.copy_location(node, place))
+
+    assert isinstance(loop, ast.For | ast.While)
+    made = copy.copy(loop)
+    made.body = [at(loop, ast.AugAssign(ast.Name(TRIPS, ast.Store()), ast.Add(), ast.Constant(1)))]
+    numbers: dict[ast.stmt, int] = {each: k for k, each in enumerate(candidates(loop), 1) if each in exits}
+    for stmt in loop.body:
+        if isinstance(stmt, ast.If) and stmt in numbers:
+            told = ast.Assign([ast.Name(EXIT, ast.Store())], ast.Constant(numbers[stmt]))
+            stmt = at(stmt, ast.If(stmt.test, [told, ast.Break()], []))
+        made.body.append(stmt)
+    if isinstance(made, ast.For) and isinstance(call := made.iter, ast.Call):
+        has_step = len(call.args) > 2 or any(isinstance(each, ast.Starred) for each in call.args)
+        ends: list[ast.expr] = [ast.Name(name, ast.Load()) for name in (START, STOP, STEP)[: 2 + has_step]]
+        made.iter = at(call, ast.Call(call.func, ends, []))
+    return made
