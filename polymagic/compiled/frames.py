@@ -1,108 +1,27 @@
-"""One call of a function that runs in place: the hooks that its rewritten code calls, and what they learn."""
+"""The hooks that a rewritten function calls, which decide where compiled pieces take over from Python."""
 
 from __future__ import annotations
 
 import ast
 import itertools
 import types
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator
 from typing import Any
 
-from polymagic.compiled.piece import CompiledPiece, Declined, Failed, Sighting
-from polymagic.compiled.routines import LEAST_REPEATED, REFUSALS, Interpreted, Routine
+from polymagic.compiled.history import HOT, PATIENCE, Execution
+from polymagic.compiled.piece import CompiledPiece, Declined, Failed
+from polymagic.compiled.routines import LEAST_REPEATED, REFUSALS, Routine
 from polymagic.frontends.python import wrappers
+from polymagic.frontends.python.costs import FEW, MANY
 from polymagic.frontends.python.definitions import MISSING
 from polymagic.frontends.python.outlines import Site
 from polymagic.frontends.python.pieces import RESULT, RETURNED
 from polymagic.frontends.python.side_exits import EXIT, START, STEP, STOP, TRIPS
-from polymagic.runtime.calls.call import Run
-from polymagic.runtime.device.counters import Accesses, Counters, Work
 
-# A loop is hot once it has had so many iterations in the interpreter, in one call.
-HOT = 1000
-# A hook that has been of no use so many times in a row is switched off. One that may yet find a large loop
-# is only asked less and less often, but at least once in so many visits.
-_PATIENCE, _LONGEST_PAUSE = 64, 64
-# The iterations that a loop is taken to run, at most, before its next side exit.
-_MANY = 1000
-
-
-@dataclass(eq=False)
-class History:
-    """What calls with arguments of one form have shown: the pieces that ran, and the lines that did not.
-
-    `error` is why the function is not compiled whole. `on` has the switches of each routine's hooks, and
-    `futile` counts the visits of a site, or the calls of a helper, since it last ran a piece.
-    """
-
-    error: Exception
-    has_run: bool = False
-    pieces: dict[CompiledPiece, Sighting] = field(default_factory=dict)
-    lines: dict[tuple[str | None, int], Interpreted] = field(default_factory=dict)
-    on: dict[Routine, list[bool]] = field(default_factory=dict)
-    futile: Counter[Site | Routine] = field(default_factory=Counter)
-    # The later statements of pieces, whose hooks must stay on so that they can be skipped.
-    covered: set[Site] = field(default_factory=set)
-
-    def note(self, line: Interpreted | None) -> None:
-        if line:
-            self.lines.setdefault((line.helper, line.line), line)
-
-
-class Execution:
-    """The state of one call. `routine_of` gives the routine of a user's function, and None for any other."""
-
-    def __init__(
-        self, history: History, target: str, routine_of: Callable[[types.FunctionType], Routine | None]
-    ) -> None:
-        self.history, self.routine_of = history, routine_of
-        self.run = Run(target)
-        self.iterations: dict[tuple[Routine, int], int] = {}
-        # For a site, the visits that are still to be left to the interpreter, and how many the pause had.
-        self.pauses: dict[Site, list[int]] = {}
-        self._counted: list[Counters] = []
-
-    def add(self, own: Run) -> None:
-        """Add a piece's run to the call's."""
-        run = self.run
-        run.fallback = run.fallback or own.fallback
-        if own.target == "cpu" or own.target == "serial":
-            return
-        run.target, run.device = own.target, own.device or run.device
-        run.launches += own.launches
-        run.transfers += own.transfers
-        run.replayed += own.replayed
-        if own.gpu_seconds is not None:
-            run.gpu_seconds = (run.gpu_seconds or 0) + own.gpu_seconds
-        if own.device_seconds is not None:
-            run.device_seconds = (run.device_seconds or 0) + own.device_seconds
-        if own.counters:
-            self._counted.append(own.counters)
-
-    def finish(self) -> list[tuple[Routine, ast.stmt]]:
-        """Complete the `run`, stop counting iterations in such calls, and give the loops that were hot."""
-        self.history.has_run = True
-        if self.run.target == "sim":
-            self.run.counters = _total(self._counted)
-        hot = []
-        for (routine, k), count in self.iterations.items():
-            self.history.on[routine][k] = False
-            if count >= HOT and routine.rewritten:
-                hot.append((routine, routine.rewritten.loops[k]))
-        return hot
-
-
-def _total(parts: Sequence[Counters]) -> Counters:
-    def summed(kind: type, items: Sequence[Any]) -> dict[str, Any]:
-        return {each.name: sum(getattr(item, each.name) for item in items) for each in fields(kind)}
-
-    names = dict.fromkeys(name for part in parts for name in part.arrays)
-    arrays = {n: Accesses(**summed(Accesses, [p.arrays[n] for p in parts if n in p.arrays])) for n in names}
-    totals = summed(Accesses, parts) | summed(Work, parts)
-    totals["working_threads"] = max((part.working_threads for part in parts), default=0)
-    return Counters(**totals, arrays=arrays, launches=[each for part in parts for each in part.launches])
+# The estimated nanoseconds at which a piece is faster than the interpreter, with a loop and with only array
+# statements. A smaller one runs at first, so that a trial on small data has the plan of a real run.
+_PAYS_WITH_LOOP, _PAYS_WITHOUT = 50_000, 400_000
+_LONGEST_RANGE = 1 << 40
 
 
 class Frame:
@@ -127,7 +46,7 @@ class Frame:
         assert routine.rewritten
         self._cells = dict(zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True))
         self._globals = variables.__globals__
-        self._on = switches.get(routine) or switches.setdefault(routine, [True] * routine.rewritten.switches)
+        self._on = switches.get(routine) or switches.setdefault(routine, [*routine.rewritten.switches])
         return self._on, self
 
     def _read(self, name: str) -> Any:
@@ -157,7 +76,7 @@ class Frame:
         if (pause := self._execution.pauses.get(site)) and pause[0]:
             pause[0] -= 1
             return False
-        if nanoseconds := self._routine.worth(site, self._read):
+        if nanoseconds := self._worth(site):
             if self._attempt(site, nanoseconds):
                 if pause:
                     pause[1] = 0
@@ -165,17 +84,33 @@ class Frame:
         elif site not in self._history.futile:
             self._history.note(self._routine.container_in(site, self._read))
         self._history.futile[site] += 1
-        futile = self._history.futile[site]
-        if futile >= _PATIENCE and not site.has_loop and not nanoseconds:
-            self._on[k] = site in self._history.covered
-        if futile >= _PATIENCE:
-            length = min(2 * pause[1] + 1, _LONGEST_PAUSE) if pause else 1
+        if (futile := self._history.futile[site]) >= PATIENCE:
+            may_yet_pay = (site.has_loop or nanoseconds > 0) and futile < HOT
+            self._on[k] = may_yet_pay or site in self._history.covered
+            length = min(2 * pause[1] + 1, PATIENCE) if pause else 1
             self._execution.pauses[site] = [length, length]
         return False
 
+    def _worth(self, site: Site) -> int:
+        """The interpreter's estimated nanoseconds for a statement, or 0 if a piece is not to be tried.
+
+        Once a site has had its trial, a loop whose length is a guess is left to its resumption, which counts.
+        """
+        routine, attempts = self._routine, self._history.attempts
+        if attempts[site] < PATIENCE:
+            return routine.worth(site, self._read)
+        assert routine.rewritten
+        resumption = routine.rewritten.outline.resumptions.get(site.stmt)
+        nanoseconds = routine.cost(site).nanoseconds(self._read, FEW if resumption else MANY)
+        if nanoseconds >= (_PAYS_WITH_LOOP if site.has_loop else _PAYS_WITHOUT):
+            return nanoseconds
+        if resumption and not attempts[resumption]:
+            self._on[resumption.number], attempts[resumption] = True, 1
+        return 0
+
     def iterations(self, k: int, items: Any) -> Any:
-        """The items of a `for` with side exits that the interpreter is to see."""
-        if not (self._on[k] and type(items) is range):
+        """The items of a resumable `for` that the interpreter is to see."""
+        if type(items) is not range:
             return items
         return itertools.chain.from_iterable(self._stretches(self._routine.sites[k], items))
 
@@ -183,7 +118,7 @@ class Frame:
         while rest and self._on[site.number]:
             for name, value in zip((START, STOP, STEP), (rest.start, rest.stop, rest.step), strict=True):
                 self._cells[name] = types.CellType(value)
-            if not self._resume(site, len(rest[:_MANY])):
+            if not self._resume(site, len(rest[:_LONGEST_RANGE])):
                 break
             if not self.exit:
                 return
@@ -193,8 +128,8 @@ class Frame:
         yield rest
 
     def finishes(self, k: int) -> bool:
-        """Whether compiled code has run a `while` with side exits to its end."""
-        if not self._resume(self._routine.sites[k], _MANY):
+        """Whether compiled code has run a `while` to its end."""
+        if not self._resume(self._routine.sites[k], MANY):
             self._on[k] = False
             return False
         return not self.exit
@@ -213,14 +148,17 @@ class Frame:
         """
         each, futile = self._routine.cost(site).of_one_trip(self._read), self._history.futile
         self._cells |= {TRIPS: types.CellType(0), EXIT: types.CellType(0)}
-        before, nanoseconds = futile[site], each * most_trips
-        has_run = nanoseconds >= LEAST_REPEATED and self._attempt(site, nanoseconds)
-        futile[site] = max(0, before + 1 - each * self._read(TRIPS) // (2 * LEAST_REPEATED))
-        self._on[site.number], self.exit = futile[site] < _PATIENCE, self._read(EXIT)
+        debt, nanoseconds = futile[site], each * most_trips
+        least = LEAST_REPEATED if site.exits else _PAYS_WITH_LOOP
+        has_run = nanoseconds >= least and self._attempt(site, nanoseconds)
+        trips = self._read(TRIPS) or (most_trips if has_run and isinstance(site.stmt, ast.For) else 0)
+        futile[site] = debt + 1 - each * trips // _PAYS_WITH_LOOP
+        self._on[site.number], self.exit = futile[site] < PATIENCE, self._read(EXIT)
         return has_run
 
     def _attempt(self, site: Site, nanoseconds: int) -> bool:
         routine, history, stale, error = self._routine, self._history, None, None
+        history.attempts[site] += 1
         while True:
             choice = routine.choice(site, self._read, self._cells, stale)
             if not isinstance(choice, CompiledPiece):
@@ -279,7 +217,7 @@ class Frame:
             return value
         futile = self._history.futile
         futile[routine] = calls = futile[routine] + 1
-        if calls > _PATIENCE and calls % _LONGEST_PAUSE:
+        if calls > PATIENCE and calls % PATIENCE:
             if not routine.has_loop and (is_method or function is value):
                 self._on[k] = False
             return value if is_method else routine.plain(function)

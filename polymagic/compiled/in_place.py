@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import re
 import types
 import warnings
@@ -15,19 +16,20 @@ import numpy as np
 
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.compiled import offload
-from polymagic.compiled.frames import Execution, Frame, History
+from polymagic.compiled.frames import Frame
 from polymagic.compiled.function import CompiledFunction
+from polymagic.compiled.history import Execution, History
 from polymagic.compiled.piece import Sighting, loop_of
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.compiled.routines import Interpreted, Routine, form, source_of
+from polymagic.compiled.variables import run_bare
 from polymagic.errors import FallbackWarning, ScheduleError, SourceError
 from polymagic.frontends.entry import Cell, Entry, Inputs
 from polymagic.frontends.python import pieces, survey, wrappers
-from polymagic.frontends.python.definitions import MISSING, Definition
+from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.outlines import exposed
 from polymagic.frontends.python.outside import Outside
-from polymagic.frontends.python.rewriting import ENTER
 from polymagic.ir import nodes as ir
 from polymagic.options import DEVICE_TARGETS, Options
 from polymagic.runtime.arguments.kinds import classify
@@ -100,11 +102,12 @@ class InPlaceFunction(CompiledFunction):
 
     # Deciding whether a call runs in place
 
-    @property
+    @functools.cached_property
     def _function(self) -> Any:
         return wrappers.unwrapped(self._entry.function)
 
-    def _definition(self) -> Definition | None:
+    def definition(self) -> Definition | None:
+        """The Python that a call starts with, if it is the user's."""
         if isinstance(function := self._function, types.FunctionType):
             return None if survey.is_installed(function) and self.refusal else source_of(function)
         return self._entry.definition  # type: ignore[no-any-return]
@@ -124,7 +127,7 @@ class InPlaceFunction(CompiledFunction):
 
     def _with_other_lines(self, error: SourceError, inputs: Inputs | None) -> SourceError:
         """Under `strict`, add every other line that cannot be compiled to an error."""
-        if not self.options.strict or survey.is_fatal(error) or not (definition := self._definition()):
+        if not self.options.strict or survey.is_fatal(error) or not (definition := self.definition()):
             return error
 
         def attempt(variant: Definition) -> None:
@@ -239,7 +242,9 @@ class InPlaceFunction(CompiledFunction):
             if not (routine and routine.rewritten):
                 result = self._function(*args, **kwargs)
             elif self._entry.definition:
-                result = self._run_bare(routine, Frame(execution, routine, None, False), args, kwargs, keep)
+                result = run_bare(routine, Frame(execution, routine, None, False).enter, args, kwargs, keep)
+            elif history.plain_calls:
+                result = routine.plain(self._function)(*args, **kwargs)
             else:
                 result = routine.hooked(self._function, Frame(execution, routine, None, False).enter)(
                     *args, **kwargs
@@ -263,36 +268,6 @@ class InPlaceFunction(CompiledFunction):
         assert self._variables is not None
         is_split = self.runs_in_place((), {})
         self._variables.update(self._call_in_place((), {}, keep=True) if is_split else self())
-
-    def _run_bare(self, routine: Routine, frame: Frame, args: Args, kwargs: Kwargs, keep: bool) -> Any:
-        """Run bare loops on the variables themselves, and put those back unless they are to `keep` them."""
-        if args:
-            raise TypeError("bare loops take their variables by name")
-        assert routine.rewritten
-        definition, code, names = routine.definition, routine.rewritten.code, routine.rewritten.variables
-        variables: Any = definition.globals
-        cells = {**definition.cells, ENTER: types.CellType(frame.enter)}
-        function = types.FunctionType(code, variables, closure=tuple(cells[n] for n in code.co_freevars))
-        touched = (names | kwargs.keys()) - cells.keys()
-        before = {name: dict.get(variables, name, MISSING) for name in touched}
-        defines = [(cell, cell.cell_contents) for cell in definition.cells.values()]
-        try:
-            for name, value in kwargs.items():
-                if name in cells:
-                    cells[name].cell_contents = value
-                else:
-                    variables[name] = value
-            function()
-            assigned = sorted(names - (cells.keys() - definition.locals))
-            return {name: value for name in assigned if (value := definition.lookup(name)) is not MISSING}
-        finally:
-            for cell, value in defines:
-                cell.cell_contents = value
-            for name, value in () if keep else before.items():
-                if value is MISSING:
-                    variables.pop(name, None)
-                else:
-                    variables[name] = value
 
     def _check_options(self, routine: Routine | None, args: Args, kwargs: Kwargs) -> None:
         """Raise for a missing device or a misspelt loop now, and not after some side effects."""
@@ -373,30 +348,3 @@ class InPlaceFunction(CompiledFunction):
         function = ir.Function(self.name, (), (), (), (), (), ir.FixedResult())
         pipeline = Pipeline(function, self.options.fast_math, (), offload.limits(self.options))
         return Sighting(self.source, (1, 1), pipeline, Arguments({}, {}, set()), 0)
-
-    @contextlib.contextmanager
-    def undoing(self) -> Iterator[None]:
-        """Afterwards put back the global variables, arrays and containers that a call may change by name."""
-        definition = self._definition()
-        saved: list[tuple[Any, Any]] = []
-        names: list[tuple[Any, str, Any]] = []
-        for each in survey.with_helpers(definition) if definition else ():
-            nodes = [node for stmt in each.body for node in ast.walk(stmt)]
-            declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-            names += [(each.globals, name, each.globals[name]) for name in declared if name in each.globals]
-            outer = {path[0] for path in each.paths} | (declared if each.function else each.locals)
-            values = map(each.lookup, outer)
-            saved += [(v, v.copy()) for v in values if type(v) in (np.ndarray, list, dict, set)]
-        try:
-            yield
-        finally:
-            for variables, name, value in names:
-                variables[name] = value
-            for value, contents in saved:
-                if isinstance(value, dict | set):
-                    value.clear()
-                    value.update(contents)
-                elif isinstance(value, list):
-                    value[:] = contents
-                elif value.flags.writeable:
-                    value[...] = contents

@@ -162,9 +162,8 @@ class Routine:
         return made
 
     def line(self, error: SourceError) -> Interpreted:
-        return Interpreted(
-            error.line, error.cause, error.hint, self.definition.name if self.is_helper else None
-        )
+        cause = error.cause.replace(" not supported", " not compiled")
+        return Interpreted(error.line, cause, error.hint, self.definition.name if self.is_helper else None)
 
     @functools.cached_property
     def evident(self) -> list[Interpreted]:
@@ -183,7 +182,7 @@ class Routine:
             kind = type(read(name))
             if issubclass(kind, _CONTAINERS) and (kind is not list or name in self.rewritten.variables):
                 use = next(n for n in ast.walk(site.stmt) if isinstance(n, ast.Name) and n.id == name)
-                cause, hint = f"`{name}` is a {kind.__name__}", "Use an array from np.zeros."
+                cause, hint = _container(name, kind)
                 return self.line(SourceError(cause, Span(use.lineno), "", hint))
         return None
 
@@ -200,12 +199,12 @@ class Routine:
         if self._searches[site] >= (_MOST_SEARCHES if stale else MOST_VERSIONS):
             return self.too_varied(site)
         self._searches[site] += 1
-        search = self._with_side_exits if site.exits else self._longest_run
+        search = self._with_side_exits if site.is_resumption else self._longest_run
         self._choices[key] = found = search(site, read, cells)
         return found
 
     def too_varied(self, site: Site) -> Interpreted:
-        cause = f"its variables have had more than {MOST_VERSIONS} combinations of types"
+        cause = f"its variables have had more than {MOST_VERSIONS} combinations of types or strings"
         return self.line(SourceError(cause, Span(site.stmt.lineno), "", "Keep each to one type."))
 
     def _longest_run(self, site: Site, read: Read, cells: Cells) -> CompiledPiece | Interpreted | None:
@@ -253,12 +252,12 @@ class Routine:
         except Declined:
             return self.too_varied(run[0])
         except REFUSALS as failure:
-            refused = self._located(piece, failure)
+            refused = self._located(piece, failure, read)
         if survey.is_fatal(refused.error):
             raise refused.error
         return refused
 
-    def _located(self, piece: Piece, failure: Exception) -> _Refused:
+    def _located(self, piece: Piece, failure: Exception, read: Read) -> _Refused:
         """Find what in a piece a failure is due to."""
         definition, node = self.definition, None
         error = failure.error if isinstance(failure, Untranslatable) else failure
@@ -273,7 +272,9 @@ class Routine:
         if node is None:  # the message names a variable or a helper
             names = (n for stmt in piece.body for n in ast.walk(stmt) if isinstance(n, ast.Name))
             uses = [n for n in names if f"`{n.id}`" in cause or f"`{n.id}[" in cause or f"`{n.id}." in cause]
-            node = min(uses, key=lambda n: (n.lineno, n.col_offset), default=piece.sites[-1].stmt)
+            node = min(uses, key=start_of, default=piece.sites[-1].stmt)
+            if isinstance(node, ast.Name) and isinstance(value := read(node.id), _CONTAINERS):
+                cause, hint = _container(node.id, type(value))
         error = SourceError(cause, span_of(node, definition.lines), definition.text, hint)
         return _Refused(start_of(node), error)
 
@@ -326,6 +327,14 @@ class Routine:
         nanoseconds = cost.nanoseconds(read)
         least = LEAST_REPEATED if is_repeated else _LEAST_ONCE if site.has_loop else 0
         return nanoseconds if nanoseconds >= least else 0
+
+
+def _container(name: str, kind: type) -> tuple[str, str]:
+    """The cause and the hint for a use of a list, a dict or a set."""
+    hint = "Use an array from np.zeros, with integers for keys."
+    if issubclass(kind, list):
+        hint = f"Use np.array({name}), or fill an array from np.zeros if it grows."
+    return f"`{name}` is a {kind.__name__}", hint
 
 
 def _advice(error: Exception) -> tuple[str, str]:

@@ -16,6 +16,7 @@ import numpy as np
 
 from polymagic.compiled.function import CompiledFunction
 from polymagic.compiled.in_place import InPlaceFunction
+from polymagic.compiled.variables import undoing
 from polymagic.errors import FallbackWarning
 from polymagic.frontends.entry import BARE, is_array
 from polymagic.ir import nodes as ir
@@ -214,7 +215,7 @@ class InPlaceRunner(Runner):
 
     def call(self, limit: float) -> Sample:
         quiet = warnings.catch_warnings(action="ignore", category=FallbackWarning)
-        with self.program.undoing(), redirect_stdout(io.StringIO()), quiet:
+        with undoing(self.program.definition()), redirect_stdout(io.StringIO()), quiet:
             found = super().call(limit)
             outcome = found.outcome()
             if self.program.name == BARE:  # its results are the very variables that are put back

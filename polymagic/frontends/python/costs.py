@@ -27,8 +27,8 @@ Count = Callable[[Read], int | None]
 
 # Nanoseconds for an operation on numbers, and for one on arrays before each element's nanosecond.
 _ON_NUMBERS, _ON_ARRAYS = 60, 500
-# The iterations of a loop whose bounds cannot be read beforehand.
-_UNKNOWN = 1000
+# The iterations of a loop whose bounds cannot be read beforehand, as a high and as a low guess.
+MANY, FEW = 1000, 8
 _OPERATIONS = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.AugAssign
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _DESCRIPTIVE = "shape", "size", "ndim", "dtype"
@@ -184,14 +184,14 @@ class Cost:
     def _size(self, read: Read) -> int:
         return max([each.size(read) for each in self._operands], default=1)
 
-    def nanoseconds(self, read: Read) -> int:
+    def nanoseconds(self, read: Read, guess: int = MANY) -> int:
         size = self._size(read)
         own = self._operations * (_ON_NUMBERS if size <= 1 else _ON_ARRAYS + size)
         if not self._inner:
             return own
         trips = self._trips(read)
-        return own + self.of_one_trip(read) * (_UNKNOWN if trips is None else trips)
+        return own + self.of_one_trip(read, guess) * (guess if trips is None else trips)
 
-    def of_one_trip(self, read: Read) -> int:
+    def of_one_trip(self, read: Read, guess: int = FEW) -> int:
         """The nanoseconds for one pass through its blocks."""
-        return _ON_NUMBERS + sum([each.nanoseconds(read) for each in self._inner])
+        return _ON_NUMBERS + sum([each.nanoseconds(read, guess) for each in self._inner])

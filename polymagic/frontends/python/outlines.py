@@ -95,7 +95,7 @@ class Site:
     """A statement before which the interpreter can hand over to compiled code.
 
     `live` has the names that may be read after it. It `is_guarded` inside a `try` or a `with`. A site
-    that has `exits` is the rest of a loop, which those branches may leave for the interpreter.
+    that `is_resumption` is the rest of a loop, whose `exits` are the branches that may be side exits.
     """
 
     number: int
@@ -104,6 +104,7 @@ class Site:
     is_guarded: bool
     live: Names
     following: Site | None = field(default=None, repr=False)
+    is_resumption: bool = False
     exits: Sequence[ast.If] = ()
 
     @functools.cached_property
@@ -139,7 +140,7 @@ class Outline:
     """The sites of a function or of some bare loops.
 
     The `lasting` names can be read from elsewhere, as by a closure, so they are always live. `resumptions`
-    has the second site of each loop that may have side exits.
+    has the second site of each loop that can be resumed.
     """
 
     def __init__(self, definition: Definition, lasting: Names) -> None:
@@ -160,9 +161,10 @@ class Outline:
             following = Site(len(self.sites), stmt, in_loop, is_guarded, live | lasting, following)
             self.sites.append(following)
             self.by_statement[stmt] = following
-            if exits := side_exits.candidates(stmt):
-                self.sites.append(replace(following, number=len(self.sites), following=None, exits=exits))
-                self.resumptions[stmt] = self.sites[-1]
+            if side_exits.is_resumable(stmt):
+                place = len(self.sites), stmt, in_loop, is_guarded, live | lasting
+                self.resumptions[stmt] = Site(*place, is_resumption=True, exits=side_exits.candidates(stmt))
+                self.sites.append(self.resumptions[stmt])
             needed = exposed([stmt])
             for block in blocks(stmt):
                 if isinstance(stmt, _CATCHING):  # any statement may be followed by any later block

@@ -98,15 +98,15 @@ class _Hooks(Copier):
     def _resume(self, loop: ast.For | ast.While, site: Site) -> None:
         """Let compiled code run a loop's iterations, and the interpreter enter one at a side exit."""
         assert isinstance(site.stmt, LOOPS)
-        k, last = site.number, site.stmt.body.index(site.exits[-1])
+        k, last = site.number, site.stmt.body.index(site.exits[-1]) if site.exits else 0
         if isinstance(loop, ast.For):
-            hook = _placed(f"{_FRAME}.iterations({k}, 0)", loop).value
-            hook.args[1], loop.iter = loop.iter, hook
+            hook = _placed(f"{_FRAME}.iterations({k}, 0) if {_ON}[{k}] else 0", loop).value
+            hook.body.args[1], hook.orelse, loop.iter = loop.iter, loop.iter, hook
         else:
             hook = _placed(
-                f"not ({_ON}[{k}] and {_FRAME}.finishes({k})) and ({_FRAME}.exit or 0)", loop
+                f"not {_FRAME}.finishes({k}) and ({_FRAME}.exit or 0) if {_ON}[{k}] else 0", loop
             ).value
-            hook.values[1].values[1], loop.test = loop.test, hook
+            hook.body.values[1].values[1], hook.orelse, loop.test = loop.test, loop.test, hook
         body: list[ast.stmt] = []
         pairs = zip(site.stmt.body[:last], loop.body, strict=False)
         for is_exit, group in itertools.groupby(pairs, lambda pair: pair[0] in site.exits):
@@ -205,7 +205,7 @@ def without_hooks(definition: Definition, free: Sequence[str]) -> types.CodeType
 
 
 class Rewritten:
-    """The code of a function or of some bare loops with its hooks, of which there are so many `switches`.
+    """The code of a function or of some bare loops with its hooks, and the first state of their `switches`.
 
     Bare loops become a function that declares their variables global. `variables` are all the names that the
     code may bind, and those of its closure. `loops` has the loop that each counting hook is in.
@@ -236,4 +236,6 @@ class Rewritten:
         names = "".join(f"{name}, " for name in sorted(self.variables & mentioned(*definition.body)))
         prologue.append(_placed(f"{_ON}, {_FRAME} = {ENTER}(lambda: ({names}))", first))
         self.code = _compiled(definition, [*prologue, *hooked], [*free, ENTER])
-        self.switches, self.loops, self.guarded_calls = hooks.count, hooks.loops, hooks.guarded_calls
+        self.loops, self.guarded_calls = hooks.loops, hooks.guarded_calls
+        asleep = {site.number for site in self.outline.resumptions.values() if not site.exits}
+        self.switches = [k not in asleep for k in range(hooks.count)]

@@ -30,29 +30,34 @@ def needs_python(*nodes: ast.AST) -> bool:
 
 
 def candidates(loop: ast.stmt) -> list[ast.If]:
-    """The branches that could be side exits of a loop. It has none if it could not be resumed."""
+    """The branches that could be side exits of a loop."""
+    return [stmt for stmt in getattr(loop, "body", ()) if isinstance(stmt, ast.If) and not stmt.orelse]
+
+
+def is_resumable(loop: ast.stmt) -> bool:
+    """Whether a statement is a loop that compiled code could take up at any iteration."""
     match loop:
         case ast.While(head, body, []):
             pass
         case ast.For(ast.Name(name), ast.Call(ast.Name("range" | "prange") as head, _, []), body, []):
             if name in bound(*body):
-                return []
+                return False
         case _:
-            return []
-    found = [stmt for stmt in body if isinstance(stmt, ast.If) and not stmt.orelse]
-    others = (stmt.test if isinstance(stmt, ast.If) and stmt in found else stmt for stmt in body)
-    return [] if not found or needs_python(head, *others) else found
+            return False
+    branches: dict[ast.stmt, ast.AST] = {each: each.test for each in candidates(loop)}
+    return not needs_python(head, *(branches.get(stmt, stmt) for stmt in body))
 
 
 def with_exits(loop: ast.stmt, exits: Collection[ast.If]) -> ast.stmt:
-    """The rest of a loop, which ends at any of the `exits`."""
+    """The rest of a loop, which ends at any of the `exits`. It counts its trips if a range does not tell."""
 
     def at(place: ast.AST, node: Any) -> Any:
         return ast.fix_missing_locations(ast.copy_location(node, place))
 
     assert isinstance(loop, ast.For | ast.While)
     made = copy.copy(loop)
-    made.body = [at(loop, ast.AugAssign(ast.Name(TRIPS, ast.Store()), ast.Add(), ast.Constant(1)))]
+    count = at(loop, ast.AugAssign(ast.Name(TRIPS, ast.Store()), ast.Add(), ast.Constant(1)))
+    made.body = [count] if exits or isinstance(loop, ast.While) else []
     numbers: dict[ast.stmt, int] = {each: k for k, each in enumerate(candidates(loop), 1) if each in exits}
     for stmt in loop.body:
         if isinstance(stmt, ast.If) and stmt in numbers:
