@@ -107,6 +107,52 @@ CASES = {
         """,
         [(7, 8)],
     ),
+    "side exits of a range": (
+        """
+        def f(x):
+            log = []
+            for t in range(4000, 0, -3):
+                x[t % 7] += 1
+                if t % 5 == 0:
+                    continue
+                if t % 301 == 0:
+                    print(t, x[0])
+                    x[0] = -1
+                x[0] *= 0.5
+                if t < 10:
+                    log.append(t)
+                    break
+                if x[1] > 1e9:
+                    return None
+            return log, t
+        """,
+        [(4, 16)],
+    ),
+    "a side exit of a while": (
+        """
+        def f(x):
+            k = 0
+            while k < 3000:
+                k += 1
+                x[1:] = 0.5 * (x[1:] + x[:-1])
+                if k % 1000 == 0:
+                    print(k, 1 / (k - 3000))
+        """,
+        [(4, 8)],
+    ),
+    "an import and a del in a loop": (
+        """
+        def f(x):
+            t = {}
+            for i in range(len(x)):
+                import math
+                t = x[i] = math.sqrt(i)
+                del t
+            print(math.pi)
+            return t
+        """,
+        [],
+    ),
     "a return from inside a piece": (
         """
         def f(x):
@@ -495,6 +541,37 @@ def counts(monkeypatch):
 def test_a_hot_loop_does_little_but_run(counts, body, translations, gathers):
     compiled(f"def f(x):\n for i in json.loads(str(list(range(700)))):\n  {{}}\n  {body}")(ramp(1000))
     assert counts["translate"] <= translations + 1 and counts["gather"] <= gathers + 1
+
+
+@pytest.mark.filterwarnings("ignore::polymagic.FallbackWarning")
+@pytest.mark.parametrize(
+    ("body", "least", "most"),
+    [
+        ("{}; y = x * 2 + x * x - x / 3 + x * 4 + x * 5 + x * 6 + 1", 1, 64),
+        ("if i % 2: {}", 1, 64),
+        ("if i % 1000 == 0: {}", 3, 3),
+        ("{}; k = i\n  while k % 3: k -= 1", 1, 128),
+        ("{}; k = 0\n  while k < 2000: k += 1", 2000, 2000),
+        ("{}\n  for j in range(i // 999): x[j] += 1", 1, 64),
+        ("{}\n  for j in range(len(x) // 1): x[j] += 1", 2000, 2000),
+    ],
+    ids=["small arrays", "many exits", "few exits", "short while", "long while", "short range", "long range"],
+)
+def test_a_piece_runs_only_while_it_pays(monkeypatch, body, least, most):
+    runs, run = [], piece.CompiledPiece.run
+    monkeypatch.setattr(piece.CompiledPiece, "run", lambda *args: runs.append(1) or run(*args))
+    compiled(f"def f(x):\n for i in range(2000):\n  {body}")(ramp(1000))
+    assert least <= len(runs) <= most
+
+
+def test_a_loop_with_rare_side_exits_is_not_hot():
+    with warnings.catch_warnings(action="error"):
+        compiled("def f(x):\n for i in range(2_000_000):\n  x[0] += 1\n  if i % 1000 == 0: {}")(ramp())
+
+
+def test_a_function_with_nothing_to_compile_loses_its_hooks():
+    program = compiled("import sys\ndef f(n):\n for i in range(n): {}\n return sys._getframe().f_code")
+    assert [program(3) is program.__wrapped__.__code__ for _ in range(3)] == [False, True, True]
 
 
 def test_a_new_closure_needs_no_new_translation(counts):

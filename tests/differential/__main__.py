@@ -9,7 +9,7 @@ from polymagic.ir import verifier
 from polymagic.runtime import cache
 
 from . import compare, damaged, edited, hard, ordered, scheduled, tiled
-from .python import mixed, programs, scalars, sequences
+from .python import effects, mixed, programs, scalars, sequences
 
 CHECKS = {
     "c": compare.check,
@@ -20,6 +20,7 @@ CHECKS = {
     "hard": hard.check,
     "damaged": damaged.check,
     "python": programs.check,
+    "effects": effects.check,
     "mixed": mixed.check,
     "scalars": scalars.check,
     "sequences": sequences.check,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .python import mixed, programs, scalars
+from .python import effects, mixed, programs, scalars
 
 SEEDS_PER_TEST = 5
 
@@ -20,3 +20,8 @@ def test_programs_with_mixed_types_agree_and_some_are_accepted(first):
 @pytest.mark.parametrize("seed", range(len(scalars.TYPES)), ids=lambda seed: scalars.TYPES[seed].__name__)
 def test_scalar_operations_agree(seed):
     scalars.check(seed)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_side_effects_keep_their_order(seed):
+    effects.check(seed)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from polymagic.frontends.python import side_exits
 from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.names import Names
-from polymagic.frontends.python.refusals import refusal
 
 LOOPS = ast.For, ast.While
 SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda
@@ -112,7 +111,7 @@ class Site:
         """Whether its syntax allows it to be in a piece."""
         if not isinstance(self.stmt, _PLAIN) or _escapes(self.stmt):
             return False
-        return not any(map(refusal, ast.walk(self.stmt)))
+        return not any(map(side_exits.is_never_in_a_piece, ast.walk(self.stmt)))
 
     @functools.cached_property
     def returns(self) -> bool:

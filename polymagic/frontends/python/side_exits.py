@@ -24,9 +24,15 @@ START, STOP, STEP, TRIPS, EXIT = "start'", "stop'", "step'", "trips'", "exit'"
 VARIABLES = Names([START, STOP, STEP, TRIPS, EXIT])
 
 
+def is_never_in_a_piece(node: ast.AST) -> bool:
+    """Whether a node is refused, or changes the function's variables in a way that no result could tell."""
+    return isinstance(node, ast.Delete | ast.Import | ast.ImportFrom) or refusal(node) is not None
+
+
 def needs_python(*nodes: ast.AST) -> bool:
     """Whether the syntax alone keeps some code out of a loop with side exits."""
-    return any(isinstance(each, ast.Return) or refusal(each) for node in nodes for each in ast.walk(node))
+    found = (each for node in nodes for each in ast.walk(node))
+    return any(isinstance(each, ast.Return) or is_never_in_a_piece(each) for each in found)
 
 
 def candidates(loop: ast.stmt) -> list[ast.If]:
