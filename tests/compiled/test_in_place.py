@@ -547,7 +547,7 @@ def test_a_hot_loop_does_little_but_run(counts, body, translations, gathers):
 @pytest.mark.parametrize(
     ("body", "least", "most"),
     [
-        ("{}; y = x * x" + " + x" * 20, 1, 64),
+        ("{}; x[:] = x" + " * 1" * 20, 1, 64),
         ("if i % 2: {}", 1, 64),
         ("if i % 1000 == 0: {}", 3, 3),
         ("{}; k = i\n  while k % 3: k -= 1", 1, 128),
