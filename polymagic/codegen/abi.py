@@ -55,7 +55,9 @@ class Failure:
     axis: int = 0
 
 
-Request = ir.Launch | ir.Need | ir.Track | ir.Allocate | ir.Fallback
+Request = ir.Launch | ir.Need | ir.Track | ir.Allocate | ir.Fallback | ir.Foreign
+# Before the name of a foreign function, so that LLVM takes none for one that it knows.
+FOREIGN = "polymagic_foreign_"
 
 
 @dataclass

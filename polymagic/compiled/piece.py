@@ -17,6 +17,7 @@ from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import DeviceError, ScheduleError, SourceError
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Same
 from polymagic.frontends.python.pieces import Piece
+from polymagic.frontends.streams import Stream
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import contains, mentioned
 from polymagic.options import Options
@@ -161,7 +162,10 @@ class CompiledPiece(CompiledFunction):
         )
 
     def _written_by(self, args: Sequence[Any], cells: Cells, nanoseconds: int) -> list[Any]:
-        """The arrays that a run may write. It checks the arguments, unless they have a fast path."""
+        """The arrays and the random streams that a run may change.
+
+        It checks the arguments, unless they have a fast path.
+        """
         if found := self._fast_paths.find(args, {}):
             self._hits += 1
             fast_path, _, arrays = found
@@ -169,7 +173,10 @@ class CompiledPiece(CompiledFunction):
                 names = [each.name for _, each in fast_path.views(arrays)]
                 places = [k for k, name in enumerate(names) if name in self._written_names]
                 self._written[fast_path] = places
-            return [arrays[k] if type(arrays[k]) is np.ndarray else view("", arrays[k]).array for k in places]
+            streams = [each for each in arrays if type(each) is Stream] if fast_path.code.streams else []
+            return streams + [
+                arrays[k] if type(arrays[k]) is np.ndarray else view("", arrays[k]).array for k in places
+            ]
         # The simulator has no fast paths, and its time does not matter.
         if nanoseconds < _FULL_CHECK and self.options.target != "sim":
             if self._checks >= _FREE_CHECKS + self._hits // _HITS_FOR_A_CHECK:
@@ -181,7 +188,7 @@ class CompiledPiece(CompiledFunction):
             self._prepared.add(pipeline)
         views = [each for array, each in arguments.arrays.items() if array in arguments.written]
         self._written_names.update(each.name for each in views)
-        return [each.array for each in views]
+        return [*arguments.streams, *(each.array for each in views)]
 
     def run(
         self, args: Sequence[Any], cells: Cells, nanoseconds: int, is_guarded: bool
@@ -193,7 +200,9 @@ class CompiledPiece(CompiledFunction):
         """
         if is_guarded and "raise" in np.geterr().values():
             raise Declined
-        saved = _saved(self._written_by(args, cells, nanoseconds), nanoseconds, is_guarded)
+        written = self._written_by(args, cells, nanoseconds)
+        rewinds = [each.snapshot() for each in written if type(each) is Stream]
+        saved = _saved([each for each in written if type(each) is not Stream], nanoseconds, is_guarded)
         self._frames.cells = cells
         try:
             results = self(*args)
@@ -204,6 +213,8 @@ class CompiledPiece(CompiledFunction):
                 raise Failed(error) from None
             for array, contents in saved:
                 array[...] = contents
+            for rewind in rewinds:
+                rewind()
             raise Declined from None
         finally:
             self._frames.cells = None

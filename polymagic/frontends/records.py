@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-Role = Literal["list", "named tuple", "record", "series", "labelled series"]
+from polymagic.frontends import streams
+
+Role = Literal["list", "named tuple", "record", "series", "labelled series", "generator"]
 LONGEST_TUPLE, _MOST_FIELDS, _DEEPEST = 64, 256, 3
 _STORED = types.MemberDescriptorType, type(vars(collections.namedtuple("Sample", "field"))["field"])
 _SIMPLE = float, complex, str, types.NoneType, np.dtype, type, np.ufunc, types.FunctionType
@@ -57,6 +59,8 @@ def parts(value: Any, is_argument: bool) -> Parts | None:
         return (form, tuple(value)) if (form := named_tuple(type(value))) else None
     if is_series(value):
         return _of_series(value)
+    if found := streams.parts_of(value):
+        return Form("generator", type(value), tuple(found)), tuple(found.values())
     if not (is_argument and _is_record(value)):
         return None
     fields = {name: each for name, each in _fields(value).items() if _is_shallow(each) and _is_passed(each)}

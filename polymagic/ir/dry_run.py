@@ -95,6 +95,8 @@ class _Writer:
             case ir.Assign(var, value):
                 known = not var.type.is_float and _is_known(value, unknown)
                 return ((stmt,), unknown - {var}) if known else ((), unknown | {var})
+            case ir.Foreign(var):
+                return self._spend(const(_LIBRARY_CALL)), unknown | {var}
             case ir.If(cond, then, orelse) if _is_known(cond, unknown):
                 (then, one), (orelse, other) = (self.block(side, unknown, way_out) for side in (then, orelse))
                 return (ir.If(cond, then, orelse),), one | other

@@ -67,6 +67,10 @@ class Values:
                 self.forget({var})
                 self._set(var, whole)
                 return (result,)
+            case ir.Foreign(var):
+                call = rebuild(stmt, self._substitute)
+                self.forget({var})
+                return (call,)
             case ir.If():
                 return self._branch(stmt)
             case ir.Scope(label, body):

@@ -42,7 +42,7 @@ class Liveness:
     def _before(self, stmt: ir.Stmt, live: Live, labels: Mapping[ir.Label, Live]) -> Live:
         own = own_mentions(stmt)
         match stmt:
-            case ir.Assign(var):
+            case ir.Assign(var) | ir.Foreign(var):
                 return live - {var} | own
             case ir.Declare(array) | ir.Allocate(array) | ir.Rebind(array) if (
                 getattr(stmt, "source", None) is not array

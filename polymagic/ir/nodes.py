@@ -262,6 +262,21 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False)
+class Foreign:
+    """Sets `var` to the result of a function outside the IR, which draws a random number or helps to.
+
+    It has effects of its own, so it stays on the host, in its place among the others. The function is one of
+    C's, or if the call `is_request` the runtime's. It may change what the `Address` among its `args` leads to.
+    """
+
+    var: Var
+    function: str
+    args: tuple[Expr, ...]
+    span: Span | None = None
+    is_request: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Assume:
     """An assumption that `low <= value <= high`, on which the code around rests.
 
@@ -503,7 +518,7 @@ class Need:
 
 
 Stmt = (
-    Assign | Store | If | While | For | Scope | Leave | Declare | Allocate | Rebind | Check | Assume
+    Assign | Store | If | While | For | Scope | Leave | Declare | Allocate | Rebind | Check | Foreign | Assume
     | Instance | Disjoint | Fallback | Tasks | Lanes | Launch | Packed | Barrier | Track | Need
 )  # fmt: skip
 Block = tuple[Stmt, ...]

@@ -195,7 +195,11 @@ def layout_reads(node: ir.Node) -> set[ir.Storage]:
 
 
 def assigned(block: ir.Block) -> set[ir.Var]:
-    return {s.var for s in statements(block) if isinstance(s, ir.Assign | ir.For | ir.Tasks | ir.Lanes)}
+    return {
+        s.var
+        for s in statements(block)
+        if isinstance(s, ir.Assign | ir.Foreign | ir.For | ir.Tasks | ir.Lanes)
+    }
 
 
 def stored(block: ir.Block) -> set[ir.Array]:

@@ -43,7 +43,17 @@ _FIXED = {
     **dict.fromkeys(("threads", *_REGISTERS), (I64,)),
 }
 _ONLY_IN_KERNELS = ir.Barrier, ir.Packed
-_ONLY_ON_THE_HOST = ir.Tasks, ir.Lanes, ir.Launch, ir.Fallback, ir.Disjoint, ir.Allocate, ir.Track, ir.Need
+_ONLY_ON_THE_HOST = (
+    ir.Tasks,
+    ir.Lanes,
+    ir.Launch,
+    ir.Fallback,
+    ir.Disjoint,
+    ir.Allocate,
+    ir.Foreign,
+    ir.Track,
+    ir.Need,
+)
 
 
 class InvalidIR(AssertionError):
@@ -104,7 +114,7 @@ def _is_well_typed(node: ir.Op) -> bool:
 
 
 def _defined_by(stmt: ir.Stmt) -> tuple[ir.Storage, ...]:
-    if isinstance(stmt, ir.Assign | ir.For | ir.Tasks | ir.Lanes):
+    if isinstance(stmt, ir.Assign | ir.Foreign | ir.For | ir.Tasks | ir.Lanes):
         return (stmt.var,)
     return (stmt.array,) if isinstance(stmt, ir.Declare | ir.Allocate | ir.Rebind) else ()
 
@@ -242,7 +252,7 @@ class _Verifier:
             raise self._error(f"{'an atomic' if is_atomic else 'a'} {kind} stands outside a kernel")
         if side == "kernel" and isinstance(stmt, _ONLY_ON_THE_HOST):
             raise self._error(f"a kernel cannot run {kind}")
-        if side == "task" and isinstance(stmt, ir.Tasks | ir.Launch | ir.Fallback):
+        if side == "task" and isinstance(stmt, ir.Tasks | ir.Launch | ir.Fallback | ir.Foreign):
             raise self._error(f"a task cannot run {kind}")
         if isinstance(stmt, ir.Leave) and stmt.label not in context.labels:
             raise self._error(f"no scope `{stmt.label.name}` can be left from here")

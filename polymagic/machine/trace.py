@@ -144,6 +144,8 @@ class _Follower:
         match stmt:
             case ir.Assign(var, expr):
                 self._set(var, evaluate(expr, self.known))
+            case ir.Foreign(var):
+                self._set(var, None)
             case ir.If():
                 return 1, self._sides(stmt, room)
             case ir.For() | ir.Tasks() | ir.Lanes():

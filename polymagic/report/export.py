@@ -17,7 +17,7 @@ from polymagic.codegen.c.program import program_text
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH
-from polymagic.ir.traverse import walk
+from polymagic.ir.traverse import contains, walk
 from polymagic.runtime.arguments.arrays import View
 from polymagic.runtime.arguments.copies import copied
 from polymagic.runtime.arguments.signature import Arguments
@@ -40,6 +40,10 @@ def write(
     """
     if (path := Path(path)).suffix != ".cu":
         raise ValueError(f"the file's name must end in .cu, as nvcc requires, and {path.name!r} does not")
+    if contains(pipeline.function.body, ir.Foreign):
+        raise ValueError(
+            "a function that draws from NumPy's generators cannot be exported; pass the numbers in"
+        )
     flags = "" if arguments else "-c "
     head = [
         f"// {_quoted(pipeline.function.name)}, compiled by polymagic"

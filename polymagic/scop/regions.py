@@ -211,6 +211,12 @@ def _region(
     assert isinstance(loop, ir.While)
     changed, written = assigned(whole), stored(whole)
     declared = {s.array for s in statements(whole) if isinstance(s, ir.Declare)}
+    for call in (stmt for stmt in statements(whole) if isinstance(stmt, ir.Foreign)):
+        where = f" (line {call.span.line})" if call.span else ""
+        raise GaveUp(
+            f"it draws random numbers{where}, each of which follows from the one before; "
+            "draw them into an array first, and the rest may run in parallel"
+        )
     if exits(whole):
         raise GaveUp(ENDS_EARLY)
     for stmt in statements(whole):

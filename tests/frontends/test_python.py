@@ -359,7 +359,7 @@ def test_a_narrow_accumulator_wraps_and_is_pointed_out(update):
 @pytest.mark.parametrize(
     ("line", "cause", "hint"),
     [
-        ("y = np.random.rand()", "np.random.rand", "pass it in"),
+        ("y = np.random.permutation(3)", "np.random.permutation", "pass it in"),
         ("print(x[0])", "print", "afterwards"),
         ("y = {}", "dict", "array"),
         ("y = [v for v in x]", "comprehension", "np.array"),

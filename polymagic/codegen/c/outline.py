@@ -29,6 +29,8 @@ class _Outline(CudaC):
         match stmt:
             case ir.Declare(array) | ir.Allocate(array):
                 return [f"{self.type(array.type)} {self.text(ir.Load(array, array.shape))};"]
+            case ir.Foreign(var, function, args):
+                return [f"{self.name(var)} = {function}({', '.join(map(self.text, args))});"]
             case ir.Launch(name, grid, block):
                 arguments = ", ".join(
                     s.name if isinstance(s, ir.Array) else self.name(s) for s in kernel_arguments(stmt)

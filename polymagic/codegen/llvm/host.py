@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from polymagic.codegen.abi import ENTRY, LISTEN, Failure, Request, Slot, Tables
+from polymagic.codegen.abi import ENTRY, FOREIGN, LISTEN, Failure, Request, Slot, Tables
 from polymagic.codegen.llvm.builder import ModuleBuilder, Value, type_name
 from polymagic.codegen.llvm.expressions import Unit
 from polymagic.codegen.llvm.statements import Statements, failure_recorder
@@ -161,6 +161,11 @@ class _Host(Statements):
                     stmt, [product(array.shape), const(len(self._holders)), *self._holders]
                 )
                 self.point(array, answer, "ptr")
+            case ir.Foreign(var, _, args, is_request=True):
+                self.assign(var, Value(self.out.get(f"ptrtoint ptr {self._request(stmt, args)} to i64"), I64))
+            case ir.Foreign(var, function, args):
+                result = self.out.call(type_name(var.type), FOREIGN + function, *map(self.value, args))
+                self.assign(var, Value(result, var.type))
             case ir.Disjoint(body, results):
                 name, inputs = f"region{next(self._numbers)}", captured(body, results)
                 _Host(self.unit, self._numbers).define(name, body, inputs, results, disjoint=True)

@@ -54,7 +54,7 @@ from polymagic.ir.operations import ONE, TRUE, ZERO, const, fold, op, select, us
 from polymagic.ir.types import F64
 
 _LOOP_INSTEAD = "Write it as a loop, or compute it before the call and pass it in."
-_RANDOM_INSTEAD = "Fill an array with random numbers before the call, and pass it in."
+_RANDOM_INSTEAD = "Draw with `random`, `normal`, `integers` or their kind, or draw before and pass it in."
 _HINTS = {
     "print": "Store the values in an array, and print that afterwards.",
     "append": "Fill an array from np.zeros, and count how much of it is used.",

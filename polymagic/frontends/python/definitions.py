@@ -158,6 +158,14 @@ class Definition:
         found = (dotted(node) for stmt in self.body for node in visible(stmt))
         return list(dict.fromkeys(path for path in found if path and path[0] not in self.locals))
 
+    @functools.cached_property
+    def names_random(self) -> bool:
+        """Whether the body has a name such as `np.random.rand`, other than that of a class or a constructor."""
+        names = (dotted(node) or () for stmt in self.body for node in ast.walk(stmt))
+        return any(
+            path[1:-1] == ("random",) and path[-1].islower() and path[-1] != "default_rng" for path in names
+        )
+
     def place(self, name: str) -> Hashable:
         """An identity for a non-local name, which two definitions share if it is one variable to both."""
         if name in self._imported:

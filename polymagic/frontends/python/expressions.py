@@ -14,6 +14,7 @@ from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import (
     arrays,
     calls,
+    draws,
     grids,
     lazy,
     library,
@@ -39,6 +40,7 @@ from polymagic.frontends.python.definitions import (
 from polymagic.frontends.python.elements import by_value, load
 from polymagic.frontends.python.joins import Edge, Joins, Scope
 from polymagic.frontends.python.names import Liveness
+from polymagic.frontends.python.outside import SHARED_GENERATOR
 from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.values import (
     COSTLY,
@@ -316,7 +318,12 @@ class Expressions(Builder, abc.ABC):
         name = ast.unparse(getattr(node, "func", node))
         if isinstance(function, Closure):
             return self.apply(function, args, kwargs, node)
-        if own := sequences.function(function) or records.function(function):
+        shared = self.outside.get((self.frames[0].definition, SHARED_GENERATOR))
+        if (
+            own := sequences.function(function)
+            or records.function(function)
+            or draws.function(function, shared)
+        ):
             return calls.checked(self, own, name, args, kwargs)
         args = records.as_arrays(function, args)
         if isinstance(function, Method) and function.name in routines.METHODS:
@@ -363,7 +370,7 @@ class Expressions(Builder, abc.ABC):
                 return known(found)
         if isinstance(owner, Record | Fields) and (field := records.attribute(owner, name)) is not None:
             return field
-        if isinstance(owner, Items) and name == "copy":
+        if (isinstance(owner, Items) and name == "copy") or draws.has_method(owner, name):
             return Method(owner, name)
         if isinstance(owner, Number | View | Lazy):
             shape = () if isinstance(owner, Number) else owner.shape

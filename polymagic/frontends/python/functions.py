@@ -12,7 +12,7 @@ from polymagic.frontends.entry import Kind, Kinds
 from polymagic.frontends.python import lists
 from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
-from polymagic.frontends.python.names import Names
+from polymagic.frontends.python.names import Names, bound
 from polymagic.frontends.python.nested import Nested
 from polymagic.frontends.python.values import (
     Dtype,
@@ -70,7 +70,9 @@ class _Function(Nested):
                 outcome = self._outcome(result)
             else:
                 last = sorted((self.frame.scope or {}).items())
-                outcome = ir.NamedResults(tuple((name, self._outcome(value)) for name, value in last))
+                outcome = ir.NamedResults(
+                    tuple((name, self._given_back(name, value)) for name, value in last)
+                )
         parts = tuple(self._parameters), tuple(self._extents), (), self._finished(), tuple(self._results)
         return ir.Function(definition.name, *parts, outcome, tuple(self.remarks))
 
@@ -167,6 +169,12 @@ class _Function(Nested):
         self._results.append(var := ir.Var("result", expr.type))
         self.code.append(ir.Assign(var, expr))
         return var
+
+    def _given_back(self, name: str, value: Value) -> ir.Outcome:
+        """The outcome for a variable of bare loops. If it has none, the fault is where it is assigned."""
+        body = self.frame.definition.body
+        with self.at(next((stmt for stmt in body if name in bound(stmt)), body[-1])):
+            return self._outcome(value)
 
     def _outcome(self, value: Value) -> ir.Outcome:
         match value:

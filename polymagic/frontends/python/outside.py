@@ -9,15 +9,19 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from polymagic.errors import SourceError
+from polymagic.frontends import streams
 from polymagic.frontends.entry import Watch, is_data
 from polymagic.frontends.python.definitions import MISSING, Definition, definition_of, is_library, span_of
 from polymagic.frontends.records import is_series, parts
 
 Path = tuple[str, ...]
+# The key, in the first definition, of the generator that the functions of `np.random` draw from.
+SHARED_GENERATOR = ("np.random()",)
 
 
 class Outside:
@@ -45,6 +49,23 @@ class Outside:
                 self._take_defaults(definition)
             for path in definition.paths:
                 self._take_path(definition, path)
+        if self._may_draw() and self._take(*SHARED_GENERATOR, streams.global_generator):
+            self.keys[start, SHARED_GENERATOR] = SHARED_GENERATOR[0]
+
+    def _may_draw(self) -> bool:
+        """Whether a function of `np.random` may be called."""
+        if any(each.names_random for each in self.definitions):
+            return True
+        if not (module := streams.random_module()):
+            return False
+        methods = (
+            each
+            for each in self.values.values()
+            if isinstance(each, types.MethodType | types.BuiltinMethodType)
+        )
+        return any(each is module for each in self.values.values()) or any(
+            each.__self__ is streams.global_generator() for each in methods
+        )
 
     def _name(self, place: Hashable, wanted: str) -> str:
         """A unique name for an outside variable.

@@ -51,4 +51,4 @@ def copied(arguments: Arguments) -> Arguments:
                 new = np.ndarray(old.shape, old.dtype, memory, shift, old.strides)
             new[...] = old
             arrays[array] = replace(view, array=new)
-    return replace(arguments, arrays=arrays)
+    return replace(arguments, arrays=arrays, are_copies=True)

@@ -6,13 +6,14 @@ import math
 import numbers
 import operator
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from polymagic.frontends.entry import by_name, is_array
+from polymagic.frontends.streams import Stream
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import evaluate
 from polymagic.ir.polynomial import Poly, exact
@@ -24,11 +25,19 @@ from polymagic.runtime.arguments.arrays import View, view
 
 @dataclass
 class Arguments:
-    """The value of each of a function's inputs, and the arrays that it may write."""
+    """The value of each of a function's inputs, and the arrays that it may write.
+
+    A run on arguments that `are_copies` leaves the random generators as it found them.
+    """
 
     scalars: dict[ir.Var, Number]
     arrays: dict[ir.Array, View]
     written: Set[ir.Array]
+    are_copies: bool = False
+
+    @property
+    def streams(self) -> list[Stream]:
+        return [each.original for each in self.arrays.values() if isinstance(each.original, Stream)]
 
     @contextmanager
     def dense(self) -> Iterator[Arguments]:
@@ -47,7 +56,10 @@ class Arguments:
                         f"`{array.name}` is not contiguous and overlaps `{other.name}`; pass a copy of one"
                     )
             copies[array] = replace(found, array=found.array.copy(order="C"), is_copy=True)
-        yield replace(self, arrays=self.arrays | copies)
+        with ExitStack() as afterwards:
+            for stream in self.streams if self.are_copies else ():
+                afterwards.callback(stream.snapshot())
+            yield replace(self, arrays=self.arrays | copies)
         for array in copies.keys() & self.written:
             self.arrays[array].array[...] = copies[array].array
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,11 +12,13 @@ from polymagic.codegen.abi import Slot, Tables
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import out_of_bounds
+from polymagic.runtime.arguments.arrays import address_of
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.coherence import Transfer
 from polymagic.runtime.device.counters import Counters
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.device.launches import Launched
+from polymagic.runtime.host import foreign
 from polymagic.runtime.host.executable import HostCode
 from polymagic.runtime.host.results import Heap, Memory, Views
 from polymagic.runtime.host.team import Team
@@ -76,6 +79,18 @@ class Call:
 
     def execute(self, slots: Any, arrays: Sequence[Any], views: Views, limit: float = math.inf) -> Any:
         """Run the code on arguments that are checked and packed. `arrays` and `views` are as in `Memory`."""
+        if not self.code.streams:
+            return self._run(slots, arrays, views, limit)
+        with self._locked(arrays, views):
+            return self._run(slots, arrays, views, limit)
+
+    def _locked(self, arrays: Sequence[Any], views: Views) -> AbstractContextManager[None]:
+        """Keep other threads from the generators that the code draws from."""
+        if not self.code.streams:
+            return nullcontext()
+        return foreign.locked(arrays or [view.original for _, view in views(arrays)], len(self.code.streams))
+
+    def _run(self, slots: Any, arrays: Sequence[Any], views: Views, limit: float) -> Any:
         small = self.code.is_small(slots)
         self._team = team = Team.alone(self._threads) if small else Team(self._threads, alone=False)
         team.serve = self._serve
@@ -110,6 +125,12 @@ class Call:
         freed = heap.keep_only(slots[2 : 2 + slots[1]])
         return heap.allocate(array, slots[0]), freed
 
+    def _make_generator(self, call: ir.Foreign, slots: Any) -> int:
+        """Give the address of a new generator, which lasts as long as the heap does."""
+        self._heap = heap = self._heap or Heap()
+        heap.objects.append(stream := foreign.serve(call, slots))
+        return address_of(stream)
+
     def _fall_back(self, fallback: ir.Fallback, slots: Any) -> int:
         with COMPILING:
             reason = fallback.explain(slots[: len(fallback.evidence)])
@@ -121,5 +142,7 @@ class Call:
         request = self.code.tables.requests[number - 1]
         if isinstance(request, ir.Allocate):
             return self._allocate(request.array, slots)[0]
+        if isinstance(request, ir.Foreign):
+            return self._make_generator(request, slots)
         assert isinstance(request, ir.Fallback)
         return self._fall_back(request, slots)

@@ -74,7 +74,7 @@ class DeviceCall(Call):
         """Whether the CPU could take over from its kernels, since none of the caller's memory has changed."""
         coherence = self._coherence
         written = coherence and (coherence.has_written or (coherence.kernels_write and self.run.launches))
-        return bool(self.kernels) and not written
+        return bool(self.kernels) and not (written or self.code.streams)
 
     def __call__(self, arguments: Arguments, limit: float = math.inf) -> Any:
         with self.device.reporting():
@@ -96,7 +96,8 @@ class DeviceCall(Call):
             if self._has_residents:
                 arrays, views = (), self._as_twins(arrays, views)
             if launcher:
-                result = self._offload(launcher, slots, arrays, views, limit)
+                with self._locked(arrays, views):
+                    result = self._offload(launcher, slots, arrays, views, limit)
             else:
                 for each in coherence.footprints:
                     coherence.need("host", slots[each.slot], each.low, each.high, True, each.written)

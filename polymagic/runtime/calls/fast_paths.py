@@ -30,6 +30,7 @@ import numpy as np
 from polymagic.errors import DeviceError
 from polymagic.frontends.entry import Watch, is_array, is_data
 from polymagic.frontends.records import LONGEST_TUPLE, parts
+from polymagic.frontends.streams import Stream
 from polymagic.ir import nodes as ir
 from polymagic.ir.types import BOOL, F32
 from polymagic.runtime.arguments.arrays import ADDRESSES, View, view
@@ -101,7 +102,7 @@ class _Writer:
         self.lines.append(f"{(v := f'v{len(self.lines)}')} = {source}")
         kind, known = type(value), self.constant
         typed = f"type({v}) is {known(kind)}"
-        if kind is np.ndarray:
+        if kind in (np.ndarray, Stream):
             layout = {"dtype": value.dtype, "shape": value.shape, "strides": value.strides}
             layout["flags.num"] = value.flags.num
             self.require(typed, *(f"{v}.{part} == {known(now)}" for part, now in layout.items()))

@@ -15,7 +15,9 @@ from polymagic.codegen.llvm.host import lower_host
 from polymagic.ir import nodes as ir
 from polymagic.ir.dry_run import dry_run
 from polymagic.ir.liveness import captured, exposed
+from polymagic.ir.traverse import statements
 from polymagic.ir.types import U64, Number
+from polymagic.runtime.host import foreign
 from polymagic.runtime.host.results import reader
 from polymagic.runtime.slots import layout, picker
 
@@ -74,7 +76,14 @@ class HostCode:
         self.read = reader(function.outcome, {var: k for k, var in enumerate(self.results)})
         self._fast_math, self.tables = fast_math, image.tables
         self.fingerprint = hashlib.sha256(image.code).digest()
-        self._libraries = [backend.Library(each, [ENTRY]) for each in (image.code, image.dry_run)]
+        calls = [stmt for stmt in statements(function.body) if isinstance(stmt, ir.Foreign)]
+        self._imports = foreign.addresses(calls)
+        # The arguments that it draws random numbers from.
+        self.streams = {arg.array for call in calls for arg in call.args if isinstance(arg, ir.Address)}
+        self._libraries = [
+            backend.Library(image.code, [ENTRY], self._imports),
+            backend.Library(image.dry_run, [ENTRY]),
+        ]
         self.entry, self._dry_run = (_SIGNATURE(library[ENTRY]) for library in self._libraries)
         self._fallbacks: dict[ir.Fallback, Any] = {}
         # The integers that decide how much work a call is.
@@ -106,5 +115,5 @@ class HostCode:
         if stmt not in self._fallbacks:
             inputs = captured(stmt.body, stmt.results)
             module, level = _module(stmt.body, inputs, stmt.results, self._fast_math, self.tables)
-            self._fallbacks[stmt] = backend.load(module, [ENTRY], level=level)
+            self._fallbacks[stmt] = backend.load(module, [ENTRY], self._imports, level)
         return int(self._fallbacks[stmt][ENTRY])

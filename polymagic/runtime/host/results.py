@@ -20,6 +20,7 @@ Views = Callable[[Sequence[Any]], Iterable[tuple[int, View]]]
 @dataclass
 class Heap:
     blocks: dict[int, NDArray[Any]] = field(default_factory=dict)
+    objects: list[object] = field(default_factory=list)
 
     def allocate(self, array: ir.Array, count: int) -> int:
         block = np.zeros(max(count, 1), array.type.dtype)
