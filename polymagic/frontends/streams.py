@@ -54,7 +54,7 @@ def _offset_of_spare() -> int | None:
     """
     probe, number = np.random.RandomState(0), 0.123456789012345
     state: Any = probe.get_state(legacy=False)
-    flags = []
+    flags: list[int] = []
     for flag in (0, 1):
         probe.set_state({**state, "has_gauss": flag, "gauss": number})
         content = ctypes.string_at(id(probe), type(probe).__basicsize__)

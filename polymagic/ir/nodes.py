@@ -266,7 +266,7 @@ class Foreign:
     """Sets `var` to the result of a function outside the IR, which draws a random number or helps to.
 
     It has effects of its own, so it stays on the host, in its place among the others. The function is one of
-    C's, or if the call `is_request` the runtime's. It may change what the `Address` among its `args` leads to.
+    C's, or if the call `is_request` the runtime's. It may change what an `Address` in its `args` leads to.
     """
 
     var: Var

@@ -160,7 +160,7 @@ class Definition:
 
     @functools.cached_property
     def names_random(self) -> bool:
-        """Whether the body has a name such as `np.random.rand`, other than that of a class or a constructor."""
+        """Whether the body has a name such as `np.random.rand`, but for those that make generators."""
         names = (dotted(node) or () for stmt in self.body for node in ast.walk(stmt))
         return any(
             path[1:-1] == ("random",) and path[-1].islower() and path[-1] != "default_rng" for path in names

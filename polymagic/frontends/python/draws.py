@@ -251,11 +251,21 @@ def _legacy_exponential(source: _Source, scale: Value = _ONE, size: Value = NONE
     return source.sized(size, Dtype(F64), one)
 
 
+def _randint(
+    source: _Source, low: Value, high: Value = NONE, size: Value = NONE, dtype: Value = NONE
+) -> Value:
+    return _integers(source, low, high, size, dtype)
+
+
 def _by_dimensions(method: Callable[..., Value]) -> Callable[..., Value]:
     return lambda source, *sizes: method(source, sizes or NONE)
 
 
-_SHARED = {"random": _standard("uniform"), "uniform": _uniform, "choice": _choice}
+_SHARED: dict[str, Callable[..., Value]] = {
+    "random": _standard("uniform"),
+    "uniform": _uniform,
+    "choice": _choice,
+}
 _METHODS: dict[str, Callable[..., Value]] = {
     **_SHARED, **{name: _plain(name) for name in _PLAIN}, "integers": _integers,
     "standard_normal": _standard("normal"), "standard_exponential": _standard("exponential"),
@@ -265,7 +275,7 @@ _LEGACY_METHODS: dict[str, Callable[..., Value]] = {
     "random_sample": _SHARED["random"], "rand": _by_dimensions(_SHARED["random"]),
     "standard_normal": _legacy_standard_normal, "randn": _by_dimensions(_legacy_standard_normal),
     "normal": _legacy_normal, "exponential": _legacy_exponential,
-    "randint": lambda source, low, high=NONE, size=NONE, dtype=NONE: _integers(source, low, high, size, dtype),
+    "randint": _randint,
 }  # fmt: skip
 
 
@@ -293,7 +303,7 @@ def _default_rng(b: Builder, seed: Value = NONE) -> Value:
 
 
 def function(callee: Value, shared: Value | None) -> Callable[..., Value] | None:
-    """What translates a call that draws or that makes a generator. `np.random` draws from the `shared` one."""
+    """What translates a call that draws, or makes a generator. `np.random` uses the `shared` one."""
     if isinstance(callee, Fixed) and (module := streams.random_module()):
         if callee.value is module.default_rng:
             return _default_rng

@@ -226,7 +226,7 @@ class Nested(Statements):
         return self._run(_LIST, node, {"items'": items}, LONGEST_TUPLE)
 
     def consume(self, function: Value, call: ast.Call) -> Value | None:
-        if not call.args and function in map(Fixed, (sum, math.prod, any, all)):
+        if not call.args and any(function == Fixed(each) for each in (sum, math.prod, any, all)):
             raise Refusal("this needs something to run over")
         if not (isinstance(function, Fixed) and call.args) or isinstance(first := call.args[0], ast.Starred):
             return None

@@ -17,7 +17,7 @@ from polymagic.errors import SourceError
 from polymagic.frontends import streams
 from polymagic.frontends.entry import Watch, is_data
 from polymagic.frontends.python.definitions import MISSING, Definition, definition_of, is_library, span_of
-from polymagic.frontends.records import is_series, parts
+from polymagic.frontends.records import parts
 
 Path = tuple[str, ...]
 # The key, in the first definition, of the generator that the functions of `np.random` draw from.
@@ -135,7 +135,7 @@ class Outside:
 
 
 def _is_opaque(value: Any) -> bool:
-    return value is MISSING or is_data(value) or is_library(value) or is_series(value)
+    return value is MISSING or is_data(value) or is_library(value) or parts(value, False) is not None
 
 
 def _follow(read: Callable[[], Any], attributes: Path) -> Any:
