@@ -94,7 +94,7 @@ def test_draws_stay_on_the_host_and_the_rest_goes_parallel():
     program, plain = both(WALK, target="sim")
     assert fingerprint(program(5, 64)) == fingerprint(plain(5, 64)) and is_parallel(program.last_run)
     assert "draws random numbers (line 10)" in str(program.plan(5, 64))
-    program.roofline(5, 64), program.code("cuda", 5, 64), program.code("ir", 5, 64)
+    assert program.roofline(5, 64) and "random_normal(" in program.code("host", 5, 64)
     copy = pickle.loads(pickle.dumps(program)).using(target="cpu")
     assert fingerprint(copy(6, 3)) == fingerprint(plain(6, 3)) == fingerprint(program(6, 3))
 
