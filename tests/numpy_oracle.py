@@ -42,12 +42,15 @@ def compiled(source, target="serial"):
     )
 
 
-def difference(got, want, is_close=False):
+def difference(got, want, is_close=False, signed_zeros=True):
     """Say how two results differ in type, dtype, shape or bits, if they do. A NaN's payload is not promised."""
     if isinstance(want, tuple):
         if not isinstance(got, tuple) or len(got) != len(want):
             return f"{got!r} for a tuple of {len(want)}"
-        return next(filter(None, (difference(x, y, is_close) for x, y in zip(got, want, strict=True))), None)
+        return next(
+            filter(None, (difference(x, y, is_close, signed_zeros) for x, y in zip(got, want, strict=True))),
+            None,
+        )
     if type(got) is not type(want):
         return f"{type(got).__name__} for {type(want).__name__}"
     got, want = np.asarray(got), np.asarray(want)
@@ -59,6 +62,8 @@ def difference(got, want, is_close=False):
         tolerance = 64 * np.finfo(want.dtype).eps
         scale = np.max(np.abs(want), initial=1, where=np.isfinite(want))
         same = np.isclose(got, want, tolerance, tolerance * scale, equal_nan=True)
+    elif not signed_zeros:
+        same = (got == want) | (got != got) & (want != want)
     else:
         parts = (got.real, want.real), (got.imag, want.imag)
         same = np.all(
@@ -70,15 +75,17 @@ def difference(got, want, is_close=False):
     return f"{got[first]!r} for {want[first]!r} at {first}, and {np.count_nonzero(~same) - 1} more"
 
 
-def differences(got, want, names, close=()):
+def differences(got, want, names, close=(), signed_zeros=True):
     """Compare two outcomes whose results have some names. Those that are `close` may differ in rounding."""
     if got.error or want.error:
         return [] if type(got.error) is type(want.error) else [f"{got.error!r} for {want.error!r}"]
     found = []
     for name, ours, theirs in zip(names, got.results, want.results, strict=True):
-        if wrong := difference(ours, theirs, name in close):
+        if wrong := difference(ours, theirs, name in close, signed_zeros):
             found.append(f"{name}: {wrong}")
         elif got.owners(ours) != want.owners(theirs):
             found.append(f"{name}: {'a view' if any(got.owners(ours)) else 'a copy'}, unlike NumPy's")
     pairs = enumerate(zip(got.arguments, want.arguments, strict=True))
-    return found + [f"argument {k}: {wrong}" for k, pair in pairs if (wrong := difference(*pair))]
+    return found + [
+        f"argument {k}: {wrong}" for k, pair in pairs if (wrong := difference(*pair, False, signed_zeros))
+    ]

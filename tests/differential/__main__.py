@@ -9,7 +9,7 @@ from polymagic.ir import verifier
 from polymagic.runtime import cache
 
 from . import compare, damaged, edited, hard, ordered, scheduled, tiled
-from .python import effects, mixed, programs, scalars, sequences
+from .python import arrays, effects, mixed, programs, scalars, sequences
 
 CHECKS = {
     "c": compare.check,
@@ -21,6 +21,7 @@ CHECKS = {
     "damaged": damaged.check,
     "python": programs.check,
     "effects": effects.check,
+    "arrays": arrays.check,
     "mixed": mixed.check,
     "scalars": scalars.check,
     "sequences": sequences.check,
@@ -55,7 +56,7 @@ def main():
             if options.verbose:
                 traceback.print_exception(failure.__cause__ or failure)
             print(f"{failure}\n", flush=True)
-    telling = "were never refused" if options.of == "mixed" else "were seen to run in parallel"
+    telling = "were never refused" if options.of in ("mixed", "arrays") else "were seen to run in parallel"
     print(f"{len(seeds) - len(failed)} of {len(seeds)} seeds agree; {parallel} of those {telling}.")
     if failed:
         print("Failed:", *failed)

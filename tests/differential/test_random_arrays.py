@@ -1,0 +1,12 @@
+"""Random array programs give what NumPy gives, and the same bits on every target."""
+
+import pytest
+
+from .python import arrays
+
+SEEDS_PER_TEST = 3
+
+
+@pytest.mark.parametrize("first", range(0, 6, SEEDS_PER_TEST))
+def test_programs_agree_and_some_are_accepted(first):
+    assert sum(map(arrays.check, range(first, first + SEEDS_PER_TEST)))
