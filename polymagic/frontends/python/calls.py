@@ -270,6 +270,8 @@ def _conjugate(b: Builder, z: Value) -> Value:
 
 
 def power(b: Builder, base: Value, exp: Value, is_ufunc: bool = False) -> Value:
+    if not is_ufunc and isinstance(base, View | Lazy) and base.dtype.level == 0 and exp == literal(2):
+        return lazy.elementwise(b, library.ELEMENTWISE[np.square], base)
     if (is_ufunc or isinstance(base, View | Lazy)) and isinstance(by_value(b, exp), Number):
         return lazy.elementwise(b, library.POWER_BY_A_NUMBER, base, exp)
     return lazy.elementwise(

@@ -4,6 +4,7 @@ Variables only ever hold small multiples of a quarter, whose sums are exact in a
 with NumPy exactly. What rounds is returned at once, and nothing is computed from it.
 """
 
+import functools
 import re
 import warnings
 
@@ -55,9 +56,12 @@ def _templates(text):
     return [each.strip() for each in re.split("[;\n]", text.strip())]
 
 
-def _tame(*values):
-    """Raise unless some values are small multiples of a quarter, or not finite."""
-    for value in map(np.asarray, values):
+def _tame(types, **variables):
+    """Raise unless some variables keep their `types`, and hold small multiples of a quarter or are not finite."""
+    for name, given in variables.items():
+        value = np.asarray(given)
+        if types.setdefault(name, (value.dtype, value.ndim)) != (value.dtype, value.ndim):
+            raise Untame
         numbers = np.stack([value.real, value.imag]).astype(float)
         finite = numbers[np.isfinite(numbers)]
         is_exact = (abs(finite) <= LARGEST).all() and (finite * 4 % 1 == 0).all()
@@ -77,7 +81,7 @@ class Generator:
     def __init__(self, rng, parameters, arrays, calls):
         self.rng, self.parameters, self.calls = rng, parameters, calls
         self.variables, self.counters = list(arrays), []
-        self.lines, self.rounded = [], []
+        self.lines, self.rounded, self.numbers, self.types = [], [], [], {}
         self.depth = self.count = 0
 
     def word(self, name, depth):
@@ -91,6 +95,8 @@ class Generator:
             return (
                 f"({self.filled(rng.choice([EXACT, VIEWS]), depth + 1)})" if is_nested else self.word("V", 0)
             )
+        if name == "c" and self.numbers and rng.random() < 0.5:
+            return rng.choice(self.numbers)
         if self.counters and name in IN_LOOPS and rng.random() < 0.6:
             return rng.choice(IN_LOOPS[name].split()).format(i=rng.choice(self.counters))
         return rng.choice(WORDS[name].split())
@@ -102,9 +108,12 @@ class Generator:
 
     def runs(self, line, names):
         """Whether a statement may come next. It must keep some variables tame."""
-        lines = [*self.lines, (self.depth, line, f"; tame({', '.join(names)})" if names else "")]
+        lines = [*self.lines, (self.depth, line, f"; tame({', '.join(f'{n}={n}' for n in names)})")]
         body = "".join(f"{'    ' * (1 + depth)}{text}{test}\n" for depth, text, test in lines)
-        exec(f"def f({', '.join(self.parameters)}):\n{body}", variables := {"np": np, "tame": _tame})
+        pairs = zip(self.parameters, map(np.asarray, self.calls[0]()), strict=True)
+        types = {name: (value.dtype, value.ndim) for name, value in pairs}
+        variables = {"np": np, "tame": functools.partial(_tame, types)}
+        exec(f"def f({', '.join(self.parameters)}):\n{body}", variables)
         for call in self.calls:
             try:
                 with warnings.catch_warnings(action="ignore"):
@@ -113,9 +122,10 @@ class Generator:
             except Untame:
                 return False
             except Exception as error:
-                if call is self.calls[0] or not isinstance(error, ValueError | IndexError):
+                # A subscript of an element that is never used need not raise.
+                if call is self.calls[0] or type(error) is not ValueError:
                     return False
-        self.lines = lines
+        self.lines, self.types = lines, types
         return True
 
     def statement(self):
@@ -126,14 +136,17 @@ class Generator:
             if kind is WRITES and self.runs(text, self.variables):
                 return
             if kind is not WRITES and self.runs(f"{name} = {text}", [name] if kind is not ROUNDED else []):
-                return (self.rounded if kind is ROUNDED else self.variables).append(name)
+                is_array = name in self.types and self.types[name][1]
+                return (
+                    self.rounded if kind is ROUNDED else self.variables if is_array else self.numbers
+                ).append(name)
 
     def block(self, length):
         for _ in range(length):
             if self.depth == 2 or self.rng.random() > 0.15:
                 self.statement()
                 continue
-            counter, outer = "ij"[self.depth], (list(self.variables), list(self.counters))
+            counter, outer = "ij"[self.depth], (self.variables[:], self.numbers[:], self.counters[:])
             if self.rng.random() < 0.75:
                 self.lines.append((self.depth, f"for {counter} in range({self.rng.choice('nm2')}):", ""))
                 self.counters.append(counter)
@@ -145,14 +158,15 @@ class Generator:
             self.lines.append((self.depth, "pass", ""))
             self.block(self.rng.randint(2, 4))
             self.depth -= 1
-            self.variables, self.counters = outer
+            self.variables, self.numbers, self.counters = outer
 
     def function(self):
         """The source, and the names of its results."""
         given = len(self.variables)
         self.block(self.rng.randint(4, 8))
         made = self.variables[given:]
-        results = [name for name in made if name in made[-2:] or self.rng.random() < 0.4] + self.rounded
+        results = [name for name in made if name in made[-2:] or self.rng.random() < 0.4]
+        results += self.numbers + self.rounded
         lines = [*self.lines, (0, f"return ({''.join(f'{name}, ' for name in results)})", "")]
         body = "".join(f"{'    ' * (1 + depth)}{text}\n" for depth, text, _ in lines)
         return f"def f({', '.join(self.parameters)}):\n{body}", results
