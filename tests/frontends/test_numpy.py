@@ -1,11 +1,14 @@
 """NumPy's functions give NumPy's types, shapes, views, values and errors."""
 
 import ast
+import math
 
 import numpy as np
 import pytest
 
-from tests.numpy_oracle import Outcome, by_numpy, compiled, differences
+import polymagic
+from tests.numpy_oracle import Outcome, by_numpy, compiled, difference, differences
+from tests.oracle import TARGETS, is_parallel, on_every_thread
 
 
 def values(n=7, m=5):
@@ -47,9 +50,13 @@ def function_of(lines):
     )
 
 
+def items_of(text):
+    return [item.strip() for line in text.strip().splitlines() for item in line.split(";")]
+
+
 def assert_like_numpy(text, sizes=((7, 5), (4, 6)), targets=("serial",)):
-    """Lines have items between semicolons. One that starts with `≈` is a sum or a library function."""
-    items = [item.strip() for line in text.strip().splitlines() for item in line.split(";")]
+    """An item that starts with `≈` is a sum or a library function."""
+    items = items_of(text)
     close = [item.removeprefix("≈") for item in items if item.startswith("≈")]
     source, parameters, results = function_of([item.removeprefix("≈") for item in items])
     oracle = by_numpy(source)
@@ -172,3 +179,87 @@ AGREEING = {
 @pytest.mark.parametrize("topic", AGREEING)
 def test_results_are_numpys(topic):
     assert_like_numpy(AGREEING[topic])
+
+
+def test_empty_arrays_and_single_elements():
+    text = """
+        ≈x.sum(); ≈x.mean(); ≈x.var(); x.prod(); x.any(); ≈x @ x; np.cumsum(x); np.diff(x); np.roll(x, 3); np.tile(x, 2); x[x > 0]
+        np.pad(x, 1); np.concatenate((x, x)); np.outer(x, x); np.diag(x); np.linspace(0, 1, n); np.linalg.norm(x, np.inf)
+        np.searchsorted(x, h); np.repeat(x, k); np.eye(n, k=1); np.arange(h, n); x.reshape(-1, 1); x[k * 0]
+    """
+    assert_like_numpy(text, sizes=[(0, 3), (1, 3)])
+
+
+def test_a_temporary_keeps_the_value_that_it_was_made_with():
+    text = """
+        t = A * 2; v = t[1:]; w = t + 1; A[0] = 7; t + A; t[1] = 0; v + w[1:]; low = x < 0; x[:] = 1; x[low] = 5
+        g = np.roll(s, 1); s += 1; g - s; q = y[k]; k[:] = 0; q + y[k]; alias = I.reshape(-1); c = I + 1; alias[0] = 99; c + I
+    """
+    assert_like_numpy(text)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_routines_run_in_parallel(target):
+    text = """
+        np.cumsum(A, 1); np.pad(np.triu(A), 2, "reflect"); np.searchsorted(s, x); np.median(A, 1); np.histogram(x, 4); ≈A.std(0)
+    """
+    program = assert_like_numpy(text, sizes=[(40, 9)], targets=[target])
+    assert target == "cpu" or is_parallel(program.last_run)
+
+
+FAULTY = """
+    A.sum(2); np.cumsum(x, -2); np.flip(A, (0, 0)); np.transpose(A, (0,)); np.stack((A, B), 3); np.diff(A, axis=2); A + x
+    A @ A; np.dot(x, y); A.reshape(3, -1); A.reshape(-1, -1); x[:0].max(); x[:0].argmin(); x[y > 0]; x[k + n]; A[k, k[:2]]
+    np.concatenate((A, P)); np.vstack((x, y)); np.squeeze(A, 0); np.broadcast_to(x, (n, m)); np.repeat(x, -1); np.repeat(y, k)
+    np.pad(x, -1); np.pad(x[:0], 1, "edge"); np.eye(-n); np.linspace(0, 1, -m); np.arange(0, n, 0); np.arange(0, e[-1])
+    np.bincount(k - m); np.bincount(k, y); np.histogram(e); np.histogram(x, 0); np.histogram(x, s[::-1]); np.histogram(x, 3, (1, 0))
+    np.interp(x, s, x); np.take(x, n); np.average(x, weights=x * 0); np.cross(x, x); np.add(A, A, out=P); np.gradient(x[:1])
+    np.diag(C); np.einsum("ij,j", A, x); np.unravel_index(n * m, A.shape); np.trace(x); np.convolve(x[:0], y); np.diff(x, -1)
+"""
+
+
+def test_bad_shapes_axes_and_values_raise_numpys_error_with_the_line():
+    calls = items_of(FAULTY)
+    arguments = values()
+    branches = "".join(f"    if case == {k}: return np.size({call})\n" for k, call in enumerate(calls))
+    source = f"def f(case, {', '.join(arguments)}):\n{branches}    return 0"
+    functions = compiled(source), by_numpy(source)
+    for k, call in enumerate(calls):
+        got, want = (Outcome.of(each, (k, *arguments.values())).error for each in functions)
+        assert want and type(got) is type(want), call
+        assert str(got).startswith(f"line {k + 3}: "), call
+
+
+UNSUPPORTED = """
+    A.sum(where=A > 0); A.sum(m - 5); np.var(A, mean=h); np.pad(x, 1, "median"); np.histogram(x, "auto"); np.linspace(x, 1, 3)
+    np.searchsorted(x, h, sorter=k); np.interp(x, s, s, period=1); np.cov(A, aweights=y); np.linalg.norm(A, 2); np.squeeze(A[:n])
+    np.concatenate((x, x), dtype=int); np.add(x, 1, where=x > 0); np.add(x, 1, casting="unsafe"); np.add(x, 1, out=k)
+    np.cumsum(x, out=k); A.reshape(-1, order="F"); np.diagonal(A); B.reshape(-1); np.broadcast_to(y, (2, m)).fill(0)
+    np.meshgrid(x, y, copy=False); np.median(z); np.cross(P, P, axis=0); np.einsum("ij,j", A, y, dtype=int)
+"""
+
+
+def test_an_argument_that_is_not_supported_is_refused():
+    for call in items_of(UNSUPPORTED):
+        source, parameters, _ = function_of([call])
+        with pytest.raises(polymagic.SourceError, match="line 3"):
+            compiled(source)(*map(values().get, parameters))
+            pytest.fail(call)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_are_as_accurate_as_numpys_and_the_same_on_every_target(dtype):
+    rng = np.random.default_rng(0)
+    large = rng.normal(0, 1e6, 15_000)
+    series = [np.full(30_000, 0.1), rng.lognormal(0, 5, 30_000), rng.permutation([*large, *(0.01 - large)])]
+    source = "def f(x, X): return x.sum(), X.sum(), X.sum(1).max(), x @ np.ones_like(x)"
+    programs = [compiled(source, target) for target in TARGETS]
+    for x in (each.astype(dtype) for each in series):
+        X = np.stack([x, x * 0])
+        with on_every_thread():
+            first, *others = (program(x, X) for program in programs)
+        assert not any(difference(other, first) for other in others)
+        exact = math.fsum(x.tolist())
+        allowed = max(abs(float(x.sum()) - exact), float(np.spacing(dtype(abs(exact)))) / 2)
+        assert all(abs(float(total) - exact) <= allowed for total in (first[0], first[1], first[3]))
+        assert abs(float(first[2]) - max(exact, 0)) <= allowed
