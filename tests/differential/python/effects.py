@@ -21,6 +21,7 @@ EFFECTS = (
     "s = float(json.dumps(float({v})))",
     "y = np.fft.fftshift(y)",
     "x[1] = note(log, {v})",
+    "alias = pair; pair.reverse(); log.append(list(alias))",
     "with contextlib.suppress(KeyError): print(table[b % 4])",
 )
 WORK = (
@@ -33,6 +34,10 @@ WORK = (
     "x, y = y, x",
     "for m in range(8): y[m] = x[m] + a",
     "b = bump(x, {k})",
+    "pair[0] = pair[1] * 0.5 + {k}",
+    "pair = [s, x[0] + 1]",
+    "s = sum(w * x[m] for m, w in enumerate(pair)) % 7",
+    "y = np.array([(lambda v: v + a)(x[m]) for m in range(8)])",
 )
 RISKS = "s = 1 / (a - 7)", "y[b] = 1", "assert a != 9"
 HEAD = """\
@@ -47,6 +52,7 @@ def bump(z, k):
             print("at", m, z[0])
     return k % 5
 def f(x, y, log, n):
+    alias = pair = [1.0, 2.0]
     a, b, s, table = 1, 2, 0.5, {}
 """
 
@@ -98,7 +104,7 @@ def _outcome(function, n):
 def check(seed, targets=("cpu", "sim")):
     """Compare one function with CPython, with pieces however small, and say whether one ran in parallel."""
     rng = random.Random(seed)
-    source = HEAD + "\n".join([*Writer(rng).block([]), "    return a, b, s, y, table"])
+    source = HEAD + "\n".join([*Writer(rng).block([]), "    return a, b, s, y, table, pair, alias"])
     exec(source, variables := {})
     program, parallel = polymagic.compile(source, function="f", target=rng.choice(targets)), False
     with (
