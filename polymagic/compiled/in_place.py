@@ -316,6 +316,11 @@ class InPlaceFunction(CompiledFunction):
         found, met = list(history.pieces.values()), list(history.lines.values())
         if routine and not history.has_run:
             found, met = routine.foresee(self._given(routine.definition, args, kwargs))
+        if routine and isinstance(error := history.error, SourceError) and routine.has_line_of(error):
+            is_compiled = any(
+                e.source == error.source and e.lines[0] <= error.line <= e.lines[1] for e in found
+            )
+            met += [] if is_compiled else [routine.line(error)]
         routines = dict.fromkeys(filter(None, [routine, *history.on]))
         lines: dict[tuple[str | None, int], Interpreted] = {}
         for each in (*(line for one in routines for line in one.evident), *met):

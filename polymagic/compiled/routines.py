@@ -165,6 +165,10 @@ class Routine:
         cause = error.cause.replace(" not supported", " not compiled")
         return Interpreted(error.line, cause, error.hint, self.definition.name if self.is_helper else None)
 
+    def has_line_of(self, error: SourceError) -> bool:
+        lines = (range(stmt.lineno, (stmt.end_lineno or 0) + 1) for stmt in self.definition.body)
+        return error.source == self.definition.text and any(error.line in each for each in lines)
+
     @functools.cached_property
     def evident(self) -> list[Interpreted]:
         """The lines that run in Python for any types."""

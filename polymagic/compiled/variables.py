@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import random
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -51,19 +52,27 @@ def run_bare(
 
 @contextlib.contextmanager
 def undoing(definition: Definition | None) -> Iterator[None]:
-    """Afterwards put back the global variables, arrays and containers that a call may change by name."""
+    """Afterwards put back the globals that a call may change by name, and the state of random generators."""
     saved: list[tuple[Any, Any]] = []
     names: list[tuple[Any, str, Any]] = []
+    generators, legacy, own = list[tuple[Any, Any]](), np.random.get_state(), random.getstate()
     for each in survey.with_helpers(definition) if definition else ():
         nodes = [node for stmt in each.body for node in ast.walk(stmt)]
         declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         names += [(each.globals, name, each.globals[name]) for name in declared if name in each.globals]
         outer = {path[0] for path in each.paths} | (declared if each.function else each.locals)
-        values = map(each.lookup, outer)
+        values = list(map(each.lookup, outer))
+        generators += [
+            (v.bit_generator, v.bit_generator.state) for v in values if isinstance(v, np.random.Generator)
+        ]
         saved += [(v, v.copy()) for v in values if type(v) in (np.ndarray, list, dict, set)]
     try:
         yield
     finally:
+        np.random.set_state(legacy)
+        random.setstate(own)
+        for generator, state in generators:
+            generator.state = state
         for variables, name, value in names:
             variables[name] = value
         for value, contents in saved:

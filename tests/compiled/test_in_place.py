@@ -478,6 +478,12 @@ def test_the_run_and_the_plan_cover_every_piece():
         program.using(target="cpu").tune(A, 3)
 
 
+def test_the_plan_has_the_cause_even_if_its_line_is_too_small_to_try():
+    program = compiled("def f(x):\n k = x[0].hex()\n return x * len(k)")
+    program(ramp())
+    assert program.plan(ramp()).interpreted[0].line == 3
+
+
 def test_a_schedule_goes_to_the_pieces_that_have_its_loops():
     program, A = compiled(SOLVE, "cpu", schedule="tile(i=4, j=8); tile(step=2)"), np.ones((40, 50))
     assert (program(A, 1) == 3).all()
@@ -496,6 +502,15 @@ def test_a_benchmark_checks_it_and_leaves_no_trace(capsys):
         0
     ].check
     assert not capsys.readouterr().out and not program.__wrapped__.__globals__["calls"]
+
+
+def test_each_run_of_a_benchmark_draws_the_same_numbers():
+    draws = "rng.random() + np.random.rand() + random.random()"
+    program = compiled(
+        f"import random\nrng = np.random.default_rng()\ndef f(x):\n {{}}\n return x + ({draws})"
+    )
+    timings = program.benchmark(ramp, [9], targets=["serial"], repeats=2, progress=False)
+    assert [each.status for each in timings.results] == ["ok"]
 
 
 def test_a_hot_loop_warns_once_and_a_short_one_never():

@@ -177,6 +177,7 @@ def check(seed, targets=TARGETS):
     line = [
         "--quiet",
         "--no-fast-math",
+        "--no-strict" if generator.opaque else "--strict",
         "--target",
         target,
         *(f"-D{name}={value}" for name, value in defines.items()),
@@ -187,7 +188,7 @@ def check(seed, targets=TARGETS):
             run_cell(source, line_parser().parse_args(line), ours)
         else:
             _run(source, "<sequence>", ours)
-            ours["f"] = polymagic.polyacc(ours["f"], target=target)
+            ours["f"] = polymagic.polyacc(ours["f"], target=target, strict=not generator.opaque)
         for _ in range(CALLS):
             for _ in range(rng.choice([0, 1, 1, 3])):
                 steps.append(change := generator.change())
@@ -195,13 +196,7 @@ def check(seed, targets=TARGETS):
                 exec(change, unseen if change.partition(" = ")[0] in defines else theirs)
             steps.append(call := generator.call(rng.choice(forms)))
             with warnings.catch_warnings(action="ignore"):
-                try:
-                    got = eval(call, ours)
-                except polymagic.SourceError as error:
-                    if f"`@{generator.opaque}`" in error.cause:
-                        continue
-                    raise
-                want = eval(call, theirs)
+                got, want = eval(call, ours), eval(call, theirs)
             assert (type(got), bits(got)) == (type(want), bits(want)), f"it returns {got!r} for {want!r}"
             assert list(map(bits, ours["ARRAYS"])) == list(map(bits, theirs["ARRAYS"])), "the arrays differ"
             assert all(ours[name] is unseen[name] for name in defines), "a define has changed a global"
