@@ -19,6 +19,7 @@ from polymagic.compiled.pipeline import Machine, Pipeline
 from polymagic.errors import DeviceError, FallbackWarning
 from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
+from polymagic.frontends.python import sizes
 from polymagic.frontends.python.definitions import Overlay
 from polymagic.ir import nodes as ir
 from polymagic.machine.gpu import Limits
@@ -38,6 +39,8 @@ from polymagic.schedule.steps import Step, parse, text
 MACHINES: dict[str, Machine] = {
     "auto": "gpu", "cuda": "gpu", "opencl": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial",
 }  # fmt: skip
+# How many translations for one set of types may have premises about the shapes.
+_MOST_SAMPLES = 4
 _INSTEAD = "the call ran on the CPU, because {}"
 
 
@@ -68,6 +71,7 @@ class CompiledFunction(Transparent):
         """
         self._cell, self._entry, self.options, self._variables = cell, entry, options, variables
         self._functions: dict[Kinds, ir.Function] = {}
+        self._versions: dict[Kinds, list[Kinds]] = {}
         self._pipelines: dict[tuple[Kinds, bool, tuple[Step, ...], Limits], Pipeline] = {}
         self._fast_paths = FastPaths()
         self._warned: set[str] = set()
@@ -161,15 +165,28 @@ class CompiledFunction(Transparent):
     def _classify(self, inputs: Inputs) -> tuple[Kinds, dict[str, Any]]:
         return classify(inputs)
 
+    def _version(self, inputs: Inputs, kinds: Kinds) -> Kinds:
+        """The key of a translation whose premises hold for a call. The last resort is one that has none."""
+        versions = self._versions.setdefault(general := sizes.general(kinds), [])
+        if sizes.can_sample(kinds):
+            for each in versions:
+                if sizes.hold(self._functions[each].premises, kinds):
+                    return each
+        if len(versions) >= _MOST_SAMPLES or not sizes.can_sample(kinds):
+            kinds = general
+        if kinds not in self._functions:
+            with COMPILING:
+                self._functions[kinds] = inputs.translate(kinds)
+            versions.append(kinds)
+        return kinds
+
     def _bind(
         self, inputs: Inputs | None, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Pipeline, Arguments]:
         kinds: Kinds = ()
         if inputs:
             args, (kinds, kwargs) = (), self._classify(inputs)
-            if kinds not in self._functions:
-                with COMPILING:
-                    self._functions[kinds] = inputs.translate(kinds)
+            kinds = self._version(inputs, kinds)
         pipeline = self._pipeline(kinds)
         arguments = pipeline.signature().bind(args, kwargs)
         if externals := pipeline.function.externals:

@@ -60,6 +60,7 @@ class Kind:
     A `native` number is Python's own. `single` has the dimensions of length 1, and `adjacent` those
     along which the elements are next to each other. An array of no dimensions `is_cell`.
     The `items` of a list or a record have its `form`.
+    A `sample` is the array's shape in one call, from which the translation may take premises.
     """
 
     name: str
@@ -74,6 +75,7 @@ class Kind:
     fixed: Same | None = None
     is_cell: bool = False
     form: Form | None = None
+    sample: tuple[int, ...] = ()
 
 
 Kinds = tuple[Kind, ...]

@@ -379,7 +379,7 @@ class Function:
     `extents` are variables that the caller sets from the arrays' shapes and strides, and `statics` are
     arrays that outlive the call. `results` are read when the body ends, and `outcome` says what the caller
     gets of them. `remarks` are for the summary. With `externals`, which are arrays that no caller can
-    supply, it can be planned but not run.
+    supply, it can be planned but not run. It is only for arrays whose shapes satisfy its `premises`.
     """
 
     name: str
@@ -391,6 +391,7 @@ class Function:
     outcome: Outcome = FixedResult()
     remarks: tuple[str, ...] = ()
     externals: tuple[Array, ...] = ()
+    premises: tuple[Expr, ...] = ()
 
     @property
     def inputs(self) -> tuple[Storage, ...]:

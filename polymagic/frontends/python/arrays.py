@@ -133,7 +133,7 @@ def subscript(b: Builder, view: View, keys: Sequence[Key]) -> View:
             at = _usually(op("le", 0, at), at, op("add", at, size), "a subscript is negative")
         if not view.spans(len(taken)):
             at = views.within(at, size, f"{view.array.name}[...]", b.span)
-        taken.append(Axis(at))
+        taken.append(Axis(b.sizes.settled(at)))
     axes = views.composed(view.axes, taken)
     return View(view.array, axes, tuple(shape), view.dtype, not shape and Fixed(...) not in keys)
 
@@ -166,7 +166,7 @@ def assign(b: Builder, target: View, value: Value) -> None:
         *(view for view in source.sources if view != target or target.array.layout == "tangled"),
         *source.elsewhere,
     ]
-    safe = all_of(dict.fromkeys(_apart(b, target, other) for other in others))
+    safe = b.sizes.settled(all_of(dict.fromkeys(_apart(b, target, other) for other in others)))
     b.arrays.record_write(target.array)
     if safe == TRUE:
         return fill(b, target, element)

@@ -9,6 +9,7 @@ from typing import overload
 
 from polymagic.errors import Span
 from polymagic.frontends.common.writer import Writer
+from polymagic.frontends.python.sizes import Sizes
 from polymagic.frontends.python.temporaries import Deferred, Temporaries
 from polymagic.frontends.python.values import Mixed, Number, Scalar, View
 from polymagic.ir import nodes as ir
@@ -26,6 +27,7 @@ class Builder(Writer):
 
     def __init__(self) -> None:
         super().__init__()
+        self.sizes = Sizes()
         self.span = Span(1)
         self.steady: set[ir.Var] = set()
         self.arrays = Temporaries()
@@ -51,9 +53,10 @@ class Builder(Writer):
 
     def saved(self, expr: ir.Expr, name: str = "t") -> ir.Expr:
         """The present value of an expression, to be used later or more than once."""
-        if self.is_steady(expr):
+        if self.is_steady(expr := self.sizes.settled(expr)):
             return expr
         self.steady.add(var := ir.Var(name, expr.type))
+        self.sizes.define(var, expr)
         if self.arrays.loop and self._varies(expr):
             self.varying.add(var)
         self.code.append(ir.Assign(var, expr, self.span))
@@ -90,7 +93,8 @@ class Builder(Writer):
         return require(cond, value, error, message, self.span)
 
     def check(self, cond: ir.Expr, error: type[Exception], message: str) -> None:
-        if cond != TRUE:
+        # One that fails stays a test, so that the code after it is never modelled as if it had passed.
+        if self.sizes.decided(cond) != TRUE:
             self.code.append(ir.Check(cond, error, message, self.span))
 
     def check_equal(

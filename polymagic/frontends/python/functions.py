@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names, bound
 from polymagic.frontends.python.nested import Nested
+from polymagic.frontends.python.sizes import Sizes
 from polymagic.frontends.python.values import (
     Dtype,
     Fields,
@@ -40,7 +41,10 @@ def translate(
     definition: Definition, keys: Mapping[tuple[Definition, tuple[str, ...]], str], kinds: Kinds
 ) -> ir.Function:
     try:
-        return verifier.after("the Python front end", _Function().translate(definition, keys, kinds))
+        function = _Function(sizes := Sizes()).translate(definition, keys, kinds)
+        if sizes.has_equal_extents:
+            function = _Function(Sizes(sizes)).translate(definition, keys, kinds)
+        return verifier.after("the Python front end", function)
     except RecursionError:
         raise SourceError(
             f"`{definition.name}` is nested too deeply", Span(1), hint="Split it into steps."
@@ -48,6 +52,10 @@ def translate(
 
 
 class _Function(Nested):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.sizes = sizes
+
     def translate(self, definition: Definition, keys: Mapping[Any, str], kinds: Kinds) -> ir.Function:
         self._parameters: list[ir.Parameter] = []
         self._extents: list[ir.Var] = []
@@ -74,7 +82,9 @@ class _Function(Nested):
                     tuple((name, self._given_back(name, value)) for name, value in last)
                 )
         parts = tuple(self._parameters), tuple(self._extents), (), self._finished(), tuple(self._results)
-        return ir.Function(definition.name, *parts, outcome, tuple(self.remarks))
+        return ir.Function(
+            definition.name, *parts, outcome, tuple(self.remarks), premises=tuple(self.sizes.premises)
+        )
 
     def _finished(self) -> ir.Block:
         """Fill the gaps, and let an array outlive its declaration if a view points to it."""
@@ -138,17 +148,19 @@ class _Function(Nested):
             self.steady |= set(parts)
             return Scalar(parts, dtype)
 
-        def extents(what: str, ones: set[int]) -> list[ir.Expr]:
-            found = [ONE if d in ones else ir.Var(f"{kind.name}_{what}{d}", I64) for d in range(kind.rank)]
-            self._extents += [var for var in found if isinstance(var, ir.Var)]
+        def extents(variable: Callable[[int], ir.Var], ones: tuple[int, ...]) -> list[ir.Expr]:
+            found = [ONE if d in ones else variable(d) for d in range(kind.rank)]
+            self._extents += [
+                var for var in dict.fromkeys(found) if isinstance(var, ir.Var) and var not in self._extents
+            ]
             self.steady |= set(self._extents)
             return found
 
-        shape = extents("shape", set(kind.single)) or [ONE]
+        shape = extents(lambda d: self.sizes.extent(kind, d), kind.single) or [ONE]
         self.arrays.not_one.update(n for n in shape if kind.rank > 1 and n != ONE)
         array = dense(kind.name, kind.type, [*shape, const(2)] if kind.is_complex else shape, wraps=True)
         if kind.layout != "dense":
-            strides = extents("stride", set(kind.adjacent))
+            strides = extents(lambda d: ir.Var(f"{kind.name}_stride{d}", I64), kind.adjacent)
             if kind.is_complex:
                 strides.append(ONE)
             array = replace(array, strides=tuple(strides), layout=kind.layout)

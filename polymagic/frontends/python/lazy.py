@@ -81,7 +81,9 @@ def broadcast_shape(b: Builder, shapes: Sequence[Sequence[ir.Expr]]) -> tuple[ir
         if y == ONE:
             return x
         # In a long sum `x` stands for all the earlier terms, so it is named as seldom as can be.
-        return b.saved(select(usually(op("eq", x, y), _BROADCAST), y, select(op("eq", y, 1), x, y)))
+        if (is_equal := b.sizes.settled(usually(op("eq", x, y), _BROADCAST))) == TRUE:
+            return y
+        return b.saved(select(is_equal, y, select(b.sizes.decided(op("eq", y, 1)), x, y)))
 
     places = range(-max(map(len, shapes)), 0)
     return tuple(functools.reduce(wider, [s[d] for s in shapes if -d <= len(s)]) for d in places)
@@ -99,8 +101,10 @@ def check_broadcast(
     matches = []
     for extent, wanted in _paired(own, shape):
         is_equal = TRUE if extent == wanted else FALSE if extent == ONE else op("eq", extent, wanted)
-        matches.append(usually(is_equal, _BROADCAST))
-        b.check(any_of([matches[-1], op("eq", extent, 1)]), error, "the shapes do not broadcast together")
+        match = usually(is_equal, _BROADCAST)
+        fits = any_of([match, op("eq", extent, 1)])
+        matches.append(b.sizes.settled(match) if b.sizes.decided(fits) == TRUE else match)
+        b.check(fits, error, "the shapes do not broadcast together")
     return matches
 
 

@@ -50,10 +50,12 @@ def _kind(name: str, value: Any, strict: bool, strided: bool, flat: dict[str, An
                 return Kind(name, element[0], array.ndim, element[1])
             single = tuple(d for d, length in enumerate(array.shape) if length == 1 and array.ndim > 1)
             if found.is_dense or not found.is_aligned:
-                return Kind(name, element[0], array.ndim, element[1], single=single)
+                return Kind(name, element[0], array.ndim, element[1], single=single, sample=array.shape)
             adjacent = tuple(d for d, stride in enumerate(array.strides) if stride == element[0].size)
             layout: Any = "tangled" if found.overlaps_itself() else "strided"
-            return Kind(name, element[0], array.ndim, element[1], False, layout, single, adjacent)
+            return Kind(
+                name, element[0], array.ndim, element[1], False, layout, single, adjacent, sample=array.shape
+            )
         kind, value = Kind(name, element[0], is_complex=element[1]), (found.array if found else value).item()
     elif isinstance(value, int | float | complex):
         type = BOOL if isinstance(value, bool) else I64 if isinstance(value, int) else F64
