@@ -30,6 +30,7 @@ from polymagic.frontends.python.values import (
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
+from polymagic.ir.invariants import hoisted
 from polymagic.ir.lifetimes import with_lasting_memory
 from polymagic.ir.liveness import without_unread
 from polymagic.ir.operations import ONE, const, dense, op
@@ -100,7 +101,9 @@ class _Function(Nested):
         body = self._filled(body, drops_others=True)
         self._check_early_reads(body)
         self._check_doubts(body)
-        return with_lasting_memory(without_unread(body, self.spare), self._returned)
+        numbers = {each.storage for each in self._parameters if isinstance(each.storage, ir.Var)}
+        body = hoisted(without_unread(body, self.spare), numbers.union(self._extents))
+        return with_lasting_memory(body, self._returned)
 
     def _filled(self, block: ir.Block, drops_others: bool = False) -> ir.Block:
         def statement(stmt: ir.Stmt) -> ir.Block:

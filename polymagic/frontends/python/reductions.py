@@ -33,6 +33,7 @@ from polymagic.frontends.python.values import (
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
     ONE,
+    TRUE,
     ZERO,
     all_of,
     cast,
@@ -47,7 +48,7 @@ from polymagic.ir.operations import (
 from polymagic.ir.types import BOOL, F64, I64
 
 # A long reduction has partial results of this many terms. Along one axis, so many neighbours start one each.
-_TERMS, _LANES = 256, 32
+_TERMS, _LANES, _MOST_IN_ORDER = 256, 32, 4096
 Terms = Callable[[Index], State]
 
 
@@ -83,10 +84,12 @@ def _strided(
     return accumulated(b, fold.name, fold.start(), loops)
 
 
-def _in_parts(b: Builder, fold: Fold, shape: Sequence[ir.Expr], terms: Terms) -> State:
+def _in_parts(
+    b: Builder, fold: Fold, shape: Sequence[ir.Expr], terms: Terms, is_second: bool = False
+) -> State:
     """Partial results, each of a few terms, are independent of one another.
 
-    Only their merging is in order.
+    Only their merging is in order, after a second such stage if they are many.
     """
     (length, *rest), lanes = shape, 1 if shape[1:] else _LANES
     sides = [b.saved(ceil_div(length, _TERMS * lanes), "blocks"), *(rest or [const(lanes)])]
@@ -107,8 +110,24 @@ def _in_parts(b: Builder, fold: Fold, shape: Sequence[ir.Expr], terms: Terms) ->
         b.code += [ir.Store(array, place, value, b.span) for array, value in zip(parts, state, strict=True)]
 
     for_each(b, sides, part, f"{fold.name}_part")
-    merge = _in_parts if rest else _in_order
-    return merge(b, fold, [count], lambda index: [ir.Load(array, tuple(index), b.span) for array in parts])
+
+    def loads(index: Index) -> State:
+        return [ir.Load(array, tuple(index), b.span) for array in parts]
+
+    is_few = TRUE if is_second else b.sizes.decided(op("le", count, _MOST_IN_ORDER))
+    merges = [
+        lambda: _in_parts(b, fold, [count], loads, is_second=True),
+        lambda: _in_order(b, fold, [count], loads),
+    ]
+    if isinstance(is_few, ir.Const):
+        return merges[int(is_few.value)]()
+    state, sides_code = [ir.Var(fold.name, each.type) for each in fold.start()], []
+    for merge in reversed(merges):
+        with b.apart() as code:
+            code += map(ir.Assign, state, merge())
+        sides_code.append(tuple(code))
+    b.code.append(ir.If(is_few, *sides_code))
+    return state
 
 
 def position(index: Index, shape: Sequence[ir.Expr]) -> ir.Expr:

@@ -61,6 +61,7 @@ class Sizes:
 
     def __init__(self, earlier: Sizes | None = None) -> None:
         self.premises: dict[ir.Expr, None] = {}
+        self._sums: dict[ir.Expr, ir.Expr] = {}
         self._sample: dict[ir.Var, int] = {}
         # What other variables were computed from the extents.
         self._defined: dict[ir.Var, ir.Expr] = {}
@@ -109,8 +110,11 @@ class Sizes:
                 if isinstance(cond := self.settled(cond), ir.Const):
                     return self.settled(then if cond.value else orelse)
                 return select(cond, self.settled(then), self.settled(orelse))
-        expr = rebuild(expr, self.settled)
-        return expr if (found := self._sum(expr)) is None else found.expr()
+        if expr in self._sums:
+            return self._sums[expr]
+        if (found := self._sum(simpler := rebuild(expr, self.settled))) is None:
+            return simpler
+        return self._sums.setdefault(expr, found.expr())
 
     def _sum(self, expr: ir.Expr) -> Poly | None:
         match expr:
