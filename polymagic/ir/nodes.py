@@ -435,13 +435,13 @@ class Fallback:
     """Code that is compiled when it is first reached.
 
     Before each run `explain` gets the `evidence`, and says why it runs or raises what it would.
-    With no body, only the raising matters.
+    With no body, only the raising matters. With no `explain`, it is merely rare.
     """
 
     body: Block
     results: tuple[Var, ...]
     evidence: tuple[Expr, ...]
-    explain: Callable[[Sequence[int]], str]
+    explain: Callable[[Sequence[int]], str] | None
 
 
 @dataclass(frozen=True, eq=False)

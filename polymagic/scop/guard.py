@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
@@ -36,6 +36,8 @@ from polymagic.scop import ranges
 from polymagic.scop.model import PARAM, Access, Range, Scop, first_point
 from polymagic.scop.native import LARGEST_PARAMETER
 
+MayOverlap = Callable[[ir.Array, ir.Array], bool]
+
 
 @dataclass(frozen=True)
 class _Test:
@@ -58,7 +60,9 @@ class Guard:
     0. `arrays` are all that the nest uses from outside, and `written` those it writes.
     """
 
-    def __init__(self, scop: Scop, line: int, arrays: set[ir.Array], written: set[ir.Array]) -> None:
+    def __init__(
+        self, scop: Scop, line: int, arrays: set[ir.Array], written: set[ir.Array], may_overlap: MayOverlap
+    ) -> None:
         self._scop, self._parameters, self._line = scop, scop.parameters, line
         fits = _distinct(claim for access in scop.guarded for claim in access.fits)
         bounds = _distinct(claim for access in scop.guarded if access.certain for claim in access.bounds)
@@ -93,7 +97,7 @@ class Guard:
             )
             for atom in hoisted
         ]
-        overlaps = list(_overlaps(arrays, written))
+        overlaps = list(_overlaps(arrays, written, may_overlap))
         # A value that is loaded ahead is only to be trusted if nothing can overwrite it.
         loads = any(isinstance(node, ir.Load) for node in walk(tuple(hoisted)))
         others = [*hoists, *self._limits(), *failures, *later]
@@ -229,10 +233,10 @@ def _succeeds(expr: ir.Expr) -> ir.Expr:
     return all_of(tests)
 
 
-def _overlaps(arrays: set[ir.Array], written: set[ir.Array]) -> Iterator[_Test]:
+def _overlaps(arrays: set[ir.Array], written: set[ir.Array], may_overlap: MayOverlap) -> Iterator[_Test]:
     for array in by_age(written & arrays):
         if array.layout == "tangled":
             yield _Test(TRUE, f"elements of `{array.name}` share memory")
     for first, second in itertools.combinations(by_age(arrays), 2):
-        if first in written or second in written:
+        if (first in written or second in written) and may_overlap(first, second):
             yield _Test(overlap(first, second), f"`{first.name}` and `{second.name}` overlap")

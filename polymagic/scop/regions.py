@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -78,13 +79,30 @@ class Requests:
 
 @dataclass
 class Model:
-    """The regions of a function, by their outermost loops, and why other loops head none."""
+    """The regions of a function, by their outermost loops, and why other loops head none.
+
+    `rare` has the branches whose second side is only for arrays that overlap, with the results of that side.
+    """
 
     function: ir.Function
     fast_math: bool
     requests: Requests
     regions: dict[ir.Stmt, Region] = field(default_factory=dict)
     refusals: dict[ir.SourceLoop, str] = field(default_factory=dict)
+    rare: dict[ir.Stmt, tuple[ir.Var, ...]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def exclusive(self) -> set[ir.Array]:
+        """The local arrays that have memory of their own, which only `movable` ones can point to."""
+        found = statements(self.function.body)
+        return {s.array for s in found if isinstance(s, ir.Declare | ir.Allocate)} - self.movable
+
+    @functools.cached_property
+    def movable(self) -> set[ir.Array]:
+        return {s.array for s in statements(self.function.body) if isinstance(s, ir.Rebind)}
+
+    def may_overlap(self, first: ir.Array, second: ir.Array) -> bool:
+        return self.exclusive.isdisjoint((first, second)) or not self.movable.isdisjoint((first, second))
 
 
 def build_model(function: ir.Function, fast_math: bool, requests: Requests) -> Model:
@@ -114,8 +132,9 @@ def _search(block: ir.Block, values: Values, live: Mapping[ir.Stmt, Live], model
             if not _join(block[start : position + 1], entry, live[stmt], model):
                 start, entry = position, known
         elif contains((stmt,), ir.While):
-            # What is only there for arrays that overlap runs as a fallback would.
             rare = isinstance(stmt, ir.If) and any(getattr(n, "name", "") == "apart" for n in walk(stmt.cond))
+            if rare and not exits(blocks(stmt)[1]):
+                model.rare[stmt] = tuple(by_age(assigned(blocks(stmt)[1]) & live[stmt]))
             for inner in blocks(stmt)[: 1 if rare else None]:
                 _search(inner, values.copy(), live, model)
             values.forget(assigned((stmt,)))
@@ -194,6 +213,7 @@ def _search_loop(
             region.opened = True
             model.regions |= inner.regions
             model.refusals |= inner.refusals
+            model.rare |= inner.rare
 
 
 def _depth(block: ir.Block) -> int:
@@ -259,7 +279,7 @@ def _region(
     verifier.after("privatisation", _bodies(scop))
     arrays = {storage for storage in mentioned(whole) if isinstance(storage, ir.Array)} - declared
     afford(_PAIR * len(arrays) * len(written))
-    guard = Guard(scop, loop.source.span.line, arrays, written)
+    guard = Guard(scop, loop.source.span.line, arrays, written, model.may_overlap)
     verifier.after("writing the guard", guard.code)
     before = tuple(ir.Assign(copy, var) for var, copy in copies.items())
     verdicts = {each: carried(scop, each) for each in scop.domains}

@@ -133,7 +133,7 @@ class Call:
 
     def _fall_back(self, fallback: ir.Fallback, slots: Any) -> int:
         with COMPILING:
-            reason = fallback.explain(slots[: len(fallback.evidence)])
+            reason = fallback.explain(slots[: len(fallback.evidence)]) if fallback.explain else None
             self.run.fallback = self.run.fallback or (reason if fallback.body else None)
             return self.code.fallback(fallback) if fallback.body else 1
 
