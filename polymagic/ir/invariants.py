@@ -18,7 +18,7 @@ from polymagic.ir.types import BOOL
 
 
 def hoisted(body: ir.Block, arguments: Set[ir.Var]) -> ir.Block:
-    """The body with what it computes from the `arguments` alone at its start, if that spares a loop a check."""
+    """Move what follows from the `arguments` alone to the start, if that spares a loop a check."""
     hoister = _Hoister(body, arguments)
     rest = hoister.block(body, set(), in_loop=False)
     if not hoister.has_gained:

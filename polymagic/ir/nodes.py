@@ -372,6 +372,26 @@ Outcome = (
 )
 
 
+@dataclass(frozen=True)
+class Temporary:
+    """What became of a named array expression: the lines that it is `fused` into, and why it is `stored`."""
+
+    name: str
+    line: int
+    fused: tuple[int, ...]
+    stored: str | None
+
+    @property
+    def fate(self) -> str:
+        if self.stored:
+            return f"is stored: {self.stored}"
+        lines = f"line{'s' if self.fused[1:] else ''} {', '.join(map(str, self.fused))}"
+        return f"is never stored: it is fused into {lines}"
+
+    def __str__(self) -> str:
+        return f"array {self.name} (line {self.line}) {self.fate}"
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """A whole function, with its inputs, its body and its results.
@@ -392,6 +412,7 @@ class Function:
     remarks: tuple[str, ...] = ()
     externals: tuple[Array, ...] = ()
     premises: tuple[Expr, ...] = ()
+    temporaries: tuple[Temporary, ...] = ()
 
     @property
     def inputs(self) -> tuple[Storage, ...]:

@@ -93,7 +93,8 @@ class Decision:
 class Plan:
     """`offload` is what `auto` does with the attached `gpu`, or if there is none with a typical one.
 
-    `interpreted` has the lines that run in Python, which the `notes` give in words.
+    `interpreted` has the lines that run in Python, which the `notes` give in words. `temporaries` says which
+    named array expressions are fused away.
     """
 
     offload: bool
@@ -105,6 +106,7 @@ class Plan:
     gpu: str | None = None
     _decide: Callable[[], Iterable[Decision]] = field(default=tuple, compare=False)
     interpreted: tuple[Interpreted, ...] = ()
+    temporaries: tuple[ir.Temporary, ...] = ()
 
     @functools.cached_property
     def decisions(self) -> tuple[Decision, ...]:
@@ -121,7 +123,9 @@ class Plan:
         return f"with {self.gpu or 'a GPU'} attached it {verdict}: {self.reason}"
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, [*self.loops, *self.notes, *self.kernels, self.decision]))
+        return "\n".join(
+            map(str, [*self.loops, *self.temporaries, *self.notes, *self.kernels, self.decision])
+        )
 
 
 def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
@@ -215,6 +219,7 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
         (*pipeline.function.remarks, *mapped.notes, *_where(pipeline, options)),
         choice.gpu.name if choice.gpu else None,
         functools.partial(_decisions, pipeline),
+        temporaries=pipeline.function.temporaries,
     )
 
 
@@ -235,4 +240,5 @@ def joined_plan(split: Split, options: Options) -> Plan:
         main.gpu,
         lambda: (decision for plan in plans for decision in plan.decisions),
         split.lines,
+        tuple(dict.fromkeys(each for plan in plans for each in plan.temporaries)),
     )

@@ -30,6 +30,7 @@ class Parameters:
         self.atoms: dict[ir.Expr, ir.Expr] = {}
         self.names: dict[Monomial, str] = {}
         self.named: dict[ir.Expr, None] = {}
+        self._sets: dict[object, isl.Set] = {}
 
     def invariant(self, expr: ir.Expr) -> bool:
         return mentioned(expr).isdisjoint(self._varying)
@@ -80,7 +81,8 @@ class Parameters:
         """Values for the atoms: sizes start at `size` and differ by `spread`, and flags are set."""
         return {atom: min(size + k * spread, type_range(atom)[1]) for k, atom in enumerate(self.atoms)}
 
-    @staticmethod
-    def _set(ranges: Mapping[str, tuple[int, int]]) -> isl.Set:
-        constraints = " and ".join(f"{low} <= {name} <= {high}" for name, (low, high) in ranges.items())
-        return isl.Set(f"[{', '.join(ranges)}] -> {{ : {constraints} }}")
+    def _set(self, ranges: Mapping[str, tuple[int, int]]) -> isl.Set:
+        if (key := tuple(ranges.items())) not in self._sets:
+            constraints = " and ".join(f"{low} <= {name} <= {high}" for name, (low, high) in key)
+            self._sets[key] = isl.Set(f"[{', '.join(ranges)}] -> {{ : {constraints} }}")
+        return self._sets[key]

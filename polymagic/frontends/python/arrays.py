@@ -172,6 +172,7 @@ def assign(b: Builder, target: View, value: Value) -> None:
         return fill(b, target, element)
     with b.apart() as direct:
         fill(b, target, element)
+    uses = len(b.arrays.uses)
     with b.apart() as buffered:
         # As large as the whole array if need be, so that its size is the same in each iteration of a loop.
         bounds = {a.along: n for a, n in zip(target.axes, target.array.shape, strict=False)}
@@ -182,6 +183,8 @@ def assign(b: Builder, target: View, value: Value) -> None:
         copy = replace(new_array(b, "copy", sizes, target.dtype, zeroed=False), shape=target.shape)
         fill(b, copy, element, hidden=safe != FALSE)
         fill(b, target, lambda index: load(b, copy, index), hidden=True)
+    if safe != FALSE:  # only one of the two runs
+        del b.arrays.uses[uses:]
     b.code += when(safe, tuple(direct), tuple(buffered))
     return None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names, bound
 from polymagic.frontends.python.nested import Nested
 from polymagic.frontends.python.sizes import Sizes
+from polymagic.frontends.python.temporaries import Origin
 from polymagic.frontends.python.values import (
     Dtype,
     Fields,
@@ -31,7 +32,7 @@ from polymagic.frontends.python.values import (
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
 from polymagic.ir.invariants import hoisted
-from polymagic.ir.lifetimes import with_lasting_memory
+from polymagic.ir.lifetimes import declared_early, with_lasting_memory
 from polymagic.ir.liveness import without_unread
 from polymagic.ir.operations import ONE, const, dense, op
 from polymagic.ir.traverse import mentioned, rebuild, statements
@@ -41,10 +42,12 @@ from polymagic.ir.types import I64
 def translate(
     definition: Definition, keys: Mapping[tuple[Definition, tuple[str, ...]], str], kinds: Kinds
 ) -> ir.Function:
+    """A first translation may find equal extents or temporaries that are worth storing, for a second."""
     try:
-        function = _Function(sizes := Sizes()).translate(definition, keys, kinds)
-        if sizes.has_equal_extents:
-            function = _Function(Sizes(sizes)).translate(definition, keys, kinds)
+        function = (first := _Function(Sizes())).translate(definition, keys, kinds)
+        repeated = first.arrays.computed_again(function.body)
+        if repeated or first.sizes.has_equal_extents:
+            function = _Function(Sizes(first.sizes), repeated).translate(definition, keys, kinds)
         return verifier.after("the Python front end", function)
     except RecursionError:
         raise SourceError(
@@ -53,9 +56,9 @@ def translate(
 
 
 class _Function(Nested):
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, repeated: Set[Origin] = frozenset()) -> None:
         super().__init__()
-        self.sizes = sizes
+        self.sizes, self.arrays.repeated = sizes, repeated
 
     def translate(self, definition: Definition, keys: Mapping[Any, str], kinds: Kinds) -> ir.Function:
         self._parameters: list[ir.Parameter] = []
@@ -82,9 +85,19 @@ class _Function(Nested):
                 outcome = ir.NamedResults(
                     tuple((name, self._given_back(name, value)) for name, value in last)
                 )
-        parts = tuple(self._parameters), tuple(self._extents), (), self._finished(), tuple(self._results)
+        body, helpers = self._finished(), [each for each, _ in keys if not each.is_routine]
+        names = {name for each in (definition, *helpers) for name in each.locals}
         return ir.Function(
-            definition.name, *parts, outcome, tuple(self.remarks), premises=tuple(self.sizes.premises)
+            definition.name,
+            tuple(self._parameters),
+            tuple(self._extents),
+            (),
+            body,
+            tuple(self._results),
+            outcome,
+            tuple(self.remarks),
+            premises=tuple(self.sizes.premises),
+            temporaries=self.arrays.account(body, names, self._returned),
         )
 
     def _finished(self) -> ir.Block:
@@ -103,7 +116,7 @@ class _Function(Nested):
         self._check_doubts(body)
         numbers = {each.storage for each in self._parameters if isinstance(each.storage, ir.Var)}
         body = hoisted(without_unread(body, self.spare), numbers.union(self._extents))
-        return with_lasting_memory(body, self._returned)
+        return with_lasting_memory(declared_early(body, set(self._extents)), self._returned)
 
     def _filled(self, block: ir.Block, drops_others: bool = False) -> ir.Block:
         def statement(stmt: ir.Stmt) -> ir.Block:

@@ -11,6 +11,7 @@ from polymagic.frontends.python import mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import forced
 from polymagic.frontends.python.elements import by_value, converted, fill, load, new_array
+from polymagic.frontends.python.temporaries import Origin, Use
 from polymagic.frontends.python.values import (
     COSTLY,
     Arrayish,
@@ -26,7 +27,7 @@ from polymagic.frontends.python.values import (
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, LIBRARY_MATH, ONE, TRUE, ZERO, any_of, op, select, usually
-from polymagic.ir.traverse import must_be_evaluated, walk
+from polymagic.ir.traverse import mentioned, must_be_evaluated, walk
 
 _BROADCAST = "an array of length 1 is broadcast"
 # In operations for an element: what is computed again for each place that it is broadcast to, and the most
@@ -195,12 +196,23 @@ def evaluated(b: Builder, value: Arrayish, name: str, has_formula: bool = True) 
         fill(b, result, lambda index: converted(b, forced, source.element(index), result.dtype))
 
     take_after(b, result, source)
+    origin = Origin(name, b.span, "", source.weight >= COSTLY)
+    if source.raises:
+        reason = "computing it can raise an error"
+    elif not has_formula:
+        reason = "it is a product of matrices, or a copy that must be made"
+    elif source.weight > _LARGEST_FORMULA or (origin.is_costly and origin in b.arrays.repeated):
+        reason = "it is too costly to compute again for each use"
+    else:
+        reason = ""
+    b.arrays.origins[result.array] = replace(origin, reason=reason)
     if source.raises:
         write()
         return result
     b.defer([result.array], write)
-    if has_formula and source.shape and source.weight <= _LARGEST_FORMULA:
-        b.arrays.define(result.array, replace(source, shape=result.shape, element=_once(b, source.element)))
+    if source.shape and not reason:
+        element = _once(b, result.array, source.element)
+        b.arrays.define(result.array, replace(source, shape=result.shape, element=element))
     return result
 
 
@@ -219,13 +231,14 @@ def is_ordered(b: Builder, view: View) -> bool:
     return len(order) < 2 or (is_plain and order == sorted(order))
 
 
-def _once(b: Builder, element: Callable[[Index], Number]) -> Callable[[Index], Number]:
+def _once(b: Builder, array: ir.Array, element: Callable[[Index], Number]) -> Callable[[Index], Number]:
     """Compute an element only once in a block of code, however often an expression names it."""
     latest: list[tuple[object, Index, Number]] = []
 
     def remembered(index: Index) -> Number:
         if not (latest and latest[0][0] is b.code and latest[0][1] == tuple(index)):
-            latest[:] = [(b.code, tuple(index), b.kept(element(index)))]
+            latest[:] = [(b.code, tuple(index), b.kept(element(index), array.name))]
+            b.arrays.uses.append(Use(array, b.span.line, mentioned(tuple(index))))
         return latest[0][2]
 
     return remembered

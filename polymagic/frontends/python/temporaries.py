@@ -7,12 +7,17 @@ fills the array is *deferred*: it is written, where the array was made, only if 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, field
 
 from polymagic.errors import Span
 from polymagic.frontends.python.values import Lazy
 from polymagic.ir import nodes as ir
+from polymagic.ir.traverse import assigned, statements
+
+_LOADED = (
+    "a later line slices, broadcasts or writes it, or reads it in an inner loop or after its operands change"
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,25 @@ class Doubt:
     read_late: bool = False
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where an array was made. It is stored whatever follows if there is a `reason`."""
+
+    name: str
+    span: Span
+    reason: str = field(compare=False)
+    is_costly: bool = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Use:
+    """One computing of an array's formula, at some `line` and in the loops of some `counters`."""
+
+    array: ir.Array
+    line: int
+    counters: Set[ir.Storage]
+
+
 @dataclass
 class Temporaries:
     """`loop` stands for the body of the innermost loop that is being translated, and is None outside any."""
@@ -55,6 +79,10 @@ class Temporaries:
     writes: list[ir.Array] = field(default_factory=list)
     deferred: list[Deferred] = field(default_factory=list)
     doubts: dict[ir.Array, Doubt] = field(default_factory=dict)
+    origins: dict[ir.Array, Origin] = field(default_factory=dict)
+    uses: list[Use] = field(default_factory=list)
+    # Those whose costly formula an earlier translation computed more than once.
+    repeated: Set[Origin] = frozenset()
     _formulas: dict[ir.Array, tuple[Lazy, object]] = field(default_factory=dict)
 
     def may_share(self, first: ir.Array, second: ir.Array) -> bool:
@@ -91,3 +119,29 @@ class Temporaries:
 
     def is_outdated(self, doubt: Doubt) -> bool:
         return any(self.may_share(doubt.source, each) for each in self.writes[doubt.writes :])
+
+    def _fates(self, body: ir.Block) -> Iterator[tuple[ir.Array, Origin, list[int], bool]]:
+        """For each array in the finished code, the line of each use of its formula, and if it is stored."""
+        counters = assigned(body)
+        stored = {stmt.array for stmt in statements(body) if isinstance(stmt, ir.Declare | ir.Allocate)}
+        lines: dict[ir.Array, dict[frozenset[ir.Storage], int]] = {}
+        for use in self.uses:
+            if own := frozenset(use.counters & counters):
+                lines.setdefault(use.array, {})[own] = use.line
+        for array, origin in self.origins.items():
+            if array in stored or array in lines:
+                yield array, origin, list(lines.get(array, {}).values()), array in stored
+
+    def computed_again(self, body: ir.Block) -> set[Origin]:
+        """The arrays that it would be cheaper to store."""
+        fates = self._fates(body)
+        return {origin for _, origin, lines, stored in fates if origin.is_costly and len(lines) + stored > 1}
+
+    def account(self, body: ir.Block, names: Set[str], returned: Set[ir.Array]) -> tuple[ir.Temporary, ...]:
+        """What became of the arrays with these names."""
+        found = {}
+        for array, origin, lines, stored in self._fates(body):
+            if origin.name in names and array not in returned:
+                why = (origin.reason or _LOADED) if stored else None
+                found[origin] = ir.Temporary(origin.name, origin.span.line, tuple(sorted(set(lines))), why)
+        return tuple(found.values())

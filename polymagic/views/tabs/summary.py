@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from polymagic import frontends
+from polymagic.ir import nodes as ir
 from polymagic.report.plan import LoopPlan
 from polymagic.views import page
 from polymagic.views.draw.highlight import highlighted
@@ -48,10 +49,12 @@ def source(context: TabContext, reasons: bool = False) -> page.Part:
     selectable, lines = explained(explored) if reasons else {}, []
     for number, own in zip(shown, tokens, strict=True):
         line = page.line(own, number, number)
-        if reasons and loops[number]:
-            line["remarks"] = [
-                _remark(explored, each, (each.name, each.line) in selectable) for each in loops[number]
-            ]
+        remarks = [
+            _remark(explored, each, (each.name, each.line) in selectable) for each in loops[number] if reasons
+        ]
+        remarks += [_fate(each) for each in explored.plan.temporaries if reasons and each.line == number]
+        if remarks:
+            line["remarks"] = remarks
         lines.append(line)
     cut = f", lines {shown.start} to {shown.stop - 1} of {len(texts)}" if len(shown) < len(texts) else ""
     return page.listing(explored.title + cut, lines, context.lines)
@@ -63,6 +66,11 @@ def _remark(explored: ExploredProgram, loop: LoopPlan, has_dependence: bool) -> 
         "text": f"{loop.name}: {loop.reason}",
         "change": {"reason": [loop.name, loop.line]} if has_dependence else None,
     }
+
+
+def _fate(array: ir.Temporary) -> dict[str, Any]:
+    badge = ["stored", "muted"] if array.stored else ["fused", "third"]
+    return {"badges": [badge], "text": f"{array.name} {array.fate}", "change": None}
 
 
 def marks(explored: ExploredProgram, loop: LoopPlan) -> list[tuple[str, str]]:

@@ -15,6 +15,7 @@ def summary(title: str, plan: Plan) -> dict[str, str]:
     """A plan in a few lines, as a display bundle of plain text and HTML."""
     loops, more = plan.loops[:_MOST_LOOPS], len(plan.loops) - _MOST_LOOPS
     lines = [f"and {more} more loops"] if more > 0 else []
+    lines += map(str, plan.temporaries[:_MOST_LOOPS])
     lines += [*plan.notes, *map(str, plan.kernels[:_MOST_LOOPS]), *([plan.decision] if loops else [])]
     rows = [(loop.name, str(loop.line), loop.verdict, ", ".join(loop.gpu), loop.reason) for loop in loops]
     table = _row("th", ("loop", "line", "verdict", "on a GPU", "reason")) + "".join(
