@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,6 @@ from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names, bound
 from polymagic.frontends.python.nested import Nested
 from polymagic.frontends.python.sizes import Sizes
-from polymagic.frontends.python.temporaries import Origin
 from polymagic.frontends.python.values import (
     Dtype,
     Fields,
@@ -40,14 +39,20 @@ from polymagic.ir.types import I64
 
 
 def translate(
-    definition: Definition, keys: Mapping[tuple[Definition, tuple[str, ...]], str], kinds: Kinds
+    definition: Definition,
+    keys: Mapping[tuple[Definition, tuple[str, ...]], str],
+    kinds: Kinds,
+    make: Callable[[], _Function] | None = None,
 ) -> ir.Function:
-    """A first translation may find equal extents or temporaries that are worth storing, for a second."""
+    """Translate with what `make` gives, and again if that finds equal extents or temporaries to store."""
+    make = make or _Function
     try:
-        function = (first := _Function(Sizes())).translate(definition, keys, kinds)
+        function = (first := make()).translate(definition, keys, kinds)
         repeated = first.arrays.computed_again(function.body)
         if repeated or first.sizes.has_equal_extents:
-            function = _Function(Sizes(first.sizes), repeated).translate(definition, keys, kinds)
+            second = make()
+            second.sizes, second.arrays.repeated = Sizes(first.sizes), repeated
+            function = second.translate(definition, keys, kinds)
         return verifier.after("the Python front end", function)
     except RecursionError:
         raise SourceError(
@@ -56,10 +61,6 @@ def translate(
 
 
 class _Function(Nested):
-    def __init__(self, sizes: Sizes, repeated: Set[Origin] = frozenset()) -> None:
-        super().__init__()
-        self.sizes, self.arrays.repeated = sizes, repeated
-
     def translate(self, definition: Definition, keys: Mapping[Any, str], kinds: Kinds) -> ir.Function:
         self._parameters: list[ir.Parameter] = []
         self._extents: list[ir.Var] = []

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from polymagic.errors import SourceError, Span
+from polymagic.errors import SourceError
 from polymagic.frontends.entry import Inputs, Kinds, is_data
+from polymagic.frontends.python import functions
 from polymagic.frontends.python.costs import Read, attribute
 from polymagic.frontends.python.definitions import MISSING, Definition, dotted, span_of
 from polymagic.frontends.python.functions import _Function
@@ -21,7 +22,6 @@ from polymagic.frontends.python.outside import Outside, Path
 from polymagic.frontends.python.rewriting import Copier
 from polymagic.frontends.python.values import Value
 from polymagic.ir import nodes as ir
-from polymagic.ir import verifier
 
 # Variables that stand for a `return`. No name of the user's has a prime.
 RESULT, RETURNED = "result'", "returned'"
@@ -75,15 +75,17 @@ class _Translator(_Function):
 
 def translate(found: Outside, kinds: Kinds, results: Names | None = None) -> ir.Function:
     """Translate the definition that some values were gathered for, or raise `Untranslatable`."""
-    translator, definition = _Translator(results), found.definitions[0]
+    made: list[_Translator] = []
+
+    def make() -> _Translator:
+        made.append(_Translator(results))
+        return made[-1]
+
     try:
-        return verifier.after("the Python front end", translator.translate(definition, found.keys, kinds))
+        return functions.translate(found.definitions[0], found.keys, kinds, make)
     except SourceError as error:
-        stopped = translator.stopped
+        stopped = made[-1].stopped
         raise Untranslatable(error, stopped[1] if stopped and stopped[0] is error else None) from None
-    except RecursionError:
-        cause = f"`{definition.name}` is nested too deeply"
-        raise SourceError(cause, Span(1), hint="Split it into steps.") from None
 
 
 def _assignment(name: str, value: ast.expr, place: ast.AST) -> ast.stmt:

@@ -114,19 +114,18 @@ def _in_parts(
     def loads(index: Index) -> State:
         return [ir.Load(array, tuple(index), b.span) for array in parts]
 
-    is_few = TRUE if is_second else b.sizes.decided(op("le", count, _MOST_IN_ORDER))
-    merges = [
-        lambda: _in_parts(b, fold, [count], loads, is_second=True),
-        lambda: _in_order(b, fold, [count], loads),
-    ]
-    if isinstance(is_few, ir.Const):
-        return merges[int(is_few.value)]()
-    state, sides_code = [ir.Var(fold.name, each.type) for each in fold.start()], []
-    for merge in reversed(merges):
-        with b.apart() as code:
-            code += map(ir.Assign, state, merge())
-        sides_code.append(tuple(code))
-    b.code.append(ir.If(is_few, *sides_code))
+    def merged(is_few: bool) -> State:
+        return _in_order(b, fold, [count], loads) if is_few else _in_parts(b, fold, [count], loads, True)
+
+    test = TRUE if is_second else b.sizes.decided(op("le", count, _MOST_IN_ORDER))
+    if isinstance(test, ir.Const):
+        return merged(test == TRUE)
+    state = [ir.Var(fold.name, each.type) for each in fold.start()]
+    with b.apart() as few:
+        few += map(ir.Assign, state, merged(True))
+    with b.apart() as many:
+        many += map(ir.Assign, state, merged(False))
+    b.code.append(ir.If(test, tuple(few), tuple(many)))
     return state
 
 
