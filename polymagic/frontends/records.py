@@ -84,7 +84,11 @@ def _is_record(value: Any) -> bool:
     if kind is types.SimpleNamespace:
         return True
     is_plain = all(getattr(kind, name) is getattr(object, name) for name in ("__getattribute__", "__new__"))
-    return is_plain and not callable(value) and not hasattr(kind, "__len__")
+    return (
+        is_plain
+        and not callable(value)
+        and not any(hasattr(kind, name) for name in ("__len__", "__dlpack__"))
+    )
 
 
 def _fields(record: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.frontends.python import nested
+from polymagic.frontends.python import consumers
 from tests.oracle import arguments, bits, is_parallel
 
 IMPORTS = "import collections, itertools, math, numpy as np\nWEIGHTS = [0.25, 0.5]\n"
@@ -127,7 +127,7 @@ PROGRAMS = {
                 x[0] = v - w
                 if v > w + 1:
                     break
-            for each in (A, x, A):
+            for each in (A, x, A * 2, A):
                 if n == 3:
                     continue
                 each *= 2
@@ -172,10 +172,24 @@ def test_a_stencil_over_a_list_and_ndindex_is_one_kernel():
     assert is_parallel(run) and len(run.launches) == 1
 
 
+def test_the_extreme_of_each_row_is_parallel():
+    source = "def f(A): return np.array([max(abs(v) for v in row) for row in A], np.float32)"
+    run = assert_alike(source, "f8(40, 5)", target="sim")
+    assert is_parallel(run) and len(run.launches) == 1
+
+
+def test_bare_loops_give_back_their_own_variables_only():
+    program = polymagic.compile(
+        "import numpy as np\nt = [0]\nfor i, j in np.ndindex(2, 3): t[0] += j", strict=True
+    )
+    assert program() == {"t": [6], "i": 1, "j": 2}
+
+
 def test_a_sum_of_pythons_floats_is_compensated_where_pythons_is(monkeypatch):
-    monkeypatch.setattr(nested, "COMPENSATES", True)
+    monkeypatch.setattr(consumers, "COMPENSATES", True)
     program, _ = both("def f(x): return sum(float(v) for v in x), sum(x), sum(i for i in range(len(x)))")
     assert fingerprint(program(np.array([1.0, 1e100, 1.0, -1e100]))) == fingerprint((2.0, np.float64(0), 6))
+    assert_alike("def f(x): return sum(x, 0.5), sum(v * x for v in x)", "f4(3)")
 
 
 @pytest.mark.parametrize(
@@ -197,6 +211,7 @@ def test_a_sum_of_pythons_floats_is_compensated_where_pythons_is(monkeypatch):
         ("a = [v for v in x]", "fixed length"),
         ("k = 1; g = lambda: k; k = 2; return g()", "assigned again"),
         ("gs = [lambda: k for k in range(2)]; return gs[0]()", "assigned again"),
+        ("for k, a in ((0, x), (1, x)):\n  if k == 0: g = lambda: k\n return g()", "assigned again"),
         ("return np.array([x[:i] for i in range(len(x))])", "differ in shape"),
         ("x.shape = (1, 3)", "assigned a shape"),
         ("a = x + 1; b = a; a.shape = (1, 3); return b", "assigned a shape"),

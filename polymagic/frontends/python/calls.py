@@ -83,11 +83,20 @@ def _can_pick(items: Sequence[Value]) -> bool:
     return bool(items) and all(isinstance(item, Number) for item in items)
 
 
+def _present(b: Builder, item: Value) -> Value:
+    """An item as it is before a loop starts."""
+    if isinstance(item, tuple):
+        return refilled(item, [_present(b, each) for each in item])
+    if isinstance(item, Lazy):
+        return lazy.evaluated(b, item, "item")
+    return b.kept(item) if isinstance(item, Number) else item
+
+
 def iteration(b: Builder, value: Value) -> Iteration:
     if isinstance(value, Iteration):
         return value
     if isinstance(value, tuple):
-        items = tuple(b.kept(item) if isinstance(item, Number) else item for item in value)
+        items = tuple(_present(b, item) for item in value)
         return Iteration(
             const(len(items)), functools.partial(pick, b, items), is_unrolled=not _can_pick(items)
         )

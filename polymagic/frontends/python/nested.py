@@ -8,22 +8,22 @@ from __future__ import annotations
 import ast
 import inspect
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, calls, lists, mixed, nests, parameters
+from polymagic.frontends.python import arrays, calls, consumers, lists, nests, parameters
+from polymagic.frontends.python.consumers import Comprehension
 from polymagic.frontends.python.definitions import Definition, parameters_of
 from polymagic.frontends.python.elements import new_array
 from polymagic.frontends.python.joins import Scope
+from polymagic.frontends.python.loops import MOST_UNROLLED
 from polymagic.frontends.python.names import Names, bound, mentioned, peeled, visible
-from polymagic.frontends.python.statements import MOST_UNROLLED, Statements
+from polymagic.frontends.python.statements import Statements
 from polymagic.frontends.python.values import (
     NONE,
-    PY_FLOAT,
     PY_INT,
     Closure,
     Dtype,
@@ -31,13 +31,13 @@ from polymagic.frontends.python.values import (
     Items,
     Iteration,
     Lazy,
+    Maybe,
     Number,
     Scalar,
     Value,
     View,
     describe,
     literal,
-    settled,
 )
 from polymagic.frontends.records import LONGEST_TUPLE
 from polymagic.ir import nodes as ir
@@ -46,89 +46,12 @@ from polymagic.ir.traverse import assigned, stored, substitute
 from polymagic.ir.traverse import mentioned as storage_in
 from polymagic.ir.types import F64
 
-Comprehension = ast.ListComp | ast.GeneratorExp
 # A reduction of up to so many items is unrolled.
 _BRIEF = 9
-# What each consumer does. `EACH` stands for the comprehension's loops, and `ITEM` for its element. A name
-# that ends in an underscore gets a prime, so that it is none of the user's.
-_EXTREME = """
-found_ = False
-for EACH in ():
-    item_ = ITEM
-    rank_ = {rank}
-    if not found_:
-        best_, least_, found_ = item_, rank_, True
-    elif rank_ {beats} least_:
-        best_, least_ = item_, rank_
-if not found_:
-    {otherwise}
-return best_
-"""
-# Since Python 3.12, a sum of Python's own floats makes up for its rounding errors, by Neumaier's method.
-_COMPENSATED_SUM = """
-total_, lost_ = start_, 0.0
-for EACH in ():
-    item_ = ITEM
-    new_ = total_ + item_
-    if compensates_(total_, item_):
-        lost_ += (total_ - new_) + item_ if abs_(total_) >= abs_(item_) else (item_ - new_) + total_
-    total_ = new_
-if compensates_(total_, total_):
-    return total_ + lost_ if lost_ and isfinite_(lost_) else total_
-return total_
-"""
-_PLAIN_SUM = "total_ = start_\nfor EACH in (): total_ = total_ + ITEM\nreturn total_"
-_PRODUCT = "total_ = start_\nfor EACH in (): total_ = total_ * ITEM\nreturn total_"
-_LIST = "all_ = []\nfor EACH in (): all_ = all_ + [ITEM]\nreturn all_"
-_SEARCH = "for EACH in ():\n if {test} ITEM: return {answer}\nreturn not {answer}"
-_FULL_SEARCH = "answer_ = not {answer}\nfor EACH in ():\n if {test} ITEM: answer_ = {answer}\nreturn answer_"
 _OPTIONS: dict[object, tuple[str, ...]] = {
     sum: ("start",), math.prod: ("start",), min: ("key", "default"), max: ("key", "default"),
     any: (), all: (), list: (), tuple: (),
 }  # fmt: skip
-COMPENSATES = sys.version_info >= (3, 12)
-
-
-class _Filler(ast.NodeTransformer):
-    """Puts a comprehension into a consumer's code. Its loops run over `items'` and what its clauses say."""
-
-    def __init__(self, node: Comprehension, most_unrolled: int) -> None:
-        self._node, self._most = node, most_unrolled
-
-    def visit_Name(self, name: ast.Name) -> ast.expr:
-        return self._node.elt if name.id == "ITEM" else ast.Name(name.id[:-1] + "'", name.ctx)
-
-    def visit_For(self, loop: ast.For) -> ast.stmt:
-        body = [self.visit(stmt) for stmt in loop.body]
-        for clause in reversed(self._node.generators):
-            for test in reversed(clause.ifs):
-                body = [ast.If(test, body, [])]
-            items = ast.Name("items'", ast.Load()) if clause is self._node.generators[0] else clause.iter
-            body = [outer := nests.Unrolled(clause.target, items, body, [])]
-            outer.most = self._most
-        return outer
-
-
-def _written_out(template: str, node: Comprehension, most_unrolled: int) -> list[ast.stmt]:
-    body = ast.parse(template).body
-    for each in (each for stmt in body for each in ast.walk(stmt)):
-        ast.copy_location(each, node)
-    return [nests.placed(_Filler(node, most_unrolled).visit(stmt), node) for stmt in body]
-
-
-def _compensates() -> None:
-    """Stands, in a sum's code, for the test whether a total and a term are Python's own, and one a float."""
-
-
-def _is_compensated(total: Value, item: Value) -> bool:
-    if not (isinstance(total, Number) and isinstance(item, Number)):
-        return False
-    totals, items = mixed.types_of(total), mixed.types_of(item)
-    if not any(x.weak and y.weak and max(x.level, y.level) >= 2 for x in totals for y in items):
-        return False
-    if not (all(x.weak and x.level <= 2 for x in totals) and (items == [PY_FLOAT] or total is item)):
-        raise Refusal("Python's way to add these depends on the type of each", "Use float() of each term.")
-    return True
 
 
 class Nested(Statements):
@@ -165,7 +88,7 @@ class Nested(Statements):
             if given
         }
         names, values = self._captured(node.body, own=Names(parameters_of(node)))
-        late = set(bound(*home.body) if home.outermost else ())
+        late = set(bound(*home.body) if home.outermost or self.frame.turns else ())
         for each in visible(*home.body):
             if isinstance(each, ast.Name | ast.Subscript) and not isinstance(each.ctx, ast.Load):
                 name = getattr(peeled(each)[0], "id", "")
@@ -197,7 +120,10 @@ class Nested(Statements):
             body: list[ast.stmt] = [nests.placed(ast.Return(node.body), node.body)]
             variables = mentioned(node.body) & closure.home.locals | {*parameters_of(node)}
             self._definitions[key] = self._inner(closure.home, "<lambda>", body, variables)
-        return self.inlined(self._definitions[key], {**closure.defaults, **given}, call, dict(closure.fields))
+        result = self.inlined(
+            self._definitions[key], {**closure.defaults, **given}, call, dict(closure.fields)
+        )
+        return self.assured(result, TypeError, "a lambda returned None")
 
     def _first_items(self, node: Comprehension) -> Iteration:
         if any(clause.is_async for clause in node.generators):
@@ -209,7 +135,7 @@ class Nested(Statements):
         """Inline a consumer's code for a comprehension, with some variables `given` beside the user's."""
         home, most = self.frame.definition, min(most_unrolled, MOST_UNROLLED // self.repeats)
         if (key := (home, node, template, most)) not in self._definitions:
-            body = _written_out(template, node, most)
+            body = consumers.written_out(template, node, most)
             self._definitions[key] = self._inner(
                 home, "<comprehension>", body, mentioned(*body) & home.locals
             )
@@ -223,7 +149,7 @@ class Nested(Statements):
                 f"a comprehension must make a list of a fixed length, up to {LONGEST_TUPLE}",
                 "Put np.array(...) around it, or fill an array in a loop.",
             )
-        return self._run(_LIST, node, {"items'": items}, LONGEST_TUPLE)
+        return self._run(consumers.LIST, node, {"items'": items}, LONGEST_TUPLE)
 
     def consume(self, function: Value, call: ast.Call) -> Value | None:
         if not call.args and any(function == Fixed(each) for each in (sum, math.prod, any, all)):
@@ -231,8 +157,8 @@ class Nested(Statements):
         if not (isinstance(function, Fixed) and call.args) or isinstance(first := call.args[0], ast.Starred):
             return None
         thing = function.value
-        if thing is _compensates:
-            return literal(_is_compensated(*self.values(call.args)))
+        if thing is consumers.compensates:
+            return literal(consumers.is_compensated(*self.values(call.args)))
         if isinstance(first, ast.ListComp) and _takes_an_array(thing):
             return self._with_array(function, call, first)
         if not any(thing is each for each in _OPTIONS) or (
@@ -265,25 +191,28 @@ class Nested(Statements):
             found = self._list_of(node, items)
             return tuple(found) if thing is tuple and isinstance(found, Items) else found
         if thing in (any, all):
-            template = _SEARCH if isinstance(node, ast.GeneratorExp) else _FULL_SEARCH
+            template = consumers.SEARCH if isinstance(node, ast.GeneratorExp) else consumers.FULL_SEARCH
             return self._run(
                 template.format(test="not" if thing is all else "", answer=thing is any), node, given
             )
-        if thing is sum and COMPENSATES:
-            tools = {"compensates'": _compensates, "abs'": abs, "isfinite'": math.isfinite}
+        if thing is sum and consumers.COMPENSATES:
+            tools = {"compensates'": consumers.compensates, "abs'": abs, "isfinite'": math.isfinite}
             return self._run(
-                _COMPENSATED_SUM, node, given | {name: Fixed(each) for name, each in tools.items()}
+                consumers.COMPENSATED_SUM, node, given | {name: Fixed(each) for name, each in tools.items()}
             )
         if thing in (sum, math.prod):
-            return self._run(_PLAIN_SUM if thing is sum else _PRODUCT, node, given)
-        template = _EXTREME.format(
+            return self._run(consumers.PLAIN_SUM if thing is sum else consumers.PRODUCT, node, given)
+        template = consumers.EXTREME.format(
             rank="item_" if options.get("key'", NONE) == NONE else "key_(item_)",
             beats="<" if thing is min else ">",
-            otherwise="return default_"
-            if "default'" in options
-            else "raise error_('there are no items to compare')",
+            otherwise="return default_" if "default'" in options else "",
         )
-        return self._run(template, node, given | {"error'": Fixed(ValueError)})
+        if (best := self._run(template, node, given)) == NONE and "default'" not in options:
+            raise Refusal("there are no items to compare")
+        is_none = options.get("default'") == NONE
+        if is_none and isinstance(best, Maybe):
+            raise Refusal("this may be an item or None", "Give it a default of the items' type.")
+        return self.assured(best, ValueError, "there are no items to compare")
 
     def _with_array(self, function: Fixed, call: ast.Call, node: ast.ListComp) -> Value:
         """Translate a call of NumPy's whose first argument is a comprehension, which need not be short."""
@@ -294,35 +223,40 @@ class Nested(Statements):
             and not isinstance(node.elt, ast.ListComp)
         ):
             return self.invoke(function, *self.arguments(call, [self._list_of(node, items)]), call)
-        array = self._array_of(node, items)
-        args, kwargs = self.arguments(call, [array])
-        is_made = function.value in (np.array, np.asarray)
-        has_dtype = is_made and (len(args) > 1 or "dtype" in kwargs)
-        if len(array.shape) > 1 or not (has_dtype or array.dtype == Dtype(F64)):
+        if is_made := function.value in (np.array, np.asarray):
+            (_, *rest), kwargs = self.arguments(call, [NONE])
+            array = self._array_of(node, items, dtype := kwargs.get("dtype", (*rest, NONE)[0]))
+            args = [array, *rest]
+        else:
+            array = self._array_of(node, items, dtype := NONE)
+            args, kwargs = self.arguments(call, [array])
+        if len(array.shape) > 1 or not (dtype != NONE or array.dtype == Dtype(F64)):
             # NumPy would make floats of one dimension, and a variable has one type.
             self.check(
                 op("lt", 0, array.shape[0]), ValueError, "an empty comprehension has no dtype or shape"
             )
         return self.invoke(Fixed(np.asarray) if is_made else function, args, kwargs, call)
 
-    def _array_of(self, node: ast.ListComp, items: Iteration) -> View:
+    def _array_of(self, node: ast.ListComp, items: Iteration, dtype: Value) -> View:
         """The array that NumPy makes of a comprehension's list."""
         first, *others = node.generators
         if others or first.ifs or items.is_unrolled:
             found = self._list_of(node, items)
-            return parameters.new_from(self, found)
+            return parameters.new_from(self, found, dtype)
         count, name = self.saved(op("max", items.count, 0), "size"), self.wanted_name
         source = ir.SourceLoop(min(bound(first.target), default="item"), self.span)
         outer, self.arrays.loop = self.arrays.loop, ir.Label("body")
         try:
             with self.apart() as code, self.loop(source, count) as counter:
                 self.varying.add(index := self.saved(counter, source.name))  # type: ignore[arg-type]
-                element = self._element(node, items.item(index))
+                element = self._element(node, items.item(index), dtype)
                 shape = _invariant(
                     () if isinstance(element, Number) else element.shape, tuple(self.code), counter
                 )
                 with self.apart() as declaration:
-                    result = new_array(self, name, [count, *shape], _dtype(element), zeroed=False)
+                    result = new_array(
+                        self, name, [count, *shape], parameters.wanted(dtype, [element]), zeroed=False
+                    )
                 row = arrays.subscript(self, result, [Scalar((index,), PY_INT, nonnegative=True)])
                 arrays.assign(self, row, element)
         finally:
@@ -330,13 +264,13 @@ class Nested(Statements):
         self.code += declaration + code
         return result
 
-    def _element(self, node: ast.ListComp, item: Value) -> Number | View | Lazy:
+    def _element(self, node: ast.ListComp, item: Value, dtype: Value) -> Number | View | Lazy:
         """The element of a comprehension for one item, as a number or an array."""
         home, target = self.frame.definition, node.generators[0].target
         if (key := (home, node)) not in self._definitions:
             value = node.elt
             if isinstance(value, ast.ListComp):
-                value = ast.Call(ast.Name("array'", ast.Load()), [value], [])
+                value = ast.Call(ast.Name("array'", ast.Load()), [value, ast.Name("dtype'", ast.Load())], [])
             steps = ast.Assign([target], ast.Name("item'", ast.Load())), ast.Return(value)
             body: list[ast.stmt] = [nests.placed(stmt, node) for stmt in steps]
             self._definitions[key] = self._inner(
@@ -344,8 +278,10 @@ class Nested(Statements):
             )
         inner = self._definitions[key]
         _, values = self._captured(*inner.body, own=bound(*inner.body))
-        found = self.inlined(inner, {}, node, values | {"item'": item, "array'": Fixed(np.array)})
-        found = parameters.new_from(self, found) if isinstance(found, tuple) else found
+        found = self.inlined(
+            inner, {}, node, values | {"item'": item, "array'": Fixed(np.array), "dtype'": dtype}
+        )
+        found = parameters.new_from(self, found, dtype) if isinstance(found, tuple) else found
         if not isinstance(found, Number | View | Lazy):
             raise Refusal(f"{describe(found)} cannot be an element of an array")
         return found
@@ -365,10 +301,6 @@ def _identity(call: ast.Call) -> Comprehension:
             ast.GeneratorExp(ast.Name("item'0", ast.Load()), [clause]), call
         )
     return vars(call)["identity"]  # type: ignore[no-any-return]
-
-
-def _dtype(element: Number | View | Lazy) -> Dtype:
-    return parameters.wanted(NONE, [element]) if isinstance(element, Number) else settled(element)
 
 
 def _invariant(shape: Sequence[ir.Expr], body: ir.Block, counter: ir.Var) -> list[ir.Expr]:
