@@ -189,7 +189,7 @@ def test_a_sum_of_pythons_floats_is_compensated_where_pythons_is(monkeypatch):
     monkeypatch.setattr(consumers, "COMPENSATES", True)
     program, _ = both("def f(x): return sum(float(v) for v in x), sum(x), sum(i for i in range(len(x)))")
     assert fingerprint(program(np.array([1.0, 1e100, 1.0, -1e100]))) == fingerprint((2.0, np.float64(0), 6))
-    assert_alike("def f(x): return sum(x, 0.5), sum(v * x for v in x)", "f4(3)")
+    assert_alike("def f(x): return sum(x, 0.5), sum((v * x for v in x), x)", "f4(3)")
 
 
 @pytest.mark.parametrize(
