@@ -121,11 +121,14 @@ AGREEING = {
         np.eye(n); np.eye(n, m, -1, np.int8); np.identity(3); np.triu(A); np.tril(C, m - 6); np.triu(k, 1); np.tril(A > 0)
         np.meshgrid(x, y); np.meshgrid(k, y, s, indexing="ij"); np.meshgrid(x, y, s, sparse=True); np.diag(x, -2); np.diag(A, 1) + 0
         np.diagonal(C, -9, 1, 2).copy(); np.broadcast_to(y, (2, n, m)) * 2; np.fill_diagonal(A, 0); np.fill_diagonal(I, k[:2])
+        np.indices((n, 2)); np.fromfunction(lambda i, j: i * h - j, (n, m)); np.tri(n, m, 1); np.triu_indices(m, 1)
+        np.lib.stride_tricks.sliding_window_view(I, (2, 3)).max((2, 3)); np.select([A > 1, I > 0], [B, 2])
     """,
     "views": """
         A.reshape(-1); C.reshape(3, -1)[1]; x.reshape(1, n); A.T; np.transpose(C, (1, 0, 2)); np.moveaxis(C, 0, -1); np.flip(A)
         np.flip(C, (0, 2)); A.ravel(); A.T.ravel(); B.flatten(); np.expand_dims(A, -1); np.squeeze(A[:1], 0); A[None].squeeze()
         np.atleast_2d(x); np.atleast_3d(x); np.fliplr(A); np.flipud(x); np.rot90(A); np.rot90(A, -1); (B + 1).reshape(m, n)
+        np.array_split(x, 3)[1]; np.split(A, [1, -1], 1)[2]; np.split(C, 3)[0]
         np.ndim(A); np.shape(C); np.size(A, 1); np.iscomplexobj(z); np.isscalar(h); np.zeros(2, np.result_type(I, B))
     """,
     "joins": """

@@ -52,9 +52,9 @@ def wanted(given: Value, contents: Sequence[Number | Arrayish]) -> Dtype:
     return result
 
 
-def _leaves(value: Value) -> list[Number | Arrayish]:
+def leaves(value: Value) -> list[Number | Arrayish]:
     if isinstance(value, tuple):
-        return [leaf for item in value for leaf in _leaves(item)]
+        return [leaf for item in value for leaf in leaves(item)]
     return [value if isinstance(value, Number) else lazy.as_array(value)]
 
 
@@ -73,8 +73,8 @@ def _shape_of(b: Builder, value: Value) -> tuple[ir.Expr, ...]:
 
 def new_from(b: Builder, items: Value, dtype: Value = NONE) -> View:
     """The function `np.array`."""
-    view = new_array(b, b.wanted_name, _shape_of(b, items), wanted(dtype, _leaves(items)))
-    for leaf in (each for each in _leaves(items) if isinstance(each, View | Lazy)):
+    view = new_array(b, b.wanted_name, _shape_of(b, items), wanted(dtype, leaves(items)))
+    for leaf in (each for each in leaves(items) if isinstance(each, View | Lazy)):
         lazy.take_after(b, view, lazy.loaded(b, leaf))
     arrays.assign(b, view, converted(b, forced, items, view.dtype) if isinstance(items, Number) else items)
     return view

@@ -106,7 +106,9 @@ def compressed(b: Builder, mask: Lazy, sources: Sequence[Lazy]) -> list[View]:
 
 def nonzero(b: Builder, a: Value) -> tuple[View, ...]:
     truths = lazy.elementwise(b, lambda b, x: Scalar((x.truth,), Dtype(BOOL)), parameters.array(b, a))
-    mask = _mask(b, lazy.as_array(truths))
+    if not isinstance(truths, Lazy):
+        raise Refusal("`nonzero` needs an array of at least one dimension")
+    mask = _mask(b, truths)
 
     def along(d: int) -> Lazy:
         return Lazy(mask.shape, Dtype(I64), lambda index: Scalar((index[d],), Dtype(I64)), ())

@@ -25,9 +25,12 @@ def _as(a: Any, dtype: Any) -> Any:
 
 
 @implements(np.arange)
-def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(first: Any, /, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    if stop is None and step is None and np.issubdtype(np.result_type(first, 0), np.signedinteger):
+        return _as(coordinates(max(whole(first), 0)), dtype)
     if stop is None:
         return arange(0, first, step, dtype)
+    step = 1 if step is None else step
     own = np.result_type(np.int64, first, stop, step)
     if np.ndim(first) or np.ndim(stop) or np.ndim(step) or own.kind == "c":
         refuse("`arange` takes real numbers here")
@@ -118,7 +121,7 @@ def meshgrid(x: Any, y: Any, z: Any = None, /, *, indexing: Any = "xy", sparse: 
     require(indexing in ("xy", "ij"), ValueError, "`indexing` must be 'xy' or 'ij'")
     if indexing == "xy":
         grids = np.meshgrid(y, x, z, indexing="ij", sparse=sparse)
-        return (grids[1], grids[0]) + grids[2:]
+        return (grids[1], grids[0], *grids[2:])
     x, y = flat(x), flat(y)
     if z is None:
         shape: Any = len(x), len(y)
@@ -134,3 +137,31 @@ def meshgrid(x: Any, y: Any, z: Any = None, /, *, indexing: Any = "xy", sparse: 
 
 def _grid(line: Any, shape: Any, sparse: Any) -> Any:
     return broadcast(line, line.shape if flag(sparse) else shape)
+
+
+@implements(np.indices)
+def indices(dimensions: Any, dtype: Any = None, sparse: Any = False) -> Any:
+    axes = range(len(dimensions))
+    if flag(sparse):
+        return (*[_as(coordinates([dimensions[d] if k == d else 1 for k in axes], d), dtype) for d in axes],)
+    return np.stack([_as(coordinates(dimensions, d), dtype) for d in axes])
+
+
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float) -> Any:
+    return function(*[_as(coordinates(shape, d), dtype) for d in range(len(shape))])
+
+
+@implements(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return (_above((max(N, 0), max(N if M is None else M, 0))) <= whole(k)).astype(dtype)
+
+
+@implements(np.triu_indices)
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(~np.tri(n, m, k - 1, bool))
+
+
+@implements(np.tril_indices)
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(np.tri(n, m, k, bool))

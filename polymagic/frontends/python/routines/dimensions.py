@@ -13,6 +13,8 @@ from polymagic.frontends.python.routines.primitives import (
     constant,
     coordinates,
     diagonal_of,
+    gathered,
+    is_sequence,
     read_only,
     refuse,
     require,
@@ -81,6 +83,25 @@ def rot90(m: Any, k: Any = 1) -> Any:
 def broadcast_to(array: Any, shape: Any) -> Any:
     array = np.asarray(array)
     return read_only(broadcast(array, shape), array)
+
+
+def _windows(x: Any, lengths: Any, axes: Any) -> Any:
+    if len(axes) == 0:
+        return x
+    d, length = axes[0], whole(lengths[0])
+    require(0 <= length <= x.shape[d], ValueError, "a window does not fit the array")
+    shape = x.shape[d] - length + 1, length
+    places = coordinates(shape, 0) + coordinates(shape, 1)
+    return _windows(gathered(x, d, places), lengths[1:], axes[1:])
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    x, lengths = np.asarray(x), window_shape if is_sequence(window_shape) else (window_shape,)
+    axes = range(x.ndim) if axis is None else axis if is_sequence(axis) else (axis,)
+    if len(axes) != len(lengths):
+        refuse("a window needs a length for each axis")
+    return read_only(_windows(x, lengths, [axis_of(d, x.ndim) for d in axes]), x)
 
 
 def _diagonal(a: Any, offset: Any, axis1: Any, axis2: Any) -> Any:

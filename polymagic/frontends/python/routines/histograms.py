@@ -35,8 +35,8 @@ def _spaced(first: Any, last: Any, count: Any, dtype: Any) -> Any:
     """Edges between two numbers, which are moved apart if they are equal."""
     require(np.isfinite(first) and np.isfinite(last), ValueError, "the range of a histogram is not finite")
     require(first <= last, ValueError, "the range of a histogram ends before it starts")
-    margin = 0.5 if first == last else 0.0
-    return np.linspace(first - margin, last - -margin, count + 1, dtype=dtype)
+    below, above = (0.5, -0.5) if first == last else (0.0, 0.0)
+    return np.linspace(first - below, last - above, count + 1, dtype=dtype)
 
 
 def _even_edges(a: Any, count: Any, ends: Any) -> Any:

@@ -8,9 +8,11 @@ import numpy as np
 
 from polymagic.frontends.python.routines.primitives import (
     axis_of,
+    between,
     broadcast,
-    common_type,
+    constant,
     coordinates,
+    dtype_of,
     flat,
     gathered,
     is_sequence,
@@ -25,65 +27,48 @@ from polymagic.frontends.python.routines.registry import implements
 
 def resized(shape: Any, axis: Any, length: Any) -> Any:
     """A shape with another length along one axis."""
-    return shape[:axis] + (length,) + shape[axis + 1 :]
-
-
-def _each(function: Any, arrays: Any, argument: Any = None) -> Any:
-    """The tuple of a function's results for some arrays."""
-    if not is_sequence(arrays):
-        refuse("the arrays must be in a tuple or a list here", "Use np.reshape for the rows of one array.")
-    if len(arrays) == 0:
-        return ()
-    first = function(arrays[0]) if argument is None else function(arrays[0], argument)
-    return (first,) + _each(function, arrays[1:], argument)
-
-
-def _joined_length(arrays: Any, shape: Any, axis: Any) -> Any:
-    own = arrays[0].shape
-    require(resized(own, axis, 0) == resized(shape, axis, 0), ValueError, "the arrays' shapes do not match")
-    if len(own) != len(shape):
-        refuse("the arrays must all have the same number of dimensions")
-    return own[axis] if len(arrays) == 1 else own[axis] + _joined_length(arrays[1:], shape, axis)
-
-
-def _lay(arrays: Any, joined: Any, axis: Any, start: Any) -> None:
-    part(joined, axis, start, arrays[0].shape[axis])[...] = arrays[0]
-    if len(arrays) > 1:
-        _lay(arrays[1:], joined, axis, start + arrays[0].shape[axis])
+    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 @implements(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0) -> Any:
     if axis is None:
-        return np.concatenate(_each(flat, arrays))
-    arrays = _each(np.asarray, arrays)
+        return np.concatenate([flat(a) for a in arrays])
+    arrays = [np.asarray(a) for a in arrays]
     if len(arrays) == 0 or arrays[0].ndim == 0:
-        refuse("`concatenate` needs arrays, of at least one dimension")
+        refuse("`concatenate` needs arrays of at least one dimension")
     shape, axis = arrays[0].shape, axis_of(axis, arrays[0].ndim)
-    joined = unfilled(resized(shape, axis, _joined_length(arrays, shape, axis)), common_type(arrays), arrays)
-    _lay(arrays, joined, axis, 0)
+    for a in arrays[1:]:
+        if a.ndim != len(shape):
+            refuse("the arrays must all have the same number of dimensions")
+        require(resized(a.shape, axis, 0) == resized(shape, axis, 0), ValueError, "the shapes do not match")
+    length, start = sum([a.shape[axis] for a in arrays]), 0
+    joined = unfilled(resized(shape, axis, length), np.result_type(*arrays), arrays)
+    for a in arrays:
+        part(joined, axis, start, a.shape[axis])[...] = a
+        start += a.shape[axis]
     return joined
 
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0) -> Any:
-    return np.concatenate(_each(np.expand_dims, arrays, axis), axis)
+    return np.concatenate([np.expand_dims(a, axis) for a in arrays], axis)
 
 
 @implements(np.hstack)
 def hstack(tup: Any) -> Any:
-    arrays = _each(np.atleast_1d, tup)
+    arrays = [np.atleast_1d(a) for a in tup]
     return np.concatenate(arrays, 0 if arrays[0].ndim == 1 else 1)
 
 
 @implements(np.vstack)
 def vstack(tup: Any) -> Any:
-    return np.concatenate(_each(np.atleast_2d, tup))
+    return np.concatenate([np.atleast_2d(a) for a in tup])
 
 
 @implements(np.dstack)
 def dstack(tup: Any) -> Any:
-    return np.concatenate(_each(np.atleast_3d, tup), 2)
+    return np.concatenate([np.atleast_3d(a) for a in tup], 2)
 
 
 def _column(a: Any) -> Any:
@@ -92,7 +77,7 @@ def _column(a: Any) -> Any:
 
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    return np.concatenate(_each(_column, tup), 1)
+    return np.concatenate([_column(a) for a in tup], 1)
 
 
 @implements(np.append)
@@ -179,21 +164,14 @@ def _extended(a: Any, widths: Any, mode: Any, axis: Any) -> Any:
     return _extended(gathered(a, axis, places), widths, mode, axis + 1)
 
 
-def _padded_shape(shape: Any, widths: Any, axis: Any) -> Any:
-    if axis == len(shape):
-        return ()
-    before, after = _widths(widths, axis, len(shape))
-    return (before + shape[axis] + after,) + _padded_shape(shape, widths, axis + 1)
-
-
 def _frame(padded: Any, a: Any, widths: Any, values: Any, axis: Any) -> None:
     """Fill the ends of each axis, of which a later one has the corners, and then the middle."""
     if axis < 0:
         padded[...] = a
         return
     (before, after), (first, last) = _widths(widths, axis, a.ndim), _pair(values, axis, a.ndim)
-    part(padded, axis, 0, before)[...] = np.asarray(values).dtype.type(first)
-    part(padded, axis, before + a.shape[axis], after)[...] = np.asarray(values).dtype.type(last)
+    part(padded, axis, 0, before)[...] = dtype_of(values).type(first)
+    part(padded, axis, before + a.shape[axis], after)[...] = dtype_of(values).type(last)
     _frame(part(padded, axis, before, a.shape[axis]), a, widths, values, axis - 1)
 
 
@@ -205,6 +183,27 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     if mode != "constant":
         require(constant_values is None, ValueError, "`constant_values` is only for the mode constant")
         return _extended(a, pad_width, mode, 0)
-    padded = unfilled(_padded_shape(a.shape, pad_width, 0), a.dtype, a)
+    padded = unfilled([a.shape[d] + sum(_widths(pad_width, d, a.ndim)) for d in range(a.ndim)], a.dtype, a)
     _frame(padded, a, pad_width, 0 if constant_values is None else constant_values, a.ndim - 1)
     return padded
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    axis = axis_of(axis, ary.ndim)
+    if is_sequence(indices_or_sections):
+        cuts = (0, *indices_or_sections, None)
+    else:
+        count = max(constant(indices_or_sections), 1)
+        require(indices_or_sections > 0, ValueError, "there must be at least one section")
+        each, extra = divmod(ary.shape[axis], count)
+        cuts = (*[k * each + min(k, extra) for k in range(count)], None)
+    return [between(ary, axis, cuts[k], cuts[k + 1]) for k in range(len(cuts) - 1)]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if not is_sequence(indices_or_sections):
+        is_even = ary.shape[axis] % whole(indices_or_sections) == 0
+        require(is_even, ValueError, "the array cannot be split into equal sections")
+    return np.array_split(ary, indices_or_sections, axis)

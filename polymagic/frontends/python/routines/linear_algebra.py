@@ -19,18 +19,13 @@ from polymagic.frontends.python.routines.registry import implements
 from polymagic.frontends.python.routines.statistics import squared
 
 
-def _largest(sizes: Any, axis: Any, keepdims: Any) -> Any:
-    """The maximum of numbers that are not negative, which for none is zero."""
-    return np.max(sizes, axis, keepdims=keepdims, initial=0)
-
-
 def _vector_norm(x: Any, order: Any, axis: Any, keepdims: Any) -> Any:
     if order == 2:
         return np.sqrt(squared(x).sum(axis, keepdims=keepdims))
     if order == 1:
         return abs(x).sum(axis, keepdims=keepdims)
     if order == np.inf:
-        return _largest(abs(x), axis, keepdims)
+        return abs(x).max(axis, keepdims=keepdims, initial=0)
     if order == -np.inf:
         return abs(x).min(axis, keepdims=keepdims)
     own = x.real.dtype.type
@@ -53,7 +48,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     if x.ndim != 2 or axis is not None or flag(keepdims):
         refuse("this norm of matrices is not supported")
     if ord == 1 or ord == np.inf:
-        return _largest(abs(x).sum(0 if ord == 1 else 1), None, False)
+        return abs(x).sum(0 if ord == 1 else 1).max(initial=0)
     return refuse("of a matrix's norms, only 1, np.inf and Frobenius's are supported")
 
 
@@ -84,7 +79,7 @@ def cross(a: Any, b: Any) -> Any:
     if a.ndim == b.ndim == 1:
         return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
     first = a[..., 1] * b[..., 2] - a[..., 2] * b[..., 1]
-    product = unfilled(first.shape + (3,), first.dtype)
+    product = unfilled((*first.shape, 3), first.dtype)
     product[..., 0] = first
     product[..., 1] = a[..., 2] * b[..., 0] - a[..., 0] * b[..., 2]
     product[..., 2] = a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]

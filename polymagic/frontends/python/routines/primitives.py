@@ -95,9 +95,9 @@ def is_sequence(b: Builder, value: Value) -> Value:
 
 
 @Primitive
-def common_type(b: Builder, given: tuple[View, ...]) -> Value:
-    """`np.result_type` of a tuple of arrays."""
-    return Fixed(parameters.wanted(NONE, given).numpy)
+def dtype_of(b: Builder, items: Value) -> Value:
+    """The dtype that `np.array` would give, without making the array."""
+    return Fixed(parameters.wanted(NONE, parameters.leaves(items)).numpy)
 
 
 @Primitive
@@ -149,15 +149,19 @@ def broadcast(b: Builder, a: Value, shape: Value) -> Value:
 
 @Primitive
 def gathered(b: Builder, a: Value, axis: Value, places: Value) -> Value:
-    """A new array with the elements at some `places` along an axis, which must be from 0 to its length."""
+    """A new array with the elements at some `places` along an axis, which must lie within it.
+
+    The first axis of `places` takes the place of that one, and any others come last.
+    """
     source, at = lazy.reused(b, parameters.array(b, a)), lazy.inlined(b, lazy.as_array(places))
-    d = parameters.constant(axis, "an axis")
+    d, rank = parameters.constant(axis, "an axis"), len(source.shape)
 
     def place(index: Index) -> Index:
-        own = ZERO if source.shape[d] == ONE else b.saved(as_index(at.number([index[d]])), "index")
-        return [*index[:d], own, *index[d + 1 :]]
+        own = ZERO if source.shape[d] == ONE else as_index(at.number([index[d], *index[rank:]]))
+        return [*index[:d], b.saved(own, "index"), *index[d + 1 : rank]]
 
-    found = lazy.rearranged(source, (*source.shape[:d], *at.shape, *source.shape[d + 1 :]), place)
+    shape = (*source.shape[:d], at.shape[0], *source.shape[d + 1 :], *at.shape[1:])
+    found = lazy.rearranged(source, shape, place)
     return replace(found, elsewhere=(*found.elsewhere, *at.reads), weight=found.weight + at.weight)
 
 

@@ -78,7 +78,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     a = np.atleast_1d(a)
     axis = axis_of(axis, a.ndim)
     if prepend is not None or append is not None:
-        a = np.concatenate(_end(a, axis, prepend) + (a,) + _end(a, axis, append), axis)
+        a = np.concatenate((*_end(a, axis, prepend), a, *_end(a, axis, append)), axis)
     later, earlier = between(a, axis, 1, None), between(a, axis, None, -1)
     return np.diff(later != earlier if a.dtype.kind == "b" else later - earlier, n - 1, axis)
 
@@ -107,14 +107,6 @@ def _slopes(f: Any, step: Any, axis: Any) -> Any:
     return slopes
 
 
-def _all_slopes(f: Any, steps: Any, axis: Any) -> Any:
-    if axis == f.ndim:
-        return ()
-    return (_slopes(f, steps[0] if steps[axis] is None else steps[axis], axis),) + _all_slopes(
-        f, steps, axis + 1
-    )
-
-
 @implements(np.gradient)
 def gradient(f: Any, first: Any = 1.0, second: Any = None, third: Any = None, /, *, axis: Any = None) -> Any:
     f = np.asarray(f)
@@ -126,5 +118,6 @@ def gradient(f: Any, first: Any = 1.0, second: Any = None, third: Any = None, /,
     )
     f = np.asarray(f, np.result_type(f, 0.0))
     if axis is None and f.ndim > 1:
-        return _all_slopes(f, (first, second, third), 0)
+        steps = (first, second, third) if given > 1 else (first, first, first)
+        return (*[_slopes(f, steps[d], d) for d in range(f.ndim)],)
     return _slopes(f, first, axis_of(axis or 0, f.ndim))

@@ -111,28 +111,15 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     return into(out, taken.copy() if np.ndim(taken) else taken)
 
 
-def _grid(shape: Any, d: Any) -> Any:
-    """The subscripts along one axis, in the shape that broadcasts along the others."""
-    return coordinates(_ones(d) + (shape[d],) + _ones(len(shape) - d - 1), d)
-
-
-def _ones(count: Any) -> Any:
-    return () if count == 0 else (1,) + _ones(count - 1)
-
-
-def _along(shape: Any, indices: Any, axis: Any, d: Any) -> Any:
-    if d == len(shape):
-        return ()
-    return (indices if d == axis else _grid(shape, d),) + _along(shape, indices, axis, d + 1)
-
-
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     if axis is None:
         return np.take_along_axis(flat(arr), indices, 0)
     require(indices.dtype.kind in ("i", "u"), IndexError, "`indices` must be integers")
     require(arr.ndim == indices.ndim, ValueError, "`indices` and `arr` must have as many dimensions")
-    return arr[_along(arr.shape, indices, axis_of(axis, arr.ndim), 0)]
+    grids, axis = np.indices(arr.shape, sparse=True), axis_of(axis, arr.ndim)
+    keys = (*grids[:axis], indices, *grids[axis + 1 :])
+    return arr[keys]
 
 
 @implements(np.unravel_index)
@@ -147,6 +134,17 @@ def _unravelled(places: Any, shape: Any) -> Any:
     length = whole(shape[-1])
     require(length > 0 or np.size(places) == 0, ValueError, "an index is out of bounds for this shape")
     if len(shape) > 1:
-        return _unravelled(places // length, shape[:-1]) + (places % length,)
+        return (*_unravelled(places // length, shape[:-1]), places % length)
     require(np.all((places >= 0) & (places < length)), ValueError, "an index is out of bounds for this shape")
     return (places + 0,)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist):
+        refuse("`select` takes one mask for each choice")
+    result = np.asarray(default, np.result_type(*choicelist, default))
+    for mask, choice in zip(condlist[::-1], choicelist[::-1]):  # noqa: B905
+        require(np.result_type(mask).kind == "b", TypeError, "a condition of `select` is not boolean")
+        result = np.where(mask, np.asarray(choice, result.dtype), result)
+    return result

@@ -12,6 +12,7 @@ from polymagic.frontends.python.routines.primitives import (
     diagonal_of,
     flag,
     into,
+    is_sequence,
     refuse,
     require,
     squeezed,
@@ -61,15 +62,14 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = Fa
     if weights is None:
         return np.mean(a, axis, keepdims=keepdims)
     a, weights = np.asarray(a), np.asarray(weights)
-    if weights.ndim == a.ndim:
+    if weights.ndim == a.ndim and not is_sequence(axis):
         require(weights.shape == a.shape, TypeError if axis is None else ValueError, "the shapes differ")
-    elif weights.ndim == 1 and axis is not None:
+    elif weights.ndim == 1 and axis is not None and not is_sequence(axis):
         d = axis_of(axis, a.ndim)
         require(len(weights) == a.shape[d], ValueError, "the weights do not have the length of the axis")
         weights = _lined_up(weights, a.ndim - 1 - d)
-        axis = d - a.ndim
     else:
-        refuse("`average` takes weights of the array's shape here, or along one axis")
+        refuse("`average` takes weights of the array's shape or along an axis here, and at most one axis")
     dtype = (
         np.result_type(a, weights) if a.dtype.kind in ("f", "c") else np.result_type(a, weights, np.float64)
     )
