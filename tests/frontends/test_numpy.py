@@ -128,7 +128,8 @@ AGREEING = {
         A.reshape(-1); C.reshape(3, -1)[1]; x.reshape(1, n); A.T; np.transpose(C, (1, 0, 2)); np.moveaxis(C, 0, -1); np.flip(A)
         np.flip(C, (0, 2)); A.ravel(); A.T.ravel(); B.flatten(); np.expand_dims(A, -1); np.squeeze(A[:1], 0); A[None].squeeze()
         np.atleast_2d(x); np.atleast_3d(x); np.fliplr(A); np.flipud(x); np.rot90(A); np.rot90(A, -1); (B + 1).reshape(m, n)
-        np.array_split(x, 3)[1]; np.split(A, [1, -1], 1)[2]; np.split(C, 3)[0]
+        np.array_split(x, 3)[1]; np.split(A, [1, -1], 1)[2]; np.split(C, 3)[0]; np.ascontiguousarray(A); np.ascontiguousarray(A.T)
+        np.asanyarray(x); y[:1].item(); I.max().item()
         np.ndim(A); np.shape(C); np.size(A, 1); np.iscomplexobj(z); np.isscalar(h); np.zeros(2, np.result_type(I, B))
     """,
     "joins": """
@@ -197,6 +198,7 @@ def test_a_temporary_keeps_the_value_that_it_was_made_with():
     text = """
         t = A * 2; v = t[1:]; w = t + 1; A[0] = 7; t + A; t[1] = 0; v + w[1:]; low = x < 0; x[:] = 1; x[low] = 5
         g = np.roll(s, 1); s += 1; g - s; q = y[k]; k[:] = 0; q + y[k]; alias = I.reshape(-1); c = I + 1; alias[0] = 99; c + I
+        (y + 1)[np.negative(y, out=y).argmax()]; (I + 1).dot(np.negative(I[0], out=I[0]))
     """
     assert_like_numpy(text)
 

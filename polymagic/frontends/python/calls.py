@@ -303,6 +303,7 @@ _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.full: _full, np.copy: _copy,
     np.zeros_like: _filled_like(0), np.empty_like: _filled_like(0), np.ones_like: _filled_like(1),
     np.full_like: _full_like, np.array: parameters.new_from, np.asarray: _asarray,
+    np.asanyarray: _asarray,
     np.finfo: functools.partial(_limits, np.finfo), np.iinfo: functools.partial(_limits, np.iinfo),
     np.real: functools.partial(component, False), np.imag: functools.partial(component, True), pow: power,
     np.power: lambda b, x1, x2, /: power(b, x1, x2, is_ufunc=True),

@@ -191,6 +191,9 @@ class Expressions(Frames, abc.ABC):
 
     def _call(self, node: ast.Call) -> Value:
         function = self.value(node.func)
+        match function:
+            case Method(Lazy() as owner, name) if _calls_anything(*node.args, *node.keywords):
+                function = Method(self.frozen(owner), name)
         if (result := self.consume(function, node)) is not None:
             return result
         return self.invoke(function, *self.arguments(node), node)
@@ -288,6 +291,7 @@ class Expressions(Frames, abc.ABC):
         owner = self.value(node.value)
         if isinstance(node.ctx, ast.Store) and not isinstance(owner, View | Lazy):
             raise Refusal(f"{describe(owner)} cannot be changed here", "Use an array from np.zeros.")
+        owner = self.frozen(owner) if isinstance(owner, Lazy) and _calls_anything(node.slice) else owner
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         keys: list[Value | arrays.Slice] = []
         for part in parts:
@@ -300,9 +304,7 @@ class Expressions(Frames, abc.ABC):
             elif type(key) is tuple and not isinstance(node.slice, ast.Tuple):
                 keys += key
             else:
-                keys.append(
-                    self.frozen(key) if any(isinstance(n, ast.Call) for n in ast.walk(node.slice)) else key
-                )
+                keys.append(self.frozen(key) if _calls_anything(node.slice) else key)
         if grids.is_grid(owner):
             return grids.subscript(
                 self,
@@ -397,3 +399,8 @@ class Expressions(Frames, abc.ABC):
         sides = (right, left) if isinstance(comparison, ast.Gt | ast.GtE) else (left, right)
         name = OPERATORS[type(comparison)]
         return lazy.elementwise(self, lambda b, x, y: operators.compare(b, name, x, y), *sides)
+
+
+def _calls_anything(*nodes: ast.AST) -> bool:
+    """Whether some expressions have a call, which may store to what an earlier value has yet to read."""
+    return any(isinstance(each, ast.Call) for node in nodes for each in ast.walk(node))

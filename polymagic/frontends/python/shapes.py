@@ -11,7 +11,7 @@ import numpy as np
 from polymagic.frontends.common import views
 from polymagic.frontends.common.views import Axis
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, lazy, parameters
+from polymagic.frontends.python import arrays, lazy, library, parameters
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.temporaries import Doubt
@@ -202,6 +202,19 @@ def ravel(b: Builder, a: Value) -> View:
     return _flatten(b, a) if _is_shuffled(b, a) else doubted(b, _flatten(b, a), a)
 
 
+def _ascontiguousarray(b: Builder, a: Value, dtype: Value = NONE) -> View:
+    array = parameters.array(b, a)
+    if not array.shape:
+        raise Refusal("`ascontiguousarray` takes an array of at least one dimension here")
+    if (wanted := parameters.dtype(dtype, array.dtype)) != array.dtype:
+        array = lazy.as_array(lazy.elementwise(b, library.converter(wanted), array))
+    if isinstance(array, View) and _is_contiguous(b, array):
+        return array
+    copy = lazy.evaluated(b, array, b.wanted_name)
+    b.arrays.unordered.discard(copy.array)
+    return doubted(b, copy, array) if isinstance(array, View) and not _is_shuffled(b, array) else copy
+
+
 def flat(b: Builder, a: Value) -> View:
     """An array in one dimension, as a view or a copy, for a reader that cannot tell."""
     view = as_view(b, a)
@@ -242,5 +255,5 @@ METHODS: dict[str, Callable[..., Value]] = {
 }  # fmt: skip
 FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.reshape: reshape, np.ravel: ravel, np.transpose: transpose, np.moveaxis: _moveaxis,
-    np.swapaxes: _swapaxes, np.flip: _flip, np.roll: _roll,
+    np.swapaxes: _swapaxes, np.flip: _flip, np.roll: _roll, np.ascontiguousarray: _ascontiguousarray,
 }  # fmt: skip

@@ -1,4 +1,4 @@
-"""Questions about shapes and dtypes, which are answered while translating."""
+"""Questions about an array. Those about its rank and its dtype are answered while translating."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import mixed, numba_names
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.routines.primitives import Primitive, axis_of
+from polymagic.frontends.python.routines.primitives import Primitive, axis_of, flat, require
 from polymagic.frontends.python.routines.registry import implements
 from polymagic.frontends.python.values import Fixed, Lazy, Number, Value, View, describe, known, settled
 
@@ -60,3 +60,10 @@ def shape(a: Any) -> Any:
 def size(a: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
     return a.size if axis is None else a.shape[axis_of(axis, a.ndim)]
+
+
+@implements(np.ndarray.item, method=True)
+def item(a: Any) -> Any:
+    require(a.size == 1, ValueError, "only an array of one element can become a number")
+    x, kind = flat(a)[0] if a.ndim else a, a.dtype.kind
+    return bool(x) if kind == "b" else float(x) if kind == "f" else complex(x) if kind == "c" else int(x)

@@ -165,13 +165,15 @@ def _extended(a: Any, widths: Any, mode: Any, axis: Any) -> Any:
 
 
 def _frame(padded: Any, a: Any, widths: Any, values: Any, axis: Any) -> None:
-    """Fill the ends of each axis, of which a later one has the corners, and then the middle."""
+    """Fill the ends of each axis if they have `values`, a later axis with the corners. Then the middle."""
     if axis < 0:
         padded[...] = a
         return
-    (before, after), (first, last) = _widths(widths, axis, a.ndim), _pair(values, axis, a.ndim)
-    part(padded, axis, 0, before)[...] = dtype_of(values).type(first)
-    part(padded, axis, before + a.shape[axis], after)[...] = dtype_of(values).type(last)
+    before, after = _widths(widths, axis, a.ndim)
+    if values is not None:
+        (first, last), own = _pair(values, axis, a.ndim), dtype_of(values).type
+        part(padded, axis, 0, before)[...] = own(first)
+        part(padded, axis, before + a.shape[axis], after)[...] = own(last)
     _frame(part(padded, axis, before, a.shape[axis]), a, widths, values, axis - 1)
 
 
@@ -183,8 +185,11 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     if mode != "constant":
         require(constant_values is None, ValueError, "`constant_values` is only for the mode constant")
         return _extended(a, pad_width, mode, 0)
-    padded = unfilled([a.shape[d] + sum(_widths(pad_width, d, a.ndim)) for d in range(a.ndim)], a.dtype, a)
-    _frame(padded, a, pad_width, 0 if constant_values is None else constant_values, a.ndim - 1)
+    shape = [a.shape[d] + sum(_widths(pad_width, d, a.ndim)) for d in range(a.ndim)]
+    padded = unfilled(shape, a.dtype, a)
+    if constant_values is None:
+        padded[...] = 0
+    _frame(padded, a, pad_width, constant_values, a.ndim - 1)
     return padded
 
 
