@@ -165,7 +165,7 @@ class _Function(Nested):
             self.steady |= set(parts)
             return Scalar(parts, dtype)
 
-        def extents(variable: Callable[[int], ir.Var], ones: tuple[int, ...]) -> list[ir.Expr]:
+        def extents(variable: Callable[[int], ir.Expr], ones: tuple[int, ...]) -> list[ir.Expr]:
             found = [ONE if d in ones else variable(d) for d in range(kind.rank)]
             self._extents += [
                 var for var in dict.fromkeys(found) if isinstance(var, ir.Var) and var not in self._extents

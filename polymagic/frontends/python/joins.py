@@ -39,13 +39,35 @@ class Edge:
     gap: ir.Label
 
 
+@dataclass(frozen=True)
+class Moving(View):
+    """The type of a variable that stands for different arrays, of which this view is the least orderly.
+
+    `kept` has the extents that are the same on every path, and None for the others.
+    """
+
+    kept: tuple[ir.Expr | None, ...] = ()
+
+
+def _moving(view: View, kept: Iterable[ir.Expr | None]) -> Moving:
+    return Moving(view.array, view.axes, view.shape, view.dtype, view.is_element, tuple(kept))
+
+
+def _kept(view: View) -> Sequence[ir.Expr | None]:
+    return view.kept if isinstance(view, Moving) else view.shape
+
+
 def unify(a: Value, b: Value, name: str) -> Value:
-    """A value whose type serves for both. Only its type matters, and the constants in a mixed number."""
+    """A value whose type serves for both.
+
+    Only its type matters, and the constants in a mixed number, unless it is one view that both are.
+    """
     if isinstance(a, Maybe) or isinstance(b, Maybe):
         flag = a.flag if isinstance(a, Maybe) else b.flag  # type: ignore[union-attr]
         return Maybe(unify(_bare(a), _bare(b), name), flag)
     if isinstance(a, View) and isinstance(b, View) and (a.dtype, len(a.shape)) == (b.dtype, len(b.shape)):
-        return max(a, b, key=_disorder)
+        kept = (x if x == y else None for x, y in zip(_kept(a), _kept(b), strict=True))
+        return a if a == b else _moving(max(a, b, key=_disorder), kept)
     if isinstance(x := _as_number(a), Number) and isinstance(y := _as_number(b), Number):
         return _unify_numbers(x, y)
     if isinstance(a, tuple) and isinstance(b, tuple) and are_alike(a, b):
@@ -91,12 +113,26 @@ def _unify_numbers(a: Number, b: Number) -> Number:
 
 
 def hoping(like: Value | None, entry: Value | None) -> Value | None:
-    """The type at the top of a loop, on the guess that its other types keep their first values."""
+    """The type at the top of a loop, on the guess that its other types keep their first values.
+
+    What it keeps of a view is taken from the `entry`, since the type may be from an earlier attempt.
+    """
+    if isinstance(like, View) and isinstance(entry, View) and len(like.shape) == len(entry.shape):
+        kept = (None if old is None else new for old, new in zip(_kept(like), entry.shape, strict=True))
+        return _moving(like, kept) if isinstance(like, Moving) else entry
+    if isinstance(like, tuple) and isinstance(entry, tuple) and are_alike(like, entry):
+        return refilled(
+            like, (hoping(x, y) or x if _has_views(x) else x for x, y in zip(like, entry, strict=True))
+        )
     if not (isinstance(like, Mixed) and isinstance(entry, Number)):
         return like
     return replace(
         like, others=tuple((flag, mixed.arm(entry, own.dtype)[1] or own) for flag, own in like.others)
     )
+
+
+def _has_views(value: Value) -> bool:
+    return any(isinstance(each, View) for each in contents(value))
 
 
 def _keeps_sign(value: Scalar) -> bool:
@@ -114,8 +150,10 @@ def signature(value: Value | None) -> object:
             return value.dtype, _keeps_sign(value)
         case Mixed(main, others):
             return signature(main), {(signature(own), _constants(own)) for _, own in others}
+        case Moving():
+            return value.dtype, _disorder(value), [extent is None for extent in value.kept]
         case View():
-            return value.dtype, len(value.shape), _disorder(value)
+            return "one view"
         case Maybe(inner):
             return "maybe", signature(inner)
         case tuple():
@@ -142,6 +180,7 @@ class Joins:
     b: Builder
     gaps: dict[ir.Label, ir.Block]
     _variables: dict[tuple[str, Dtype], tuple[ir.Var, ...]] = field(default_factory=dict)
+    _set_by_moves: dict[ir.Array, set[ir.Var]] = field(default_factory=dict)
 
     def edge(self, scope: Scope) -> Edge:
         self.b.code.append(ir.Scope(gap := ir.Label("gap"), ()))
@@ -162,9 +201,16 @@ class Joins:
         result = present[0] if present else None
         for value in present[1:]:
             result = unify(result, value, f"`{name}`")  # type: ignore[arg-type]
-        if result is None or len(present) == len(values) or isinstance(result, Maybe):
+        if result is None or (len(present) == len(values) and not isinstance(result, Maybe)):
             return result
-        return Maybe(result, self.variables(f"{name} is set", Dtype(BOOL))[0])
+        flag = result.flag if isinstance(result, Maybe) else self.variables(f"{name} is set", Dtype(BOOL))[0]
+        return Maybe(self._loosened(_bare(result)), flag)
+
+    def _loosened(self, like: Value) -> Value:
+        """The type of a value that some paths lack, where neither its array nor its extents need exist."""
+        if isinstance(like, View):
+            return _moving(like, (n if n and self.b.sizes.is_given(n) else None for n in _kept(like)))
+        return refilled(like, map(self._loosened, like)) if isinstance(like, tuple) else like
 
     def place(self, name: str, like: Value) -> Value:
         match like:
@@ -175,7 +221,7 @@ class Joins:
                 return Mixed(
                     Scalar(self.variables(name, main.dtype), main.dtype, _keeps_sign(main)), tuple(places)
                 )
-            case View():
+            case Moving():
                 return self._view(name, like)
             case Maybe(inner):
                 return Maybe(self.place(name, inner), self.variables(f"{name} is set", Dtype(BOOL))[0])
@@ -191,17 +237,19 @@ class Joins:
         self.b.spare.update(parts := self.variables(f"{name} as {like.dtype}", like.dtype))
         return flag, Scalar(parts, like.dtype, _keeps_sign(like))
 
-    def _view(self, name: str, like: View) -> View:
-        sizes, steps = (
+    def _view(self, name: str, like: Moving) -> View:
+        own, steps = (
             [ir.Var(f"{name}_{what}{d}", I64) for d in range(len(like.shape))] for what in ("shape", "stride")
         )
+        sizes = [kept or var for kept, var in zip(like.kept, own, strict=True)]
         pair = [const(2)] if like.dtype.is_complex else []
         array = dense(name, like.dtype.type, [*sizes, *pair] if sizes else [ONE, *pair], wraps=True)
         if sizes and (disorder := _disorder(like)):
             array = replace(
                 array, strides=(*steps, *[ONE] * len(pair)), layout="tangled" if disorder > 1 else "strided"
             )
-        self.b.steady |= {*sizes, *steps}
+        self._set_by_moves[array] = {*own, *steps}
+        self.b.steady |= {*own, *steps}
         self.b.arrays.roaming.add(array)
         if not lazy.is_ordered(self.b, like):
             self.b.arrays.unordered.add(array)
@@ -230,13 +278,18 @@ class Joins:
                     self.move(edge.scope.get(name), place, views, before.get(name))
                 # Views may swap, so with several each goes by way of a spare one.
                 if len(views) > 1:
-                    spares = [self._view(place.array.name, place) for _, place in views]
+                    spares = [self._spare(place) for _, place in views]
                     for (value, _), spare in zip(views, spares, strict=True):
                         self._rebind(value, spare)
                     views = [(spare, place) for spare, (_, place) in zip(spares, views, strict=True)]
                 for value, place in views:
                     self._rebind(value, place)
             self.gaps[edge.gap] = tuple(moves)
+
+    def _spare(self, place: View) -> View:
+        """A view like a place, with its own variables for the extents that the move will set."""
+        kept = (None if n in self._set_by_moves[place.array] else n for n in place.shape)
+        return self._view(place.array.name, _moving(place, kept))
 
     def move(
         self, value: Value | None, place: Value, views: list[tuple[View, View]], before: Value | None = None
@@ -301,7 +354,10 @@ class Joins:
             *zip(place.array.strides, strides, strict=False),
         ]
         pairs = pairs[: len(place.shape)] if place.is_dense else pairs
-        later = [(var, ir.Var("next", I64), new) for var, new in pairs if isinstance(var, ir.Var)]
+        own = self._set_by_moves[place.array]
+        later = [
+            (var, ir.Var("next", I64), new) for var, new in pairs if isinstance(var, ir.Var) and var in own
+        ]
         b.code += [ir.Assign(spare, new) for _, spare, new in later]
         b.code.append(ir.Rebind(place.array, value.array, first))
         b.code += [ir.Assign(var, spare) for var, spare, _ in later]

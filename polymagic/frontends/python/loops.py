@@ -104,8 +104,12 @@ class Loops(Assignments):
                 replace(found, parts=(value,)) if items.progression and isinstance(found, Scalar) else found
             )
 
-        def begin(stop: ir.Label) -> ir.Expr:
-            self.bind(stmt.target, self.frozen(item(trip, self.saved(counter, name)), name))
+        def begin(_: ir.Label) -> ir.Expr:
+            value = self.saved(counter, name)
+            if isinstance(step, ir.Const) and isinstance(value, ir.Var):
+                last = op("sub", stop, step)
+                self.sizes.confine(value, *((start, last) if step.value > 0 else (last, start)))
+            self.bind(stmt.target, self.frozen(item(trip, value), name))
             return test
 
         def finish(breaks: bool) -> None:
@@ -257,7 +261,7 @@ class Loops(Assignments):
             else:
                 break
             del self.unassigned[missed:]
-        self._heads[key] = places
+        self._heads[key] = {n: like for n, like in types.items() if like is not None}
         self._remark_on_narrow_sums(stmt, entry, places)
         joins.connect([entry], places, {})
         joins.connect(backs, places, {n: place for n, place in places.items() if n not in settling})

@@ -33,7 +33,6 @@ from polymagic.frontends.python.values import (
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
     ONE,
-    TRUE,
     ZERO,
     all_of,
     cast,
@@ -48,7 +47,7 @@ from polymagic.ir.operations import (
 from polymagic.ir.types import BOOL, F64, I64
 
 # A long reduction has partial results of this many terms. Along one axis, so many neighbours start one each.
-_TERMS, _LANES, _MOST_IN_ORDER = 256, 32, 4096
+_TERMS, _LANES, _MOST_IN_ORDER = 256, 32, 2048
 Terms = Callable[[Index], State]
 
 
@@ -114,18 +113,29 @@ def _in_parts(
     def loads(index: Index) -> State:
         return [ir.Load(array, tuple(index), b.span) for array in parts]
 
-    def merged(is_few: bool) -> State:
-        return _in_order(b, fold, [count], loads) if is_few else _in_parts(b, fold, [count], loads, True)
+    if is_second:
+        return _in_order(b, fold, [count], loads)
+    return _by_size(
+        b,
+        fold,
+        count,
+        lambda: _in_order(b, fold, [count], loads),
+        lambda: _in_parts(b, fold, [count], loads, is_second=True),
+    )
 
-    test = TRUE if is_second else b.sizes.decided(op("le", count, _MOST_IN_ORDER))
-    if isinstance(test, ir.Const):
-        return merged(test == TRUE)
-    state = [ir.Var(fold.name, each.type) for each in fold.start()]
-    with b.apart() as few:
-        few += map(ir.Assign, state, merged(True))
-    with b.apart() as many:
-        many += map(ir.Assign, state, merged(False))
-    b.code.append(ir.If(test, tuple(few), tuple(many)))
+
+def _by_size(
+    b: Builder, fold: Fold, size: ir.Expr, few: Callable[[], State], many: Callable[[], State]
+) -> State:
+    """Emit one reduction for few terms and another for many, or only the one that is needed."""
+    if isinstance(is_few := b.sizes.decided(op("le", size, _MOST_IN_ORDER)), ir.Const):
+        return few() if is_few.value else many()
+    state, sides = [ir.Var(fold.name, each.type) for each in fold.start()], []
+    for reduce in (few, many):
+        with b.apart() as code:
+            code += map(ir.Assign, state, reduce())
+        sides.append(tuple(code))
+    b.code.append(ir.If(is_few, *sides))
     return state
 
 
@@ -138,7 +148,7 @@ def position(index: Index, shape: Sequence[ir.Expr]) -> ir.Expr:
 def is_long(b: Builder, source: Lazy) -> bool:
     """Whether a reduction of a whole array should be parallel itself, rather than the loops around it."""
     size = evaluate(product(source.shape), {})
-    return (size is None or size > _TERMS * _LANES) and not any(map(b.is_varying, source.reads))
+    return (size is None or size > _MOST_IN_ORDER) and not any(map(b.is_varying, source.reads))
 
 
 def whole(b: Builder, fold: Fold, source: Lazy) -> Scalar:
@@ -155,8 +165,15 @@ def whole(b: Builder, fold: Fold, source: Lazy) -> Scalar:
         counts, pairs = b.saved(chosen.mask.number(index).expr), zip(found, fold.start(), strict=True)
         return [x if x == nothing else select(counts, b.saved(x), nothing) for x, nothing in pairs]
 
-    how = _in_parts if is_long(b, source) and fold.has_parts else _in_order
-    return fold.result(how(b, fold, [source.shape[d] for d in long], terms))
+    few, many = (
+        functools.partial(how, b, fold, [source.shape[d] for d in long], terms)
+        for how in (_in_order, _in_parts)
+    )
+    if not (is_long(b, source) and fold.has_parts):
+        return fold.result(few())
+    if not b.sizes.follows_from_extents(size := product(source.shape)):
+        return fold.result(many())
+    return fold.result(_by_size(b, fold, size, few, many))
 
 
 def reduced(
