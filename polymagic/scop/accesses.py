@@ -48,6 +48,8 @@ class Reader:
     def __init__(self, scop: Scop, conditions: bool) -> None:
         self.scop, self.parameters, self._conditions = scop, scop.parameters, conditions
         self.uncounted: set[ir.SourceLoop] = set()
+        # Whether a condition always holds at a place, and if it may be assumed to, as far as that was asked.
+        self.outcomes: dict[tuple[ir.Expr, int, bool, str], tuple[bool | None, isl.Set]] = {}
         self._intervals: dict[ir.Expr, tuple[int, int]] = {}
         self._refused = isl.Set("{ : false }")
         # Of the place of the latest attempt that succeeded, together with what it converted.

@@ -112,6 +112,12 @@ def _outcome(cond: ir.Expr, place: Place, reader: Reader, assume: str = "") -> b
     hold if it does for ordinary sizes."""
     if isinstance(cond, ir.Const):
         return bool(cond.value)
+    if (key := (cond, id(place.domain), place.certain, assume)) not in reader.outcomes:
+        reader.outcomes[key] = _proved(cond, place, reader, assume), place.domain  # which keeps its id
+    return reader.outcomes[key][0]
+
+
+def _proved(cond: ir.Expr, place: Place, reader: Reader, assume: str) -> bool | None:
     parameters = reader.parameters
     before = parameters.checkpoint()
     if found := reader.attempt(place, None, lambda affine: affine.where(cond)):
