@@ -83,6 +83,12 @@ class Generator:
         self.variables, self.counters = list(arrays), []
         self.lines, self.rounded, self.numbers, self.types = [], [], [], {}
         self.depth = self.count = 0
+        # A program of few constructs has them meet more often.
+        share = rng.choice([0.15, 0.4, 1])
+        self.templates = {
+            text: rng.sample(found := _templates(text), round(share * len(found)))
+            for text in (EXACT, VIEWS, WRITES, ROUNDED)
+        }
 
     def word(self, name, depth):
         rng = self.rng
@@ -102,7 +108,7 @@ class Generator:
         return rng.choice(WORDS[name].split())
 
     def filled(self, templates, depth=0):
-        template = self.rng.choice(_templates(templates))
+        template = self.rng.choice(self.templates[templates])
         names = dict.fromkeys(re.findall(r"{(\w+)}", template))
         return template.format(**{name: self.word(name, depth) for name in names})
 

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 
 import numpy as np
 
@@ -47,6 +48,12 @@ def check(seed, targets=TARGETS):
     calls = [functools.partial(make, *size) for size in sizes]
     generator = Generator(rng, [*SHAPES, "k", "n", "m"], SHAPES, calls)
     source, results = generator.function()
+    # Large enough for tiles and vectors, unless the program squares its sizes.
+    large = (
+        sizes[0]
+        if re.search("outer|meshgrid", source)
+        else tuple(8 * n + (sizes[0][0] > 4) for n in sizes[0])
+    )
     doing, first = "compiling", None
     try:
         for target in targets:
@@ -56,8 +63,8 @@ def check(seed, targets=TARGETS):
                 got, want = Outcome.of(program, call()), Outcome.of(by_numpy(source), call())
                 wrong = differences(got, want, results, generator.rounded, signed_zeros=False)
                 assert not wrong, "\n".join(wrong)
-            doing = f"on {targets[0]} and {target} with numbers that round, n, m = {sizes[0]} and {kinds}"
-            got = Outcome.of(program, make(*sizes[0], is_exact=False))
+            doing = f"on {targets[0]} and {target} with numbers that round, n, m = {large} and {kinds}"
+            got = Outcome.of(program, make(*large, is_exact=False))
             first = first or got
             assert not (wrong := differences(got, first, results)), "\n".join(wrong)
     except polymagic.SourceError:
