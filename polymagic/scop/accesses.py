@@ -136,7 +136,8 @@ class Reader:
             place, span, lambda affine: (affine.of(loop.start), affine.of(loop.stop)), wary=False
         )
         if found is None:
-            assert loop.source
+            if not loop.source:
+                raise GaveUp("the size of an array that it makes is not affine")
             self.uncounted.add(loop.source)
             return None
         linked = place.linked + (not mentioned((loop.start, loop.stop)).isdisjoint(place.counters))

@@ -167,6 +167,7 @@ AGREEING = {
         np.fmod(I, I[0]); ≈np.float_power(I, 2); np.degrees(B); np.divmod(I, 4); np.modf(e); np.subtract.outer(x, y); np.sqrt([1, 4])
         np.clip(A, -1, h); I.clip(0); np.clip(u, None, 300); B.clip(max=y); np.round(A, 2); B.round(); np.round(I, -1); np.round(h)
         np.isclose(A, B, 0.5); np.isclose(e, e, equal_nan=True); np.allclose(A, A + 1e-9); np.array_equal(x, y); np.nan_to_num(e)
+        np.clip(e, 0, None); np.clip(e, -0.0, 0.0); y.max().copy(); (A > 0) ** 2
         np.isposinf(e); np.isneginf(e); ≈np.angle(z); ≈np.sinc(I); np.where(A > 0, I, 2.5); np.add(u, u, dtype=np.int32)
     """,
     "out": """
@@ -201,6 +202,20 @@ def test_a_temporary_keeps_the_value_that_it_was_made_with():
         (y + 1)[np.negative(y, out=y).argmax()]; (I + 1).dot(np.negative(I[0], out=I[0]))
     """
     assert_like_numpy(text)
+
+
+def test_an_overlapping_copy_of_a_length_that_is_not_affine():
+    source = """def f(y):
+    t = np.nonzero(y)[0]
+    for i in range(len(y)):
+        for j in range(len(y)):
+            flat = t.reshape(-1)
+            t[1:] = t[:-1]
+        for j in range(len(y)):
+            y[1:] = y[:-1] + np.dot(y + t, t)
+    return (t,)"""
+    got, want = (Outcome.of(each, (np.ones(4),)) for each in (compiled(source), by_numpy(source)))
+    assert not differences(got, want, ["t"])
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])

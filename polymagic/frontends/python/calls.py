@@ -240,6 +240,8 @@ def _copy(b: Builder, a: Value) -> View:
 
 
 def _copy_in_c_order(b: Builder, a: Value) -> Value:
+    if isinstance(a, Number):
+        return a
     b.arrays.unordered.discard((result := _copy(b, a)).array)
     return result
 

@@ -292,7 +292,9 @@ def clip(b: Builder, x: Scalar, limits: Mapping[str, Scalar]) -> Scalar:
         if limit.dtype == PY_INT and dtype.level == 1:  # a limit beyond the type's range is no limit
             ends = dtype.type.lowest, min(dtype.type.highest, I64.highest)
             limit = replace(limit, parts=(op(name, limit.expr, ends[name == "min"]),))
-        x = _nan_wins(name)(b, promoted(b, limit, dtype), x)
+        # Of two zeros the second wins, and with one limit NumPy calls `maximum` or `minimum`.
+        sides = promoted(b, limit, dtype), x
+        x = _nan_wins(name)(b, *(sides if len(limits) == 2 else sides[::-1]))
     return x
 
 
