@@ -39,7 +39,7 @@ from polymagic.schedule.steps import Step, parse, text
 MACHINES: dict[str, Machine] = {
     "auto": "gpu", "cuda": "gpu", "opencl": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial",
 }  # fmt: skip
-# How many translations for one set of types may have premises about the shapes.
+# How many translations for one set of types may have premises about the sizes.
 _MOST_SAMPLES = 4
 _INSTEAD = "the call ran on the CPU, because {}"
 
@@ -170,7 +170,7 @@ class CompiledFunction(Transparent):
         versions = self._versions.setdefault(general := sizes.general(kinds), [])
         if sizes.can_sample(kinds):
             for each in versions:
-                if sizes.hold(self._functions[each].premises, kinds):
+                if sizes.serves(self._functions[each], kinds):
                     return each
         if len(versions) >= _MOST_SAMPLES or not sizes.can_sample(kinds):
             kinds = general

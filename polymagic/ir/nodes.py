@@ -399,7 +399,7 @@ class Function:
     `extents` are variables that the caller sets from the arrays' shapes and strides, and `statics` are
     arrays that outlive the call. `results` are read when the body ends, and `outcome` says what the caller
     gets of them. `remarks` are for the summary. With `externals`, which are arrays that no caller can
-    supply, it can be planned but not run. It is only for arrays whose shapes satisfy its `premises`.
+    supply, it can be planned but not run. It is only for sizes that satisfy its `premises`.
     """
 
     name: str

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from polymagic.codegen.c.program import program_text
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH
-from polymagic.ir.traverse import contains, walk
+from polymagic.ir.traverse import contains, mentioned, walk
 from polymagic.runtime.arguments.arrays import View
 from polymagic.runtime.arguments.copies import copied
 from polymagic.runtime.arguments.signature import Arguments
@@ -51,11 +52,21 @@ def write(
         f"// Build it with: nvcc -O3 -std=c++17 -arch=native {flags}{_quoted(path.name)}",
         "",
     ]
-    code, main = program_text(pipeline.gpu().function, pipeline.fast_math), ""
+    code, main = program_text(_with_premises(pipeline.gpu().function), pipeline.fast_math), ""
     if arguments:
         main, data = _main(pipeline, arguments, sequential, path.with_suffix(".cu.data").name)
         write_whole(path.with_suffix(".cu.data"), data)
     write_whole(path, "\n".join([*head, code, main]).encode())
+
+
+def _with_premises(function: ir.Function) -> ir.Function:
+    """The function, refusing the sizes that it was not translated for, as no caller is there to."""
+    own = (each for each in function.premises if mentioned(each) <= set(function.inputs))
+    checks = (
+        ir.Check(each, ValueError, "this code was made for sizes that slice or broadcast otherwise")
+        for each in own
+    )
+    return replace(function, body=(*checks, *function.body))
 
 
 def _quoted(name: str) -> str:

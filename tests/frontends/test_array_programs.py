@@ -140,3 +140,16 @@ def test_a_sum_has_the_same_bits_with_and_without_premises():
         args = np.random.default_rng(n).standard_normal(n) * 1e10 ** values(n), np.zeros(9)
         assert general(*args) == compiled(total)(*args)
     assert not general.specialisations()[-1].function.premises
+
+
+def window(a, first, last):
+    for i in range(2):
+        a[first + i : last + i] += 1
+    return a[first : last - 1] * 2
+
+
+@pytest.mark.filterwarnings("ignore::polymagic.FallbackWarning")
+def test_integers_that_break_a_premise_leave_the_fast_path():
+    program, a = compiled(window), values(9)
+    for ends in [(1, 5), (2, 7), (2, 9), (1, 5), (-3, 5), (5, 2), (1, 2**40), (1, 5), (0, 0), (-20, -1)]:
+        assert outcome(program, a, *ends) == outcome(window, a, *ends), ends

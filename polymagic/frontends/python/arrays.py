@@ -88,7 +88,8 @@ def _slice(b: Builder, part: Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir
     def end(given: Value, default: ir.Expr) -> ir.Expr:
         if given == NONE:
             return default
-        at = b.saved(as_index(given, "a slice's end"))
+        b.sizes.enlist(at := as_index(given, "a slice's end"))
+        at = b.saved(at)
         from_front = _usually(op("le", at, high), at, high)
         if isinstance(given, Scalar) and given.nonnegative:
             return b.saved(from_front)

@@ -13,6 +13,8 @@ from polymagic.ir.operations import ONE, ZERO, const, dense
 
 
 def new_array(b: Builder, name: str, shape: Sequence[ir.Expr], dtype: Dtype, zeroed: bool = True) -> View:
+    for extent in shape:
+        b.sizes.enlist(extent)
     extents = [b.saved(extent, f"{name}_size") for extent in shape] or [ONE]
     array = dense(name, dtype.type, [*extents, const(2)] if dtype.is_complex else extents, wraps=True)
     b.arrays.fresh.add(array)

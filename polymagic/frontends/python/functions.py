@@ -163,6 +163,8 @@ class _Function(Nested):
             parts = tuple(ir.Var(name, kind.type) for name in names)
             self._parameters += map(ir.Parameter, parts)
             self.steady |= set(parts)
+            if kind.type == I64:
+                self.sizes.integer(parts[0], kind)
             return Scalar(parts, dtype)
 
         def extents(variable: Callable[[int], ir.Expr], ones: tuple[int, ...]) -> list[ir.Expr]:

@@ -171,7 +171,7 @@ def whole(b: Builder, fold: Fold, source: Lazy) -> Scalar:
     )
     if not (is_long(b, source) and fold.has_parts):
         return fold.result(few())
-    if not b.sizes.follows_from_extents(size := product(source.shape)):
+    if not b.sizes.follows_from_arguments(size := product(source.shape)):
         return fold.result(many())
     return fold.result(_by_size(b, fold, size, few, many))
 

@@ -1,34 +1,38 @@
-"""Decides questions about the shapes of the arguments while translating, by looking at one call.
+"""Decides questions about the sizes of the arguments while translating, by looking at one call.
 
 Whether two arrays broadcast, or a slice is cut short, has the same answer in nearly every call. Code for
-all the answers is large and hard to analyse, so a translation takes them from a sample of the shapes and
+all the answers is large and hard to analyse, so a translation takes them from a sample of the sizes and
 records each as a *premise*. It then serves the calls of any size for which its premises hold.
+
+The sizes are the arrays' extents, and the integer arguments that a slice or a new array depends on.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from polymagic.frontends.entry import Kind, Kinds
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import CHECKED, COMPARISONS, FALSE, TRUE, all_of, evaluate, op, select
 from polymagic.ir.polynomial import Poly
-from polymagic.ir.traverse import mentioned, rebuild, substitute
+from polymagic.ir.traverse import by_age, mentioned, rebuild, substitute, walk
 from polymagic.ir.types import BOOL, I64
 
-# With extents up to this, a sum of small multiples of them cannot overflow.
-_LARGEST = 1 << 40
+# With extents and integers up to these, a sum of small multiples of them cannot overflow.
+_LARGEST, _LARGEST_INTEGER = 1 << 40, 1 << 30
+# The most nodes in a definition that is kept.
+_LONGEST = 200
 
 
 def _name(kind: Kind, dimension: int) -> str:
     return f"{kind.name}_shape{dimension}"
 
 
-def _extents(kinds: Kinds) -> Iterator[tuple[str, int]]:
+def _leaves(kinds: Kinds) -> Iterator[Kind]:
     for kind in kinds:
-        yield from ((_name(kind, d), extent) for d, extent in enumerate(kind.sample))
-        yield from _extents(kind.items)
+        yield from _leaves(kind.items) if kind.items else [kind]
 
 
 def general(kinds: Kinds) -> Kinds:
@@ -40,34 +44,41 @@ def general(kinds: Kinds) -> Kinds:
 
 
 def can_sample(kinds: Kinds) -> bool:
-    return all(extent <= _LARGEST for _, extent in _extents(kinds))
+    return all(extent <= _LARGEST for kind in _leaves(kinds) if kind.rank for extent in kind.sample)
 
 
-def hold(premises: Iterable[ir.Expr], kinds: Kinds) -> bool:
-    """Whether a translation's premises are true of the shapes of another call."""
-    extents = dict(_extents(kinds))
-    return all(
-        evaluate(each, {var: extents[var.name] for var in mentioned(each) if isinstance(var, ir.Var)})
-        for each in premises
-    )
+def serves(function: ir.Function, kinds: Kinds) -> bool:
+    """Whether a translation's premises are true of another call."""
+    sampled = [kind for kind in _leaves(kinds) if kind.sample]
+    extents = {_name(kind, d): n for kind in sampled if kind.rank for d, n in enumerate(kind.sample)}
+    integers = {kind.name: kind.sample[0] for kind in sampled if not kind.rank}
+    parameters = {each.storage for each in function.parameters}
+    values = {
+        var: (integers if var in parameters else extents)[var.name]
+        for var in mentioned(function.premises)
+        if isinstance(var, ir.Var)
+    }
+    return all(evaluate(each, values) for each in function.premises)
 
 
 class Sizes:
-    """The extents of one translation's arguments, and the `premises` about them so far.
+    """The sizes of one translation's arguments, and the `premises` about them so far.
 
     It may start from an `earlier` translation of the same call. Extents that were found equal there are one
     variable here, so that the model has fewer parameters and equal shapes are equal expressions.
     """
 
     def __init__(self, earlier: Sizes | None = None) -> None:
-        self._variables: dict[str, ir.Var] = earlier._variables if earlier else {}
+        self._extents: dict[str, ir.Var] = earlier._extents if earlier else {}
         self._same: dict[ir.Expr, ir.Expr] = earlier._same if earlier else {}
         self.premises = {op("eq", var, other): None for var, other in self._same.items()}
+        self._integers: dict[ir.Var, tuple[int, ...]] = {}
+        self._given: set[ir.Storage] = set()
         self._sample: dict[ir.Var, int] = {}
-        # What other variables were computed from the extents.
+        # What other variables were computed from the arguments and the counters.
         self._defined: dict[ir.Var, ir.Expr] = {}
-        # The least and the greatest value of loops' counters, from the outermost inwards.
-        self._counters: dict[ir.Expr, tuple[Poly, Poly]] = {}
+        # The least and the greatest value of each loop's counter, from the outermost inwards.
+        self._counters: dict[ir.Var, tuple[ir.Expr, ir.Expr]] = {}
         # Bounds on each atom of a sum, whatever the call.
         self._limits: dict[ir.Expr, tuple[int, int]] = {}
         self._spelt: dict[ir.Expr, ir.Expr] = {}
@@ -78,34 +89,55 @@ class Sizes:
 
     def extent(self, kind: Kind, dimension: int) -> ir.Expr:
         name = _name(kind, dimension)
-        found = self._first(self._variables.setdefault(name, ir.Var(name, I64)))
-        if kind.sample and isinstance(found, ir.Var):
-            self._sample[found], self._limits[found] = kind.sample[dimension], (0, _LARGEST)
+        found = self._first(self._extents.setdefault(name, ir.Var(name, I64)))
+        if isinstance(found, ir.Var):
+            self._given.add(found)
+            if kind.sample:
+                self._sample[found], self._limits[found] = kind.sample[dimension], (0, _LARGEST)
         return found
 
     def _first(self, extent: ir.Expr) -> ir.Expr:
         return self._first(self._same[extent]) if extent in self._same else extent
 
-    def is_given(self, expr: ir.Expr) -> bool:
-        """Whether an expression reads only the arguments' extents."""
-        return mentioned(expr) <= set(self._variables.values())
+    def integer(self, var: ir.Var, kind: Kind) -> None:
+        """Record an integer argument, which may turn out to be a size."""
+        self._given.add(var)
+        self._integers[var] = kind.sample
 
-    def follows_from_extents(self, expr: ir.Expr) -> bool:
+    def enlist(self, size: ir.Expr) -> None:
+        """Count among the sizes the integer arguments that this one depends on."""
+        for var in by_age(mentioned(substitute(size, self._defined))):
+            if not isinstance(var, ir.Var) or var in self._limits:
+                continue
+            for bound in self._counters.get(var, ()):
+                self.enlist(bound)
+            for value in self._integers.get(var, ()):
+                if abs(value) <= _LARGEST_INTEGER:
+                    self._sample[var], self._limits[var] = value, (-_LARGEST_INTEGER, _LARGEST_INTEGER)
+                    for premise in (op("le", -_LARGEST_INTEGER, var), op("le", var, _LARGEST_INTEGER)):
+                        self.premises[premise] = None
+
+    def is_given(self, expr: ir.Expr) -> bool:
+        """Whether an expression reads only the arguments' extents and integers."""
+        return mentioned(expr) <= self._given
+
+    def follows_from_arguments(self, expr: ir.Expr) -> bool:
         return self.is_given(substitute(expr, self._defined))
 
     def define(self, var: ir.Var, value: ir.Expr) -> None:
         """Record what a steady variable is set to."""
-        if value.type == I64 and self.follows_from_extents(value):
-            self._defined[var] = substitute(value, self._defined)
+        if value.type == I64:
+            whole = substitute(value, self._defined)
+            is_known = all(each in self._given or each in self._counters for each in mentioned(whole))
+            if is_known and len(list(islice(walk(whole), _LONGEST + 1))) <= _LONGEST:
+                self._defined[var] = whole
 
     def confine(self, counter: ir.Var, least: ir.Expr, greatest: ir.Expr) -> None:
         """Record the range of a steady variable that holds a loop's counter."""
-        if (low := self._sum(least)) is not None and (high := self._sum(greatest)) is not None:
-            self._counters[counter] = low, high
-            self._limits[counter] = self._interval(low)[0], self._interval(high)[1]
+        self._counters[counter] = least, greatest
 
     def settled(self, expr: ir.Expr) -> ir.Expr:
-        """An expression with what is `usually` so decided, and with one spelling for each sum of extents."""
+        """An expression with what is `usually` so decided, and with one spelling for each sum of sizes."""
         if not (self._sample and isinstance(expr, ir.Op)) or expr.type.is_float:
             return expr
         match expr.name, expr.args:
@@ -128,20 +160,35 @@ class Sizes:
         return self._spelt.setdefault(expr, found.expr())
 
     def _sum(self, expr: ir.Expr) -> Poly | None:
-        """An expression as a polynomial in extents, counters and their quotients, if nothing can overflow."""
+        """An expression as a polynomial in sizes, their quotients and counters, if nothing can overflow."""
         match expr:
-            case ir.Const() | ir.Var() if expr.type == I64:
-                return Poly.of(expr) if isinstance(expr, ir.Const) or expr in self._limits else None
-            case ir.Op("floordiv", (value, ir.Const(int(divisor)))) if self.is_given(value):
-                if (whole := self._sum(value)) is None:
-                    return None
-                low, high = self._interval(whole)
-                self._limits[expr] = low // divisor, high // divisor
+            case _ if expr.type != I64:
+                return None
+            case ir.Const():
                 return Poly.of(expr)
+            case ir.Var() if expr in self._limits:
+                return Poly.of(expr)
+            case ir.Var() if expr in self._defined:
+                return self._sum(self._defined[expr])
+            case ir.Var() if expr in self._counters:
+                low, high = map(self._sum, self._counters[expr])
+                if low is None or high is None:
+                    return None
+                self._limits[expr] = self._interval(low)[0], self._interval(high)[1]
+                return Poly.of(expr)
+            case ir.Op("floordiv", (value, ir.Const(int(divisor)))):
+                if (whole := self._sum(value)) is None or not self.is_given(whole.expr()):
+                    return None
+                least, greatest = self._interval(whole)
+                quotient = op("floordiv", whole.expr(), divisor)
+                self._limits[quotient] = least // divisor, greatest // divisor
+                return Poly.of(quotient)
             case ir.Op(own, (left, right)) if (name := CHECKED.get(own, own)) in CHECKED.values():
                 if (x := self._sum(left)) is None or (y := self._sum(right)) is None:
                     return None
                 return self._fitting(x + y if name == "add" else x - y if name == "sub" else x * y)
+            case ir.Op("neg", (value,)):
+                return self._sum(op("sub", 0, value))
         return None
 
     def _interval(self, poly: Poly) -> tuple[int, int]:
@@ -152,9 +199,9 @@ class Sizes:
         return poly if I64.lowest <= low and high <= I64.highest else None
 
     def decided(self, cond: ir.Expr) -> ir.Expr:
-        """A condition, with each comparison of extents in it replaced by its outcome for the sample.
+        """A condition, with each comparison of sizes in it replaced by its outcome for the sample.
 
-        One that also has counters is replaced if it holds in every iteration.
+        One that also has counters is replaced only if it holds in every iteration.
         """
         if not (self._sample and isinstance(cond, ir.Op) and cond.type == BOOL):
             return cond
@@ -163,37 +210,47 @@ class Sizes:
         if cond.name not in COMPARISONS:
             return rebuild(cond, self.decided)
         left, right = map(self.settled, cond.args)
-        if self.follows_from_extents(whole := op(cond.name, left, right)):
-            if (outcome := evaluate(whole := substitute(whole, self._defined), self._sample)) is None:
-                return cond
-            self.premises[whole if outcome else op("not", whole)] = None
-            if cond.name == ("eq" if outcome else "ne"):
-                self._equate(left, right)
-            return TRUE if outcome else FALSE
-        if cond.name in ("lt", "le") and (least := self._least(op("sub", right, left))) is not None:
-            return TRUE if self.decided(op(cond.name, 0, least)) == TRUE else cond
-        return cond
+        if left.type != I64 or (margin := self._sum(op("sub", right, left))) is None:
+            # A fast path tests the premises about integers, and can do that only for sums.
+            whole = substitute(op(cond.name, left, right), self._defined)
+            return self._taken(whole, cond) if mentioned(whole).isdisjoint(self._integers) else cond
+        if self.is_given(margin.expr()):
+            outcome = self._taken(op(cond.name, 0, margin.expr()), cond)
+            if (cond.name, outcome) in (("eq", TRUE), ("ne", FALSE)):
+                self._equate(margin)
+            return outcome
+        least = self._least(margin) if cond.name in ("lt", "le") else None
+        return TRUE if least and self._taken(op(cond.name, 0, least), cond) == TRUE else cond
 
-    def _least(self, expr: ir.Expr) -> ir.Expr | None:
-        """A bound from below, in the extents alone, on a sum that is linear in the counters."""
-        if (found := self._sum(expr)) is None or found.degree > 1:
-            return None
-        for counter, (low, high) in reversed(self._counters.items()):
-            if factor := found.terms.get((counter,)):
-                found = found.replace({counter: low if factor > 0 else high})
-                if found.degree > 1:
-                    return None
-        return found.expr() if self._fitting(found) is not None and self.is_given(found.expr()) else None
+    def _taken(self, question: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
+        """The sample's answer to a question, which becomes a premise."""
+        if (
+            not mentioned(question) <= self._sample.keys()
+            or (answer := evaluate(question, self._sample)) is None
+        ):
+            return otherwise
+        if not isinstance(question, ir.Const):
+            self.premises[question if answer else op("not", question)] = None
+        return TRUE if answer else FALSE
 
-    def _equate(self, left: ir.Expr, right: ir.Expr) -> None:
-        """Note that an extent is equal to an earlier one or to a constant, if that is what two sums say."""
-        if (difference := self._sum(op("sub", left, right))) is None or difference.degree != 1:
+    def _least(self, poly: Poly) -> ir.Expr | None:
+        """A bound from below, in the sizes alone, on a sum that is linear in the counters."""
+        for counter, ends in reversed(self._counters.items()):
+            if any(counter in monomial for monomial in poly.terms if len(monomial) > 1):
+                return None
+            if factor := poly.terms.get((counter,)):
+                end = self._sum(ends[factor < 0])
+                assert end is not None
+                poly = poly.replace({counter: end})
+        return None if self._fitting(poly) is None else poly.expr()
+
+    def _equate(self, zero: Poly) -> None:
+        """Note that an extent is equal to an earlier one or to a constant, if that is what a sum says."""
+        order = list[ir.Expr](self._extents.values())
+        found = [var for var in order if var in zero.atoms()]
+        if zero.degree != 1 or not found or abs(factor := zero.terms[found[-1],]) != 1:
             return
-        order = list[ir.Expr](self._variables.values())
-        found = [var for var in order if var in difference.atoms()]
-        if not found or abs(factor := difference.terms[found[-1],]) != 1:
-            return
-        other = (Poly.of(found[-1]) - difference * factor).expr()
+        other = (Poly.of(found[-1]) - zero * factor).expr()
         if other in order or (isinstance(other, ir.Const) and other.value > 0):
             pair = map(self._first, (found[-1], other))
             first, second = sorted(pair, key=lambda each: order.index(each) if each in order else -1)

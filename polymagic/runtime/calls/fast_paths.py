@@ -32,6 +32,8 @@ from polymagic.frontends.entry import Watch, is_array, is_data
 from polymagic.frontends.records import LONGEST_TUPLE, parts
 from polymagic.frontends.streams import Stream
 from polymagic.ir import nodes as ir
+from polymagic.ir.text import PREFIX, Printer
+from polymagic.ir.traverse import mentioned
 from polymagic.ir.types import BOOL, F32
 from polymagic.runtime.arguments.arrays import ADDRESSES, View, view
 from polymagic.runtime.arguments.signature import Arguments, Signature
@@ -217,6 +219,7 @@ class FastPath:
                 self._arrays.append((parameters[storage], arguments.arrays[storage].is_complex))
                 arrays.append(f"{leaf[0]},")
                 words.append(writer.addresses[leaf[0]])
+        _require_premises(writer, signature.function, arguments)
         writer.names |= {"pack": code.arguments.pack_into, "Slots": code.slots}
         writer.lines += [
             f"try: pack(slots := Slots(), 0, {', '.join(words)})",
@@ -233,6 +236,30 @@ class FastPath:
                 self._signature.array(parameter, found.as_reals() if is_complex else found),
             )
         yield from ((found.address, found) for found in self._statics)
+
+
+class _PythonText(Printer):
+    """Spells a comparison of sums in Python, given the text of each variable."""
+
+    def __init__(self, variables: Mapping[ir.Storage, str]) -> None:
+        self._variables = variables
+
+    def spell(self, expr: ir.Expr) -> tuple[str, int]:
+        match expr:
+            case ir.Var():
+                return f"({self._variables[expr]})", PREFIX + 1
+            case ir.Op("floordiv", (value, divisor)):
+                return f"(({self.text(value)}) // {self.text(divisor)})", PREFIX + 1
+        return super().spell(expr)
+
+
+def _require_premises(writer: _Writer, function: ir.Function, arguments: Arguments) -> None:
+    """Test the premises about integer arguments. Those about shapes alone hold for the same shapes."""
+    integers = mentioned(function.premises) & {each.storage for each in function.parameters}
+    variables: dict[ir.Storage, str] = {var: str(value) for var, value in arguments.scalars.items()}
+    variables |= {var: writer.leaves[var.name][0] for var in integers}
+    for premise in (each for each in function.premises if mentioned(each) & integers):
+        writer.require(_PythonText(variables).text(premise))
 
 
 def _number(writer: _Writer, var: ir.Var, checked: Any, leaf: tuple[str, Any] | None, is_fixed: bool) -> str:
