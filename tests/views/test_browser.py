@@ -160,3 +160,13 @@ widgets = open_widgets()"""
     output = book.run(3, count).locator(".jp-OutputArea-output")
     output.wait_for()
     assert output.inner_text().strip() == "alive [] 0"
+
+
+def test_the_summary_marks_arrays_that_are_fused_or_stored(book, expect):
+    source = "def softmax(x):\n    low = x - x.max()\n    e = np.exp(low)\n    return e / e.sum()"
+    explorer = book.explorer(
+        1, f"import numpy as np, polymagic\n\n@polymagic.polyacc\n{source}\n\nsoftmax.explore(np.ones(5000))"
+    )
+    book.open_tab(explorer, "summary")
+    expect(explorer).to_contain_text("low is never stored: it is fused into line")
+    expect(explorer).to_contain_text("e is stored: it is too costly")

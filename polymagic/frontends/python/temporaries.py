@@ -15,9 +15,7 @@ from polymagic.frontends.python.values import Lazy
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import assigned, statements
 
-_LOADED = (
-    "a later line slices, broadcasts or writes it, or reads it in an inner loop or after its operands change"
-)
+_LOADED = "it is sliced, broadcast or written, or is read in an inner loop or after its operands change"
 
 
 @dataclass(frozen=True)
