@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import complexes, mixed
+from polymagic.frontends.python import arithmetic, complexes, mixed
+from polymagic.frontends.python.arithmetic import real_only
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import common, fitted, forced, promoted, truncated
 from polymagic.frontends.python.operators import (
@@ -47,12 +48,6 @@ _POLES = "log log2 log10 log1p atanh".split()
 _TOTAL = "cbrt exp exp2 expm1 sinh cosh tanh atan atan2 asinh hypot erf erfc abs copysign nextafter".split()
 
 
-def _real(x: Scalar) -> Scalar:
-    if x.dtype.is_complex:
-        raise Refusal("this function does not take complex numbers here", "Use .real, .imag or abs().")
-    return x
-
-
 def strong(x: Scalar) -> Scalar:
     """Give a number NumPy's type, as NumPy does when it first makes an array of it."""
     return replace(x, dtype=x.dtype.strong)
@@ -79,25 +74,10 @@ def _is_plain(x: Mixed) -> bool:
     return isinstance(x.main.expr, ir.Var) and all(isinstance(flag, ir.Var) for flag, _ in x.others)
 
 
-def _abs(b: Builder, x: Scalar) -> Scalar:
-    dtype = PY_INT if x.dtype == PY_BOOL else replace(x.dtype, is_complex=False)
-    if x.dtype.is_complex:
-        x = b.kept(x)
-        size = op("hypot", *x.parts)
-        return Scalar((finite(b, size, *x.parts) if dtype.weak else size,), dtype, nonnegative=True)
-    value = cast(x.expr, dtype.type)
-    if dtype == PY_INT:
-        value = b.saved(value)
-        value = op("max", value, op("checked_sub", 0, value, span=b.span))
-    elif dtype.level:
-        value = op("abs", value)
-    return Scalar((value,), dtype, nonnegative=dtype.weak or dtype.level == 2)
-
-
 def _integer(rounding: str, b: Builder, x: Scalar) -> Scalar:
     if rounding in ("floor", "ceil") and not x.dtype.weak and x.dtype.type.bits == 64:
         x = _float(b, x)  # NumPy's integers have no __floor__, so Python makes floats of them
-    if _real(x).dtype.level < 2:
+    if real_only(x).dtype.level < 2:
         unsigned = x.dtype.type.kind != "i"
         return Scalar((fitted(b, x.expr, I64),), PY_INT, nonnegative=x.nonnegative or unsigned)
     whole = x.expr if rounding == "trunc" else op(rounding, x.expr)
@@ -105,7 +85,7 @@ def _integer(rounding: str, b: Builder, x: Scalar) -> Scalar:
 
 
 def _float(b: Builder, x: Scalar) -> Scalar:
-    return Scalar((cast(_real(x).expr, F64),), PY_FLOAT, nonnegative=x.nonnegative)
+    return Scalar((cast(real_only(x).expr, F64),), PY_FLOAT, nonnegative=x.nonnegative)
 
 
 def _complex(b: Builder, x: Scalar, y: Scalar | None = None) -> Scalar:
@@ -157,7 +137,7 @@ def _log(b: Builder, x: Scalar, base: Scalar | None = None) -> Scalar:
 
 def _test(name: str, weak: bool) -> Function:
     def function(b: Builder, x: Scalar) -> Scalar:
-        parts = b.kept(_real(x) if weak else x).parts if x.dtype.level > 1 else ()
+        parts = b.kept(real_only(x) if weak else x).parts if x.dtype.level > 1 else ()
         if name == "isfinite":
             return Scalar((all_of(map(is_finite, parts)),), Dtype(BOOL, weak=weak))
         tests = (
@@ -198,75 +178,16 @@ def _floating(name: str) -> Function:
             return complexes.FUNCTIONS[name](b, values[0])
         if values[0].dtype.level < 2:
             if name == "fmod":
-                return _truncated_remainder(b, *values)
+                return arithmetic.truncated_remainder(b, *values)
             # floor and the like keep an integer as it is
-            return _nan_wins(name)(b, *values) if name in ("min", "max") else values[0]
+            return arithmetic.nan_wins(name)(b, *values) if name in ("min", "max") else values[0]
         return Scalar(
-            (op(name, *(_real(v).expr for v in values)),),
+            (op(name, *(real_only(v).expr for v in values)),),
             values[0].dtype,
             nonnegative=name in ("sqrt", "exp"),
         )
 
     return function
-
-
-def _nan_wins(name: str) -> Function:
-    def function(b: Builder, x: Scalar, y: Scalar) -> Scalar:
-        p, q = b.saved(_real(x).expr), b.saved(y.expr)
-        first = any_of([op("lt", *((p, q) if name == "min" else (q, p))), op("ne", p, p)])
-        return Scalar((op(name, p, q) if x.dtype.level == 1 else select(first, p, q),), x.dtype)
-
-    return function
-
-
-def _sign(b: Builder, x: Scalar) -> Scalar:
-    value = b.saved(_real(x).expr)
-    rest = select(op("eq", value, 0), const(0, value.type), value)
-    return Scalar(
-        (select(op("lt", 0, value), 1, select(op("lt", value, 0), const(-1, value.type), rest)),), x.dtype
-    )
-
-
-def _truncated_remainder(b: Builder, x: Scalar, y: Scalar) -> Scalar:
-    divisor = b.saved(y.expr)
-    return Scalar((op("rem", x.expr, select(op("eq", divisor, 0), 1, divisor)),), x.dtype)
-
-
-def _gcd(b: Builder, x: Scalar, y: Scalar) -> Scalar:
-    unsigned = replace(x.dtype.type, kind="u")
-    first, second, rest = (ir.Var(name, unsigned) for name in ("gcd", "divisor", "rest"))
-    b.code += [ir.Assign(var, cast(_abs(b, own).expr, unsigned)) for var, own in ((first, x), (second, y))]
-    body = (
-        ir.Assign(rest, op("rem", first, op("max", second, 1))),
-        ir.Assign(first, second),
-        ir.Assign(second, rest),
-    )
-    b.code.append(ir.While(op("ne", second, 0), body, ir.SourceLoop("gcd", b.span, hidden=True)))
-    return Scalar((cast(first, x.dtype.type),), x.dtype)
-
-
-def _lcm(b: Builder, x: Scalar, y: Scalar) -> Scalar:
-    x, y, unsigned = b.kept(x), b.kept(y), replace(x.dtype.type, kind="u")
-    p, q, divisor = (cast(each.expr, unsigned) for each in (_abs(b, x), _abs(b, y), _gcd(b, x, y)))
-    return Scalar((cast(op("mul", op("div", p, op("max", divisor, 1)), q), x.dtype.type),), x.dtype)
-
-
-def _reciprocal(b: Builder, x: Scalar) -> Scalar:
-    if _real(x).dtype.level < 2:
-        raise Refusal("np.reciprocal of integers is not supported", "Use 1 / x.")
-    return Scalar((op("div", 1, x.expr),), x.dtype)
-
-
-def _heaviside(b: Builder, x: Scalar, at_zero: Scalar) -> Scalar:
-    value = b.saved(x.expr)
-    rest = select(op("eq", value, 0), b.saved(at_zero.expr), value)
-    return Scalar((select(op("lt", value, 0), 0, select(op("lt", 0, value), 1, rest)),), x.dtype)
-
-
-def _logaddexp(b: Builder, x: Scalar, y: Scalar) -> Scalar:
-    p, q = b.saved(x.expr), b.saved(y.expr)
-    gap = select(op("eq", p, q), const(0, p.type), op("neg", op("abs", op("sub", p, q))))
-    return Scalar((op("add", op("max", p, q), op("log1p", op("exp", gap))),), x.dtype)
 
 
 def _comparison(name: str, order: int) -> Function:
@@ -294,7 +215,7 @@ def clip(b: Builder, x: Scalar, limits: Mapping[str, Scalar]) -> Scalar:
             limit = replace(limit, parts=(op(name, limit.expr, ends[name == "min"]),))
         # Of two zeros the second wins, and with one limit NumPy calls `maximum` or `minimum`.
         sides = promoted(b, limit, dtype), x
-        x = _nan_wins(name)(b, *(sides if len(limits) == 2 else sides[::-1]))
+        x = arithmetic.nan_wins(name)(b, *(sides if len(limits) == 2 else sides[::-1]))
     return x
 
 
@@ -354,21 +275,21 @@ ON_SCALARS: dict[Any, Function] = {
 _UFUNCS: dict[np.ufunc, Function] = {
     **{getattr(np, own): _floating(name) for own, name in _NUMPY_NAMES.items()},
     **{getattr(np, own): operator(name) for own, name in _NUMPY_OPERATORS.items()},
-    np.abs: _abs,
-    np.minimum: _nan_wins("min"),
-    np.maximum: _nan_wins("max"),
-    np.sign: _sign,
+    np.abs: arithmetic.absolute,
+    np.minimum: arithmetic.nan_wins("min"),
+    np.maximum: arithmetic.nan_wins("max"),
+    np.sign: arithmetic.sign,
     np.conj: conjugate,
     np.negative: lambda b, x: unary(b, "neg", x),
     np.square: lambda b, x: binary(b, "mul", x := b.kept(x), x),
     np.positive: lambda b, x: x,
     np.invert: lambda b, x: unary(b, "invert", x),
     np.signbit: lambda b, x: Scalar((op("lt", op("copysign", 1, x.expr), 0),), Dtype(BOOL)),
-    np.reciprocal: _reciprocal,
-    np.heaviside: _heaviside,
-    np.logaddexp: _logaddexp,
-    np.gcd: _gcd,
-    np.lcm: _lcm,
+    np.reciprocal: arithmetic.reciprocal,
+    np.heaviside: arithmetic.heaviside,
+    np.logaddexp: arithmetic.logaddexp,
+    np.gcd: arithmetic.gcd,
+    np.lcm: arithmetic.lcm,
     **dict.fromkeys((np.deg2rad, np.radians), _scaled(math.pi, 180)),
     **dict.fromkeys((np.rad2deg, np.degrees), _scaled(180, math.pi)),
 }
@@ -379,6 +300,6 @@ ELEMENTWISE: dict[Any, Function] = {
     **{getattr(np, name): _test(name, weak=False) for name in ("isnan", "isinf", "isfinite")},
     **{getattr(np, f"logical_{name}"): _logical(name) for name in ("and", "or", "xor", "not")},
     **{ufunc: _comparison(*how) for ufunc, how in _COMPARISONS.items()},
-    abs: _abs,
+    abs: arithmetic.absolute,
     np.where: _where,
 }
