@@ -39,6 +39,11 @@ def test_random_hard_programs(seed):
     hard.check(seed, seconds=60)
 
 
+def test_many_statements_in_one_loop_are_kept_from_isls_scheduler():
+    notes = polymagic.compile(hard.case(3106)[0]).plan().notes
+    assert any("too slow for more than 12 statements" in note for note in notes)
+
+
 @pytest.mark.parametrize("seed", [2011, 2043, 2267])
 def test_deep_loops_that_each_start_at_the_one_before_neither_abort_nor_stall_llvm(seed):
     hard.check(seed, ["serial", "sim"], seconds=60)

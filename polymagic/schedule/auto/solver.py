@@ -22,6 +22,8 @@ from polymagic.scop.model import IN, OUT, SET, Statement, iterations, union
 
 _BUDGET, _FEW_COLUMNS = 300_000, 24
 _LARGEST_COEFFICIENT = 4
+# With more, the numbers in its tableau grow until a few thousand operations can take seconds.
+_MOST_STATEMENTS = 12
 _MOST_VERTICES, _FEW_VERTICES = 50_000, 3200
 
 
@@ -76,6 +78,8 @@ def _times(node: Node) -> Times:
     for unit in sorted(node.scop.units, key=lambda unit: -unit.loop.depth):
         if unit.statements[0] in owners:
             owners |= dict.fromkeys(unit.statements, (unit.statements[0].name, unit.loop.depth + 1))
+    if len(set(owners.values())) > _MOST_STATEMENTS:
+        raise GaveUp(f"isl's scheduler is too slow for more than {_MOST_STATEMENTS} statements in one loop")
     contract = {s: iterations(s, depth).set_tuple_name(OUT, name) for s, (name, depth) in owners.items()}
     domain = union(contract.values()).range().coalesce()
     between = union(
