@@ -11,7 +11,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from polymagic.errors import Span
 from polymagic.ir.types import Number, Type
@@ -295,14 +295,44 @@ class Assume:
 
 
 @dataclass(frozen=True)
+class Part:
+    """Where an array lies in an `argument` that is a struct, or an array of them.
+
+    `route` has the fields that lead to the object, and `record` its dtype if it is made of structs. The array
+    then has one row for each struct, at `offset` in it and with this `shape`. `strides` count bytes too.
+    An argument that is passed `by_value` is one struct.
+    """
+
+    argument: str
+    route: tuple[str, ...] = ()
+    record: Any = None
+    offset: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    by_value: bool = False
+
+
+@dataclass(frozen=True)
 class Parameter:
-    """An argument of a function. A `flat` array may be given in any shape, `signless` integers
-    with either sign, and an `untyped` array with any dtype, to be seen as bytes."""
+    """An argument of a function, or a `part` of one.
+
+    A `flat` array may be given in any shape, `signless` integers with either sign, an `untyped` array with
+    any dtype, to be seen as bytes, and `rows` as a list. One that is `nullable` may be None, and is then
+    empty. The caller sets the extent `given` to 0 for that, and otherwise to 1.
+    """
 
     storage: Storage
     flat: bool = False
     signless: bool = False
     untyped: bool = False
+    rows: bool = False
+    nullable: bool = False
+    given: Var | None = None
+    part: Part | None = None
+
+    @property
+    def argument(self) -> str:
+        return self.part.argument if self.part else self.storage.name
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,19 +21,22 @@ from polymagic.ir.text import text
 from polymagic.ir.traverse import arrays_of, mentioned, statements
 from polymagic.ir.types import Number
 from polymagic.runtime.arguments.arrays import View, view
+from polymagic.runtime.arguments.structs import Unpacker
 
 
 @dataclass
 class Arguments:
     """The value of each of a function's inputs, and the arrays that it may write.
 
-    A run on arguments that `are_copies` leaves the random generators as it found them.
+    A run on arguments that `are_copies` leaves the random generators as it found them, and prints nothing.
+    Any other ends with `copy_back`, for the arguments that were packed into arrays.
     """
 
     scalars: dict[ir.Var, Number]
     arrays: dict[ir.Array, View]
     written: Set[ir.Array]
     are_copies: bool = False
+    copy_back: Sequence[Callable[[], None]] = ()
 
     @property
     def streams(self) -> list[Stream]:
@@ -42,7 +45,8 @@ class Arguments:
     @contextmanager
     def dense(self) -> Iterator[Arguments]:
         """Give the arguments with a C-ordered copy of each array that needs one, and copy back afterwards."""
-        copies = {}
+        copies: dict[ir.Array, View] = {}
+        shared: dict[object, Any] = {}
         for array, found in self.arrays.items():
             if found.is_dense or array.layout != "dense":
                 continue
@@ -51,27 +55,39 @@ class Arguments:
                     f"`{array.name}` is written, and has elements that share memory; pass a copy"
                 )
             for other, its_view in self.arrays.items():
-                if other is not array and self.written & {array, other} and found.overlaps(its_view):
+                is_same = other.layout == "dense" and _elements(its_view) == _elements(found)
+                if not is_same and self.written & {array, other} and found.overlaps(its_view):
                     raise ValueError(
                         f"`{array.name}` is not contiguous and overlaps `{other.name}`; pass a copy of one"
                     )
-            copies[array] = replace(found, array=found.array.copy(order="C"), is_copy=True)
+            if (key := _elements(found)) not in shared:
+                shared[key] = found.array.copy(order="C")
+            copies[array] = replace(found, array=shared[key], is_copy=True)
         with ExitStack() as afterwards:
             for stream in self.streams if self.are_copies else ():
                 afterwards.callback(stream.snapshot())
             yield replace(self, arrays=self.arrays | copies)
         for array in copies.keys() & self.written:
             self.arrays[array].array[...] = copies[array].array
+        for copy in () if self.are_copies else self.copy_back:
+            copy()
+
+
+def _elements(found: View) -> object:
+    """What is equal for two views of the same elements in the same order."""
+    return found.address, found.array.shape, found.array.strides, found.array.dtype
 
 
 class Signature:
     def __init__(self, function: ir.Function) -> None:
         self.function = function
-        self.names = [p.storage.name for p in function.parameters]
+        self.names = list(dict.fromkeys(p.argument for p in function.parameters))
         self.title = f"{function.name}({', '.join(self.names)})"
-        self._arrays = [(p.storage, p.flat) for p in function.parameters if isinstance(p.storage, ir.Array)]
+        self._arrays = [(p.storage, p) for p in function.parameters if isinstance(p.storage, ir.Array)]
         self.sizes = sizes = mentioned(tuple(extent for array, _ in self._arrays for extent in array.shape))
-        self._not_sizes = [p.storage.name for p in function.parameters if p.storage not in sizes]
+        self._not_sizes = list(
+            dict.fromkeys(p.argument for p in function.parameters if p.storage not in sizes)
+        )
         self.written = {s.array for s in statements(function.body) if isinstance(s, ir.Store)}
         rebinds = [arrays_of(s) for s in statements(function.body) if isinstance(s, ir.Rebind)]
         for _ in rebinds:
@@ -83,12 +99,14 @@ class Signature:
         Sizes may be left out, by position as well as by name, where the shapes tell them.
         """
         rest = [name for name in self._not_sizes if name not in kwargs]
-        arrays = {array.name for array, _ in self._arrays}
+        arrays = {p.argument for _, p in self._arrays}
+        structs = {p.argument for _, p in self._arrays if p.part}
 
         def fit(names: Sequence[str]) -> bool:
             # A list is meant as an array, and is refused under that array's name.
-            meant = (is_array(value) or isinstance(value, list | tuple) for value in args)
-            return all(each == (name in arrays) for name, each in zip(names, meant, strict=False))
+            meant = (is_array(value) or isinstance(value, list | tuple | dict | None) for value in args)
+            pairs = zip(names, meant, strict=False)
+            return all(name in structs or each == (name in arrays) for name, each in pairs)
 
         short = len(args) <= len(rest) and fit(rest) and (len(args) == len(rest) or not fit(self.names))
         names = rest + [n for n in self.names if n not in rest] if short else self.names
@@ -96,13 +114,20 @@ class Signature:
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         given = self.by_name(args, kwargs)
-        bound = Arguments({}, {}, self.written)
-        for name, parameter in zip(self.names, self.function.parameters, strict=True):
-            storage = parameter.storage
+        unpacker = Unpacker()
+        bound = Arguments({}, {}, self.written, copy_back=unpacker.copy_back)
+        for parameter in self.function.parameters:
+            name, storage = parameter.argument, parameter.storage
             if name in given and isinstance(storage, ir.Var):
                 bound.scalars[storage] = _scalar(storage, given[name], parameter.signless)
             elif name in given and isinstance(storage, ir.Array):
-                bound.arrays[storage] = self.array(parameter, given[name])
+                value = unpacker.array(parameter, given[name], storage in self.written)
+                if parameter.given:
+                    bound.scalars[parameter.given] = int(value is not None)
+                if value is None and parameter.nullable:
+                    shape = [evaluate(extent, {}) or 0 for extent in storage.shape]
+                    value = np.empty([int(extent) for extent in shape], storage.type.dtype)
+                bound.arrays[storage] = self.array(parameter, value)
             elif name in self._not_sizes:
                 raise TypeError(f"{self.title} is missing `{name}`")
         self._match_shapes(bound)
@@ -132,9 +157,11 @@ class Signature:
 
     def _match_shapes(self, bound: Arguments) -> None:
         pending = []
-        for array, flat in self._arrays:
+        for array, parameter in self._arrays:
             given = bound.arrays[array].array
-            shape = (given.size,) if flat else given.shape
+            shape = (given.size,) if parameter.flat else given.shape
+            if (part := parameter.part) and part.record is not None and not parameter.flat:
+                shape = (given.size // math.prod(part.shape), *part.shape)
             if len(shape) != len(array.shape):
                 raise ValueError(
                     f"`{array.name}` has shape {shape}, but is declared as {self._declared(array)}"

@@ -183,6 +183,8 @@ class FastPath:
     ) -> None:
         self.code, self.target, self._signature = first.code, first.run.target, signature
         code = self.code
+        if any(parameter.part for parameter in signature.function.parameters):
+            raise NoFastPath
         (names, args, kwargs), writer = call, _Writer()
         keywords = (f"{name!r} in kwargs" for name in kwargs)
         writer.require(f"len(args) == {len(args)}", f"len(kwargs) == {len(kwargs)}", *keywords)
