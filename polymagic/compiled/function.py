@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import types
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
@@ -16,7 +17,7 @@ from polymagic import frontends
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.compiled import offload
 from polymagic.compiled.pipeline import Machine, Pipeline
-from polymagic.errors import DeviceError, FallbackWarning
+from polymagic.errors import DeviceError, FallbackWarning, SourceError
 from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
 from polymagic.frontends.python import sizes
@@ -39,8 +40,9 @@ from polymagic.schedule.steps import Step, parse, text
 MACHINES: dict[str, Machine] = {
     "auto": "gpu", "cuda": "gpu", "opencl": "gpu", "sim": "gpu", "cpu": "cpu", "serial": "serial",
 }  # fmt: skip
-# How many translations for one set of types may have premises about the sizes.
-_MOST_SAMPLES = 4
+# How many translations for one set of types may have premises about the sizes, and how many if they
+# cannot do without, as when an axis is an argument.
+_MOST_SAMPLES, _MOST_VERSIONS = 4, 64
 _INSTEAD = "the call ran on the CPU, because {}"
 
 
@@ -103,6 +105,12 @@ class CompiledFunction(Transparent):
         if len(names) != 1 or names[0] not in cell.entries:
             raise ValueError(f"say which with function=, one of: {', '.join(cell.entries)}")
         return cls(cell, cell.entries[names[0]], options=options)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Bind `self` in a class, as the function that it replaces would."""
+        binder = getattr(type(function := self._entry.function), "__get__", None)
+        bound = binder(function, instance, owner) if binder else None
+        return types.MethodType(self, bound.__self__) if isinstance(bound, types.MethodType) else self
 
     def __copy__(self) -> Self:
         vars(other := object.__new__(type(self))).update(vars(self))
@@ -172,13 +180,21 @@ class CompiledFunction(Transparent):
             for each in versions:
                 if sizes.serves(self._functions[each], kinds):
                     return each
+
+        def translated(key: Kinds) -> Kinds:
+            if key not in self._functions:
+                with COMPILING:
+                    self._functions[key] = inputs.translate(key)
+                versions.append(key)
+            return key
+
         if len(versions) >= _MOST_SAMPLES or not sizes.can_sample(kinds):
-            kinds = general
-        if kinds not in self._functions:
-            with COMPILING:
-                self._functions[kinds] = inputs.translate(kinds)
-            versions.append(kinds)
-        return kinds
+            try:
+                return translated(general)
+            except SourceError:
+                if len(versions) >= _MOST_VERSIONS or not sizes.can_sample(kinds):
+                    raise
+        return translated(kinds)
 
     def _bind(
         self, inputs: Inputs | None, args: Sequence[Any], kwargs: Mapping[str, Any]

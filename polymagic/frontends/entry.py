@@ -60,7 +60,7 @@ class Kind:
     A `native` number is Python's own. `single` has the dimensions of length 1, and `adjacent` those
     along which the elements are next to each other. An array of no dimensions `is_cell`.
     The `items` of a list or a record have its `form`.
-    A `sample` is an array's shape or an integer's value in one call, for the premises.
+    A `sample` is an array's shape or an integer's or a flag's value in one call, for the premises.
     """
 
     name: str

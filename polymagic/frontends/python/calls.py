@@ -29,6 +29,7 @@ from polymagic.frontends.python import (
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, forced
 from polymagic.frontends.python.elements import by_value, converted, load, new_array, read_early
+from polymagic.frontends.python.refusals import NotConstant
 from polymagic.frontends.python.values import (
     NONE,
     PY_INT,
@@ -70,7 +71,7 @@ def pick(b: Builder, items: Sequence[Value], index: ir.Expr) -> Value:
         return refilled(first, (pick(b, column, index) for column in zip(*items, strict=True)), *items)
     scalars = [item for item in (read_early(b, each) for each in items) if isinstance(item, Number)]
     if len(scalars) < len(items) or not items:
-        raise Refusal("only a tuple or a list of numbers can be indexed by a variable")
+        raise NotConstant("only a tuple or a list of numbers can be indexed by a variable")
     result = scalars[-1]
     for k in reversed(range(len(scalars) - 1)):
         result = b.kept(mixed.choose(b, op("eq", index, k), scalars[k], result))

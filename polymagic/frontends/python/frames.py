@@ -21,6 +21,7 @@ from polymagic.frontends.python.definitions import (
 from polymagic.frontends.python.elements import by_value
 from polymagic.frontends.python.joins import Edge, Joins, Scope
 from polymagic.frontends.python.names import Liveness
+from polymagic.frontends.python.refusals import NotConstant
 from polymagic.frontends.python.values import (
     Fixed,
     Lazy,
@@ -77,6 +78,8 @@ class Frames(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.frames: list[Frame] = []
+        # Whether something was refused for not being known while translating.
+        self.lacks_a_constant = False
 
     @property
     def frame(self) -> Frame:
@@ -94,6 +97,7 @@ class Frames(Builder):
         try:
             yield
         except Refusal as refused:
+            self.lacks_a_constant |= isinstance(refused, NotConstant)
             raise self.error(*refused.args) from None
         finally:
             self.span = outer

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,8 @@ from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names, bound
 from polymagic.frontends.python.nested import Nested
-from polymagic.frontends.python.sizes import Sizes
+from polymagic.frontends.python.sizes import Sizes, small_arguments
+from polymagic.frontends.python.temporaries import Origin
 from polymagic.frontends.python.values import (
     Dtype,
     Fields,
@@ -44,15 +46,30 @@ def translate(
     kinds: Kinds,
     make: Callable[[], _Function] | None = None,
 ) -> ir.Function:
-    """Translate with what `make` gives, and again if that finds equal extents or temporaries to store."""
-    make = make or _Function
+    """Translate with what `make` gives, and again if that finds equal extents or temporaries to store.
+
+    If it needs a constant, such as an axis, as few of the small arguments as will do are taken for constants.
+    """
+    made: list[_Function] = []
+
+    def attempt(sizes: Sizes, repeated: Set[Origin] = frozenset()) -> tuple[_Function, ir.Function]:
+        made.append(translator := (make or _Function)())
+        translator.sizes, translator.arrays.repeated = sizes, repeated
+        return translator, translator.translate(definition, keys, kinds)
+
     try:
-        function = (first := make()).translate(definition, keys, kinds)
+        try:
+            first, function = attempt(Sizes())
+        except SourceError:
+            if not (made[-1].lacks_a_constant and (small := small_arguments(kinds))):
+                raise
+            first, function = attempt(Sizes(constants=frozenset(small)))
+            for name in small if len(small) > 1 else ():
+                with contextlib.suppress(SourceError):
+                    first, function = attempt(Sizes(constants=first.sizes.constants - {name}))
         repeated = first.arrays.computed_again(function.body)
         if repeated or first.sizes.has_equal_extents:
-            second = make()
-            second.sizes, second.arrays.repeated = Sizes(first.sizes), repeated
-            function = second.translate(definition, keys, kinds)
+            _, function = attempt(Sizes(first.sizes, first.sizes.constants), repeated)
         return verifier.after("the Python front end", function)
     except RecursionError:
         raise SourceError(
@@ -163,6 +180,9 @@ class _Function(Nested):
             parts = tuple(ir.Var(name, kind.type) for name in names)
             self._parameters += map(ir.Parameter, parts)
             self.steady |= set(parts)
+            if kind.name in self.sizes.constants:
+                value = self.sizes.constant(parts[0], kind)
+                return Scalar((value,), dtype, nonnegative=value.value >= 0)
             if kind.type == I64:
                 self.sizes.integer(parts[0], kind)
             return Scalar(parts, dtype)

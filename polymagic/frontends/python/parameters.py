@@ -11,6 +11,7 @@ from polymagic.frontends.python import arrays, lazy, mixed, numba_names
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, common, forced
 from polymagic.frontends.python.elements import by_value, converted, new_array
+from polymagic.frontends.python.refusals import NotConstant
 from polymagic.frontends.python.values import (
     NONE,
     Arrayish,
@@ -92,13 +93,13 @@ def operands(b: Builder, values: Sequence[Value]) -> list[Value]:
 
 def constant(value: Value, what: str) -> int:
     if not isinstance(number := as_index(value, what), ir.Const):
-        raise Refusal(f"{what} must be a constant", "Write the number itself here.")
+        raise NotConstant(f"{what} must be a constant", "Write the number itself here.")
     return int(number.value)
 
 
 def flag(value: Value) -> bool:
     if not (isinstance(value, Scalar) and value.constant is not None):
-        raise Refusal("this option must be a constant", "Write True or False here.")
+        raise NotConstant("this option must be a constant", "Write True or False here.")
     return bool(value.constant)
 
 

@@ -23,6 +23,10 @@ _REFUSED: list[tuple[tuple[type, ...], str, str]] = [
 _BY_KIND = {kind: (f"{what} is not supported", hint) for kinds, what, hint in _REFUSED for kind in kinds}
 
 
+class NotConstant(Refusal):
+    """Raised where a number must be known while translating, and is not."""
+
+
 def refusal(node: ast.AST) -> Refusal | None:
     """Why a kind of node is never supported, if it is not."""
     found = _BY_KIND.get(type(getattr(node, "op", node)))

@@ -13,6 +13,7 @@ from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import arrays, calls, lazy, lists, parameters
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index
+from polymagic.frontends.python.refusals import NotConstant
 from polymagic.frontends.python.values import (
     NONE,
     PY_INT,
@@ -82,7 +83,7 @@ def repeated(left: Value, right: Value) -> Value:
     items, times = (left, right) if isinstance(left, tuple) else (right, left)
     assert isinstance(items, tuple)
     if not (isinstance(times, Scalar) and times.dtype == PY_INT and isinstance(times.constant, int)):
-        raise Refusal(*_TOO_LONG)
+        raise NotConstant(*_TOO_LONG)
     if len(items) * times.constant > LONGEST_TUPLE:
         raise Refusal(*_TOO_LONG)
     return _as(items, [lists.held(each, lists.ELSEWHERE) for each in items] * times.constant)

@@ -5,6 +5,7 @@ all the answers is large and hard to analyse, so a translation takes them from a
 records each as a *premise*. It then serves the calls of any size for which its premises hold.
 
 The sizes are the arrays' extents, and the integer arguments that a slice or a new array depends on.
+An argument that must be known while translating, such as an axis, has its very value as a premise.
 """
 
 from __future__ import annotations
@@ -15,13 +16,15 @@ from itertools import islice
 
 from polymagic.frontends.entry import Kind, Kinds
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import CHECKED, COMPARISONS, FALSE, TRUE, all_of, evaluate, op, select
+from polymagic.ir.operations import CHECKED, COMPARISONS, FALSE, TRUE, all_of, const, evaluate, op, select
 from polymagic.ir.polynomial import Poly
 from polymagic.ir.traverse import by_age, mentioned, rebuild, substitute, walk
 from polymagic.ir.types import BOOL, I64
 
 # With extents and integers up to these, a sum of small multiples of them cannot overflow.
 _LARGEST, _LARGEST_INTEGER = 1 << 40, 1 << 30
+# The largest argument that may be taken for a constant.
+_SMALL = 64
 # The most nodes in a definition that is kept.
 _LONGEST = 200
 
@@ -47,6 +50,12 @@ def can_sample(kinds: Kinds) -> bool:
     return all(extent <= _LARGEST for kind in _leaves(kinds) if kind.rank for extent in kind.sample)
 
 
+def small_arguments(kinds: Kinds) -> list[str]:
+    """The names of the flags and the small integers, which may be taken for constants."""
+    numbers = (kind for kind in _leaves(kinds) if kind.sample and not kind.rank)
+    return [kind.name for kind in numbers if abs(kind.sample[0]) <= _SMALL]
+
+
 def serves(function: ir.Function, kinds: Kinds) -> bool:
     """Whether a translation's premises are true of another call."""
     sampled = [kind for kind in _leaves(kinds) if kind.sample]
@@ -66,9 +75,11 @@ class Sizes:
 
     It may start from an `earlier` translation of the same call. Extents that were found equal there are one
     variable here, so that the model has fewer parameters and equal shapes are equal expressions.
+    `constants` names the arguments that are taken to have the sample's values.
     """
 
-    def __init__(self, earlier: Sizes | None = None) -> None:
+    def __init__(self, earlier: Sizes | None = None, constants: frozenset[str] = frozenset()) -> None:
+        self.constants = constants
         self._extents: dict[str, ir.Var] = earlier._extents if earlier else {}
         self._same: dict[ir.Expr, ir.Expr] = earlier._same if earlier else {}
         self.premises = {op("eq", var, other): None for var, other in self._same.items()}
@@ -103,6 +114,12 @@ class Sizes:
         """Record an integer argument, which may turn out to be a size."""
         self._given.add(var)
         self._integers[var] = kind.sample
+
+    def constant(self, var: ir.Var, kind: Kind) -> ir.Const:
+        """The sample's value of an argument, which becomes a premise."""
+        value = const(kind.sample[0], var.type)
+        self.premises[ir.Op("eq", (var, value), BOOL)] = None
+        return value
 
     def enlist(self, size: ir.Expr) -> None:
         """Count among the sizes the integer arguments that this one depends on."""
@@ -176,12 +193,12 @@ class Sizes:
                     return None
                 self._limits[expr] = self._interval(low)[0], self._interval(high)[1]
                 return Poly.of(expr)
-            case ir.Op("floordiv", (value, ir.Const(int(divisor)))):
+            case ir.Op("floordiv", (value, ir.Const(int(divisor)))) if divisor:
                 if (whole := self._sum(value)) is None or not self.is_given(whole.expr()):
                     return None
-                least, greatest = self._interval(whole)
+                least, greatest = sorted(end // divisor for end in self._interval(whole))
                 quotient = op("floordiv", whole.expr(), divisor)
-                self._limits[quotient] = least // divisor, greatest // divisor
+                self._limits[quotient] = least, greatest
                 return Poly.of(quotient)
             case ir.Op(own, (left, right)) if (name := CHECKED.get(own, own)) in CHECKED.values():
                 if (x := self._sum(left)) is None or (y := self._sum(right)) is None:

@@ -75,7 +75,7 @@ def _kind(name: str, value: Any, strict: bool, strided: bool, flat: dict[str, An
         raise TypeError(f"`{name}` must be {what}; make an array with np.array({name})")
     else:
         return Kind(name, fixed=Same(value, code_of(value)))
-    if strided and kind.type == I64:
+    if strided and kind.type in (I64, BOOL):
         kind = replace(kind, sample=(int(value),))
     flat |= {f"{name}.real": value.real, f"{name}.imag": value.imag} if kind.is_complex else {name: value}
     return kind
