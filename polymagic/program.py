@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import pickle
+import types
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -55,6 +56,8 @@ def polyacc(function: Callable[..., Any] | None = None, /, **options: Any) -> An
     """A decorator that makes a `Program` of a Python function. It takes the options of `compile`."""
     if function is None:
         return functools.partial(polyacc, **options)
+    if isinstance(function, types.MethodType):
+        return types.MethodType(polyacc(function.__func__, **options), function.__self__)
     chosen = Options(**options)
     cell = python.read_function(function, chosen.defines)
     return Program(cell, *cell.entries.values(), options=chosen)

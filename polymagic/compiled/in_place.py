@@ -27,7 +27,6 @@ from polymagic.errors import FallbackWarning, ScheduleError, SourceError
 from polymagic.frontends.entry import Cell, Entry, Inputs
 from polymagic.frontends.python import pieces, survey, wrappers
 from polymagic.frontends.python.definitions import Definition
-from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.outlines import exposed
 from polymagic.frontends.python.outside import Outside
 from polymagic.ir import nodes as ir
@@ -135,7 +134,7 @@ class InPlaceFunction(CompiledFunction):
             given = {name: value for name, value in inputs.values.items() if name in definition.locals}
             with contextlib.suppress(*_REFUSALS):
                 found = Outside(variant, given)
-                values = Inputs(found.values, inputs.translate, Names(), strided=True)
+                values = Inputs(found.values, inputs.translate, inputs.strict, strided=True)
                 pieces.translate(found, classify(values)[0])
 
         with COMPILING:

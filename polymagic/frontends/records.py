@@ -26,11 +26,13 @@ class Form:
     """What code is specialised on, beside the kinds of an object's parts: its class, and their `names`.
 
     The labels of a "series" are its positions, and those of a "labelled series" are anything else.
+    A record's `others` are the attributes that it has and that are not passed.
     """
 
     role: Role
     kind: type
     names: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
 
 
 LIST = Form("list", list)
@@ -63,10 +65,20 @@ def parts(value: Any, is_argument: bool) -> Parts | None:
         return Form("generator", type(value), tuple(found)), tuple(found.values())
     if not (is_argument and _is_record(value)):
         return None
-    fields = {name: each for name, each in _fields(value).items() if _is_shallow(each) and _is_passed(each)}
-    if not 0 < len(fields) <= _MOST_FIELDS:
+    stored = _fields(value)
+    fields = {name: each for name, each in stored.items() if _is_shallow(each) and _is_passed(each)}
+    if len(fields) > _MOST_FIELDS or not (fields or hasattr(value, "__dict__")):
         return None
-    return Form("record", type(value), tuple(fields)), tuple(fields.values())
+    others = tuple([name for name in stored if name not in fields]) if len(fields) < len(stored) else ()
+    return Form("record", type(value), tuple(fields), others), tuple(fields.values())
+
+
+def member(kind: type, name: str, missing: object = None) -> Any:
+    """What a class or its bases define under a name, as it is stored there."""
+    for each in kind.__mro__:
+        if name in vars(each):
+            return vars(each)[name]
+    return missing
 
 
 def _of_series(series: Any) -> Parts | None:
@@ -84,11 +96,14 @@ def _is_record(value: Any) -> bool:
     if kind is types.SimpleNamespace:
         return True
     is_plain = all(getattr(kind, name) is getattr(object, name) for name in ("__getattribute__", "__new__"))
-    return (
-        is_plain
-        and not callable(value)
-        and not any(hasattr(kind, name) for name in ("__len__", "__dlpack__"))
-    )
+    if not is_plain or any(hasattr(kind, name) for name in ("__len__", "__dlpack__")):
+        return False
+    if not callable(value):
+        return True
+    # What wraps a function, or passes on any arguments, is taken for a function.
+    code = getattr(member(kind, "__call__"), "__code__", None)
+    is_wrapper = "__wrapped__" in getattr(value, "__dict__", ())
+    return code is not None and not (is_wrapper or code.co_flags & inspect.CO_VARARGS)
 
 
 def _fields(record: Any) -> dict[str, Any]:

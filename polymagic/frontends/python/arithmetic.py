@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -38,6 +39,18 @@ def absolute(b: Builder, x: Scalar) -> Scalar:
     elif dtype.level:
         value = op("abs", value)
     return Scalar((value,), dtype, nonnegative=dtype.weak or dtype.level == 2)
+
+
+def magnitude(b: Builder, x: Scalar) -> Scalar:
+    """The ufunc `absolute`. Of a complex number it is the larger part times a root, which vectorises."""
+    if not x.dtype.is_complex:
+        return absolute(b, x)
+    p, q = (b.saved(op("abs", part)) for part in x.parts)
+    large, small = (b.saved(select(op("lt", p, q), *pair)) for pair in ((q, p), (p, q)))
+    ratio = b.saved(select(op("eq", large, 0), small, op("div", small, large)))
+    size, infinity = op("mul", op("sqrt", op("fma", ratio, ratio, 1)), large), const(math.inf, p.type)
+    is_endless = op("or", op("eq", p, infinity), op("eq", q, infinity))
+    return Scalar((select(is_endless, infinity, size),), replace(x.dtype, is_complex=False), nonnegative=True)
 
 
 def nan_wins(name: str) -> Callable[[Builder, Scalar, Scalar], Scalar]:

@@ -116,7 +116,7 @@ class Assignments(Expressions):
             place = functools.reduce(functools.partial(calls.pick, self), item[1], self._list(item[0]))
         else:
             place = self._writable(target) if isinstance(target, ast.Subscript) else self.value(target)
-        if isinstance(target, ast.Attribute) and records.is_read_only(self.value(target.value)):
+        if isinstance(target, ast.Attribute) and records.is_read_only(self.value(target.value), target.attr):
             raise Refusal(f"`{ast.unparse(target)}` cannot be assigned", "Update its elements, with [...].")
         if isinstance(place, Items):
             raise Refusal(

@@ -14,6 +14,7 @@ from polymagic.frontends.common.views import Axis
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import (
     arrays,
+    classes,
     lazy,
     library,
     mixed,
@@ -300,6 +301,7 @@ def _fill(b: Builder, a: Value, value: Value) -> Value:
 
 _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     range: _range, reversed: _reversed, enumerate: _enumerate, zip: _zip, len: _len, divmod: _divmod,
+    isinstance: classes.is_instance,
     min: functools.partial(_extreme, "min"), max: functools.partial(_extreme, "max"),
     **reductions.FUNCTIONS, **products.FUNCTIONS, **shapes.FUNCTIONS, np.nonzero: selection.nonzero,
     np.ndarray: _filled(0.0), np.zeros: _filled(0.0), np.empty: _filled(0.0), np.ones: _filled(1.0),
@@ -359,6 +361,8 @@ def call(b: Builder, callee: Value, name: str, args: Sequence[Value], kwargs: Ma
     """Translate a call of a built-in or library function. `name` is the callee as the source spells it."""
     thing = numba_names.plain(callee.value) if isinstance(callee, Fixed) else None
     thing = thing if isinstance(thing, Hashable) else None
+    if thing is abs and len(args) == 1 and isinstance(args[0], View | Lazy):
+        thing = np.abs
     if ufuncs.has_options(thing, args, kwargs):
         return ufuncs.with_options(b, thing, args, kwargs, functools.partial(call, b, callee, name))
     on_numbers = (

@@ -159,6 +159,12 @@ class Definition:
         return list(dict.fromkeys(path for path in found if path and path[0] not in self.locals))
 
     @functools.cached_property
+    def attributes(self) -> list[str]:
+        """The names that the body has after a dot."""
+        nodes = (node for stmt in self.body for node in ast.walk(stmt))
+        return list(dict.fromkeys(node.attr for node in nodes if isinstance(node, ast.Attribute)))
+
+    @functools.cached_property
     def names_random(self) -> bool:
         """Whether the body has a name such as `np.random.rand`, but for those that make generators."""
         names = (dotted(node) or () for stmt in self.body for node in ast.walk(stmt))

@@ -25,6 +25,7 @@ from polymagic.frontends.python import (
     selection,
     sequences,
     shapes,
+    wrappers,
 )
 from polymagic.frontends.python.definitions import (
     Definition,
@@ -34,13 +35,14 @@ from polymagic.frontends.python.definitions import (
 )
 from polymagic.frontends.python.elements import by_value, load
 from polymagic.frontends.python.frames import Frames, Unassigned
-from polymagic.frontends.python.outside import SHARED_GENERATOR
+from polymagic.frontends.python.outside import SHARED_GENERATOR, getter, member_key
 from polymagic.frontends.python.refusals import refusal
 from polymagic.frontends.python.values import (
     COSTLY,
     NONE,
     PY_BOOL,
     PY_INT,
+    Bound,
     Closure,
     Fields,
     Fixed,
@@ -217,6 +219,10 @@ class Expressions(Frames, abc.ABC):
         name = ast.unparse(getattr(node, "func", node))
         if isinstance(function, Closure):
             return self.apply(function, args, kwargs, node)
+        if isinstance(function, Record) and (own_call := self._member(function, "__call__", node)):
+            function = own_call
+        if isinstance(function, Bound):
+            return self.invoke(function.function, [function.owner, *args], kwargs, node)
         shared = self.outside.get((self.frames[0].definition, SHARED_GENERATOR))
         if (
             own := sequences.function(function)
@@ -263,6 +269,12 @@ class Expressions(Frames, abc.ABC):
                 return known(found)
         if isinstance(owner, Record | Fields) and (field := records.attribute(owner, name)) is not None:
             return field
+        if (
+            isinstance(owner, Record)
+            and name not in owner.form.others
+            and (inherited := self._member(owner, name, node)) is not None
+        ):
+            return inherited
         if (isinstance(owner, Items) and name == "copy") or draws.has_method(owner, name):
             return Method(owner, name)
         if isinstance(owner, Number | View | Lazy):
@@ -285,6 +297,17 @@ class Expressions(Frames, abc.ABC):
                 case _ if name in calls.METHODS or name in routines.METHODS:
                     return Method(owner, name)
         raise calls.unsupported(ast.unparse(node))
+
+    def _member(self, owner: Record, name: str, node: ast.expr) -> Value | None:
+        """What a record gets from its class: a method, a property's value or a constant."""
+        found = self.outside.get((self.frames[0].definition, member_key(owner.form.kind, name)))
+        if not isinstance(found, Fixed):
+            return found
+        if isinstance(found.value, property):
+            return self.invoke(Fixed(getter(found.value)), [owner], {}, node)
+        if wrappers.is_bound(found.value):
+            return Bound(owner, found)
+        return Fixed(wrappers.unwrapped(found.value))
 
     def subscript(self, node: ast.Subscript) -> Value | selection.Masked | selection.Indexed:
         """Translate `owner[...]`. Numbers and slices make a view of an array, even of one element."""
@@ -384,6 +407,8 @@ class Expressions(Frames, abc.ABC):
         if equality and isinstance(left, Fixed) and isinstance(right, Fixed):
             return literal(bool(left.value == right.value) != negated)
         if (equality or identity) and (isinstance(left, Fixed) or isinstance(right, Fixed)):
+            if equality and any(isinstance(each, View | Lazy) for each in (left, right)):
+                raise Refusal("an array can only be compared with numbers", "Test for None with `is`.")
             return literal((left == right) != negated)
         if isinstance(comparison, ast.In | ast.NotIn) and isinstance(right, tuple):
             left = self.frozen(left)
@@ -396,6 +421,8 @@ class Expressions(Frames, abc.ABC):
             return Scalar((op("not", equal) if negated else equal,), PY_BOOL)
         if type(comparison) not in OPERATORS:
             raise Refusal("`is` only takes None here, and `in` a tuple", "Use == or a loop.")
+        if isinstance(left, View | Lazy) or isinstance(right, View | Lazy):
+            left, right = parameters.operands(self, (left, right))
         sides = (right, left) if isinstance(comparison, ast.Gt | ast.GtE) else (left, right)
         name = OPERATORS[type(comparison)]
         return lazy.elementwise(self, lambda b, x, y: operators.compare(b, name, x, y), *sides)

@@ -21,7 +21,6 @@ from polymagic.frontends.python.definitions import (
 from polymagic.frontends.python.elements import by_value
 from polymagic.frontends.python.joins import Edge, Joins, Scope
 from polymagic.frontends.python.names import Liveness
-from polymagic.frontends.python.refusals import NotConstant
 from polymagic.frontends.python.values import (
     Fixed,
     Lazy,
@@ -78,8 +77,8 @@ class Frames(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.frames: list[Frame] = []
-        # Whether something was refused for not being known while translating.
-        self.lacks_a_constant = False
+        # The class of the latest refusal.
+        self.refused: type[Refusal] | None = None
 
     @property
     def frame(self) -> Frame:
@@ -97,7 +96,7 @@ class Frames(Builder):
         try:
             yield
         except Refusal as refused:
-            self.lacks_a_constant |= isinstance(refused, NotConstant)
+            self.refused = type(refused)
             raise self.error(*refused.args) from None
         finally:
             self.span = outer
@@ -149,7 +148,7 @@ class Frames(Builder):
         return result
 
     def either(self, cond: ir.Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
-        if isinstance(cond, ir.Const):
+        if isinstance(cond := self.sizes.branch(cond), ir.Const):
             return then() if cond.value else orelse()
         blocks, results = [], []
         for side in (then, orelse):

@@ -15,7 +15,7 @@ from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names, bound
 from polymagic.frontends.python.nested import Nested
-from polymagic.frontends.python.sizes import Sizes, small_arguments
+from polymagic.frontends.python.sizes import Sizes, Specialisation
 from polymagic.frontends.python.temporaries import Origin
 from polymagic.frontends.python.values import (
     Dtype,
@@ -48,7 +48,8 @@ def translate(
 ) -> ir.Function:
     """Translate with what `make` gives, and again if that finds equal extents or temporaries to store.
 
-    If it needs a constant, such as an axis, as few of the small arguments as will do are taken for constants.
+    What is refused for want of a constant, or for having two types, may follow from the arguments. It is then
+    translated for more of what they are in this call, but for no more than it needs.
     """
     made: list[_Function] = []
 
@@ -58,18 +59,20 @@ def translate(
         return translator, translator.translate(definition, keys, kinds)
 
     try:
-        try:
-            first, function = attempt(Sizes())
-        except SourceError:
-            if not (made[-1].lacks_a_constant and (small := small_arguments(kinds))):
-                raise
-            first, function = attempt(Sizes(constants=frozenset(small)))
-            for name in small if len(small) > 1 else ():
-                with contextlib.suppress(SourceError):
-                    first, function = attempt(Sizes(constants=first.sizes.constants - {name}))
+        given = Specialisation()
+        while True:
+            try:
+                first, function = attempt(Sizes(given))
+                break
+            except SourceError:
+                if given == (given := given.widened(kinds, made[-1].refused)):
+                    raise
+        for choice in given.choices():
+            with contextlib.suppress(SourceError):
+                first, function = attempt(Sizes(first.sizes.specialisation.without(choice)))
         repeated = first.arrays.computed_again(function.body)
         if repeated or first.sizes.has_equal_extents:
-            _, function = attempt(Sizes(first.sizes, first.sizes.constants), repeated)
+            _, function = attempt(Sizes(first.sizes.specialisation, first.sizes), repeated)
         return verifier.after("the Python front end", function)
     except RecursionError:
         raise SourceError(
@@ -180,7 +183,7 @@ class _Function(Nested):
             parts = tuple(ir.Var(name, kind.type) for name in names)
             self._parameters += map(ir.Parameter, parts)
             self.steady |= set(parts)
-            if kind.name in self.sizes.constants:
+            if kind.name in self.sizes.specialisation.constants:
                 value = self.sizes.constant(parts[0], kind)
                 return Scalar((value,), dtype, nonnegative=value.value >= 0)
             if kind.type == I64:

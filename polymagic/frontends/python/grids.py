@@ -1,4 +1,4 @@
-"""Subscripts of `np.mgrid` and `np.ogrid`."""
+"""Subscripts of `np.mgrid` and `np.ogrid`, and of `np.r_` and `np.c_`."""
 
 from __future__ import annotations
 
@@ -8,10 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, lazy
+from polymagic.frontends.python import arrays, lazy, parameters
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import truncated
-from polymagic.frontends.python.values import NONE, Dtype, Fixed, Index, Lazy, Scalar, Value, literal
+from polymagic.frontends.python.conversions import common, truncated
+from polymagic.frontends.python.values import (
+    NONE,
+    Dtype,
+    Fixed,
+    Index,
+    Lazy,
+    Scalar,
+    Value,
+    View,
+    literal,
+    settled,
+)
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, cast, const, op, select
 from polymagic.ir.types import F64, I64
@@ -29,7 +40,9 @@ class _Axis:
 
 
 def is_grid(value: Value) -> bool:
-    return isinstance(value, Fixed) and (value.value is np.mgrid or value.value is np.ogrid)
+    return isinstance(value, Fixed) and any(
+        value.value is each for each in (np.mgrid, np.ogrid, np.r_, np.c_)
+    )
 
 
 def _ends(key: Value | arrays.Slice) -> list[Scalar]:
@@ -63,10 +76,29 @@ def _axis(b: Builder, start: Scalar, stop: Scalar, step: Scalar) -> _Axis:
     return _Axis(b.saved(truncated(b, steps), "size"), start.expr, step.expr)
 
 
+def _joined(
+    b: Builder, keys: Sequence[Value | arrays.Slice], as_columns: bool, call: Callable[..., Value]
+) -> Value:
+    """Translate `np.r_[keys]` or `np.c_[keys]`."""
+    given = [key for key in keys if isinstance(key, Scalar | View | Lazy | tuple)]
+    if not keys or len(given) < len(keys):
+        raise Refusal("only numbers and arrays can be joined here", "Use np.concatenate and np.arange.")
+    items = [each if isinstance(each, Scalar) else parameters.array(b, each) for each in given]
+    dtype = Fixed(common(*(x.dtype if isinstance(x, Scalar) else settled(x) for x in items)).numpy)
+    parts = [
+        x if isinstance(x, View | Lazy) and x.shape else parameters.new_from(b, (x,), dtype) for x in items
+    ]
+    if as_columns and any(len(part.shape) > 2 for part in parts):
+        raise Refusal("`np.c_` takes vectors and matrices here", "Use np.concatenate.")
+    return call(np.column_stack if as_columns else np.concatenate, tuple(parts))
+
+
 def subscript(
     b: Builder, grid: Value, keys: Sequence[Value | arrays.Slice], is_tuple: bool, call: Callable[..., Value]
 ) -> Value:
     """Translate `grid[keys]`. `call` translates a call of one of NumPy's functions."""
+    if grid in (Fixed(np.r_), Fixed(np.c_)):
+        return _joined(b, keys, grid == Fixed(np.c_), call)
     ends = [_ends(key) for key in keys]
     if not ends:
         raise Refusal("a grid needs a slice")

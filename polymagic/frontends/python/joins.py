@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import lazy, mixed
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.elements import read_early
+from polymagic.frontends.python.refusals import TwoTypes
 from polymagic.frontends.python.values import (
     Dtype,
     Maybe,
@@ -74,7 +74,7 @@ def unify(a: Value, b: Value, name: str) -> Value:
         return refilled(a, (unify(x, y, name) for x, y in zip(a, b, strict=True)), b)
     if a == b and not isinstance(a, tuple):
         return a
-    raise Refusal(
+    raise TwoTypes(
         f"{name} may be {describe(a)} or {describe(b)} here", "Give it one type, or use two variables."
     )
 

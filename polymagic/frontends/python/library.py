@@ -275,7 +275,7 @@ ON_SCALARS: dict[Any, Function] = {
 _UFUNCS: dict[np.ufunc, Function] = {
     **{getattr(np, own): _floating(name) for own, name in _NUMPY_NAMES.items()},
     **{getattr(np, own): operator(name) for own, name in _NUMPY_OPERATORS.items()},
-    np.abs: arithmetic.absolute,
+    np.abs: arithmetic.magnitude,
     np.minimum: arithmetic.nan_wins("min"),
     np.maximum: arithmetic.nan_wins("max"),
     np.sign: arithmetic.sign,

@@ -10,18 +10,29 @@ import ast
 import contextlib
 import functools
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from polymagic.errors import SourceError
 from polymagic.frontends import streams
-from polymagic.frontends.entry import Watch, is_data
+from polymagic.frontends.entry import Transparent, Watch, is_data
 from polymagic.frontends.python.definitions import MISSING, Definition, definition_of, is_library, span_of
-from polymagic.frontends.records import parts
+from polymagic.frontends.records import LONGEST_TUPLE, member, parts
 
 Path = tuple[str, ...]
 # The key, in the first definition, of the generator that the functions of `np.random` draw from.
 SHARED_GENERATOR = ("np.random()",)
+_MEMBERS = (
+    types.FunctionType, Transparent, staticmethod, property,
+    int, float, complex, str, tuple, types.NoneType, np.ndarray, np.number,
+)  # fmt: skip
+
+
+def member_key(kind: type, name: str) -> Path:
+    """The key, in the first definition, of what a record's class defines under a name."""
+    return f"class {id(kind)}", name
 
 
 class Outside:
@@ -41,6 +52,7 @@ class Outside:
         self._names = {} if start.function else {start.place(name): name for name in given}
         self._assigned = set() if start.function else {start.place(name) for name in start.locals}
         self._given, self._taken, self._seen = given, {*given, *start.locals}, set(given)
+        self._classes = list(dict.fromkeys(_classes_of(given.values())))
         self._find_helpers(given.values())
         for definition in self.definitions:
             if definition.function:
@@ -49,6 +61,8 @@ class Outside:
                 self._take_defaults(definition)
             for path in definition.paths:
                 self._take_path(definition, path)
+            for kind in self._classes:
+                self._take_members(kind, ["__call__", *definition.attributes])
         if self._may_draw() and self._take(*SHARED_GENERATOR, streams.global_generator):
             self.keys[start, SHARED_GENERATOR] = SHARED_GENERATOR[0]
 
@@ -104,7 +118,7 @@ class Outside:
                 self._find_helpers(record[1])
             # One that cannot be compiled is refused where it is called, if it is.
             with contextlib.suppress(SourceError):
-                if (helper := definition_of(value)) and helper not in self.definitions:
+                if (helper := definition_of(getter(value) or value)) and helper not in self.definitions:
                     self.definitions.append(helper)
 
     def _take_code(self, definition: Definition) -> None:
@@ -120,6 +134,14 @@ class Outside:
             if read() is not MISSING and self._take(name, read):
                 self.keys[definition, path] = name
 
+    def _take_members(self, kind: type, names: Iterable[str]) -> None:
+        """Record the methods, properties and constants with these names that a record's class has."""
+        for name in names:
+            read = functools.partial(member, kind, name, MISSING)
+            if isinstance(read(), _MEMBERS):
+                self._take(own := self._name((kind, name), f"{kind.__name__}.{name}()"), read)
+                self.keys[self.definitions[0], member_key(kind, name)] = own
+
     def _take_path(self, definition: Definition, path: Path) -> None:
         """Record a dotted name, followed through the user's modules and objects up to data or a function."""
         if (place := definition.place(path[0])) in self._assigned:
@@ -132,6 +154,21 @@ class Outside:
             provided, read = [], functools.partial(_follow, read, path[1:])
         if self._take(name := ".".join((root, *path[1:])), read, *provided):
             self.keys[definition, path] = name
+
+
+def getter(value: Any) -> Any:
+    """The function that computes a property, or None for anything else."""
+    return value.fget if type(value) is property else None
+
+
+def _classes_of(values: Iterable[Any]) -> Iterator[type]:
+    """The classes of the records among some values and their parts."""
+    for value in values:
+        if isinstance(value, tuple | list):
+            yield from _classes_of(value[:LONGEST_TUPLE])
+        elif (record := parts(value, True)) and record[0].role == "record":
+            yield record[0].kind
+            yield from _classes_of(record[1])
 
 
 def _is_opaque(value: Any) -> bool:

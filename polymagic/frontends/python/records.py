@@ -64,12 +64,12 @@ def attribute(owner: Record | Fields, name: str) -> Value | None:
     return Fixed(view.dtype.numpy) if name == "dtype" else found.get(name)
 
 
-def is_read_only(owner: Value) -> bool:
+def is_read_only(owner: Value, name: str) -> bool:
     """Whether assigning to an object's attribute may do anything else than store it."""
     if not isinstance(owner, Record):
         return isinstance(owner, Fields)
     setter = owner.form.kind.__setattr__
-    return owner.form.role != "record" or inspect.isfunction(setter)
+    return owner.form.role != "record" or name not in owner.fields or inspect.isfunction(setter)
 
 
 def subscript(b: Builder, owner: Record | Method, keys: Sequence[Value | arrays.Slice]) -> Value:

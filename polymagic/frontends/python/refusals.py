@@ -27,6 +27,10 @@ class NotConstant(Refusal):
     """Raised where a number must be known while translating, and is not."""
 
 
+class TwoTypes(Refusal):
+    """Raised where paths meet with values that no one type serves."""
+
+
 def refusal(node: ast.AST) -> Refusal | None:
     """Why a kind of node is never supported, if it is not."""
     found = _BY_KIND.get(type(getattr(node, "op", node)))

@@ -11,10 +11,11 @@ An argument that must be known while translating, such as an axis, has its very 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from polymagic.frontends.entry import Kind, Kinds
+from polymagic.frontends.python.refusals import NotConstant, TwoTypes
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import CHECKED, COMPARISONS, FALSE, TRUE, all_of, const, evaluate, op, select
 from polymagic.ir.polynomial import Poly
@@ -50,12 +51,6 @@ def can_sample(kinds: Kinds) -> bool:
     return all(extent <= _LARGEST for kind in _leaves(kinds) if kind.rank for extent in kind.sample)
 
 
-def small_arguments(kinds: Kinds) -> list[str]:
-    """The names of the flags and the small integers, which may be taken for constants."""
-    numbers = (kind for kind in _leaves(kinds) if kind.sample and not kind.rank)
-    return [kind.name for kind in numbers if abs(kind.sample[0]) <= _SMALL]
-
-
 def serves(function: ir.Function, kinds: Kinds) -> bool:
     """Whether a translation's premises are true of another call."""
     sampled = [kind for kind in _leaves(kinds) if kind.sample]
@@ -70,16 +65,45 @@ def serves(function: ir.Function, kinds: Kinds) -> bool:
     return all(evaluate(each, values) for each in function.premises)
 
 
+@dataclass(frozen=True)
+class Specialisation:
+    """What else a translation takes from the sample, when it would be refused without.
+
+    That is the arguments named in `constants`, and perhaps the `branches` that test sizes.
+    """
+
+    constants: frozenset[str] = frozenset()
+    branches: bool = False
+
+    def widened(self, kinds: Kinds, refused: type[Exception] | None) -> Specialisation:
+        """With all that might avoid a class of refusal."""
+        sampled = [kind for kind in _leaves(kinds) if kind.sample]
+        small = [kind for kind in sampled if not kind.rank and abs(kind.sample[0]) <= _SMALL]
+        if refused is NotConstant:
+            return replace(self, constants=frozenset(kind.name for kind in small))
+        if refused is TwoTypes and sampled:
+            return Specialisation(self.constants | {kind.name for kind in small if kind.type == BOOL}, True)
+        return self
+
+    def choices(self) -> list[str | None]:
+        """What it might do `without`: each constant's name, and None for the branches."""
+        found: list[str | None] = [None] if self.branches else []
+        found += sorted(self.constants)
+        return found if len(found) > 1 else []
+
+    def without(self, choice: str | None) -> Specialisation:
+        return replace(self, constants=self.constants - {choice}) if choice else replace(self, branches=False)
+
+
 class Sizes:
     """The sizes of one translation's arguments, and the `premises` about them so far.
 
     It may start from an `earlier` translation of the same call. Extents that were found equal there are one
     variable here, so that the model has fewer parameters and equal shapes are equal expressions.
-    `constants` names the arguments that are taken to have the sample's values.
     """
 
-    def __init__(self, earlier: Sizes | None = None, constants: frozenset[str] = frozenset()) -> None:
-        self.constants = constants
+    def __init__(self, specialisation: Specialisation | None = None, earlier: Sizes | None = None) -> None:
+        self.specialisation = specialisation or Specialisation()
         self._extents: dict[str, ir.Var] = earlier._extents if earlier else {}
         self._same: dict[ir.Expr, ir.Expr] = earlier._same if earlier else {}
         self.premises = {op("eq", var, other): None for var, other in self._same.items()}
@@ -214,6 +238,10 @@ class Sizes:
     def _fitting(self, poly: Poly) -> Poly | None:
         low, high = self._interval(poly)
         return poly if I64.lowest <= low and high <= I64.highest else None
+
+    def branch(self, cond: ir.Expr) -> ir.Expr:
+        """The condition of one of the user's branches."""
+        return self.decided(cond) if self.specialisation.branches else cond
 
     def decided(self, cond: ir.Expr) -> ir.Expr:
         """A condition, with each comparison of sizes in it replaced by its outcome for the sample.

@@ -110,7 +110,7 @@ class Statements(Loops):
         self.frame.scope = None
 
     def _if(self, stmt: ast.If) -> None:
-        cond, variables = self.condition(stmt.test), self.scope
+        cond, variables = self.sizes.branch(self.condition(stmt.test)), self.scope
         if isinstance(cond, ir.Const):
             return self.block(stmt.body if cond.value else stmt.orelse)
         match stmt:

@@ -302,6 +302,14 @@ class Closure:
 
 
 @dataclass(frozen=True)
+class Bound:
+    """A `function` of a record's class, with that record for its first argument."""
+
+    owner: Record
+    function: Fixed
+
+
+@dataclass(frozen=True)
 class Method:
     owner: Value
     name: str
@@ -333,8 +341,9 @@ class Maybe:
 
 
 Value = (
-    Scalar | Mixed | View | Lazy | Fixed | Method | Iteration | Maybe | Record | Closure | tuple["Value", ...]
-)
+    Scalar | Mixed | View | Lazy | Fixed | Method | Bound | Iteration | Maybe | Record | Closure
+    | tuple["Value", ...]
+)  # fmt: skip
 Arrayish = View | Lazy
 NONE, FALSE_VALUE = Fixed(None), literal(False)
 

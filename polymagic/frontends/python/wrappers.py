@@ -23,6 +23,13 @@ def unwrapped(value: Any) -> Any:
     return value
 
 
+def is_bound(member: Any) -> bool:
+    """Whether a class's function is given the instance as its first argument."""
+    while isinstance(member, Transparent):
+        member = getattr(member, "__wrapped__", None)
+    return isinstance(member, types.FunctionType)
+
+
 def maker(wrapper: Any) -> list[str]:
     """The names of the functions that a wrapper was defined in, or that of its class."""
     if isinstance(wrapper, types.FunctionType):
