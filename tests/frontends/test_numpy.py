@@ -251,7 +251,7 @@ def test_bad_shapes_axes_and_values_raise_numpys_error_with_the_line():
 
 
 UNSUPPORTED = """
-    A.sum(where=A > 0); A.sum(m - 5); np.var(A, mean=h); np.pad(x, 1, "median"); np.histogram(x, "auto"); np.linspace(x, 1, 3)
+    A.sum(where=A > 0); A.sum(int(A[0, 0])); np.var(A, mean=h); np.pad(x, 1, "median"); np.histogram(x, "auto"); np.linspace(x, 1, 3)
     np.searchsorted(x, h, sorter=k); np.interp(x, s, s, period=1); np.cov(A, aweights=y); np.linalg.norm(A, 2); np.squeeze(A[:n])
     np.concatenate((x, x), dtype=int); np.add(x, 1, where=x > 0); np.add(x, 1, casting="unsafe"); np.add(x, 1, out=k)
     np.cumsum(x, out=k); A.reshape(-1, order="F"); np.diagonal(A); B.reshape(-1); np.broadcast_to(y, (2, m)).fill(0)

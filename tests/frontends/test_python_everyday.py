@@ -277,15 +277,16 @@ def test_records_are_read_at_each_call():
         assert got.position.tolist() == want.position.tolist()
 
 
-def test_what_a_record_computes_or_forbids_is_refused():
+def test_a_property_hides_a_field_and_assignments_are_refused():
     class Shadowed:
         def __init__(self):
             vars(self).update(a=1, b=2, own=self)
 
         a = property(lambda self: 5)
 
+    assert both("def f(r): return r.a")[0](Shadowed()) == 5
     pair = collections.namedtuple("Pair", "a b")(np.ones(2), 2)
-    for body, record in [("return r.a", Shadowed()), ("r.b = 1", Shadowed()), ("r.a += 1", pair)]:
+    for body, record in [("r.a += 1", Shadowed()), ("r.b = 1", Shadowed()), ("r.a += 1", pair)]:
         with pytest.raises(polymagic.SourceError):
             both(f"def f(r): {body}")[0](record)
 
