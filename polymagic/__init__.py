@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from polymagic.errors import DeviceError, FallbackWarning, ScheduleError, SourceError
+from polymagic.errors import DeviceError, ExitError, FallbackWarning, ScheduleError, SourceError
 from polymagic.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DeviceError",
+    "ExitError",
     "FallbackWarning",
     "Program",
     "ScheduleError",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-_SHOWN_COLUMNS = 100
+_SHOWN_COLUMNS, _MOST_SHOWN = 100, 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,17 @@ class SourceError(Exception):
     ) -> None:
         super().__init__(cause, span, source, hint)
         self.cause, self.span, self.source, self.hint, self.others = cause, span, source, hint, others
+
+    @staticmethod
+    def of_all(errors: Iterable[SourceError]) -> SourceError:
+        """The first error, with the others that differ from it in their line or their cause."""
+        distinct: dict[object, SourceError] = {}
+        for error in (each for found in errors for each in (found, *found.others)):
+            alone = SourceError(error.cause, error.span, error.source, error.hint)
+            distinct.setdefault((error.line, error.cause), alone)
+        first, *others = distinct.values()
+        first.others = tuple(others[:_MOST_SHOWN])
+        return first
 
     @property
     def line(self) -> int:
@@ -86,6 +98,14 @@ class DeviceError(RuntimeError):
     """The GPU cannot be used, or the simulator found a fault in a kernel."""
 
 
+class ExitError(RuntimeError):
+    """A C program called `exit` with this `status`."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class FallbackWarning(UserWarning):
     """A loop nest ran in its original order because an assumption failed, or a hot loop ran in Python."""
 
@@ -93,5 +113,5 @@ class FallbackWarning(UserWarning):
 # What a user's source or variables can cause. Anything else is a fault of ours, and keeps its traceback.
 USERS_ERRORS = (
     SourceError, ScheduleError, DeviceError, TypeError, ValueError, IndexError, ArithmeticError, MemoryError,
-    AssertionError,
+    AssertionError, ExitError,
 )  # fmt: skip

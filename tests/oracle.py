@@ -1,6 +1,8 @@
 """gcc as the oracle for C, and seeded arrays to compare on."""
 
+import contextlib
 import ctypes
+import io
 import re
 import shutil
 import subprocess
@@ -89,6 +91,29 @@ def assert_like_gcc(source, *calls, targets=TARGETS):
                 )
             runs += [program.last_run] * (target == "sim")
     return runs
+
+
+def assert_prints_like_gcc(source, targets=TARGETS):
+    """Compare what a file's `main` prints and returns. Returns the `Run` on the last target."""
+    if not shutil.which("gcc"):
+        raise SkipTest("gcc, which gives the expected output, is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O0", "-ffp-contract=off", "-fwrapv", "-w", "-xc", "-", "-lm", "-o", f"{folder}/main"]
+        subprocess.run(["gcc", *flags], input=source.encode(), check=True)
+        want = subprocess.run([f"{folder}/main"], capture_output=True, encoding="utf-8", check=False)
+    compiled = polymagic.compile(source, function="main")
+    for target in targets:
+        program = compiled.using(target=target, threads=3)
+        with (
+            warnings.catch_warnings(action="ignore", category=polymagic.FallbackWarning),
+            on_every_thread(),
+            contextlib.redirect_stdout(io.StringIO()) as out,
+            contextlib.redirect_stderr(io.StringIO()) as err,
+        ):
+            status = program() % 256
+        got = out.getvalue(), err.getvalue(), status
+        assert got == (want.stdout, want.stderr, want.returncode), f"on {target}: {got}, not {want}"
+    return program.last_run
 
 
 def is_parallel(run):

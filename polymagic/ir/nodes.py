@@ -263,10 +263,11 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Foreign:
-    """Sets `var` to the result of a function outside the IR, which draws a random number or helps to.
+    """Sets `var` to the result of a function outside the IR, such as one that draws or prints.
 
     It has effects of its own, so it stays on the host, in its place among the others. The function is one of
     C's, or if the call `is_request` the runtime's. It may change what an `Address` in its `args` leads to.
+    `text` is the format of a `printf`.
     """
 
     var: Var
@@ -274,6 +275,7 @@ class Foreign:
     args: tuple[Expr, ...]
     span: Span | None = None
     is_request: bool = False
+    text: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -188,7 +188,7 @@ def _define_functions(
     roots = [name for name, entry in cell.entries.items() if not entry.helper] or list(cell.entries)
     usable = [name for name in roots if name in programs]
     if not usable:
-        raise refusals[roots[0]]
+        raise SourceError.of_all(refusals[name] for name in roots)
     if settings.name and len(usable) > 1:
         raise ValueError(f"--name needs a cell with one function to call, and this has {', '.join(usable)}")
     for name in (name for name in usable if settings.schedule and cell.entries[name].declared):
@@ -209,7 +209,8 @@ def _define_functions(
         variables[settings.name] = programs[usable[0]]
     for name in roots:
         if name in refusals:
-            say(f"`{name}` cannot be called: line {refusals[name].line}: {refusals[name].cause}")
+            for each in (refusals[name], *refusals[name].others):
+                say(f"`{name}` cannot be called: line {each.line}: {each.cause}")
         elif cell.entries[name].declared:
             programs[name].describe((), {})
         else:

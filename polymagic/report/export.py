@@ -43,7 +43,8 @@ def write(
         raise ValueError(f"the file's name must end in .cu, as nvcc requires, and {path.name!r} does not")
     if contains(pipeline.function.body, ir.Foreign):
         raise ValueError(
-            "a function that draws from NumPy's generators cannot be exported; pass the numbers in"
+            "a function that prints, exits, reads a clock or draws from NumPy's generators cannot be "
+            "exported; export the function that holds its loops, and pass the numbers in"
         )
     flags = "" if arguments else "-c "
     head = [

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from polymagic import interrupts
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.c import bare
-from polymagic.frontends.c.functions import translate
+from polymagic.frontends.c.functions import parameters_of, translate
 from polymagic.frontends.c.growth import check_growth
 from polymagic.frontends.c.lexical import check_lengths, without_comments
 from polymagic.frontends.c.statics import Statics
@@ -38,7 +38,7 @@ def read(text: str, defines: Mapping[str, object]) -> Cell:
     entries = {
         name: Entry(
             name,
-            tuple(child.name for child in node.children if child.kind == "PARM_DECL"),
+            tuple(child.name for child in parameters_of(node)),
             functools.partial(translate, unit, node, statics),
             helper=name in called or name == "main",
         )

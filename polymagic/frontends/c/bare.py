@@ -17,7 +17,7 @@ from polymagic.frontends.entry import BARE, Cell, Entry, Inputs, Kinds, by_name
 from polymagic.ir import nodes as ir
 
 _WRAPPER = "__polymagic_loops"
-_HEADERS = ("float", "limits", "math", "stdbool", "stdint", "stdlib")
+_HEADERS = ("float", "limits", "math", "stdbool", "stdint", "stdio", "stdlib", "string")
 _PRELUDE = "".join(f"\n#include <{name}.h>" for name in _HEADERS)
 
 

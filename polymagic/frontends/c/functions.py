@@ -1,22 +1,26 @@
-"""A C function as a function of the IR: its parameters, its globals and its results."""
+"""A C function as a function of the IR: its body with what was postponed, its globals and its results."""
 
 from __future__ import annotations
 
 from collections.abc import Set
 from dataclasses import dataclass
 
+from polymagic.errors import SourceError
 from polymagic.frontends.c import types
-from polymagic.frontends.c.statements import Statements
+from polymagic.frontends.c.parameters import Parameters
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.unit import Unit
-from polymagic.frontends.c.values import Row
-from polymagic.frontends.c.variables import Revised
+from polymagic.frontends.c.values import Block, Complex, Object, Pointer, PointerVariable, Scope, Value
+from polymagic.frontends.c.variables import Revised, Revisions
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
-from polymagic.ir.operations import ZERO, dense, op
-from polymagic.ir.traverse import assigned, by_age, mentioned
-from polymagic.ir.types import I64
+from polymagic.ir.liveness import exposed, without_unread
+from polymagic.ir.operations import ONE, ZERO, const, op, product
+from polymagic.ir.traverse import assigned, blocks, by_age, mentioned, rebuild
+from polymagic.ir.types import I64, Type
+
+_MOST_RESULTS = 256
 
 
 @dataclass(frozen=True)
@@ -27,107 +31,208 @@ class Bare:
     from_numpy: Set[str]
 
 
+def parameters_of(function: Node) -> list[Node]:
+    """The parameters that Python passes, which leaves out `argc` and `argv`."""
+    nodes = [child for child in function.children if child.kind == "PARM_DECL"]
+    return [] if function.name == "main" and len(nodes) == 2 else nodes
+
+
 def translate(unit: Unit, function: Node, statics: Statics, bare: Bare | None = None) -> ir.Function:
-    general: set[object] = set()
+    revisions: Revisions = {}
     while True:
+        translator = _Function(unit, revisions, statics)
         try:
-            translated = _Function(unit, general, statics).translate(function, bare)
-            return verifier.after("the C front end", translated)
-        except Revised as revision:
-            assert revision.key not in general
-            general.add(revision.key)
+            return verifier.after("the C front end", translator.translate(function, bare))
+        except Revised as revised:
+            assert revised.revisions.keys() - revisions.keys()
+            revisions |= revised.revisions
+        except SourceError as error:
+            raise SourceError.of_all([*translator.errors, error]) from None
         except RecursionError:
             raise unit.error(
                 function, f"`{function.name}` is nested too deeply", "Split it into steps."
             ) from None
 
 
-class _Function(Statements):
+class _Function(Parameters):
     def translate(self, function: Node, bare: Bare | None) -> ir.Function:
         self.enter(function, ())
-        if types.is_pointer(returned := function.cursor.result_type.get_canonical()):
-            raise self.unit.error(
-                function, "returning a pointer is not supported", "Return an index instead."
+        self._results: list[ir.Var] = []
+        with self.reporting():
+            self.frame.result = self.result_of(
+                function, function.name, function.cursor.result_type.get_canonical()
             )
-        self.frame.result = result = self.temporary(function, function.name, returned)
-        self._extents: list[ir.Var] = []
-        self._scalars: set[ir.Storage] = set()
-        nodes = [child for child in function.children if child.kind == "PARM_DECL"]
-        parameters = [self._parameter(node) for node in nodes]
+        if isinstance(self.frame.result, PointerVariable):
+            self.frame.result.scope = Scope()
+        nodes = parameters_of(function)
+        if command := [child for child in function.children if child.kind == "PARM_DECL" and not nodes]:
+            self.command_line(*command)
+        for node in nodes:
+            with self.reporting():
+                self.parameter(node)
         if bare:
             places = (self.frame.places[node.key] for node in nodes)
             self.guessed = {place for place in places if isinstance(place, ir.Var) and place.type == I64}
-            self._extents += [
-                p.storage
-                for p in parameters
-                if isinstance(p.storage, ir.Var) and p.storage.name in bare.sizes
-            ]
-            parameters = [p for p in parameters if p.storage not in self._extents]
         self.body()
+        if self.errors:
+            raise self.errors[0]
+        outcome = self._bare_outcome(function, nodes, bare) if bare else self._returned(function)
         self.check_lifetimes()
-        results = [result] if isinstance(result, ir.Var) else []
-        outcome: ir.Outcome = ir.NumberResult(tuple(results)) if results else ir.FixedResult()
-        if bare:
-            results = self._outcomes(function, nodes)
-            outcome = ir.NamedResults(
-                tuple((v.name, ir.NumberResult((v,), v.name not in bare.from_numpy)) for v in results)
-            )
-        changed = assigned(tuple(self.code))
-        body = (
-            *(ir.Assign(var, ir.Load(array, (ZERO,), checked=False)) for array, var in self.cached.items()),
-            *self.code,
-            *(
-                ir.Store(array, (ZERO,), var, checked=False)
-                for array, var in self.cached.items()
-                if var in changed
-            ),
+        body = self._finished()
+        used = mentioned(body)
+        sizes = [self.scalars[node.name] for node in nodes if bare and node.name in bare.sizes]
+        parameters = [p for n in nodes for p in self.parameters(n.name, used, n) if p.storage not in sizes]
+        needed = mentioned(
+            tuple(e for p in parameters if isinstance(p.storage, ir.Array) for e in p.storage.shape)
         )
-        statics = by_age(self.statics.memory.keys() & mentioned(body))
+        flags = dict.fromkeys(p.given for p in parameters if p.given)
         return ir.Function(
             function.name,
             tuple(parameters),
-            tuple(self._extents),
-            tuple(statics),
+            (*(var for var in self.extents if var in needed), *sizes, *flags),
+            tuple(by_age(self.statics.memory.keys() & used)),
             body,
-            tuple(results),
+            tuple(self._results),
             outcome,
         )
 
-    def _parameter(self, node: Node) -> ir.Parameter:
-        type = self.scalar_type(node)
-        if not types.is_pointer(node.type):
-            var = ir.Var(node.name, type)
-            self.constants.add(var)
-            self._scalars.add(var)
-            self.bind(node, var)
-            return ir.Parameter(var)
-        declared = self.dimensions(node, 0)
-        shape = [self._extent(node, extent) for extent in declared]
-        array = dense(node.name, type, shape)
-        self.bind(node, Row.of(array).first)
-        return ir.Parameter(array, flat=declared == [None])
+    def _finished(self) -> ir.Block:
+        """The whole body, with what had to wait for its end."""
+        body = (*self.prologue, *self.code)
+        changed = assigned(tuple(self.code)) | (set(self.cached.values()) if self.is_main else set())
+        body += tuple(
+            ir.Store(array, (ZERO,), var, checked=False)
+            for array, var in self.cached.items()
+            if var in changed
+        )
+        if self.postponed or self.addresses:
+            body = self._completed(body)
+        body = (
+            *(ir.Assign(var, ir.Address(a, I64)) for a, var in self.addresses.items() if self._is_input(a)),
+            *body,
+        )
+        body = without_unread(body, self.spare - {*self._results})
+        return (*self._defaults(body), *body) if self.postponed or self.rebinds or self.may_skip else body
 
-    def _extent(self, node: Node, declared: ir.Expr | None) -> ir.Expr:
-        """The extent of one dimension of an array parameter.
+    def _is_input(self, array: ir.Array) -> bool:
+        return array in self.statics.memory or any(array in block.storage for block in self._passed)
 
-        The caller checks an extent that follows from scalar arguments, and passes any other.
+    def _completed(self, block: ir.Block) -> ir.Block:
+        code: list[ir.Stmt] = []
+        for stmt in block:
+            if isinstance(stmt, ir.Declare) and stmt.array in self.postponed:
+                code += self._completed(tuple(self.postponed[stmt.array]()))
+                continue
+            code.append(rebuild(stmt, block=self._completed) if blocks(stmt) else stmt)
+            if isinstance(stmt, ir.Declare | ir.Allocate | ir.Rebind) and stmt.array in self.addresses:
+                code.append(ir.Assign(self.addresses[stmt.array], ir.Address(stmt.array, I64)))
+        return tuple(code)
+
+    def _defaults(self, body: ir.Block) -> list[ir.Stmt]:
+        """Set up what some path uses without passing its declaration, so that no access goes astray.
+
+        An array whose size is a variable needs nothing, since that is zero until it is allocated.
         """
-        if declared is not None and mentioned(declared) <= self._scalars:
-            return declared
-        self._extents.append(actual := ir.Var(f"{node.name}_size", I64))
-        self.constants.add(actual)
-        if declared is not None:
-            message = f"the shape of `{node.name}` contradicts its declaration"
-            self.code.append(ir.Check(op("eq", actual, declared), ValueError, message, self.unit.span(node)))
-        return actual
+        inputs = {*self.scalars.values(), *self.extents, *(each.given for each in self._passed.values())}
+        skipped = by_age(exposed(body) - inputs)
+        late = (
+            b
+            for b in self.sizes
+            if b.shape and b not in self._counts and not {*skipped}.isdisjoint(b.storage)
+        )
+        if keys := [block.key for block in late]:
+            raise Revised("late", *keys)
+        return [
+            ir.Assign(each, const(0, each.type)) if isinstance(each, ir.Var) else ir.Declare(each)
+            for each in skipped
+            if isinstance(each, ir.Var) or not (self._is_input(each) or mentioned(each.shape))
+        ]
 
-    def _outcomes(self, function: Node, parameters: list[Node]) -> list[ir.Var]:
+    def _result(self, value: ir.Expr, name: str = "result") -> ir.Var:
+        self._results.append(var := ir.Var(name, value.type))
+        self.code.append(ir.Assign(var, value))
+        return var
+
+    def _returned(self, function: Node) -> ir.Outcome:
+        if isinstance(result := self.frame.result, ir.Var):
+            self._results.append(result)
+            return ir.NumberResult((result,))
+        return self._outcome(result and self.read(result, function), function)
+
+    def _outcome(self, value: Value, node: Node) -> ir.Outcome:
+        """What Python gets for a value: a number, a dict for a struct, and an array or None for a pointer."""
+        if len(self._results) > _MOST_RESULTS:
+            raise self.unit.error(
+                node, f"past the limit of {_MOST_RESULTS} numbers in a result", "Fill an argument."
+            )
+        match value:
+            case None | Pointer(None):
+                return ir.FixedResult()
+            case Pointer():
+                return self._array_result(value, node)
+            case Complex(real, imag):
+                return ir.NumberResult((self._result(real), self._result(imag)))
+            case Object(at):
+                return ir.NamedResults(tuple(self._fields(at, node)))
+        assert isinstance(value, ir.Expr)
+        return ir.NumberResult((self._result(value),))
+
+    def _fields(self, record: Pointer, node: Node) -> list[tuple[str, ir.Outcome]]:
+        assert isinstance(record.type, types.Record)
+        found: list[tuple[str, ir.Outcome]] = []
+        for member in record.type.members:
+            at = self.member(record, member, node)
+            found += [(member.name, self._items(at, node))] if member.name else self._fields(at, node)
+        return found
+
+    def _items(self, pointer: Pointer, node: Node) -> ir.Outcome:
+        if not pointer.shape:
+            return self._outcome(self.read(Object(pointer), node), node)
+        count = pointer.shape[0]
+        assert isinstance(count, ir.Const)
+        rows = (pointer.decayed().advanced(const(k)) for k in range(int(count.value)))
+        return ir.SequenceResult(list, tuple(self._items(row, node) for row in rows))
+
+    def _array_result(self, pointer: Pointer, node: Node) -> ir.Outcome:
+        """The numbers from a pointer to the end of its block."""
+        block, type = pointer.block, pointer.type
+        assert block
+        self.check_lifetime(block, Scope(), node)
+        if block.kind == "view":
+            self.rebinds.append((Block(node.name, "view", None, ()), block, node))
+        if (
+            not isinstance(type, Type)
+            or pointer.is_punned
+            or pointer.path
+            or pointer.outer
+            or not block.shape
+        ):
+            cause = "Python can be given a pointer only if it is into a plain array of numbers"
+            raise self.unit.error(node, cause, "Fill an argument, or return an index.")
+        self.returned.add(block)
+        array = self.cell(block, ())
+        assert isinstance(array, ir.Array)
+        given, rest = op("ne", pointer.given, 0), op("sub", product(block.shape), pointer.offset)
+        with self.apart() as checks:
+            self.check_premises(pointer, node)
+            inside = op("and", op("le", 0, pointer.offset), op("le", 0, rest))
+            self.check(
+                inside, f"the pointer that is returned is out of bounds for `{block.name}`", node, IndexError
+            )
+        self.code.append(ir.If(given, tuple(checks)))
+        base = self.addresses.setdefault(array, ir.Var(f"{array.name}_address", I64))
+        address = self._result(op("add", base, op("mul", pointer.offset, type.size)))
+        whole = ir.ArrayResult(type, False, address, (self._result(rest),), (self._result(ONE),))
+        return ir.MaybeResult(whole, self._result(given))
+
+    def _bare_outcome(self, function: Node, parameters: list[Node], bare: Bare) -> ir.Outcome:
         """The scalars that bare loops give back: those they assign, or declare outside any block."""
         uses = self.unit.uses(function)
         declared = [d for s in function.children[-1].children if s.kind == "DECL_STMT" for d in s.children]
-        outcomes = []
         for node in [p for p in parameters if p.key in uses.changed | uses.addressed] + declared:
-            if node.key in self.frame.places and not types.is_pointer(node.type):
-                outcomes.append(ir.Var(node.name, self.scalar_type(node)))
-                self.write(outcomes[-1], self.read(self.frame.places[node.key], node), node)
-        return outcomes
+            if (place := self.frame.places.get(node.key)) and isinstance(self.type_of(node), Type):
+                self._results.append(var := ir.Var(node.name, self.scalar_type(node)))
+                self.write(var, self.read(place, node), node)
+        return ir.NamedResults(
+            tuple((v.name, ir.NumberResult((v,), v.name not in bare.from_numpy)) for v in self._results)
+        )

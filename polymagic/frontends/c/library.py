@@ -29,18 +29,23 @@ _COMPOSED: dict[str, Callable[[ir.Expr], ir.Expr]] = {
     **dict.fromkeys(("popcount", "popcountl", "popcountll"), count_ones),
 }
 CONSTANTS = {"__builtin_inff": math.inf, "__builtin_inf": math.inf, "__builtin_nanf": math.nan}
-REFUSED = {
+WITH_EFFECTS = frozenset(
+    """malloc calloc realloc aligned_alloc memalign posix_memalign free memset memcpy memmove
+    printf fprintf puts fputs putchar putc fputc exit _Exit abort
+    __polymagic_assert __polymagic_nanoseconds""".split()
+)
+# Those that our headers define in C, which is of no use to a file that leaves the header out.
+HEADERS = {
+    **dict.fromkeys(("rand", "srand", "drand48", "srand48", "atoi"), "stdlib.h"),
+    **dict.fromkeys(("strlen", "strcmp", "strcpy", "memcmp"), "string.h"),
+}
+HINTS = {
     **dict.fromkeys(
-        ("malloc", "calloc", "realloc", "free"), "Declare a local array, as in `double tmp[n];`."
+        ("fopen", "fclose", "fread", "fwrite", "fscanf", "scanf", "fgets", "getchar"),
+        "Read and write files in Python, and pass arrays.",
     ),
-    **dict.fromkeys(
-        ("printf", "fprintf", "puts", "putchar"), "Store the values in an array, and print that."
-    ),
-    **dict.fromkeys(("memset", "memcpy", "memmove"), "Write it as a loop, which can then run in parallel."),
-    **dict.fromkeys(
-        ("rand", "srand", "drand48"), "Fill an array with NumPy's random numbers, and pass it in."
-    ),
-    **dict.fromkeys(("exit", "abort"), "Use `return`, or `assert` from <assert.h>."),
+    **dict.fromkeys(("sprintf", "snprintf"), "Print the parts with `printf`."),
+    "qsort": "Sort with NumPy before the call, or write the loops.",
 }
 
 

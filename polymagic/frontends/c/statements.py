@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from polymagic.frontends.c import types
+from polymagic.frontends.c import jumps
 from polymagic.frontends.c.declarations import Declarations
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.values import Value
@@ -11,27 +11,69 @@ from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, const, op
 from polymagic.ir.structure import scope
-from polymagic.ir.traverse import may_fail, substitute
-from polymagic.ir.types import I32
+from polymagic.ir.traverse import by_age, exits, may_fail, substitute
+from polymagic.ir.types import BOOL, I32
 
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
 
 
 class Statements(Declarations):
+    # Whether a jump may pass over a declaration.
+    may_skip = False
+
     def statement(self, node: Node) -> None:
         if node.kind not in ("COMPOUND_STMT", "NULL_STMT"):
             self.count_statement(node)
+        with self.reporting():
+            self._statement(node)
+
+    def statements(self, nodes: list[Node]) -> None:
+        """Emit the statements of a block, with the jumps to their labels."""
+        if not any(node.kind == "LABEL_STMT" for node in nodes):
+            for node in nodes:
+                self.statement(node)
+            return
+        parts: list[ir.Block] = []
+        labels: dict[ir.Label, tuple[int, ir.SourceLoop]] = {}
+        loops, self.may_skip = self.loops, True
+        for node in nodes:
+            while node.kind == "LABEL_STMT":
+                labels[self._label(node.name)] = len(parts), ir.SourceLoop(node.name, self.unit.span(node))
+                self.loops += (node,) if node.name in self.unit.uses(self.frame.function).loops else ()
+                node = node.children[-1]
+            parts.append(self._block(node))
+        self.loops = loops
+        self.code += jumps.structured(parts, labels)
+
+    def _label(self, name: str) -> ir.Label:
+        return self.frame.labels.setdefault(name, ir.Label(name))
+
+    def _test(self, node: Node) -> ir.Expr:
+        """A condition. If it is refused, what it governs is still read."""
+        with self.reporting():
+            return self.condition(node)
+        return ir.Var("refused", BOOL)
+
+    def _statement(self, node: Node) -> None:
         match node.kind:
             case "COMPOUND_STMT":
                 with self.scope():
-                    for child in node.children:
-                        self.statement(child)
+                    self.statements(node.children)
             case "DECL_STMT":
                 for child in node.children:
-                    self.declaration(child)
+                    with self.reporting():
+                        self.declaration(child)
             case "IF_STMT":
-                cond = self.condition(node.children[0])
-                self.code.append(ir.If(cond, *map(self._block, node.children[1:])))
+                cond, sides = self._test(node.children[0]), node.children[1:]
+                if isinstance(cond, ir.Const):
+                    self.statements(sides[:1] if cond.value else sides[1:])
+                else:
+                    self.code.append(ir.If(cond, *map(self._block, sides)))
+            case "GOTO_STMT":
+                self.frame.jumps.setdefault(label := self._label(node.children[0].name), node)
+                self.code.append(ir.Leave(label))
+            case "LABEL_STMT":
+                self.statements([node])
             case "FOR_STMT" | "WHILE_STMT" | "DO_STMT":
                 with self.scope():
                     self._loop(node)
@@ -44,10 +86,10 @@ class Statements(Declarations):
                 self.code.append(ir.Leave(self.frame.continues[-1]))
             case "RETURN_STMT":
                 value = self.value(node.children[0]) if node.children else None
-                if self.frame.result is not None:
+                if self.frame.result is not None and value is not None:
                     self.write(self.frame.result, value, node)
                 self.code.append(ir.Leave(self.frame.end))
-            case "LABEL_STMT" | "UNEXPOSED_STMT" | "NULL_STMT":  # the second is `#pragma unroll` and its kin
+            case "UNEXPOSED_STMT" | "NULL_STMT":  # the first is `#pragma unroll` and its kin
                 for child in node.children[-1:]:
                     self.statement(child)
             case _ if node.is_expression:
@@ -72,20 +114,23 @@ class Statements(Declarations):
         if start is not None:
             self.statement(start)
         end, again = ir.Label("done"), ir.Label("next")
+        self.loops += (again,)
         with self.apart() as effects:
-            cond = TRUE if test is None else self.condition(test)
+            cond = TRUE if test is None else self._test(test)
         self.frame.breaks.append(end)
         self.frame.continues.append(again)
         with self.apart() as body:
             body += scope(again, self._block(inside))
             if step is not None:
-                self.effect(step)
+                with self.reporting():
+                    self.effect(step)
         self.frame.breaks.pop()
         self.frame.continues.pop()
 
         names = [n.changed_name for clause in (step, test) if clause for n in clause.walk()]
         keyword = node.kind.removesuffix("_STMT").lower()
-        source = ir.SourceLoop(next((n.name for n in names if n), keyword), self.unit.span(node))
+        hidden = bool(node.cursor.location.is_in_system_header)
+        source = ir.SourceLoop(next((n.name for n in names if n), keyword), self.unit.span(node), hidden)
         leave = ir.If(op("not", cond), (ir.Leave(end),))
         loop: ir.Block
         node_kind = node.kind
@@ -140,10 +185,7 @@ class Statements(Declarations):
                 else:
                     default = len(parts)
                 parts.append([])
-            if child.kind == "DECL_STMT" and any(types.is_pointer(d.type) for d in child.children):
-                raise self.unit.error(
-                    child, "a `case` could jump past this declaration", "Put the case in braces."
-                )
+            self.may_skip |= child.kind == "DECL_STMT"
             parts[-1] += self._block(child)
         self.frame.breaks.pop()
         self.code += [ir.Assign(entry, const(default or len(parts), I32)), *tests]
@@ -161,8 +203,10 @@ class Statements(Declarations):
         if isinstance(result := self.frame.result, ir.Var):
             self.code.append(ir.Assign(result, const(0, result.type)))
         with self.apart() as code:
-            for child in self.frame.function.children[-1].children:
-                self.statement(child)
+            self.statements(self.frame.function.children[-1].children)
+        for label in by_age(exits(tuple(code)) & self.frame.jumps.keys()) if self.frame.jumps else ():
+            cause = "a `goto` into a block or a `case` from outside it is not supported"
+            self.errors.append(self.unit.error(self.frame.jumps[label], cause, "Move the label out."))
         self.code += scope(self.frame.end, tuple(code))
 
     def inline(self, function: Node, args: list[Value], call: Node) -> Value:
@@ -175,12 +219,16 @@ class Statements(Declarations):
                 call, f"`{function.name}` has {len(parameters)} parameters, but gets {len(args)}"
             )
         self.count_statement(call)
-        result = self.temporary(call, function.name, function.cursor.result_type.get_canonical())
+        result = self.result_of(call, function.name, function.cursor.result_type.get_canonical())
         self.enter(function, (*self.frame.path, call.key))
         self.frame.result = result
-        with self.scope():
-            for parameter, value in zip(parameters, args, strict=True):
-                self.bind(parameter, value)
-            self.body()
-        self.frames.pop()
+        caller, self.unit.caller = self.unit.caller, self.unit.span(call)
+        try:
+            with self.scope():
+                for parameter, value in zip(parameters, args, strict=True):
+                    self.bind(parameter, value)
+                self.body()
+        finally:
+            self.frames.pop()
+            self.unit.caller = caller
         return None if result is None else self.read(result, call)

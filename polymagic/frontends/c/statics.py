@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import const, dense
-from polymagic.ir.types import Number, Type
+from polymagic.ir.types import BOOL, Type
 
 
 class Statics:
@@ -18,13 +17,15 @@ class Statics:
         self.arrays: dict[object, ir.Array] = {}
         self.memory: dict[ir.Array, NDArray[Any]] = {}
 
-    def add(
-        self, key: object, name: str, type: Type, shape: Sequence[int], start: Mapping[int, Number]
-    ) -> None:
-        """Give a global or static variable its memory and its first values.
+    def array(self, key: object, name: str, first_values: Callable[[], NDArray[Any]]) -> ir.Array:
+        """The array of a variable, which gets its memory when it is first asked for.
 
         A scalar has an empty shape, and is an array of one element in the IR.
         """
-        self.arrays[key] = array = dense(name, type, [const(extent) for extent in shape or [1]])
-        self.memory[array] = np.zeros(shape, type.dtype)
-        self.memory[array].reshape(-1)[list(start)] = np.array(list(start.values()), type.dtype)
+        if key not in self.arrays:
+            memory = first_values()
+            kind: Any = memory.dtype.kind
+            type = BOOL if kind == "b" else Type(kind, 8 * memory.itemsize)
+            self.arrays[key] = array = dense(name, type, [const(extent) for extent in memory.shape or [1]])
+            self.memory[array] = memory if memory.flags.writeable else memory.copy()
+        return self.arrays[key]

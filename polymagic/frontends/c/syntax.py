@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import ctypes
 import functools
 import sys
@@ -19,6 +20,7 @@ _BINARY = (
 )
 _UNARY = "? x++ x-- ++x --x & * + - ~ ! __real__ __imag__ __extension__ co_await".split()
 _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
+_ASSIGNING = ("=", "x++", "x--", "++x", "--x")
 _LEAVES = ("DECL_REF_EXPR", "INTEGER_LITERAL", "FLOATING_LITERAL")
 
 
@@ -123,9 +125,31 @@ class Node:
         return node
 
     @property
+    def is_conversion(self) -> bool:
+        """Whether it is an implicit conversion."""
+        return self.kind == "UNEXPOSED_EXPR" and len(self.children) == 1
+
+    @property
+    def is_null(self) -> bool:
+        node = self
+        while node.kind in ("PAREN_EXPR", "UNEXPOSED_EXPR", "CSTYLE_CAST_EXPR") and node.children:
+            node = node.children[-1]
+        return node.kind == "INTEGER_LITERAL" and node.constant() == 0
+
+    @property
+    def assigns(self) -> bool:
+        return self.operator in _ASSIGNING or self.kind == "COMPOUND_ASSIGNMENT_OPERATOR"
+
+    def string(self) -> bytes | None:
+        """The bytes of a string literal of `char`, without the zero at its end."""
+        if self.kind != "STRING_LITERAL" or not self.name.startswith(('"', 'u8"')):
+            return None
+        return bytes(codecs.escape_decode(self.name[self.name.index('"') + 1 : -1].encode())[0])
+
+    @property
     def changed_name(self) -> Node | None:
         """The name that this node assigns or steps, if it does."""
-        if self.operator in ("=", "x++", "x--", "++x", "--x") or self.kind == "COMPOUND_ASSIGNMENT_OPERATOR":
+        if self.assigns:
             target = self.children[0].bare
             return target if target.kind == "DECL_REF_EXPR" else None
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +18,6 @@ from polymagic.frontends.c import designators, types
 from polymagic.frontends.c.lexical import only_code, span_at
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.entry import MOST_STATEMENTS
-from polymagic.ir.types import Type
 
 HEADERS = Path(__file__).with_name("include")
 _FILE = "cell.c"
@@ -25,6 +25,7 @@ _FLAGS = (
     "-xc", "-std=gnu17", "-nostdinc", "-isystem", str(HEADERS), "-I.", "-ferror-limit=0",
     "-fno-spell-checking", "-Wno-implicit-function-declaration", "-Xclang", "-disable-pragma-debug-crash",
 )  # fmt: skip
+_KEYWORD_SIZES = {"double": 8, "long": 8, "float": 4, "char": 1, "short": 2, "int": 4, "unsigned": 4}
 _HINTS = {
     "file not found": "The usual C headers are built in; others are looked for in the current directory.",
     "undeclared identifier": "Declare it, make it a parameter, or give it a value with -D.",
@@ -33,11 +34,15 @@ _HINTS = {
 
 @dataclass
 class Uses:
-    """What one function does with names: the keys of the variables, and the names of the functions."""
+    """What one function does with names: the keys of the variables, and the names of the functions.
+
+    `calls` has those that it calls or passes on, and `loops` the labels that it jumps back to.
+    """
 
     changed: set[object] = field(default_factory=set)
     addressed: set[object] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
+    loops: set[str] = field(default_factory=set)
     too_long: bool = False
 
 
@@ -79,7 +84,9 @@ class Unit:
         self.functions = {name: n for name, n in self.definitions.items() if self._ours(n.cursor.location)}
         self.prototypes = {n.name for n in top if n.kind == "FUNCTION_DECL"} - self.definitions.keys()
         self.variables = [n for n in top if n.kind == "VAR_DECL"]
-        self._scalar_types: dict[int, Type] = {}
+        self.types = types.Types()
+        # Where code from a header is taken to be: at the call in the cell that led to it.
+        self.caller = Span(1)
         self._uses: dict[str, Uses] = {}
         self._clauses: dict[str, dict[object, tuple[bool, ...]]] = {}
 
@@ -98,16 +105,46 @@ class Unit:
     def span(self, node: Node) -> Span:
         extent = node.cursor.extent
         if not self._ours(start := extent.start):
-            return Span(1)
+            return self.caller
         first = self._offset(start)
         line = bisect.bisect(self._lines, first)
         return Span(line, first - self._lines[line - 1] + 1, max(1, self._offset(extent.end) - first))
 
-    def scalar_type(self, ctype: Any) -> Type:
-        """The IR's type for the numbers in a canonical type, which clang keeps once, at one address."""
-        if (address := ctype.data[0]) not in self._scalar_types:
-            self._scalar_types[address] = (types.element if types.is_pointer(ctype) else types.scalar)(ctype)
-        return self._scalar_types[address]
+    def identity(self, node: Node) -> object:
+        """What stands for a declaration in every unit that is made of the same text."""
+        where = node.cursor.location
+        return node.name, self._offset(where) if self._ours(where) else (where.file.name, where.offset)
+
+    @functools.cached_property
+    def passed_functions(self) -> dict[str, Node]:
+        """The functions that are named other than to be called, so that a pointer may lead to them."""
+        found: dict[str, Node] = {}
+        for top in (*self.variables, *self.definitions.values()):
+            called: set[Node] = set()
+            for node in top.walk():
+                if node.kind == "CALL_EXPR":
+                    called.add(node.children[0].bare)
+                elif (
+                    node.kind == "DECL_REF_EXPR"
+                    and node not in called
+                    and node.referenced.kind == "FUNCTION_DECL"
+                ):
+                    found[node.name] = node.referenced
+        return dict(sorted(found.items()))
+
+    def element_size(self, node: Node) -> int | None:
+        """The size of an element in `sizeof(type[n])`. The tree has a type's name, but not its keywords."""
+        written = re.fullmatch(
+            r"sizeof\s*\(([\w\s]+?)\s*(\*?)\s*\[.*\]\s*\)", self.source_of(node), re.DOTALL
+        )
+        if not written or not self._ours(node.cursor.location):
+            return None
+        named = [child.type.get_size() for child in node.children[:1] if child.kind == "TYPE_REF"]
+        sizes = [size for word, size in _KEYWORD_SIZES.items() if word in written[1].split()]
+        if written[2] or named:
+            return 8 if written[2] else named[0] if named[0] > 0 else None
+        is_plain = {*written[1].split()} <= {*_KEYWORD_SIZES, "const"} and sizes[:2] != [8, 8]
+        return sizes[0] if sizes and is_plain else None
 
     def source_of(self, node: Node) -> str:
         extent = node.cursor.extent
@@ -116,7 +153,7 @@ class Unit:
     def error(self, node: Node, cause: str, hint: str = "") -> SourceError:
         return SourceError(cause, self.span(node), self.text, hint)
 
-    def _raise(self, diagnostic: Any) -> None:
+    def _reported(self, diagnostic: Any) -> SourceError:
         where, cause = diagnostic.location, diagnostic.spelling
         hint = next((hint for words, hint in _HINTS.items() if words in cause), "")
         if self._ours(where):
@@ -125,9 +162,9 @@ class Unit:
             if not hint and re.search(r"\w\[[^][(){}]+,[^][(){}]+\]", line):
                 hint = "In C each subscript has its own brackets: A[i][j]."
             word = re.match(r"\w*", self.text[offset:])
-            raise SourceError(cause, span_at(self.text, offset, word.end() if word else 1), self.text, hint)
+            return SourceError(cause, span_at(self.text, offset, word.end() if word else 1), self.text, hint)
         place = f"in {Path(where.file.name).name}, line {where.line}" if where.file else "in a -D value"
-        raise SourceError(f"{place}: {cause}", Span(1), self.text, hint)
+        return SourceError(f"{place}: {cause}", Span(1), self.text, hint)
 
     @staticmethod
     def _inside(diagnostic: Any, function: Node) -> bool:
@@ -143,17 +180,16 @@ class Unit:
         for diagnostic in self.errors:
             inside = any(self._inside(diagnostic, f) for f in self.definitions.values())
             if not inside or diagnostic.category_name != "Semantic Issue":
-                self._raise(diagnostic)
+                raise self._reported(diagnostic)
 
     def raise_errors_in(self, function: Node) -> None:
-        for diagnostic in self.errors:
-            if self._inside(diagnostic, function):
-                self._raise(diagnostic)
+        if errors := [self._reported(each) for each in self.errors if self._inside(each, function)]:
+            raise SourceError.of_all(errors)
 
     def uses(self, function: Node) -> Uses:
         if function.name not in self._uses:
             self._uses[function.name] = uses = Uses()
-            count = 0
+            count, labels = 0, set()
             for node in function.walk():
                 if node.kind == "COMPOUND_STMT" and (count := count + len(node.children)) > MOST_STATEMENTS:
                     uses.too_long = True
@@ -165,6 +201,12 @@ class Unit:
                         uses.addressed.add(name.referenced.key)
                 elif node.kind == "CALL_EXPR":
                     uses.calls.add(node.name)
+                    operands = (child.bare for child in node.children[1:])
+                    uses.calls.update(n.name for n in operands if types.kind(n.type) in types.FUNCTIONS)
+                elif node.kind == "LABEL_STMT":
+                    labels.add(node.name)
+                elif node.kind == "GOTO_STMT" and node.children[0].name in labels:
+                    uses.loops.add(node.children[0].name)
         return self._uses[function.name]
 
     def clauses(self, function: Node, loop: Node) -> list[Node | None]:

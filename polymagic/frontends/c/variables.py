@@ -1,192 +1,183 @@
-"""The state of one translation: the code so far, and the variables and pointers in scope."""
+"""The state of one translation: the code so far, the functions and scopes that are open, and the errors."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from polymagic.errors import SourceError
 from polymagic.frontends.c import types
+from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.syntax import Node
+from polymagic.frontends.c.types import CType, PointerTo, Unsupported
 from polymagic.frontends.c.unit import Unit
-from polymagic.frontends.c.values import Element, Fixed, Place, PointerVariable, Row, Value
-from polymagic.frontends.common import views
-from polymagic.frontends.common.views import Pointer
+from polymagic.frontends.c.values import Complex, Fixed, Object, Place, Pointer, PointerVariable, Scope, Value
 from polymagic.frontends.common.writer import Writer
+from polymagic.frontends.entry import MOST_STATEMENTS
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO
-from polymagic.ir.traverse import may_fail, walk
-from polymagic.ir.types import I64, Type
+from polymagic.ir.operations import TRUE, dense
+from polymagic.ir.traverse import may_fail, mentioned, walk
+from polymagic.ir.types import Type
 
 _LARGEST_FIXED = 24
+Revisions = dict[tuple[str, object], CType | None]
 
 
 class Revised(Exception):
-    """Raised to translate again, once a variable turns out to need a more general form than it was given."""
+    """Raised to translate again, once something turns out to need a more general form than it was given.
 
-    def __init__(self, key: object) -> None:
-        self.key = key
+    A pointer "roams", may be "null" or "moves" off a single object. A block is an "array" though it has one
+    element, is in "words", or has its size set "late". A table of rows is "permuted".
+    """
+
+    def __init__(self, how: str, *keys: object, type: CType | None = None) -> None:
+        self.revisions: Revisions = {(how, key): type for key in keys}
+
+
+class AlreadyRefused(Exception):
+    """Raised for a use of a variable whose declaration has been reported."""
 
 
 @dataclass
 class Frame:
-    """One function, as inlined at the end of one `path` of calls."""
+    """One function, as inlined at the end of one `path` of calls. A refused variable's place is None."""
 
     function: Node
     path: tuple[object, ...]
     end: ir.Label
     result: Place | None = None
-    places: dict[object, Place] = field(default_factory=dict)
+    places: dict[object, Place | None] = field(default_factory=dict)
     typedefs: dict[object, list[ir.Expr | None]] = field(default_factory=dict)
     breaks: list[ir.Label] = field(default_factory=list)
     continues: list[ir.Label] = field(default_factory=list)
+    labels: dict[str, ir.Label] = field(default_factory=dict)
+    jumps: dict[ir.Label, Node] = field(default_factory=dict)
 
 
 class Variables(Writer):
-    """The part of the C translator that reads and writes variables and pointers.
+    """The base of the C translator.
 
-    `general` has the keys of the pointers that roam and of the globals whose address is taken.
+    `constants` are assigned in one place, before any use. Assignments to the `spare` variables are dropped
+    if nothing reads them. `holders` has the pointers of each open scope, by their keys.
     """
 
-    def __init__(self, unit: Unit, general: set[object]) -> None:
+    def __init__(self, unit: Unit, revisions: Revisions, statics: Statics) -> None:
         super().__init__()
-        self.unit, self.general = unit, general
+        self.unit, self.revisions, self.statics = unit, revisions, statics
         self.frames: list[Frame] = []
+        self.loops: tuple[object, ...] = ()
         self.constants: set[ir.Var] = set()
+        self.spare: set[ir.Var] = set()
         # Variables that took an integer from the notebook, where nobody chose their type.
         self.guessed: set[ir.Var] = set()
-        self.depths: dict[ir.Array, int] = {}
-        self._scopes: list[list[tuple[object, Fixed | PointerVariable]]] = [[]]
-        self._views: set[ir.Array] = set()
-        self._rebinds: list[tuple[ir.Array, ir.Array, Node]] = []
+        self.holders: list[list[tuple[object, Fixed | PointerVariable]]] = [[], []]
+        self.errors: list[SourceError] = []
+        self.postponed: dict[ir.Array, Callable[[], Sequence[ir.Stmt]]] = {}
+        self._statements = 0
 
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
 
     @property
-    def depth(self) -> int:
-        return len(self._scopes)
+    def here(self) -> Scope:
+        return Scope(len(self.holders) - 1, self.loops)
+
+    def key(self, node: Node) -> object:
+        """What stands for a declaration or an expression, as it is inlined here, in every translation."""
+        return self.frame.path, node.key
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        self._scopes.append([])
-        yield
-        self._scopes.pop()
+        loops = self.loops
+        self.holders.append([])
+        try:
+            yield
+        finally:
+            self.holders.pop()
+            self.loops = loops
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Note a refusal and go on, so that all are reported at once."""
+        try:
+            yield
+        except AlreadyRefused:
+            pass
+        except SourceError as error:
+            if self._statements > MOST_STATEMENTS:
+                raise
+            self.errors.append(error)
+
+    def count_statement(self, node: Node, count: int = 1) -> None:
+        self._statements += count
+        if self._statements > MOST_STATEMENTS:
+            raise self.unit.error(node, f"past the limit of {MOST_STATEMENTS:,} statements after inlining")
+
+    def postpone(self, write: Callable[[], Sequence[ir.Stmt]]) -> None:
+        """Keep a place for code that can only be written once the whole function has been read."""
+        self.code.append(ir.Declare(mark := dense("postponed", types.BYTE, [])))
+        self.postponed[mark] = write
+
+    def is_steady(self, value: ir.Expr) -> bool:
+        """Whether an expression is short, and has the same value wherever it is in scope."""
+        nodes = list(walk(value))
+        steady = all(isinstance(n, ir.Const | ir.Op) or n in self.constants for n in nodes)
+        return steady and len(nodes) <= (1 if value.type.is_float else _LARGEST_FIXED) and not may_fail(value)
 
     def saved(self, value: ir.Expr, name: str, node: Node) -> ir.Expr:
         """An expression that keeps the present value of another, whatever is assigned later."""
-        nodes = list(walk(value))
-        steady = all(isinstance(n, ir.Const | ir.Op) or n in self.constants for n in nodes)
-        small = len(nodes) <= (1 if value.type.is_float else _LARGEST_FIXED)
-        if steady and small and not may_fail(value):
+        if self.is_steady(value):
             return value
         self.constants.add(var := ir.Var(name, value.type))
         self.code.append(ir.Assign(var, value, self.unit.span(node)))
         return var
 
-    def read(self, place: Place, node: Node) -> Value:
-        match place:
-            case Element(array, index):
-                return ir.Load(array, index, self.unit.span(node))
-            case Row(first):
-                return first
-            case Fixed(value):
-                return value
-            case PointerVariable():
-                if place.array is None:
-                    raise Revised(place.key)
-                return Pointer(place.array, place.offset, place.shape)
-        return place
+    def saved_pointer(self, pointer: Pointer, name: str, node: Node) -> Pointer:
+        offset, given, *outer = (
+            self.saved(e, name, node) for e in (pointer.offset, pointer.given, *pointer.outer)
+        )
+        if isinstance(given, ir.Var) and given is not pointer.given:
+            self.spare.add(given)
+        return replace(pointer, offset=offset, given=given, outer=tuple(outer), index=None)
 
-    def write(self, place: Place, value: Value, node: Node, first: bool = False) -> None:
-        """Assign a value. `first` is for the initializer of a declaration."""
-        if isinstance(place, PointerVariable):
-            return self._point(place, self.pointer(value, node), node, first)
-        number, span = self.number(value, node), self.unit.span(node)
-        if isinstance(place, ir.Var):
-            self.code.append(ir.Assign(place, self.converted(number, place, node), span))
-        else:
-            assert isinstance(place, Element)
-            self.code.append(
-                ir.Store(place.array, place.index, types.convert(number, place.array.type), span)
-            )
+    def assign_together(self, pairs: Sequence[tuple[ir.Var, ir.Expr]], node: Node) -> None:
+        """Assign each variable the value that its expression had before any was assigned."""
+        pairs = [(var, value) for var, value in pairs if var is not value]
+        if any(var in mentioned(later) for k, (var, _) in enumerate(pairs) for _, later in pairs[k + 1 :]):
+            pairs = [(var, self.saved(value, var.name, node)) for var, value in pairs]
+        self.code += (ir.Assign(var, value, self.unit.span(node)) for var, value in pairs)
 
-    def converted(self, value: ir.Expr, var: ir.Var, node: Node) -> ir.Expr:
-        if var in self.guessed and value.type.is_float:
-            cause = f"`{var.name}` is an integer in the notebook, so this would drop the fraction"
-            raise self.unit.error(
-                node, cause, f"Start from a float, as in `{var.name} = 0.0`, or write a cast."
-            )
-        return types.convert(value, var.type)
+    def check(self, cond: ir.Expr, message: str, node: Node, error: type[Exception] = ValueError) -> None:
+        if cond != TRUE:
+            self.code.append(ir.Check(cond, error, message, self.unit.span(node)))
+
+    def supported(self, type: CType | None, node: Node) -> CType | None:
+        inner = type
+        while isinstance(inner, PointerTo):
+            inner = inner.type
+        if isinstance(inner, Unsupported):
+            raise self.unit.error(node, f"{inner.what} not supported", inner.hint)
+        return type
+
+    def type_of(self, node: Node, ctype: Any = None) -> CType | None:
+        """The type of a value. An array is taken as the pointer that it decays to."""
+        ctype = ctype.get_canonical() if ctype else node.type
+        is_array = types.kind(ctype) in types.ARRAYS
+        return self.supported((self.unit.types.pointer if is_array else self.unit.types.element)(ctype), node)
+
+    def scalar_type(self, node: Node) -> Type:
+        if not isinstance(type := self.type_of(node), Type):
+            raise self.unit.error(node, "only a number is supported here")
+        return type
 
     def number(self, value: Value, node: Node) -> ir.Expr:
-        if value is None or isinstance(value, Pointer):
-            raise self.unit.error(node, "a pointer cannot be used as a number or tested for NULL")
+        if isinstance(value, Complex):
+            return value.real
+        if isinstance(value, Pointer) and value.block is None:
+            return value.given
+        if value is None or isinstance(value, Pointer | Object):
+            raise self.unit.error(node, "a pointer cannot be used as a number", "Subtract another from it.")
         return value
-
-    def pointer(self, value: Value, node: Node) -> Pointer:
-        if not isinstance(value, Pointer):
-            raise self.unit.error(
-                node, "a pointer must point into an array; NULL and addresses are not supported"
-            )
-        return value
-
-    def fixed_pointer(self, node: Node, value: Pointer, shape: tuple[ir.Expr, ...]) -> Fixed:
-        whole = value.index == (ZERO,) and shape == value.shape
-        place = Fixed(
-            value if whole else Pointer(value.array, self.saved(value.offset, node.name, node), shape)
-        )
-        self._scopes[-1].append(((self.frame.path, node.key), place))
-        return place
-
-    def pointer_variable(
-        self, node: Node, name: str, type: Type, shape: tuple[ir.Expr, ...]
-    ) -> PointerVariable:
-        key = (self.frame.path, node.key)
-        place = PointerVariable(key, ir.Var(name, I64), shape, self.depth, key in self.general)
-        self.code.append(ir.Assign(place.offset, ZERO))
-        if place.roams:
-            place.array = views.roaming(name, type)
-            (size,) = place.array.shape
-            assert isinstance(size, ir.Var)
-            self.code.append(ir.Assign(size, ZERO))
-            self.depths[place.array] = self.depth
-            self._views.add(place.array)
-        else:
-            self._scopes[-1].append((key, place))
-        return place
-
-    def _point(self, place: PointerVariable, value: Pointer, node: Node, first: bool) -> None:
-        if not place.roams and place.array is not value.array:
-            # Another name for a view is only safe from its declaration until the view is rebound.
-            if place.array is not None or (value.array in self._views and not first):
-                raise Revised(place.key)
-            if self.depths.get(value.array, 0) > place.depth:
-                raise self._dangling(value.array, node)
-            place.array = value.array
-        assert place.array is not None
-        if place.array is not value.array:
-            for key, other in (entry for scope in self._scopes for entry in scope):
-                target = other.value if isinstance(other, Fixed) else other
-                if getattr(target, "array", None) is place.array:
-                    raise Revised(key)
-            self._rebinds.append((place.array, value.array, node))
-        self.code.append(ir.Assign(place.offset, value.offset, self.unit.span(node)))
-        if place.array is not value.array:
-            self.code += views.rebind(place.array, value.array)
-
-    def _dangling(self, array: ir.Array, node: Node) -> Exception:
-        cause = f"this pointer would outlive the array `{array.name}`"
-        return self.unit.error(node, cause, "Declare the pointer in the same block as the array.")
-
-    def check_lifetimes(self) -> None:
-        """Refuse a roaming pointer that could, by way of others, be left with a freed array."""
-        for start in {source for _, source, _ in self._rebinds} - self._views:
-            reached = [start]
-            for holder in reached:
-                for view, source, node in self._rebinds:
-                    if source is holder and view not in reached:
-                        if self.depths.get(start, 0) > self.depths[view]:
-                            raise self._dangling(start, node)
-                        reached.append(view)

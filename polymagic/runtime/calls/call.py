@@ -18,7 +18,7 @@ from polymagic.runtime.calls.coherence import Transfer
 from polymagic.runtime.device.counters import Counters
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.device.launches import Launched
-from polymagic.runtime.host import foreign
+from polymagic.runtime.host import foreign, process
 from polymagic.runtime.host.executable import HostCode
 from polymagic.runtime.host.results import Heap, Memory, Views
 from polymagic.runtime.host.team import Team
@@ -64,6 +64,8 @@ class Call:
 
     device: Device | None = None
     _heap: Heap | None = None
+    _output: process.Output | None = None
+    _is_silent = False
 
     def __init__(self, run: Run, code: HostCode, threads: int) -> None:
         self.run, self.code, self._threads = run, code, threads
@@ -73,7 +75,7 @@ class Call:
             return self.execute(*self._pack(dense), limit)
 
     def _pack(self, arguments: Arguments) -> tuple[Any, Sequence[Any], Views]:
-        arrays, scalars = arguments.arrays, arguments.scalars
+        arrays, scalars, self._is_silent = arguments.arrays, arguments.scalars, arguments.are_copies
         values = [arrays[s].address if isinstance(s, ir.Array) else scalars[s] for s in self.code.inputs]
         return self.code.pack(values), (), lambda _: [(view.address, view) for view in arrays.values()]
 
@@ -98,10 +100,16 @@ class Call:
             if small:
                 self.code.entry(team.state, slots)
             else:
-                team.lead(lambda: self.code.entry(team.state, slots), lambda: None, limit)
+                team.lead(lambda: self.code.entry(team.state, slots), lambda: None, limit, self._show_output)
             return self._outcome(slots, arrays, views)
         finally:
             team.dismiss()
+            if self._output:
+                self._output.show()
+
+    def _show_output(self) -> None:
+        if self._output:
+            self._output.show()
 
     def _outcome(self, slots: Any, arrays: Sequence[Any], views: Views) -> Any:
         team, code = self._team, self.code
@@ -142,6 +150,9 @@ class Call:
         request = self.code.tables.requests[number - 1]
         if isinstance(request, ir.Allocate):
             return self._allocate(request.array, slots)[0]
+        if isinstance(request, ir.Foreign) and request.function in process.FUNCTIONS:
+            self._output = self._output or process.Output(self._is_silent)
+            return 1 + process.serve(request, slots, self._output)
         if isinstance(request, ir.Foreign):
             return self._make_generator(request, slots)
         assert isinstance(request, ir.Fallback)

@@ -74,7 +74,7 @@ class DeviceCall(Call):
         """Whether the CPU could take over from its kernels, since none of the caller's memory has changed."""
         coherence = self._coherence
         written = coherence and (coherence.has_written or (coherence.kernels_write and self.run.launches))
-        return bool(self.kernels) and not (written or self.code.streams)
+        return bool(self.kernels) and not (written or self.code.streams or self._output)
 
     def __call__(self, arguments: Arguments, limit: float = math.inf) -> Any:
         with self.device.reporting():
@@ -131,7 +131,12 @@ class DeviceCall(Call):
         team.serve = self._request
         try:
             if device.blocks:
-                team.lead(lambda: self._host_program(slots), lambda: device.interrupt(state), limit)
+                team.lead(
+                    lambda: self._host_program(slots),
+                    lambda: device.interrupt(state),
+                    limit,
+                    self._show_output,
+                )
             else:
                 self._host_program(slots)
             run.device_seconds = launcher.finish()
@@ -139,6 +144,7 @@ class DeviceCall(Call):
             return self._outcome(slots, arrays, views)
         finally:
             team.dismiss()
+            self._show_output()
 
     def _host_program(self, slots: Any) -> None:
         self.code.entry(self._team.state, slots)

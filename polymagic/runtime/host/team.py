@@ -151,9 +151,15 @@ class Team:
     def _work(self, worker: int) -> None:
         _WORK(_library()["polymagic_work"])(self.state, worker)
 
-    def lead(self, job: Callable[[], Any], interrupt: Callable[[], None], limit: float) -> Any:
+    def lead(
+        self,
+        job: Callable[[], Any],
+        interrupt: Callable[[], None],
+        limit: float,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> Any:
         """Run a job on a thread of its own. It has ended by the time that this returns or raises,
-        which is with TimeoutError after `limit` seconds."""
+        which is with TimeoutError after `limit` seconds. The calling thread runs `meanwhile` as it waits."""
         claim, running = threading.Lock(), threading.Lock()
         outcome: list[Any] = []
         stopped: list[bool] = []
@@ -175,6 +181,7 @@ class Team:
             _on_a_thread(run, running.release)
             # With a timeout, since an interrupt that is not a real signal does not end a wait.
             while not running.acquire(timeout=0.1):
+                meanwhile()
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"stopped after {limit:.3g} s")
         except BaseException:

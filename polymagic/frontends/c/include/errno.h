@@ -1,2 +1,2 @@
 #pragma once
-/* For `main` and other functions that are parsed but never run. */
+/* For files that include it and call nothing of it. */

@@ -1,8 +1,28 @@
 #pragma once
-/* For `main` and other functions that are parsed but never run. */
 #include <stddef.h>
-typedef struct __file FILE;
-extern FILE *stdin, *stdout, *stderr;
+typedef struct __polymagic_file FILE;
+#define stdin ((FILE *)3)
+#define stdout ((FILE *)1)
+#define stderr ((FILE *)2)
 #define EOF (-1)
 int printf(const char *, ...), fprintf(FILE *, const char *, ...), puts(const char *), putchar(int);
+int fputs(const char *, FILE *), fputc(int, FILE *), putc(int, FILE *), fflush(FILE *);
+/* Declared so that they are refused by name. */
 FILE *fopen(const char *, const char *);
+int fclose(FILE *), scanf(const char *, ...), fscanf(FILE *, const char *, ...), getchar(void);
+int sprintf(char *, const char *, ...), snprintf(char *, size_t, const char *, ...);
+size_t fread(void *, size_t, size_t, FILE *), fwrite(const void *, size_t, size_t, FILE *);
+char *fgets(char *, int, FILE *);
+void perror(const char *);
+
+static int __polymagic_fflush(FILE *_stream) { return 0; }
+
+/* `%s` for a string that is not known until the call. A negative width pads on the right. */
+static int __polymagic_put_string(FILE *_stream, const char *_text, int _width, int _most) {
+  int _length = 0, _count = 0;
+  while (_length < _most && _text[_length]) _length++;
+  if (_width > 0) _count += fprintf(_stream, "%*.0d", _width > _length ? _width - _length : 0, 0);
+  for (int _k = 0; _k < _length; _k++) fputc(_text[_k], _stream);
+  if (_width < 0) _count += fprintf(_stream, "%*.0d", -_width > _length ? -_width - _length : 0, 0);
+  return _count + _length;
+}

@@ -1,0 +1,3 @@
+#pragma once
+#include <stdlib.h>
+void *memalign(size_t, size_t);

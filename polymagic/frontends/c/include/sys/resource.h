@@ -1,0 +1,2 @@
+#pragma once
+/* For files that include it and call nothing of it. */

@@ -1,0 +1,303 @@
+"""Pointer variables, the views of those that roam between blocks, and comparisons of pointers."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator
+from dataclasses import replace
+
+from polymagic.frontends.c import types
+from polymagic.frontends.c.memory import Memory
+from polymagic.frontends.c.statics import Statics
+from polymagic.frontends.c.syntax import Node
+from polymagic.frontends.c.types import CType, Record
+from polymagic.frontends.c.unit import Unit
+from polymagic.frontends.c.values import (
+    ALLOCATED,
+    Block,
+    Fixed,
+    Index,
+    Path,
+    Pointer,
+    PointerVariable,
+    Scope,
+    null,
+)
+from polymagic.frontends.c.variables import Revised, Revisions
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, offset, op, product, select
+from polymagic.ir.types import I64, Type
+
+
+class Pointers(Memory, abc.ABC):
+    """The part of the C translator that follows where pointers point.
+
+    `rebinds` has each view with a block that it may be. `identities` number the allocations, so that `free`
+    can find the views of one. `addresses` are set whenever their arrays move.
+    """
+
+    def __init__(self, unit: Unit, revisions: Revisions, statics: Statics) -> None:
+        super().__init__(unit, revisions, statics)
+        self.rebinds: list[tuple[Block, Block, Node]] = []
+        self.identities: dict[Block, ir.Var] = {}
+        self.addresses: dict[ir.Array, ir.Var] = {}
+        self._named: dict[Block, int] = {}
+        self._allocations = ir.Var("allocations", I64)
+        self.spare.add(self._allocations)
+
+    def identity(self, block: Block) -> ir.Var:
+        self.spare.add(var := self.identities.setdefault(block, ir.Var(f"{block.name}_identity", I64)))
+        return var
+
+    def new_identity(self, block: Block) -> list[ir.Stmt]:
+        count = self._allocations
+        return [ir.Assign(count, op("add", count, 1)), ir.Assign(self.identity(block), count)]
+
+    def name_after(self, pointer: Pointer, name: str) -> None:
+        """Call allocated memory after its first pointer in the outermost function, until it is used."""
+        block = pointer.block
+        if block and block.name.endswith("()") and block.kind == "view":
+            block.name = name
+        if (
+            block
+            and block.kind == "heap"
+            and not block.cells
+            and len(self.frames) < self._named.get(block, 999)
+        ):
+            block.name, self._named[block] = name, len(self.frames)
+
+    def fixed_pointer(self, node: Node, value: Pointer, shape: Index) -> Fixed:
+        self.name_after(value, node.name)
+        whole = value.index == (ZERO,) and shape == value.shape
+        place = Fixed(value if whole else self.saved_pointer(value, node.name, node).shaped(shape))
+        self.holders[-1].append((self.key(node), place))
+        return place
+
+    def pointer_variable(
+        self, name: str, key: object, type: CType | None, shape: Index, scope: Scope
+    ) -> PointerVariable:
+        """Make a pointer variable. The caller sets its `offset` and `given` to zero where it is declared."""
+        roams, may_be_null = ((how, key) in self.revisions for how in ("roams", "null"))
+        position, given = ir.Var(name, I64), ir.Var(f"{name}_given", I64)
+        place = PointerVariable(name, key, type, shape, scope, position, given, roams, may_be_null)
+        self.spare.add(given)
+        if not roams:
+            self.holders[min(scope.depth or 0, len(self.holders) - 1)].append((key, place))
+        return place
+
+    def declare_pointer(self, name: str, type: CType | None, shape: Index, node: Node) -> PointerVariable:
+        place = self.pointer_variable(name, self.key(node), type, shape, self.here)
+        self.code += [ir.Assign(place.offset, ZERO), ir.Assign(place.given, ZERO)]
+        if place.roams:
+            (size,) = self._view(place, node).shape
+            assert isinstance(size, ir.Var)
+            self.code.append(ir.Assign(size, ZERO))
+        return place
+
+    def _view(self, place: PointerVariable, node: Node) -> Block:
+        if place.value is None:
+            type = place.type or self.revisions["roams", place.key]
+            if type is None or types.holds_pointers(type):
+                what = "untyped memory" if type is None else "pointers, or to structs that hold them,"
+                cause = f"`{place.name}` points to {what} and moves between objects, which is not supported"
+                raise self.unit.error(node, cause, "Swap the pointers to the numbers, or link by subscripts.")
+            view = Block(place.name, "view", None, (), place.key, place.scope)
+            self.lay_out(view, type, (ONE,))
+            view.shape, view.state = (ir.Var(f"{place.name}_size", I64),), ir.Var(f"{place.name}_state", I64)
+            place.value = Pointer(view, type, offset=place.offset)
+        assert place.value.block
+        return place.value.block
+
+    def read_pointer(self, place: PointerVariable, node: Node) -> Pointer:
+        if place.roams:
+            self._view(place, node)
+        if place.value is None:
+            if len(self.loops) > len(place.scope.loops):  # where a later statement may have assigned it
+                raise Revised("roams", place.key)
+            return null(place.type, place.shape)
+        place.was_read = True
+        return replace(place.value, shape=place.shape, given=place.given, may_be_null=place.may_be_null)
+
+    def point(self, place: PointerVariable, value: Pointer, node: Node, first: bool = False) -> None:
+        """Assign a pointer. `first` is for the initializer of a declaration."""
+        if value.may_be_null and not place.may_be_null:
+            if place.was_read and len(self.loops) > len(place.scope.loops):
+                raise Revised("null", place.key)
+            place.may_be_null = True
+        if (block := value.block) is None:
+            return self.code.append(ir.Assign(place.given, ZERO))
+        if place.name.isidentifier() or "." in place.name:
+            self.name_after(value, place.name)
+        if place.roams:
+            return self._roam(place, value, node)
+        if place.value and place.value.type is None and place.value.block is block:
+            place.value = replace(place.value, type=value.type)
+        if place.value is None:
+            if block.kind != "view" or first:
+                self.check_lifetime(block, place.scope, node)
+            # Another name for a view is only safe from its declaration until the view is rebound.
+            if (block.kind == "view" and not first) or self.is_renewed(block, place.scope):
+                raise Revised("roams", place.key, type=value.type)
+            moves = value.is_in_array or ("moves", place.key) in self.revisions
+            outer = tuple(ir.Var(place.name, I64) for _ in value.outer)
+            place.value = replace(value, outer=outer, offset=place.offset if moves else ZERO, index=None)
+        held = place.value
+        if held.form != value.form:
+            raise Revised("roams", place.key, type=held.type or value.type)
+        if held.offset == ZERO and value.offset != ZERO:
+            raise Revised("moves", place.key)
+        pairs = zip(
+            (*held.outer, held.offset, place.given), (*value.outer, value.offset, value.given), strict=True
+        )
+        return self.assign_together([(var, new) for var, new in pairs if isinstance(var, ir.Var)], node)
+
+    def is_renewed(self, block: Block, holder: Scope) -> bool:
+        """Whether a block may be allocated again while something in this scope still points to the old."""
+        return block.kind == "heap" and len(block.scope.loops) > len(holder.loops)
+
+    def _roam(self, place: PointerVariable, value: Pointer, node: Node) -> None:
+        view = self._view(place, node)
+        value = self.retyped(value, view.type, node)
+        if value.block is view and value.path:
+            raise self.unit.error(node, f"`{place.name}` cannot be pointed into a member of its own object")
+        if value.outer:
+            value = self.saved_pointer(value, place.name, node)
+        if value.block is not view:
+            for key, other in (entry for scope in self.holders for entry in scope):
+                if getattr(other.value, "block", None) is view:
+                    raise Revised("roams", key, type=view.type)
+        self.assign_together([(place.offset, value.offset), (place.given, value.given)], node)
+        if value.block is not view:
+            self._rebind(view, value, node)
+
+    def _rebind(self, view: Block, value: Pointer, node: Node) -> None:
+        """Make a view the array that a pointer is in."""
+        block, (size,), state = value.block, view.shape, view.state
+        assert block and view.type and isinstance(size, ir.Var) and isinstance(state, ir.Var)
+        if not block.shape:
+            raise Revised("array", block.key)
+        if view.stored(()) != value.stored:
+            if isinstance(view.stored(()), Record):
+                raise Revised("words", view.key)
+            if (
+                isinstance(value.stored, Record)
+                and not types.holds_pointers(block.type)
+                and block.kind != "rows"
+            ):
+                raise Revised("words", block.key)
+            cause = f"`{view.name}` moves between objects, and so cannot read `{block.name}` as another type"
+            raise self.unit.error(node, cause, "Use a pointer of its own for each.")
+        self.rebinds.append((view, block, node))
+        extents = block.extents(value.path)
+        inside = all_of(
+            op("and", op("le", 0, k), op("lt", k, n)) for k, n in zip(value.outer, extents, strict=False)
+        )
+        self.check(
+            select(op("eq", value.given, 0), TRUE, inside) if value.outer else TRUE,
+            f"a pointer is out of bounds for `{block.name}`",
+            node,
+            IndexError,
+        )
+        for path in _paths(view.stored(())):
+            own, source = self.cell(view, path), self.cell(block, (*value.path, *path))
+            assert isinstance(own, ir.Array) and isinstance(source, ir.Array)
+            self.code.append(ir.Rebind(own, source, _start(source, value.outer)))
+        self.code.append(ir.Assign(size, product(extents[len(value.outer) :])))
+        self.spare.add(state)
+        if block.kind == "rows":
+            self.code += [ir.Assign(state, ALLOCATED), *self.new_identity(view)]
+        else:
+            identity = self.identity(block) if block.kind in ("heap", "view") else ZERO
+            self.code += [ir.Assign(state, block.state), ir.Assign(self.identity(view), identity)]
+
+    def check_lifetime(self, block: Block, holder: Scope, node: Node) -> None:
+        """Refuse a pointer that could be left with a local array that has ended."""
+        if block.kind in ("local", "view") and (
+            len(block.scope.loops) > len(holder.loops)
+            or (holder.depth is not None and (block.scope.depth or 0) > holder.depth)
+        ):
+            cause = f"this pointer would outlive `{block.name}`"
+            raise self.unit.error(node, cause, "Declare the pointer in the same block, or use `malloc`.")
+
+    def check_lifetimes(self) -> None:
+        """Refuse a roaming pointer that could do so by way of others."""
+        for start in dict.fromkeys(source for _, source, _ in self.rebinds if source.kind == "local"):
+            reached = [start]
+            for holder in reached:
+                for view, source, node in self.rebinds:
+                    if source is holder and view not in reached:
+                        self.check_lifetime(start, view.scope, node)
+                        reached.append(view)
+
+    def compared(self, name: str, left: Pointer, right: Pointer, node: Node) -> ir.Expr:
+        """Compare two pointers, or for the operation "sub" give their distance."""
+        nulls = [op("eq", each.given, 0) for each in (left, right)]
+        is_equality = name in ("eq", "ne")
+        if left.type and right.type != left.type and isinstance(right.stored, Type):
+            right = self.retyped(right, left.type, node)
+        a: ir.Expr
+        b: ir.Expr
+        if left.block is None or right.block is None:
+            if not is_equality:
+                return op(name, left.given, right.given)
+            (a, b), step = (ZERO, ONE), ONE
+        elif left.form == right.form and left.outer == right.outer:
+            a, b, step = left.offset, right.offset, left.step
+        elif left.form == right.form:
+            a, b, step = _position(left), _position(right), left.step
+        elif self._may_meet(left, right):
+            (a, step), (b, _) = self._address(left), self._address(right)
+        elif is_equality and (left.block is not right.block or left.type == right.type):
+            (a, b), step = (ZERO, ONE), ONE
+        else:
+            raise self.unit.error(node, "pointers into different arrays cannot be ordered or subtracted")
+        if name == "sub":
+            return op("div", op("sub", a, b), step, span=self.unit.span(node))
+        if not is_equality or not (left.may_be_null or right.may_be_null):
+            return op(name, a, b)
+        if isinstance(same := op("eq", a, b), ir.Const) and same == FALSE:
+            same = all_of(sorted(nulls, key=lambda test: not isinstance(test, ir.Const)))
+        else:
+            same = select(op("or", *nulls), op("and", *nulls), same)
+        return same if name == "eq" else op("not", same)
+
+    def _may_meet(self, left: Pointer, right: Pointer) -> bool:
+        """Whether pointers into different blocks could be the same at run time."""
+        blocks = [each.block for each in (left, right) if each.block and each.block.shape]
+        if len(blocks) < 2 or any(each.type is None or types.holds_pointers(each.type) for each in blocks):
+            return False
+        kinds = {each.kind for each in blocks}
+        return "view" in kinds or kinds == {"argument"}
+
+    def _address(self, pointer: Pointer) -> tuple[ir.Expr, ir.Expr]:
+        """The address of the first number that a pointer leads to, and how far it moves in one step."""
+        assert pointer.block
+        array = self.cell(pointer.block, (*pointer.path, *next(_paths(pointer.stored))))
+        assert isinstance(array, ir.Array)
+        base = self.addresses.setdefault(array, ir.Var(f"{array.name}_address", I64))
+        inner = array.shape[len(pointer.block.extents(pointer.path)) :]
+        size = const(pointer.grain) if pointer.is_punned else product([*inner, const(array.type.size)])
+        start = op("add", base, op("mul", _start(array, pointer.outer), array.type.size))
+        return op("add", start, op("mul", pointer.offset, size)), op("mul", pointer.step, size)
+
+
+def _paths(type: CType | None) -> Iterator[Path]:
+    """The path to each cell of numbers in a type."""
+    if isinstance(type, Record) and type.kind != "union":
+        yield from ((member, *rest) for member in type.members for rest in _paths(member.type))
+    elif isinstance(type, Type | Record):
+        yield ()
+
+
+def _start(array: ir.Array, outer: Index) -> ir.Expr:
+    """The offset of the first element that has these leading subscripts."""
+    return offset(array, [*outer, *[ZERO] * (len(array.shape) - len(outer))]) if outer else ZERO
+
+
+def _position(pointer: Pointer) -> ir.Expr:
+    """A pointer's offset from the start of its whole cell."""
+    assert pointer.block and pointer.stored
+    extents, position = pointer.block.extents(pointer.path), ZERO
+    for subscript, extent in zip(pointer.outer, (*extents[1:], ONE), strict=False):
+        position = op("mul", op("add", position, subscript), extent)
+    return op("add", op("mul", position, pointer.stored.size // pointer.grain), pointer.offset)
