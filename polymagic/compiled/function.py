@@ -119,7 +119,7 @@ class CompiledFunction(Transparent):
     @property
     def globals(self) -> dict[str, NDArray[Any]]:
         """The memory of the cell's global and static variables, to read or to set between calls."""
-        return {array.name: memory for array, memory in self._cell.statics.items()}
+        return {array.name: memory for array, memory in self._cell.statics.items() if " " not in array.name}
 
     def using(self, **changes: Any) -> Self:
         """The same program under other options. It shares its globals, unless `defines` change."""

@@ -187,6 +187,8 @@ def _define_functions(
             refusals[name] = error
     roots = [name for name, entry in cell.entries.items() if not entry.helper] or list(cell.entries)
     usable = [name for name in roots if name in programs]
+    if "main" in cell.entries and cell.lang == "c" and "main" not in roots and not usable:
+        roots, usable = [*roots, "main"], [name for name in programs if name == "main"]
     if not usable:
         raise SourceError.of_all(refusals[name] for name in roots)
     if settings.name and len(usable) > 1:
@@ -202,7 +204,10 @@ def _define_functions(
         # A C helper called `max` is no reason to lose Python's.
         taken = hasattr(builtins, name) or not isinstance(variables.get(name), Program | None)
         # A helper that only Python can run stays the plain function that it is, with its attributes.
-        is_plain = name in refusals or (name not in roots and programs[name].refusal)
+        is_program = name == "main" and cell.lang == "c"
+        is_plain = (name in refusals and not is_program) or (
+            name in programs and name not in roots and programs[name].refusal
+        )
         if not (entry.helper and (is_plain or (taken and entry.declared))):
             variables[name] = programs[name] if name in programs else _refuser(refusals[name])
     if settings.name:

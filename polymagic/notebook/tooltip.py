@@ -42,4 +42,5 @@ def _signature(name: str, function: ir.Function) -> str:
         extents = (":" if mentioned(each) & set(function.extents) else text(each) for each in storage.shape)
         return f"{storage.name}: {storage.type.dtype}[{', '.join(extents)}]"
 
-    return f"{name}({', '.join(typed(parameter.storage) for parameter in function.parameters)})"
+    parts = dict.fromkeys(p.argument if p.part else typed(p.storage) for p in function.parameters)
+    return f"{name}({', '.join(parts)})"

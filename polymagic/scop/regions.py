@@ -38,6 +38,11 @@ _BUDGET, _ALLOWANCE = 700_000, 4_000_000
 # What the passes over the IR cost for each node, again for each loop around it, and for a test of overlap.
 _NODE, _NODE_IN_LOOP, _PAIR = 120, 60, 150
 UNCOUNTED = "its number of iterations is not known when it starts, or is not linear in the loops around it"
+_EFFECTS = {
+    "printf": "it prints{}, which keeps its order; print in a loop of its own, after the rest",
+    "exit": "it can call `exit`{}; test with `assert` instead",
+    "clock": "it reads the clock{}",
+}
 ENDS_EARLY = "it can end early, by `break`, `return` or a test on what it computes"
 
 
@@ -233,6 +238,8 @@ def _region(
     declared = {s.array for s in statements(whole) if isinstance(s, ir.Declare)}
     for call in (stmt for stmt in statements(whole) if isinstance(stmt, ir.Foreign)):
         where = f" (line {call.span.line})" if call.span else ""
+        if effect := _EFFECTS.get(call.function):
+            raise GaveUp(effect.format(where))
         raise GaveUp(
             f"it draws random numbers{where}, each of which follows from the one before; "
             "draw them into an array first, and the rest may run in parallel"

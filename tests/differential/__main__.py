@@ -8,11 +8,12 @@ import traceback
 from polymagic.ir import verifier
 from polymagic.runtime import cache
 
-from . import compare, damaged, edited, hard, ordered, scheduled, tiled
+from . import compare, damaged, edited, hard, memory, ordered, scheduled, tiled
 from .python import arrays, effects, mixed, programs, scalars, sequences
 
 CHECKS = {
     "c": compare.check,
+    "memory": memory.check,
     "tiled": tiled.check,
     "ordered": ordered.check,
     "scheduled": scheduled.check,

@@ -11,8 +11,12 @@ import pytest
 import polymagic
 from tests.oracle import assert_prints_like_gcc, is_parallel
 
-HEADERS = "".join(f"#include <{h}.h>\n" for h in "complex math stddef stdint stdio stdlib string sys/time time".split())
-_, *PARTS = re.split(r"^// test: (\w+)", Path(__file__).with_name("whole_programs.c").read_text(), flags=re.MULTILINE)
+HEADERS = "".join(
+    f"#include <{h}.h>\n" for h in "complex math stddef stdint stdio stdlib string sys/time time".split()
+)
+_, *PARTS = re.split(
+    r"^// test: (\w+)", Path(__file__).with_name("whole_programs.c").read_text(), flags=re.MULTILINE
+)
 PROGRAMS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
 
 
@@ -68,7 +72,10 @@ def test_one_struct_is_a_dict_or_a_named_tuple():
 
 
 def test_a_pointer_is_returned_as_an_array():
-    program = compiled("int *f(int n) { if (n < 0) return NULL; int *a = malloc(n * sizeof *a); for (int i = 0; i < n; i++) a[i] = i; return a; }", "sim")
+    program = compiled(
+        "int *f(int n) { if (n < 0) return NULL; int *a = malloc(n * sizeof *a); for (int i = 0; i < n; i++) a[i] = i; return a; }",
+        "sim",
+    )
     assert program(40).tolist() == list(range(40)) and program(-1) is None
 
 

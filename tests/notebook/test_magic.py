@@ -81,16 +81,18 @@ def test_config_sets_defaults(shell):
     assert shell.user_ns["scale"].options.target == "sim"
 
 
-def test_a_whole_file_keeps_pythons_names(shell):
+def test_a_whole_file_keeps_pythons_names(shell, capsys):
     source = """#include <stdio.h>
     static int max(int a, int b) { return a > b ? a : b; }
     int larger(int a) { return max(a, 3); }
-    void report(int a) { printf("%d", a); }
+    void report(int a) { printf("<%d>", a); }
+    void ask(int *a) { scanf("%d", a); }
     int main() { report(larger(1)); }"""
     run(shell, f"%%polyacc\n{source}")
     assert shell.user_ns["larger"](1) == 3 and "max" not in shell.user_ns
-    with pytest.raises(polymagic.SourceError, match="printf"):
-        shell.user_ns["report"](1)
+    with pytest.raises(polymagic.SourceError, match="scanf"):
+        shell.user_ns["ask"](None)
+    assert shell.user_ns["main"]() == 0 and capsys.readouterr().out.endswith("<3>")
 
 
 @pytest.mark.parametrize("start", ["\ufeff", "\n\n", "\ufeff\r\n"])

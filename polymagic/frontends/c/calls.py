@@ -59,7 +59,7 @@ class Calls(Expressions, abc.ABC):
                         self.write(result, value, node)
                 code = (ir.If(op("eq", number, k), tuple(then), code),)
         self.code += code
-        return result and self.read(result, node)
+        return self.read(result, node) if result else None
 
     def _call(self, declared: Node, operands: Iterator[Value], node: Node) -> Value:
         """Call a function. The operands are evaluated only if it is one that we know."""

@@ -109,7 +109,7 @@ class Declarations(Calls, abc.ABC):
         if any(n.name == node.name and n.referenced.key == node.key for n in names):
             self.bind(node, None)  # as in `p = malloc(n * sizeof *p)`
         try:
-            value = start and self.value(start)
+            value = self.value(start) if start else None
         except BaseException:
             self.frame.places[node.key] = None
             raise
@@ -203,7 +203,8 @@ class Declarations(Calls, abc.ABC):
         if (key := self.unit.identity(node)) not in self._globals:
             type = self.supported(self.unit.types.element(node.type), use)
             assert type
-            block = Block(node.name, "static", None, (), key, span=self.unit.span(node))
+            name = node.name.lstrip("_") if node.cursor.location.is_in_system_header else node.name
+            block = Block(name, "static", None, (), key, span=self.unit.span(node))
             shape = tuple(map(const, types.constant_shape(node.type)))
             block.in_words = not isinstance(type, Type) and not types.holds_pointers(type)
             self.lay_out(block, type, shape or ((const(1),) if block.in_words else ()))
@@ -240,13 +241,13 @@ class Declarations(Calls, abc.ABC):
 
     def _in_static_memory(self, block: Block, node: Node) -> Fixed | None:
         """Give a global its memory, and return its value if it is a constant number."""
-        array = self.statics.array(block.key, node.name, lambda: self._first_values(block, node))
+        array = self.statics.array(block.key, block.name, lambda: self._first_values(block, node))
         block.cells[()], is_fresh = array, self.is_main and not _is_const(node)
         if not block.shape:
             first = const(self._first_values(block, node).item(), array.type)
             if _is_const(node):
                 return Fixed(first)
-            block.cells[()] = var = self.cached.setdefault(array, ir.Var(node.name, array.type))
+            block.cells[()] = var = self.cached.setdefault(array, ir.Var(block.name, array.type))
             self.prologue.append(
                 ir.Assign(var, first if is_fresh else ir.Load(array, (ZERO,), checked=False))
             )
@@ -256,7 +257,7 @@ class Declarations(Calls, abc.ABC):
                 if node.initializer is None:
                     self.fill(whole, ZERO, node)
                 else:
-                    name = f"{node.name} at first"
+                    name = f"{block.name} at first"
                     cell = self.statics.array(
                         (block.key, name), name, lambda: self._first_values(block, node)
                     )

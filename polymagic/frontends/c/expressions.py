@@ -101,7 +101,7 @@ class Expressions(Heap, abc.ABC):
             type := self.unit.types.element(node.type), Type
         ):
             raise self.unit.error(node, "wide strings are not supported")
-        block = Block("string", "static", type, (length := const(len(text) + 1),), text=text + b"\0")
+        block = Block("a string", "static", type, (length := const(len(text) + 1),), text=text + b"\0")
         return Row(block.start(), length)
 
     def effect(self, node: Node) -> None:

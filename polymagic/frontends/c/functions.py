@@ -157,7 +157,7 @@ class _Function(Parameters):
         if isinstance(result := self.frame.result, ir.Var):
             self._results.append(result)
             return ir.NumberResult((result,))
-        return self._outcome(result and self.read(result, function), function)
+        return self._outcome(self.read(result, function) if result else None, function)
 
     def _outcome(self, value: Value, node: Node) -> ir.Outcome:
         """What Python gets for a value: a number, a dict for a struct, and an array or None for a pointer."""

@@ -214,6 +214,7 @@ class Memory(Variables, abc.ABC):
                 at = self._word(pointer, op("add", pointer.offset, k))
                 self.store_number(at, words.part(value, const(k), stored), node)
             return None
+        assert pointer.block
         self.check_writable(pointer.block, node)
         cell, index = self.cell(pointer.block, pointer.path), self.checked_index(pointer, node)
         if isinstance(cell, ir.Var):

@@ -90,7 +90,7 @@ class Objects(Tables, abc.ABC):
             return self.declare_pointer(f"{name}()", type.type, tuple(map(const, type.shape)), node)
         if isinstance(type, Type):
             return ir.Var(name, type)
-        return type and Object(self.local(name, type, (), node).start())
+        return Object(self.local(name, type, (), node).start()) if type else None
 
     def read(self, place: Place, node: Node) -> Value:
         match place:
@@ -115,7 +115,7 @@ class Objects(Tables, abc.ABC):
                 *(self.load_number(self.member(pointer, each, node), node) for each in type.members)
             )
         if not isinstance(type, PointerTo):
-            return type and Object(pointer)
+            return Object(pointer) if type else None
         cell = self._pointer_cell(pointer, node)
         if cell is None:
             return null(type.type, tuple(map(const, type.shape)))

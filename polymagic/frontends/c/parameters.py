@@ -69,7 +69,7 @@ class Parameters(Statements):
         table = self.local(words.name, inner, (const(2),), words).start()
         self.bind(words, table)
         if any(n.kind == "DECL_REF_EXPR" and n.name == words.name for n in self.frame.function.walk()):
-            name = Block("string", "static", inner.type, (const(5),), text=b"main\0")
+            name = Block("a string", "static", inner.type, (const(5),), text=b"main\0")
             self.write(Object(table), name.start(), words)
 
     def _size(self, name: str) -> ir.Var:

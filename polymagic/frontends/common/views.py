@@ -1,6 +1,6 @@
 """Views of arrays that are worked out while translating, so that only subscripts reach the IR.
 
-A pointer, in C or LLVM, is an array and an offset. A slice, in Python or MLIR, is an array and an `Axis` for
+A pointer, in LLVM, is an array and an offset. A slice, in Python or MLIR, is an array and an `Axis` for
 each of its subscripts. Only a view whose array depends on control flow *roams*: it is an array of the IR,
 which `rebind` sets at run time.
 """

@@ -115,7 +115,7 @@ def _pack(name: str, target: NDArray[Any], value: Any) -> None:
 def _unpack(packed: NDArray[Any], value: Any) -> None:
     """Put the fields of an array of one item back where `_pack` took them from."""
     names = packed.dtype.names or ()
-    for field, own in zip(names, value.dtype.names if isinstance(value, np.void) else names, strict=True):
+    for field, own in zip(names, getattr(getattr(value, "dtype", None), "names", names), strict=True):
         new = packed[field]
         if isinstance(value, np.void) or own not in value:
             value[own] = new[0]
@@ -123,8 +123,12 @@ def _unpack(packed: NDArray[Any], value: Any) -> None:
             _unpack(new, old)
         elif isinstance(old, np.ndarray) and old.flags.writeable:
             old[...] = new[0]
-        elif not np.array_equal(new[0].tolist() if new.dtype.names is None else None, old):
-            value[own] = new[0].tolist() if new.dtype.names is None else new[0]
+        elif new.dtype.names is None:
+            if np.asarray(old).astype(new.dtype).tobytes() != new.tobytes():
+                value[own] = new[0].tolist()
+        else:
+            _pack(own, before := np.zeros_like(new), old)
+            value[own] = old if np.array_equal(before, new) else new[0]
 
 
 def _leaves(dtype: np.dtype[Any], start: int = 0) -> Iterator[tuple[int, Any, str]]:

@@ -17,7 +17,7 @@ double atof(const char *), strtod(const char *, char **), drand48(void);
 char *getenv(const char *);
 
 /* The GNU C library's stream: each word is the sum of those 3 and 31 before it. This is after `srand(1)`. */
-static unsigned __rand_words[31] = {
+static unsigned __rand_state[31] = {
   2568305073u, 379960547u, 1735697613u, 1040273694u, 1313901226u, 1627687941u, 4115662359u, 2221633813u,
   1780058412u, 2305464239u, 3678992694u, 344556628u, 939512070u, 3045851036u, 1507946756u, 3482421833u,
   154635395u, 1388815473u, 2368290473u, 525320961u, 3285938622u, 968117788u, 4171517689u, 1284210865u,
@@ -27,13 +27,13 @@ static int __rand_position;
 static int __polymagic_rand(void) {
   int _oldest = __rand_position;
   __rand_position = (_oldest + 1) % 31;
-  return (__rand_words[(_oldest + 3) % 31] += __rand_words[_oldest]) >> 1;
+  return (__rand_state[(_oldest + 3) % 31] += __rand_state[_oldest]) >> 1;
 }
 
 static void __polymagic_srand(unsigned _seed) {
   int _word = _seed ? _seed : 1;
   for (int _k = 0; _k < 31; _k++) {
-    __rand_words[_k] = _word;
+    __rand_state[_k] = _word;
     _word = 16807L * (_word % 127773) - 2836L * (_word / 127773);
     _word += _word < 0 ? RAND_MAX : 0;
   }
