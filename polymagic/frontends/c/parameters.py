@@ -110,6 +110,8 @@ class Parameters(Statements):
             self.lay_out(block, type, (self._size(f"{name}_size"),))
         elif type:
             self.lay_out(block, type, tuple(shape))
+        if isinstance(type, Type):
+            self.cell(block, ())  # now, so that messages name arrays in the order of the parameters
         index = (ZERO,) if isinstance(type, Type) else None
         return Pointer(block, type, shape=tuple(shape[1:]), index=index, given=given or ONE)
 
