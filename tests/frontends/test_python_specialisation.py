@@ -153,3 +153,43 @@ def test_a_method_is_bound_and_sees_changes_to_its_object_and_its_class(monkeypa
     layer.scaled = Layer().doubled, {}
     with pytest.raises(polymagic.SourceError, match="scaled"):
         layer.forward(X[1])
+
+
+def test_a_short_loop_is_unrolled_for_its_constants():
+    def spread(A, weights, depth):
+        total = A * 0
+        for axis in range(A.ndim):
+            for shift in (-1, 1):
+                total += np.roll(A, shift, axis)
+        for k in range(depth):
+            total = total @ weights[k]
+        return total
+
+    weights = X[0].T.copy(), X[1]
+    agreeing(spread, (X[0], weights, 2), (X[0], weights, 1))
+
+
+def test_a_first_iteration_may_change_a_type():
+    def gathered(A, n):
+        total, last, i, least = 0, None, -1, 0.0
+        for i in range(n - 1, -1, -2):
+            total += A[i]
+            if last is not None and A[i, 0] < 2:
+                break
+            last = A[i]
+        else:
+            least = sum(row * k for k, row in enumerate(A)).min()
+        return total, i, least
+
+    A = X.reshape(6, 4)
+    agreeing(gathered, *((A, n) for n in (6, 5, 1, 0)))
+
+
+def test_which_size_of_a_reshape_is_left_open_is_a_premise():
+    def folded(x, rows, columns):
+        return x.reshape(rows, columns) + 1
+
+    program = agreeing(folded, (X, 4, 6), (X, -1, 6), (X, 8, -1), (X, 2, 12))
+    for wrong in [(5, 6), (-1, -1)]:
+        with pytest.raises(ValueError, match="shape"):
+            program(X, *wrong)

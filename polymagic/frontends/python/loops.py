@@ -18,6 +18,7 @@ from polymagic.frontends.python import (
 from polymagic.frontends.python.assignments import Assignments
 from polymagic.frontends.python.joins import Edge, Scope, hoping, signature
 from polymagic.frontends.python.names import Names, accumulations, bound, subscripted
+from polymagic.frontends.python.refusals import NotConstant, TwoTypes
 from polymagic.frontends.python.values import (
     PY_INT,
     Iteration,
@@ -33,6 +34,8 @@ from polymagic.ir.types import BOOL, I64
 
 # The most times that unrolled loops may repeat a statement.
 MOST_UNROLLED = 256
+# The most iterations of a loop that is unrolled because its body needs a constant.
+_SHORT = 16
 
 
 class Loops(Assignments):
@@ -72,7 +75,8 @@ class Loops(Assignments):
     def _for(self, stmt: ast.For) -> None:
         """Translate a `for` loop.
 
-        The loop's own variables are set anew in each iteration, and once more for the code after it.
+        A short one is unrolled if its body needs a constant. The first iteration is peeled if it changes a
+        variable's type, as when a sum of arrays starts from 0.
         """
         items = calls.iteration(self, self.value(stmt.iter))
         for name in sorted(self._lists_written(stmt) & nests.followed(stmt.iter)):
@@ -81,6 +85,30 @@ class Loops(Assignments):
             return self._unrolled(stmt, items)
         if items.factors and not (stmt.orelse or nests.breaks(stmt.body)):
             return self._nest(stmt, items.factors)
+        frame, before = self.frame, dict(self.scope)
+        returns, missed = len(frame.returns), len(self.unassigned)
+        try:
+            with self.apart() as code:
+                self._rolled(stmt, items)
+            self.code += code
+            return None
+        except TwoTypes:
+            self.sizes.enlist(items.count)
+            if not isinstance(runs := self.sizes.decided(op("lt", 0, items.count)), ir.Const):
+                raise
+            rest = nests.after_first(self, items) if runs.value else None
+            items = replace(items, count=ONE if rest else ZERO)
+        except SourceError:
+            is_short = isinstance(items.count, ir.Const) and items.count.value <= _SHORT
+            if not (is_short and self.refused is NotConstant):
+                raise
+            rest = None
+        frame.scope = before
+        del frame.returns[returns:], self.unassigned[missed:]
+        return self._unrolled(stmt, items, rest)
+
+    def _rolled(self, stmt: ast.For, items: Iteration) -> None:
+        """Emit a loop, whose own variables are set anew in each iteration, and once more after it."""
         name = next(
             (n.id.partition("'")[0] for n in ast.walk(stmt.target) if isinstance(n, ast.Name)), "item"
         )
@@ -144,8 +172,11 @@ class Loops(Assignments):
             own = bound(nest) - bound(stmt) | {nests.factor(stmt, k) for k in range(len(factors))}
             frame.scope = {name: value for name, value in frame.scope.items() if name not in own}
 
-    def _unrolled(self, stmt: ast.For, items: Iteration) -> None:
-        """Translate the body of a loop anew for each item, so that each may be of another kind."""
+    def _unrolled(self, stmt: ast.For, items: Iteration, rest: Iteration | None = None) -> None:
+        """Translate the body of a loop anew for each item, so that each may be of another kind.
+
+        A loop over the `rest` follows.
+        """
         frame, repeats, turns = self.frame, self.repeats, self.frame.turns
         if not isinstance(items.count, ir.Const) or repeats * items.count.value > MOST_UNROLLED:
             raise Refusal(
@@ -159,8 +190,12 @@ class Loops(Assignments):
                     if frame.scope is not None:
                         frame.turns = (*turns, k)
                         self._turn(stmt, items.item(const(k)), (end, breaks))
-                frame.turns = turns
-                self.block(stmt.orelse)
+                if rest and frame.scope is not None:
+                    frame.turns = (*turns, count)
+                    self._rolled(stmt, rest)
+                else:
+                    frame.turns = turns
+                    self.block(stmt.orelse)
                 if breaks and frame.scope is not None:
                     breaks.append(frame.joins.edge(frame.scope))
         finally:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
+from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.names import Names
 from polymagic.frontends.python.values import Iteration
 from polymagic.ir import nodes as ir
+from polymagic.ir.operations import op
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -21,6 +24,15 @@ class Unrolled(ast.For):
 
 def is_to_be_unrolled(loop: ast.For, items: Iteration) -> bool:
     return isinstance(loop, Unrolled) and isinstance(items.count, ir.Const) and items.count.value <= loop.most
+
+
+def after_first(b: Builder, items: Iteration) -> Iteration:
+    """All but the first of some items, of which there is at least one."""
+    rest = Iteration(b.saved(op("sub", items.count, 1), "count"), lambda k: items.item(op("add", k, 1)))
+    if not items.progression:
+        return rest
+    start, step = items.progression
+    return replace(rest, progression=(b.saved(op("add", start, step)), step))
 
 
 def placed(node: N, place: ast.AST) -> N:

@@ -20,6 +20,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
     FALSE,
     ONE,
+    TRUE,
     ZERO,
     all_of,
     cast,
@@ -125,7 +126,8 @@ def reshape(b: Builder, a: Value, /, shape: Value) -> View:
     if len(open_axes := [d for d, n in enumerate(sizes) if isinstance(n, ir.Const) and n.value < 0]) > 1:
         b.check(FALSE, ValueError, "only one size of a shape can be left open")
     for d, given in enumerate(list(sizes)):
-        if d in open_axes or not (open_axes or isinstance(given, ir.Const)):
+        b.sizes.enlist(given)
+        if d in open_axes or not (open_axes or b.sizes.decided(op("le", 0, given)) == TRUE):
             others = b.saved(product(sizes[:d] + sizes[d + 1 :]))
             rest = select(op("lt", 0, others), op("floordiv", size, op("max", others, 1)), -1)
             sizes[d] = b.saved(

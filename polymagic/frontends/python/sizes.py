@@ -230,6 +230,10 @@ class Sizes:
                 return self._fitting(x + y if name == "add" else x - y if name == "sub" else x * y)
             case ir.Op("neg", (value,)):
                 return self._sum(op("sub", 0, value))
+            case ir.Op("min" | "max" | "select" as name, (*cond, first, second)):
+                order = (first, second) if name == "min" else (second, first)
+                if isinstance(outcome := self.branch(cond[0] if cond else op("le", *order)), ir.Const):
+                    return self._sum(first if outcome.value else second)
         return None
 
     def _interval(self, poly: Poly) -> tuple[int, int]:
@@ -240,7 +244,7 @@ class Sizes:
         return poly if I64.lowest <= low and high <= I64.highest else None
 
     def branch(self, cond: ir.Expr) -> ir.Expr:
-        """The condition of one of the user's branches."""
+        """The condition of one of the user's branches, or of a choice between sizes."""
         return self.decided(cond) if self.specialisation.branches else cond
 
     def decided(self, cond: ir.Expr) -> ir.Expr:
