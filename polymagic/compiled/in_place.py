@@ -131,7 +131,8 @@ class InPlaceFunction(CompiledFunction):
 
         def attempt(variant: Definition) -> None:
             assert inputs
-            given = {name: value for name, value in inputs.values.items() if name in definition.locals}
+            own = definition.locals | inputs.strict
+            given = {name: value for name, value in inputs.values.items() if name in own}
             with contextlib.suppress(*_REFUSALS):
                 found = Outside(variant, given)
                 values = Inputs(found.values, inputs.translate, inputs.strict, strided=True)
