@@ -153,7 +153,8 @@ class _Pseudocode(Printer):
             case ir.Rebind(array, source, offset):
                 return f"rebind {self._typed(array)} = &{self._name(source)} + {text(offset, PREFIX)}"
             case ir.Foreign(var, function, args):
-                return f"{self._name(var)}: {type_name(var.type)} = foreign {function}({', '.join(map(text, args))})"
+                call = f"{function}({', '.join(map(text, args))})"
+                return f"{self._name(var)}: {type_name(var.type)} = foreign {call}"
             case ir.Check(cond, error, message):
                 return f"check {text(cond)} else {error.__name__}({message!r})"
             case ir.Assume(value, low, high, _, final, hopeful):

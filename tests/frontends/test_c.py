@@ -26,7 +26,7 @@ def test_gives_the_bits_of_gcc(name):
     [
         ("void f(int n) {\n goto in; if (n) { in:; } }", 2, "`goto` into a block"),
         ("struct s { int a : 3; };\nint f(struct s *p) { return p->a; }", 2, "bit-fields"),
-        ("void f(double **A) {\n A[0] = A[1]; }", 2, "cannot be changed"),
+        ("void f(double **A) {\n A[0] = 0; }", 2, "can only be swapped"),
         ("#include <stdio.h>\nvoid f(int n) { printf(\"%f\", n); }", 2, "needs a float"),
         ("#include <stdio.h>\nvoid f(int n) { printf(\"%n\", &n); }", 2, "`%n` is not supported"),
         ("#include <stdlib.h>\nstruct s { struct s *next; };\nvoid f(int n) { struct s *head = 0; while (n--) { struct s *new = malloc(sizeof *new); new->next = head; head = new; } }", 3, "moves between objects"),

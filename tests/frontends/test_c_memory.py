@@ -12,7 +12,8 @@ import polymagic
 from tests.oracle import assert_prints_like_gcc, is_parallel
 
 HEADERS = "".join(
-    f"#include <{h}.h>\n" for h in "complex math stddef stdint stdio stdlib string sys/time time".split()
+    f"#include <{h}.h>\n"
+    for h in "complex math stdarg stddef stdint stdio stdlib string sys/time time".split()
 )
 _, *PARTS = re.split(
     r"^// test: (\w+)", Path(__file__).with_name("whole_programs.c").read_text(), flags=re.MULTILINE
@@ -77,6 +78,23 @@ def test_a_pointer_is_returned_as_an_array():
         "sim",
     )
     assert program(40).tolist() == list(range(40)) and program(-1) is None
+
+
+def test_rows_may_be_swapped_and_returned():
+    source = """
+    typedef struct { int n; double **rows, *none; } matrix;
+    matrix *f(int n, double **A) {
+      double *kept = A[0];
+      A[0] = A[n - 1], A[n - 1] = kept, A[0][1] = -1;
+      matrix *m = calloc(1, sizeof *m);
+      m->rows = malloc((m->n = n) * sizeof(double *));
+      for (int i = 0; i < n; i++) m->rows[i] = calloc(2, sizeof(double));
+      for (int i = 0; i < n; i++) m->rows[i][1] = A[i][0];
+      return m;
+    }"""
+    made = compiled(source, "sim")(3, A := np.arange(6.0).reshape(3, 2))
+    assert A.tolist() == [[4, -1], [2, 3], [0, 1]]
+    assert (made["n"], made["rows"].tolist(), made["none"]) == (3, [[0, 4], [0, 2], [0, 0]], None)
 
 
 MISTAKES = {

@@ -194,6 +194,14 @@ int main(void) {
 }
 
 // test: output_and_random_numbers
+static void note(FILE *to, const char *format, ...) { va_list rest; va_start(rest, format); vfprintf(to, format, rest); va_end(rest); }
+static double weighted(int count, ...) {
+  va_list rest;
+  va_start(rest, count);
+  double sum = 0;
+  while (count--) { int weight = va_arg(rest, int); sum += weight * va_arg(rest, double); }
+  return sum;
+}
 int calls = 5, seen[3] = {1};
 int main(void) {
   char text[16] = "né";
@@ -204,6 +212,9 @@ int main(void) {
   fprintf(stderr, "%d %ld\n", count, lrand48());
   strcpy(text, "other");
   puts(text), putchar('!'), fputs("\t\x01\\\"\n", stdout), fflush(stdout);
+  int power;
+  double whole, fraction = frexp(-40, &power) + modf(2.25, &whole);
+  note(stdout, "%s %g %g %d %g\n", "sum", weighted(2, -3, 0.5, 4, 1.5f), fraction, power, whole);
   struct timeval now;
   gettimeofday(&now, NULL);
   printf("%zu %d %d %d\n", strlen(text), strcmp(text, "others") < 0, atoi(" -12x"), now.tv_sec > 1000 && clock() >= 0);

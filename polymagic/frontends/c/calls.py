@@ -10,7 +10,7 @@ from polymagic.frontends.c import formats, library, types
 from polymagic.frontends.c.expressions import Expressions
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.types import PointerTo
-from polymagic.frontends.c.values import Object, Pointer, Value
+from polymagic.frontends.c.values import Block, Object, Pointer, Value
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, ONE, ZERO, cast, const, op
 from polymagic.ir.structure import when
@@ -108,6 +108,16 @@ class Calls(Expressions, abc.ABC):
                 return self._print(_STDOUT, self._format(format, node), rest, node)
             case "fprintf", [stream, Pointer() as format, *rest]:
                 return self._print(self.number(stream, node), self._format(format, node), rest, node)
+            case "vprintf" | "vfprintf", [
+                *streams,
+                Pointer() as format,
+                Pointer(Block(arguments=list(rest))) as at,
+            ]:
+                self.check(op("eq", at.offset, 0), f"`{name}` after `va_arg` is not supported", node)
+                stream = self.number(streams[0], node) if streams else _STDOUT
+                return self._print(stream, self._format(format, node), rest, node)
+            case "__polymagic_arguments", []:
+                return self._further_arguments(node)
             case "puts", [text]:
                 return self._print(_STDOUT, b"%s\n", [text], node)
             case "fputs", [text, stream]:
@@ -127,6 +137,18 @@ class Calls(Expressions, abc.ABC):
             case _:
                 raise self.unit.error(node, f"`{name}` is not declared or used as the C library has it")
         return None
+
+    def _further_arguments(self, node: Node) -> Pointer:
+        """The array that a `va_list` walks."""
+        block = self.local("va_list", U64, (const(len(self.frame.further)),), node)
+        block.arguments = self.frame.further
+        for k, value in enumerate(block.arguments):
+            if isinstance(value, ir.Expr):
+                whole = value if value.type.is_float else cast(value, I64)
+                self.store_number(
+                    self.retyped(block.start().advanced(const(k)), whole.type, node), whole, node
+                )
+        return block.start()
 
     def _request(self, function: str, args: list[ir.Expr], node: Node, text: str = "") -> ir.Expr:
         """Ask the runtime to do something. Its answer is one more than the result, since 0 ends the call."""

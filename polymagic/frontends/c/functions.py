@@ -11,7 +11,7 @@ from polymagic.frontends.c.parameters import Parameters
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.unit import Unit
-from polymagic.frontends.c.values import Block, Complex, Object, Pointer, PointerVariable, Scope, Value
+from polymagic.frontends.c.values import Block, Complex, Object, Pointer, PointerVariable, Scope, Table, Value
 from polymagic.frontends.c.variables import Revised, Revisions
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
@@ -20,7 +20,7 @@ from polymagic.ir.operations import ONE, ZERO, const, op, product
 from polymagic.ir.traverse import assigned, blocks, by_age, mentioned, rebuild
 from polymagic.ir.types import I64, Type
 
-_MOST_RESULTS = 256
+_MOST_RESULTS, _DEEPEST_RESULT = 256, 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class _Function(Parameters):
     def translate(self, function: Node, bare: Bare | None) -> ir.Function:
         self.enter(function, ())
         self._results: list[ir.Var] = []
+        self._open: list[Block] = []
         with self.reporting():
             self.frame.result = self.result_of(
                 function, function.name, function.cursor.result_type.get_canonical()
@@ -77,6 +78,7 @@ class _Function(Parameters):
         if self.errors:
             raise self.errors[0]
         outcome = self._bare_outcome(function, nodes, bare) if bare else self._returned(function)
+        self.put_rows_in_order(function)
         self.check_lifetimes()
         body = self._finished()
         used = mentioned(body)
@@ -169,7 +171,7 @@ class _Function(Parameters):
             case None | Pointer(None):
                 return ir.FixedResult()
             case Pointer():
-                return self._array_result(value, node)
+                return self._pointer_result(value, node)
             case Complex(real, imag):
                 return ir.NumberResult((self._result(real), self._result(imag)))
             case Object(at):
@@ -193,37 +195,47 @@ class _Function(Parameters):
         rows = (pointer.decayed().advanced(const(k)) for k in range(int(count.value)))
         return ir.SequenceResult(list, tuple(self._items(row, node) for row in rows))
 
-    def _array_result(self, pointer: Pointer, node: Node) -> ir.Outcome:
-        """The numbers from a pointer to the end of its block."""
-        block, type = pointer.block, pointer.type
+    def _pointer_result(self, pointer: Pointer, node: Node) -> ir.Outcome:
+        """What a pointer leads to, or None: one struct, or the numbers or rows up to the end of its block."""
+        block = pointer.block
         assert block
         self.check_lifetime(block, Scope(), node)
         if block.kind == "view":
             self.rebinds.append((Block(node.name, "view", None, ()), block, node))
-        if (
-            not isinstance(type, Type)
-            or pointer.is_punned
-            or pointer.path
-            or pointer.outer
-            or not block.shape
-        ):
-            cause = "Python can be given a pointer only if it is into a plain array of numbers"
-            raise self.unit.error(node, cause, "Fill an argument, or return an index.")
         self.returned.add(block)
-        array = self.cell(block, ())
-        assert isinstance(array, ir.Array)
-        given, rest = op("ne", pointer.given, 0), op("sub", product(block.shape), pointer.offset)
-        with self.apart() as checks:
+        given = self._result(op("ne", pointer.given, 0))
+        is_one = not pointer.is_in_array or (block.kind == "argument" and types.holds_pointers(block.type))
+        with self.apart() as code:
             self.check_premises(pointer, node)
-            inside = op("and", op("le", 0, pointer.offset), op("le", 0, rest))
-            self.check(
-                inside, f"the pointer that is returned is out of bounds for `{block.name}`", node, IndexError
-            )
-        self.code.append(ir.If(given, tuple(checks)))
-        base = self.addresses.setdefault(array, ir.Var(f"{array.name}_address", I64))
-        address = self._result(op("add", base, op("mul", pointer.offset, type.size)))
-        whole = ir.ArrayResult(type, False, address, (self._result(rest),), (self._result(ONE),))
-        return ir.MaybeResult(whole, self._result(given))
+            if isinstance(pointer.type, types.Record) and is_one and len(self._open) < _DEEPEST_RESULT:
+                self._open.append(block)
+                outcome = self._outcome(self.read(Object(pointer), node), node)
+                self._open.pop()
+            else:
+                outcome = self._array_result(pointer, node)
+        self.code.append(ir.If(given, tuple(code)))
+        return ir.EitherResult(given, outcome, ir.FixedResult())
+
+    def _array_result(self, pointer: Pointer, node: Node) -> ir.Outcome:
+        block, width = pointer.block, ONE
+        assert block
+        is_plain = len(block.shape) > 0 and not (pointer.is_punned or pointer.path or pointer.outer)
+        cell = self.cell(block, ()) if is_plain and isinstance(pointer.type, Type | types.PointerTo) else None
+        if isinstance(cell, Table) and cell.direct and cell.rows and isinstance(cell.rows.type, Type):
+            width, cell = cell.rows.shape[-1], self.cell(cell.rows, ())
+        if not isinstance(cell, ir.Array):
+            cause = "Python can be given a pointer only to numbers, to rows of them, or to one struct"
+            raise self.unit.error(node, cause, "Fill an argument, or return an index.")
+        rest = op("sub", product(block.shape), pointer.offset)
+        inside = op("and", op("le", 0, pointer.offset), op("le", 0, rest))
+        self.check(
+            inside, f"a pointer that is returned is out of bounds for `{block.name}`", node, IndexError
+        )
+        base = self.addresses.setdefault(cell, ir.Var(f"{cell.name}_address", I64))
+        address = self._result(op("add", base, product([pointer.offset, width, const(cell.type.size)])))
+        axes = [(rest, ONE)] if width is ONE else [(rest, width), (width, ONE)]
+        shape, strides = (tuple(self._result(axis[k]) for axis in axes) for k in (0, 1))
+        return ir.ArrayResult(cell.type, False, address, shape, strides)
 
     def _bare_outcome(self, function: Node, parameters: list[Node], bare: Bare) -> ir.Outcome:
         """The scalars that bare loops give back: those they assign, or declare outside any block."""

@@ -31,8 +31,8 @@ _COMPOSED: dict[str, Callable[[ir.Expr], ir.Expr]] = {
 CONSTANTS = {"__builtin_inff": math.inf, "__builtin_inf": math.inf, "__builtin_nanf": math.nan}
 WITH_EFFECTS = frozenset(
     """malloc calloc realloc aligned_alloc memalign posix_memalign free memset memcpy memmove
-    printf fprintf puts fputs putchar putc fputc exit _Exit abort
-    __polymagic_assert __polymagic_nanoseconds""".split()
+    printf fprintf vprintf vfprintf puts fputs putchar putc fputc exit _Exit abort
+    __polymagic_arguments __polymagic_assert __polymagic_nanoseconds""".split()
 )
 # Those that our headers define in C, which is of no use to a file that leaves the header out.
 HEADERS = {

@@ -141,7 +141,9 @@ class Objects(Tables, abc.ABC):
             return None
         if pointer.is_punned:
             cause = f"`{pointer.block.name}` is read as several types, and so cannot hold pointers"
-            raise self.unit.error(node, cause, "Keep pointers out of unions, and out of memory that is cast.")
+            raise self.unit.error(
+                node, cause, "Keep pointers out of unions, of `va_arg`, and of memory that is cast."
+            )
         cell = self.cell(pointer.block, pointer.path)
         assert isinstance(cell, Table | PointerVariable | Fixed)
         return cell

@@ -9,12 +9,12 @@ from polymagic.frontends.c import types
 from polymagic.frontends.c.statements import Statements
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.syntax import Node
-from polymagic.frontends.c.types import CType, PointerTo, Record
+from polymagic.frontends.c.types import CType, Member, PointerTo, Record
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import Block, Cell, Fixed, Object, Path, Pointer, Table, length
 from polymagic.frontends.c.variables import Revisions
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ONE, ZERO, const, op
+from polymagic.ir.operations import ONE, ZERO, const, dense, op
 from polymagic.ir.traverse import mentioned
 from polymagic.ir.types import I64, Type
 
@@ -41,6 +41,7 @@ class Parameters(Statements):
         self.extents: list[ir.Var] = []
         self.scalars: dict[str, ir.Var] = {}
         self._passed: dict[Block, _Passed] = {}
+        self._swapped: list[Table] = []
 
     def parameter(self, node: Node) -> None:
         self.frame.places[node.key], type, name = None, self.type_of(node), node.name
@@ -121,7 +122,9 @@ class Parameters(Statements):
         while isinstance(type, PointerTo) and not type.shape:
             rows = Block(block.name, "argument", None, (*shape, self._size(f"{block.name}_size")))
             block.type, block.shape = type, shape
-            block.cells[()] = Table(block.name, None, type, block, shape, direct=True, rows=rows)
+            block.cells[()] = table = Table(block.name, block.key, type, block, shape, direct=True, rows=rows)
+            if ("permuted", table.key) in self.revisions:
+                self._permuted(table, node)
             block, type, shape = rows, type.type, rows.shape
         if not isinstance(type, Type):
             cause = (
@@ -129,6 +132,27 @@ class Parameters(Statements):
             )
             raise self.unit.error(node, cause, "Pass an array of the structs or the rows themselves.")
         block.type, self._passed[block] = type, passed
+
+    def _permuted(self, table: Table, node: Node) -> None:
+        """Let the pointers to an argument's rows be swapped. Its rows are put in their order at the end."""
+        assert table.rows
+        table.direct, table.forms = False, [Pointer(table.rows, table.type.type, outer=(ZERO,))]
+        table.tags, *table.parts = arrays = [dense(table.name, I64, table.shape) for _ in range(3)]
+        with self._at_the_start():
+            self.code += map(ir.Declare, arrays)
+            with self.each(table.shape[0], node) as k:
+                self.code += [ir.Store(arrays[0], (k,), ONE), ir.Store(arrays[2], (k,), k)]
+        self._swapped.append(table)
+
+    def put_rows_in_order(self, node: Node) -> None:
+        for table in self._swapped:
+            assert table.rows and table.rows.type
+            rows, width = table.rows, table.rows.shape[1:]
+            moved = self.local(table.name, table.rows.type, rows.shape, node)
+            with self.each(table.shape[0], node) as k:
+                row = Pointer(rows, rows.type, outer=(ir.Load(table.parts[1], (k,)),))
+                self.copy(Pointer(moved, rows.type, outer=(k,), shape=width), row, node)
+            self.copy(rows.start(rows.shape), moved.start(), node)
 
     def give_type(self, block: Block, type: CType, node: Node) -> None:
         if block.kind != "argument":
@@ -157,20 +181,17 @@ class Parameters(Statements):
         done: set[Block] = set()
         while blocks := [b for b, p in self._passed.items() if p.part.argument == name and b not in done]:
             for block in blocks:
-                if not block.cells and (not done or self._passed[block].given in used):
-                    self._use_first_member(block, node)
+                if not done or self._passed[block].given in used:
+                    self._use(block, node)
                 done.add(block)
                 yield from self._of_block(block, self._passed[block], used)
 
-    def _use_first_member(self, block: Block, node: Node) -> None:
+    def _use(self, block: Block, node: Node) -> None:
+        """See that a block has an array. For a struct of which no number is used, that is its first byte."""
         if block.type is None:
             self.give_type(block, types.BYTE, node)
-        path: Path = ()
-        while isinstance(record := block.stored(path), Record):
-            order = [Type, Record, PointerTo, types.Unsupported]
-            path += (min(record.members, key=lambda member: order.index(type(member.type))),)
-            self.supported(path[-1].type, node)
-        self.cell(block, path)
+        if not any(isinstance(cell, ir.Array) for cell in block.cells.values()):
+            self.cell(block, (Member("", 0, types.BYTE),) if isinstance(block.stored(()), Record) else ())
 
     def _of_block(self, block: Block, passed: _Passed, used: set[ir.Storage]) -> Iterator[ir.Parameter]:
         for path, array in list(block.cells.items()):

@@ -214,7 +214,8 @@ class Statements(Declarations):
             cause = f"`{function.name}` is recursive, and recursion is not supported"
             raise self.unit.error(call, cause, "Write it as a loop.")
         parameters = [child for child in function.children if child.kind == "PARM_DECL"]
-        if len(parameters) != len(args):
+        is_variadic = len(args) > len(parameters) > 0 and function.is_variadic
+        if len(parameters) != len(args) and not is_variadic:
             raise self.unit.error(
                 call, f"`{function.name}` has {len(parameters)} parameters, but gets {len(args)}"
             )
@@ -222,10 +223,11 @@ class Statements(Declarations):
         result = self.result_of(call, function.name, function.cursor.result_type.get_canonical())
         self.enter(function, (*self.frame.path, call.key))
         self.frame.result = result
+        self.frame.further = [self.kept(each, call) for each in args[len(parameters) :]]
         caller, self.unit.caller = self.unit.caller, self.unit.span(call)
         try:
             with self.scope():
-                for parameter, value in zip(parameters, args, strict=True):
+                for parameter, value in zip(parameters, args, strict=False):
                     self.bind(parameter, value)
                 self.body()
         finally:

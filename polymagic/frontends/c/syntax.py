@@ -130,6 +130,10 @@ class Node:
         return self.kind == "UNEXPOSED_EXPR" and len(self.children) == 1
 
     @property
+    def is_variadic(self) -> bool:
+        return self.type.kind.name == "FUNCTIONPROTO" and bool(self.type.is_function_variadic())
+
+    @property
     def is_null(self) -> bool:
         node = self
         while node.kind in ("PAREN_EXPR", "UNEXPOSED_EXPR", "CSTYLE_CAST_EXPR") and node.children:

@@ -12,7 +12,7 @@ from polymagic.frontends.c.values import Block, Index, Pointer, Table, null
 from polymagic.frontends.c.variables import Revised
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, ZERO, cast, const, dense, op, product
-from polymagic.ir.types import I64
+from polymagic.ir.types import I64, Type
 
 _BY_SUBSCRIPTS = "Keep the objects in one array, and link them by their subscripts."
 
@@ -54,11 +54,18 @@ class Tables(Pointers, abc.ABC):
         return self.read_pointer(chosen, node)
 
     def store_pointer(self, table: Table, index: Index, value: Pointer, node: Node) -> None:
-        if table.tags is None:
-            cause = f"the pointers in `{table.name}` stand for the rows of an argument, and cannot be changed"
-            raise self.unit.error(
-                node, cause, "Swap the elements of the rows, or keep an array of row numbers."
+        is_row = value.block is table.rows and len(table.shape) == 1 and table.key is not None
+        if table.owner.kind == "argument" and is_row and table.direct and isinstance(table.type.type, Type):
+            raise Revised("permuted", table.key)
+        if table.owner.kind == "argument" and is_row:
+            self.check(
+                op("eq", value.offset, 0), f"a pointer in `{table.name}` must lead to a whole row", node
             )
+        if table.tags is None or (table.owner.kind == "argument" and not is_row):
+            cause = (
+                f"the pointers in `{table.name}` stand for the rows of an argument, and can only be swapped"
+            )
+            raise self.unit.error(node, cause, "Copy the elements.")
         span, index = self.unit.span(node), tuple(self.saved(each, "row", node) for each in index)
         if (block := value.block) is None:
             return self.code.append(ir.Store(table.tags, index, ZERO, span))

@@ -40,6 +40,7 @@ class Block:
     "rows" are all that a loop allocates for one `Table`.
 
     Cells are made when they are first used. `storage` has what must be declared or zeroed for them.
+    A string has its `text`, and a `va_list` its `arguments`.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Block:
     cells: dict[Path, Cell] = field(default_factory=dict)
     storage: list[ir.Storage] = field(default_factory=list)
     text: bytes | None = None
+    arguments: list[Value] | None = None
     table: Table | None = None
     is_frozen: bool = False
 

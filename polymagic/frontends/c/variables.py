@@ -42,12 +42,16 @@ class AlreadyRefused(Exception):
 
 @dataclass
 class Frame:
-    """One function, as inlined at the end of one `path` of calls. A refused variable's place is None."""
+    """One function, as inlined at the end of one `path` of calls.
+
+    A refused variable's place is None. `further` has the arguments for its `...`.
+    """
 
     function: Node
     path: tuple[object, ...]
     end: ir.Label
     result: Place | None = None
+    further: list[Value] = field(default_factory=list)
     places: dict[object, Place | None] = field(default_factory=dict)
     typedefs: dict[object, list[ir.Expr | None]] = field(default_factory=dict)
     breaks: list[ir.Label] = field(default_factory=list)

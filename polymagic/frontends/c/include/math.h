@@ -11,6 +11,7 @@ __TWO(fdim) __TWO(copysign) __TWO(nextafter)
 double fma(double, double, double), ldexp(double, int), scalbn(double, int);
 float fmaf(float, float, float), ldexpf(float, int), scalbnf(float, int);
 double frexp(double, int *), modf(double, double *);
+float frexpf(float, int *), modff(float, float *);
 long lround(double), lroundf(float), lrint(double), lrintf(float);
 long long llround(double), llroundf(float), llrint(double), llrintf(float);
 
@@ -22,6 +23,20 @@ long long llround(double), llroundf(float), llrint(double), llrintf(float);
 #define HUGE_VALF __builtin_inff()
 #define HUGE_VAL __builtin_inf()
 #define NAN __builtin_nanf("")
+
+static double __polymagic_frexp(double _x, int *_power) {
+  *_power = _x && isfinite(_x) ? (int)__builtin_logb(_x) + 1 : 0;
+  return __builtin_ldexp(_x, -*_power);
+}
+static double __polymagic_modf(double _x, double *_whole) {
+  *_whole = __builtin_trunc(_x);
+  return __builtin_copysign(isinf(_x) ? 0 : _x - *_whole, _x);
+}
+static float __polymagic_frexpf(float _x, int *_power) { return __polymagic_frexp(_x, _power); }
+static float __polymagic_modff(float _x, float *_whole) {
+  *_whole = __builtin_truncf(_x);
+  return __builtin_copysignf(isinf(_x) ? 0 : _x - *_whole, _x);
+}
 
 #define M_E 2.718281828459045
 #define M_LOG2E 1.4426950408889634

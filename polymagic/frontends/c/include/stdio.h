@@ -7,6 +7,7 @@ typedef struct __polymagic_file FILE;
 #define EOF (-1)
 int printf(const char *, ...), fprintf(FILE *, const char *, ...), puts(const char *), putchar(int);
 int fputs(const char *, FILE *), fputc(int, FILE *), putc(int, FILE *), fflush(FILE *);
+int vprintf(const char *, unsigned long *), vfprintf(FILE *, const char *, unsigned long *);
 /* Declared so that they are refused by name. */
 FILE *fopen(const char *, const char *);
 int fclose(FILE *), scanf(const char *, ...), fscanf(FILE *, const char *, ...), getchar(void);
