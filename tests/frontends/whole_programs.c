@@ -125,6 +125,23 @@ int main(void) {
   free(A);
 }
 
+// test: rows_that_change_places parallel
+int main(void) {
+  int n = 20;
+  double **u = malloc(n * sizeof *u), **v = malloc(n * sizeof *v);
+  for (int i = 0; i < n; i++) u[i] = calloc(n, sizeof(double)), v[i] = calloc(n, sizeof(double));
+  u[7][7] = 1;
+  for (int t = 0; t < 5; t++) {
+    for (int i = 1; i < n - 1; i++)
+      for (int j = 1; j < n - 1; j++) v[i][j] = (u[i - 1][j] + u[i + 1][j] + u[i][j - 1] + u[i][j + 1]) / 4;
+    double **kept = u;
+    u = v, v = kept;
+  }
+  printf("%g %g\n", u[8][7], v[7][7]);
+  for (int i = 0; i < n; i++) free(u[i]), free(v[i]);
+  free(u), free(v);
+}
+
 // test: jumps
 static int collatz(int n) {
   int steps = 0;
@@ -212,6 +229,8 @@ int main(void) {
   fprintf(stderr, "%d %ld\n", count, lrand48());
   strcpy(text, "other");
   puts(text), putchar('!'), fputs("\t\x01\\\"\n", stdout), fflush(stdout);
+  char cut[8];
+  count = snprintf(cut, sizeof cut, "%s=%.3f", text, 0.5), sprintf(text, "%d %s", count, cut), puts(text);
   int power;
   double whole, fraction = frexp(-40, &power) + modf(2.25, &whole);
   note(stdout, "%s %g %g %d %g\n", "sum", weighted(2, -3, 0.5, 4, 1.5f), fraction, power, whole);

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import abc
-import re
 from collections.abc import Iterator
 
 from polymagic.frontends.c import formats, library, types
-from polymagic.frontends.c.expressions import Expressions
+from polymagic.frontends.c.output import Output
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.types import PointerTo
-from polymagic.frontends.c.values import Block, Object, Pointer, Value
+from polymagic.frontends.c.values import Object, Pointer, Value
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, ONE, ZERO, cast, const, op
+from polymagic.ir.operations import FALSE, ZERO, cast, const, op
 from polymagic.ir.structure import when
-from polymagic.ir.types import F64, I32, I64, U64
+from polymagic.ir.types import I32, I64, U64
 
 _OURS = "__polymagic_"
-_STDOUT = ONE
+_STDOUT = const(formats.STDOUT)
 
 
-class Calls(Expressions, abc.ABC):
+class Calls(Output, abc.ABC):
     """The part of the C translator that reads calls. A pointer to a function is that function's number."""
 
     @abc.abstractmethod
@@ -104,27 +103,19 @@ class Calls(Expressions, abc.ABC):
                 return self.set_bytes(target, self.number(byte, node), size(count), node)
             case "memcpy" | "memmove", [Pointer() as target, Pointer() as source, count]:
                 return self.copy_bytes(target, source, size(count), node, name == "memmove")
-            case "printf", [Pointer() as format, *rest]:
-                return self._print(_STDOUT, self._format(format, node), rest, node)
-            case "fprintf", [stream, Pointer() as format, *rest]:
-                return self._print(self.number(stream, node), self._format(format, node), rest, node)
-            case "vprintf" | "vfprintf", [
-                *streams,
-                Pointer() as format,
-                Pointer(Block(arguments=list(rest))) as at,
-            ]:
-                self.check(op("eq", at.offset, 0), f"`{name}` after `va_arg` is not supported", node)
-                stream = self.number(streams[0], node) if streams else _STDOUT
-                return self._print(stream, self._format(format, node), rest, node)
+            case _, [_, *_] if name.endswith("printf"):
+                return self.formatted(name, args, node)
+            case "__polymagic_letter", []:
+                return self.request("letter", [], node)
             case "__polymagic_arguments", []:
                 return self._further_arguments(node)
             case "puts", [text]:
-                return self._print(_STDOUT, b"%s\n", [text], node)
+                return self.print(_STDOUT, b"%s\n", [text], node)
             case "fputs", [text, stream]:
-                return self._print(self.number(stream, node), b"%s", [text], node)
+                return self.print(self.number(stream, node), b"%s", [text], node)
             case "putchar" | "putc" | "fputc", [letter, *streams]:
                 letter = self.saved(cast(self.number(letter, node), types.BYTE), "letter", node)
-                self._print(self.number(streams[0], node) if streams else _STDOUT, b"%c", [letter], node)
+                self.print(self.number(streams[0], node) if streams else _STDOUT, b"%c", [letter], node)
                 return letter
             case "exit" | "_Exit", [status]:
                 self._exit(self.saved(cast(self.number(status, node), I64), "status", node), node)
@@ -133,7 +124,7 @@ class Calls(Expressions, abc.ABC):
             case "__polymagic_assert", [test]:
                 self.check(self.truth(test, node), "an assertion failed", node, AssertionError)
             case "__polymagic_nanoseconds", [which]:
-                return self._request("clock", [cast(self.number(which, node), I64)], node)
+                return self.request("clock", [cast(self.number(which, node), I64)], node)
             case _:
                 raise self.unit.error(node, f"`{name}` is not declared or used as the C library has it")
         return None
@@ -150,16 +141,10 @@ class Calls(Expressions, abc.ABC):
                 )
         return block.start()
 
-    def _request(self, function: str, args: list[ir.Expr], node: Node, text: str = "") -> ir.Expr:
-        """Ask the runtime to do something. Its answer is one more than the result, since 0 ends the call."""
-        answer = ir.Var(function, I64)
-        self.code.append(ir.Foreign(answer, function, tuple(args), self.unit.span(node), True, text))
-        return op("sub", answer, 1)
-
     def _exit(self, status: ir.Expr, node: Node) -> None:
         """Raise, unless a whole program ends well."""
         with self.apart() as raising:
-            self._request("exit", [status], node)
+            self.request("exit", [status], node)
         if not self.is_main:
             self.code += raising
             return
@@ -167,64 +152,3 @@ class Calls(Expressions, abc.ABC):
             if result := self.frames[0].result:
                 self.write(result, const(0, I32), node)
         self.code += when(op("eq", status, 0), (*returning, ir.Leave(self.frames[0].end)), tuple(raising))
-
-    def _format(self, pointer: Pointer, node: Node) -> bytes:
-        if (text := _literal(pointer)) is None:
-            raise self.unit.error(node, "a format must be one string literal", 'Print other text with "%s".')
-        return text
-
-    def _print(self, stream: ir.Expr, format: bytes, args: list[Value], node: Node) -> ir.Expr:
-        """Emit a call of `printf` as requests whose formats have only numbers, all of 64 bits."""
-        given = iter([self.kept(arg, node) for arg in args] if b"s" in format else args)
-        stream, count = self.saved(cast(stream, I64), "stream", node), ZERO
-        text, numbers, done = b"", list[ir.Expr](), 0
-
-        def flush() -> ir.Expr:
-            return self._request("printf", [stream, *numbers], node, text.decode("latin-1")) if text else ZERO
-
-        for found in formats.CONVERSION.finditer(format):
-            text, done = text + format[done : found.start()], found.end()
-            if found[0] == b"%%":
-                text += found[0]
-            elif found["letter"] != b"s" or found["length"]:
-                numbers += self._operands(found, given, node)
-                wide = b"ll" if found["letter"] in b"diouxX" else b""
-                text += b"%" + found["layout"] + wide + found["letter"]
-            elif (
-                not isinstance(string := next(given, None), Pointer)
-                or string.type is None
-                or string.type.size > 1
-            ):
-                raise self.unit.error(node, f"`{found[0].decode()}` needs a string")
-            elif (known := _literal(string)) is not None:
-                text += (found[0] % known).replace(b"%", b"%%")
-            else:
-                layout = re.fullmatch(rb"(-?\d*)(\.\d*)?", found["layout"])
-                width, most = layout.groups() if layout else (b"", None)
-                width, most = (
-                    int(width.rstrip(b"-") or 0),
-                    I32.highest if most is None else int(most[1:] or 0),
-                )
-                count = op("add", count, flush())
-                length = self.routine("put_string", [stream, string, const(width), const(most)], node)
-                text, numbers, count = b"", [], op("add", count, cast(self.number(length, node), I64))
-        text += format[done:]
-        return op("add", count, flush())
-
-    def _operands(self, conversion: re.Match[bytes], given: Iterator[Value], node: Node) -> Iterator[ir.Expr]:
-        spelled = conversion[0].decode("latin-1")
-        if (wanted := formats.argument_type(conversion)) is None:
-            raise self.unit.error(node, f"the conversion `{spelled}` is not supported")
-        for type in [I32] * spelled.count("*") + [wanted]:
-            value = next(given, None)
-            if not isinstance(value, ir.Expr) or value.type.is_float != type.is_float:
-                raise self.unit.error(
-                    node, f"`{spelled}` needs {'a float' if type.is_float else 'an integer'}"
-                )
-            yield cast(cast(value, type), F64 if type.is_float else I64)
-
-
-def _literal(pointer: Pointer) -> bytes | None:
-    """The string that a pointer is sure to point to."""
-    text = pointer.block.text if pointer.block and not pointer.may_be_null else None
-    return text.partition(b"\0")[0] if text and pointer.offset == ZERO else None

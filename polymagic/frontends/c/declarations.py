@@ -5,8 +5,6 @@ from __future__ import annotations
 import abc
 import itertools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,14 +38,13 @@ from polymagic.ir.types import I64, Number, Type
 class Declarations(Calls, abc.ABC):
     """The part of the C translator that reads declarations.
 
-    A global scalar is held in a variable during the call: `cached` has those, with their memory. `prologue`
-    sets up the globals that start anew in each call: those with pointers, and in `main` all of them.
+    A global scalar is held in a variable during the call: `cached` has those, with their memory. Globals
+    with pointers start anew in each call, and in `main` all of them do.
     """
 
     def __init__(self, unit: Unit, revisions: Revisions, statics: Statics) -> None:
         super().__init__(unit, revisions, statics)
         self.cached: dict[ir.Array, ir.Var] = {}
-        self.prologue: list[ir.Stmt] = []
         self._globals: dict[object, Place] = {}
 
     def dimensions(self, node: Node, operands: int) -> list[ir.Expr | None]:
@@ -215,17 +212,6 @@ class Declarations(Calls, abc.ABC):
                 self._globals[key] = constant
         return self._globals[key]
 
-    @contextmanager
-    def _at_the_start(self) -> Iterator[None]:
-        loops, self.loops = self.loops, ()
-        holders, self.holders = self.holders, self.holders[:1]
-        try:
-            with self.apart() as code:
-                yield
-            self.prologue += code
-        finally:
-            self.loops, self.holders = loops, holders
-
     def _with_pointers(self, block: Block, place: Object | Row, node: Node, use: Node) -> None:
         """Set up a global that holds pointers. It cannot outlast a call, so only `main` may change it."""
         if not self.is_main and not any(
@@ -234,7 +220,7 @@ class Declarations(Calls, abc.ABC):
         ):
             raise self.global_pointers(node.name, use)
         block.scope = Scope(None)
-        with self._at_the_start():
+        with self.at_the_start():
             self.postpone(lambda: self.declarations(block))
             self._initialise(place, node, node.initializer)
         block.is_frozen = not self.is_main
@@ -252,7 +238,7 @@ class Declarations(Calls, abc.ABC):
                 ir.Assign(var, first if is_fresh else ir.Load(array, (ZERO,), checked=False))
             )
         elif is_fresh:
-            with self._at_the_start():
+            with self.at_the_start():
                 whole = Pointer(block, array.type, shape=array.shape)
                 if node.initializer is None:
                     self.fill(whole, ZERO, node)

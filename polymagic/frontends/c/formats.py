@@ -6,6 +6,8 @@ import re
 
 from polymagic.ir.types import F64, I32, Type
 
+# The numbers of the streams, as `stdio.h` has them, and of the one that `sprintf` writes to.
+STDOUT, STDERR, MEMORY = 1, 2, 4
 CONVERSION = re.compile(
     rb"%(?P<layout>[-+ #0]*(?:\*|\d{0,6})(?:\.(?:\*|\d{0,6}))?)(?P<length>hh|h|ll|l|z|j|t|L|)(?P<letter>.?)",
     re.DOTALL,

@@ -199,9 +199,10 @@ class _Function(Parameters):
         """What a pointer leads to, or None: one struct, or the numbers or rows up to the end of its block."""
         block = pointer.block
         assert block
-        self.check_lifetime(block, Scope(), node)
         if block.kind == "view":
             self.rebinds.append((Block(node.name, "view", None, ()), block, node))
+        else:
+            self.check_lifetime(block, Scope(), node)
         self.returned.add(block)
         given = self._result(op("ne", pointer.given, 0))
         is_one = not pointer.is_in_array or (block.kind == "argument" and types.holds_pointers(block.type))

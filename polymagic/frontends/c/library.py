@@ -31,8 +31,10 @@ _COMPOSED: dict[str, Callable[[ir.Expr], ir.Expr]] = {
 CONSTANTS = {"__builtin_inff": math.inf, "__builtin_inf": math.inf, "__builtin_nanf": math.nan}
 WITH_EFFECTS = frozenset(
     """malloc calloc realloc aligned_alloc memalign posix_memalign free memset memcpy memmove
-    printf fprintf vprintf vfprintf puts fputs putchar putc fputc exit _Exit abort
-    __polymagic_arguments __polymagic_assert __polymagic_nanoseconds""".split()
+    printf fprintf vprintf vfprintf sprintf snprintf vsprintf vsnprintf
+    puts fputs putchar putc fputc exit _Exit abort
+    __polymagic_arguments __polymagic_letter
+    __polymagic_assert __polymagic_nanoseconds""".split()
 )
 # Those that our headers define in C, which is of no use to a file that leaves the header out.
 HEADERS = {
@@ -44,7 +46,6 @@ HINTS = {
         ("fopen", "fclose", "fread", "fwrite", "fscanf", "scanf", "fgets", "getchar"),
         "Read and write files in Python, and pass arrays.",
     ),
-    **dict.fromkeys(("sprintf", "snprintf"), "Print the parts with `printf`."),
     "qsort": "Sort with NumPy before the call, or write the loops.",
 }
 

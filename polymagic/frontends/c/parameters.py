@@ -138,7 +138,7 @@ class Parameters(Statements):
         assert table.rows
         table.direct, table.forms = False, [Pointer(table.rows, table.type.type, outer=(ZERO,))]
         table.tags, *table.parts = arrays = [dense(table.name, I64, table.shape) for _ in range(3)]
-        with self._at_the_start():
+        with self.at_the_start():
             self.code += map(ir.Declare, arrays)
             with self.each(table.shape[0], node) as k:
                 self.code += [ir.Store(arrays[0], (k,), ONE), ir.Store(arrays[2], (k,), k)]

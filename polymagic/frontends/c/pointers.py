@@ -10,7 +10,7 @@ from polymagic.frontends.c import types
 from polymagic.frontends.c.memory import Memory
 from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.syntax import Node
-from polymagic.frontends.c.types import CType, Record
+from polymagic.frontends.c.types import CType, PointerTo, Record
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import (
     ALLOCATED,
@@ -44,6 +44,10 @@ class Pointers(Memory, abc.ABC):
         self._named: dict[Block, int] = {}
         self._allocations = ir.Var("allocations", I64)
         self.spare.add(self._allocations)
+
+    @abc.abstractmethod
+    def rebind_rows(self, view: Block, value: Pointer, node: Node) -> None:
+        """Make a view of pointers the table that a pointer is in."""
 
     def identity(self, block: Block) -> ir.Var:
         self.spare.add(var := self.identities.setdefault(block, ir.Var(f"{block.name}_identity", I64)))
@@ -97,8 +101,9 @@ class Pointers(Memory, abc.ABC):
     def _view(self, place: PointerVariable, node: Node) -> Block:
         if place.value is None:
             type = place.type or self.revisions["roams", place.key]
-            if type is None or types.holds_pointers(type):
-                what = "untyped memory" if type is None else "pointers, or to structs that hold them,"
+            is_table = isinstance(type, PointerTo) and isinstance(type.type, Type) and not type.shape
+            if type is None or (types.holds_pointers(type) and not is_table):
+                what = "untyped memory" if type is None else "an object that holds pointers,"
                 cause = f"`{place.name}` points to {what} and moves between objects, which is not supported"
                 raise self.unit.error(node, cause, "Swap the pointers to the numbers, or link by subscripts.")
             view = Block(place.name, "view", None, (), place.key, place.scope)
@@ -198,6 +203,8 @@ class Pointers(Memory, abc.ABC):
             node,
             IndexError,
         )
+        if isinstance(view.type, PointerTo):
+            self.rebind_rows(view, value, node)
         for path in _paths(view.stored(())):
             own, source = self.cell(view, path), self.cell(block, (*value.path, *path))
             assert isinstance(own, ir.Array) and isinstance(source, ir.Array)

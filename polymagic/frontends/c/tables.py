@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from polymagic.frontends.c.pointers import Pointers
 from polymagic.frontends.c.syntax import Node
-from polymagic.frontends.c.types import PointerTo
+from polymagic.frontends.c.types import CType, PointerTo
 from polymagic.frontends.c.values import Block, Index, Pointer, Table, null
 from polymagic.frontends.c.variables import Revised
 from polymagic.ir import nodes as ir
@@ -27,6 +27,11 @@ class Tables(Pointers, abc.ABC):
     def table(self, block: Block, shape: Index, name: str, type: PointerTo) -> Table:
         table = Table(name, (block.key, name.partition(".")[2]), type, block, shape)
         table.tags = _column(table)
+        if block.kind == "view":
+            if ("permuted", table.key) in self.revisions:
+                cause = f"`{name}` moves between arrays of rows, and so its rows cannot be swapped or shared"
+                raise self.unit.error(self.frame.function, cause, "Swap the elements.")
+            self._add_rows(table, type.type, False)
         return table
 
     def load_pointer(self, table: Table, index: Index, node: Node) -> Pointer:
@@ -116,7 +121,7 @@ class Tables(Pointers, abc.ABC):
                 node, cause, f"Store the result of `malloc` directly. Or else: {_BY_SUBSCRIPTS}"
             )
         if table.rows is None:
-            self._add_rows(table, block)
+            self._add_rows(table, block.type, block.in_words)
         rows, lives, count = table.rows, table.lives, table.count
         width = rows and rows.shape[-1]
         assert rows and lives and count and isinstance(width, ir.Var)
@@ -124,6 +129,7 @@ class Tables(Pointers, abc.ABC):
             raise self.unit.error(node, f"the rows of `{table.name}` must all have one type")
         length, name, span = product(block.shape), table.name, self.unit.span(node)
         with self.apart() as first:
+            self._check_unused(table, node)
             self.code.append(ir.Assign(width, length))
             self.postpone(lambda: self.declarations(rows, lasting=True))
         self.code.append(ir.If(op("eq", width, 0), tuple(first)))
@@ -140,7 +146,7 @@ class Tables(Pointers, abc.ABC):
         self.code.append(ir.If(was_freed, tuple(zeros)))
         return replace(row, offset=value.offset)
 
-    def _add_rows(self, table: Table, first: Block) -> None:
+    def _add_rows(self, table: Table, type: CType | None, in_words: bool) -> None:
         table.direct = ("permuted", table.key) not in self.revisions
         if table.direct and table.forms:
             raise Revised("permuted", table.key)
@@ -150,8 +156,46 @@ class Tables(Pointers, abc.ABC):
         table.lives = _column(table)
         table.owner.storage += [width, table.count, table.complete]
         shape, scope = (*table.shape, width), replace(table.owner.scope, depth=None)
-        table.rows = Block(table.name, "rows", first.type, shape, (table.key, "rows"), scope, first.span)
-        table.rows.in_words, table.rows.table = first.in_words, table
+        table.rows = Block(table.name, "rows", type, shape, (table.key, "rows"), scope, table.owner.span)
+        table.rows.in_words, table.rows.table = in_words, table
+
+    def _check_unused(self, table: Table, node: Node) -> None:
+        """See that no view of a table has allocated rows already, which the table would not know of."""
+        if len(table.shape) > 1:
+            return
+        with self.each(product(table.shape), node) as k:
+            assert table.lives
+            is_unused = op("eq", ir.Load(table.lives, (k,)), 0)
+            self.check(is_unused, f"the rows of `{table.name}` are allocated under two names", node)
+
+    def rebind_rows(self, view: Block, value: Pointer, node: Node) -> None:
+        """The view gets its own copy of the table's variables, and shares its arrays."""
+        assert value.block
+        own, source = self.cell(view, ()), self.cell(value.block, value.path)
+        assert isinstance(own, Table) and isinstance(source, Table) and own.rows
+        if source.rows is None and not source.forms:
+            self._add_rows(source, own.rows.type, False)
+        if not (source.direct and source.rows and source.rows.type == own.rows.type) or value.outer:
+            cause = f"`{view.name}` can move only between arrays whose rows a loop allocated, or were passed"
+            raise self.unit.error(node, cause, "Swap pointers to flat arrays.")
+        size, rows, cell = source.shape[0], source.rows, self.cell(own.rows, ())
+        if source.lives is None:  # an argument, whose rows are all there
+            with self.at_the_start():
+                self.code.append(ir.Declare(ones := dense(source.name, I64, [size])))
+                with self.each(size, node) as k:
+                    self.code.append(ir.Store(ones, (k,), ONE))
+        arrays = (source.tags, source.lives) if source.lives else (ones, ones)
+        for array, target in zip((own.tags, own.lives), arrays, strict=True):
+            assert array and target
+            self.code.append(ir.Rebind(array, target, ZERO))
+        values = rows.shape[-1], source.count or size, source.complete or ONE
+        for var, new in zip((own.rows.shape[-1], own.count, own.complete), values, strict=True):
+            assert isinstance(var, ir.Var)
+            self.code.append(ir.Assign(var, new))
+        theirs = self.cell(rows, ())
+        assert isinstance(cell, ir.Array) and isinstance(theirs, ir.Array)
+        if rows.kind == "argument" or source.owner.kind == "view" or source.forms:
+            self.code.append(ir.Rebind(cell, theirs, ZERO))
 
     def _set_life(self, table: Table, index: Index, life: int, node: Node) -> None:
         assert table.lives and table.count and table.complete

@@ -23,7 +23,7 @@ HEADERS = Path(__file__).with_name("include")
 _FILE = "cell.c"
 _FLAGS = (
     "-xc", "-std=gnu17", "-nostdinc", "-isystem", str(HEADERS), "-I.", "-ferror-limit=0",
-    "-fno-spell-checking", "-fno-builtin-vprintf", "-fno-builtin-vfprintf",
+    "-fno-spell-checking", *(f"-fno-builtin-v{kind}printf" for kind in ("", "f", "s", "sn")),
     "-Wno-implicit-function-declaration", "-Xclang", "-disable-pragma-debug-crash",
 )  # fmt: skip
 _KEYWORD_SIZES = {"double": 8, "long": 8, "float": 4, "char": 1, "short": 2, "int": 4, "unsigned": 4}

@@ -77,6 +77,7 @@ class Variables(Writer):
         # Variables that took an integer from the notebook, where nobody chose their type.
         self.guessed: set[ir.Var] = set()
         self.holders: list[list[tuple[object, Fixed | PointerVariable]]] = [[], []]
+        self.prologue: list[ir.Stmt] = []
         self.errors: list[SourceError] = []
         self.postponed: dict[ir.Array, Callable[[], Sequence[ir.Stmt]]] = {}
         self._statements = 0
@@ -102,6 +103,18 @@ class Variables(Writer):
         finally:
             self.holders.pop()
             self.loops = loops
+
+    @contextmanager
+    def at_the_start(self) -> Iterator[None]:
+        """Write to the `prologue`, which runs before the body."""
+        loops, self.loops = self.loops, ()
+        holders, self.holders = self.holders, self.holders[:1]
+        try:
+            with self.apart() as code:
+                yield
+            self.prologue += code
+        finally:
+            self.loops, self.holders = loops, holders
 
     @contextmanager
     def reporting(self) -> Iterator[None]:

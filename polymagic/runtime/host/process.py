@@ -18,8 +18,8 @@ from polymagic.errors import ExitError
 from polymagic.frontends.c import formats
 from polymagic.ir import nodes as ir
 
-FUNCTIONS = ("printf", "exit", "clock")
-_STREAMS = {1: "stdout", 2: "stderr"}
+FUNCTIONS = ("printf", "letter", "exit", "clock")
+_STREAMS = {formats.STDOUT: "stdout", formats.STDERR: "stderr"}
 _CLOCKS = time.time_ns, time.monotonic_ns, time.process_time_ns
 _PAUSE = 0.1
 
@@ -28,10 +28,12 @@ class Output:
     """What one call has printed and is yet to be shown.
 
     Only the thread that made the call shows it, since a notebook tells the cell by the thread.
+    `letters` are what `sprintf` is yet to copy to its array.
     """
 
     def __init__(self, is_silent: bool) -> None:
         self._is_silent = is_silent
+        self.letters: collections.deque[int] = collections.deque()
         self._pending: collections.deque[tuple[str, bytes]] = collections.deque()
         self._decoders = {
             name: codecs.getincrementaldecoder("utf-8")("replace") for name in _STREAMS.values()
@@ -60,14 +62,19 @@ def serve(call: ir.Foreign, slots: Any, output: Output) -> int:
         raise ExitError(f"{where}`exit` was called with the status {slots[0]}", slots[0])
     if call.function == "clock":
         return _CLOCKS[slots[0] % len(_CLOCKS)]()
-    if slots[0] not in _STREAMS:
+    if call.function == "letter":
+        return output.letters.popleft() if output.letters else 0
+    if slots[0] not in (*_STREAMS, formats.MEMORY):
         raise ValueError(f"{where}only `stdout` and `stderr` can be printed to")
     operands = iter(zip(call.args[1:], slots[1 : len(call.args)], strict=True))
     text = b"".join(
         piece if count is None else _formatted(piece, [_operand(*next(operands)) for _ in range(count)])
         for piece, count in _pieces(call.text)
     )
-    output.add(_STREAMS[slots[0]], text)
+    if slots[0] == formats.MEMORY:
+        output.letters += text
+    else:
+        output.add(_STREAMS[slots[0]], text)
     return len(text)
 
 
