@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tests.oracle import assert_prints_like_gcc, is_parallel
 
 NUMBERS = ("double", "float", "int", "long", "unsigned char", "short")
+ROWS = ("row", "ragged", "spaced")
 PRELUDE = """#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,6 +36,7 @@ class Writer:
         self.rng, self.names = random.Random(seed), itertools.count()
         # The numbers in each type, as the text that leads to one, with `#` for a subscript below 2.
         self.leaves = {name: [("", name)] for name in NUMBERS} | {"pun": [(".real", "float")]}
+        self.ragged, self.scratches = [], ["*spare"]
         self.top, self.arrays, self.counters, self.targets = [], [], [], []
 
     def fresh(self, stem):
@@ -59,10 +61,12 @@ class Writer:
         return name
 
     def declare(self, type):
-        name, how = self.fresh("a"), self.rng.choice(["local", "global", "calloc", "malloc", "grab", "row"])
+        name, how = self.fresh("a"), self.rng.choice(["local", "global", "calloc", "malloc", "grab", *ROWS])
         self.arrays.append(
-            Array(f"{name}[1]" if how == "row" else name, type, how in ("calloc", "malloc", "grab"))
+            Array(f"{name}[1]" if how in ROWS else name, type, how in ("calloc", "malloc", "grab"))
         )
+        how = "row" if how == "ragged" and type != "double" else how
+        self.ragged += [f"{name}[1]"] if how == "ragged" else []
         self.top += [f"{type} {name}[40];"] if how == "global" else []
         return {
             "local": f"{type} {name}[40] = {{0}};",
@@ -70,6 +74,8 @@ class Writer:
             "calloc": f"{type} *{name} = calloc(n, sizeof({type}));",
             "malloc": f"{type} *{name} = ({type} *)malloc(n * sizeof *{name}); memset({name}, 0, sizeof({type}) * n);",
             "grab": f"{type} *{name}; {name} = grab(n, sizeof({type}));",
+            "ragged": f"{type} *{name}[3]; for (int r = 0; r < 3; r++) {name}[r] = calloc(n + 9 * r, sizeof({type}));",
+            "spaced": f"{type} *{name}[3], *{name}_all = grab(3 * n, sizeof({type})); for (int r = 0; r < 3; r++) {name}[r] = {name}_all + r * n;",
             "row": f"{type} *{name}[3]; for (int r = 0; r < 3; r++) {name}[r] = calloc(n, sizeof({type}));",
         }[how]
 
@@ -122,6 +128,8 @@ class Writer:
 
     def chosen(self):
         (a, b), name = self.pair(), self.fresh("p")
+        if any(each.name in self.ragged for each in (a, b)):
+            return self.assignment()
         start = f"{a.type} *{name} = {self.test()} ? {a.name} : {self.rng.choice([b.name, 'NULL'])};"
         self.arrays.append(Array(name, a.type))
         body = self.block(1)
@@ -132,7 +140,8 @@ class Writer:
         name, target = self.fresh("t"), self.element(self.arrays[0])
         fill = f"for (int k = 0; k < 5; k++) {name}[k] = k + {self.value(whole=False)};"
         read = f"get((span){{4, {name}}}, ({self.subscript()}) % 6)"
-        return f"{{ double *{name} = malloc(5 * sizeof(double)); {fill} {target} = {read}; free({name}); }}"
+        self.scratches.append(f"*{name}")
+        return f"{{ {self.rng.choice(['double *', ''])}{name} = malloc(5 * sizeof(double)); {fill} {target} = {read}; free({name}); }}"
 
     def bytes(self):
         (a, b), count = self.pair(), self.rng.choice(["(n - 3)", "2", "(n / 2)"])
@@ -204,7 +213,18 @@ class Writer:
             f'{every} printf("{"%a " * len(numbers)}\\n", {", ".join(f"(double){x}" for x in numbers)});'
         )
         lines += [f"free({a.name});" for a in self.arrays if a.plain]
-        return "\n".join([PRELUDE, *self.top, "int main(void) {", *lines, "return fuel;", "}", ""])
+        return "\n".join(
+            [
+                PRELUDE,
+                *self.top,
+                "int main(void) {",
+                f"double {', '.join(self.scratches)};",
+                *lines,
+                "return fuel;",
+                "}",
+                "",
+            ]
+        )
 
 
 def check(seed, targets=("serial", "cpu", "sim")):

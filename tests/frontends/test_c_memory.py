@@ -108,6 +108,7 @@ MISTAKES = {
     "out of bounds for `a`": "(&s.a)[n] = 1;",
     "axis 1 of `t.b`": "t[0].b[2] = 1;",
     "a row of `rows` is used after": "free(rows[1]); rows[1][0] = 1;",
+    "its row of `ragged`": "ragged[0][1] = 1;",
     "not aligned": "*(double *)((char *)p + n) = 1;",
     "before `malloc`": "double *late; if (n < 0) late = malloc(8); x[0] = late[0];",
     "status 7": "exit(7);",
@@ -117,9 +118,9 @@ MISTAKES = {
 def test_mistakes_with_memory_are_errors():
     cases = "".join(f"if (which == {k}) {{ {code} }}\n" for k, code in enumerate(MISTAKES.values()))
     program = compiled(f"""void f(int which, int n, double *x) {{
-      double *p = malloc(4 * sizeof *p), *q = n ? p : x, *maybe = n ? NULL : x, *rows[2];
+      double *p = malloc(4 * sizeof *p), *q = n ? p : x, *maybe = n ? NULL : x, *rows[2], *ragged[2];
       struct {{ int a, b[2]; }} s, t[2];
-      for (int i = 0; i < 2; i++) rows[i] = malloc(8 * n);
+      for (int i = 0; i < 2; i++) rows[i] = malloc(8 * n), ragged[i] = calloc(i + 1, 8);
       {cases} }}""")
     for k, words in enumerate(MISTAKES):
         with pytest.raises((ValueError, IndexError, polymagic.ExitError), match=words) as caught:

@@ -142,6 +142,28 @@ int main(void) {
   free(u), free(v);
 }
 
+// test: ragged_and_evenly_spaced_rows parallel
+int main(void) {
+  int n = 20, i, j;
+  double **L = malloc(n * sizeof *L), **A = malloc(n * sizeof *A), *B[20], *t, *last;
+  A[0] = calloc(n * n, sizeof(double));
+  for (i = 1; i < n; i++) A[i] = A[i - 1] + n;
+  for (i = 0; i < n; i++) B[i] = A[0] + (n - 1 - i);
+  for (i = 0; i < n; i++) {
+    L[i] = malloc((i + 1) * sizeof(double));
+    for (j = 0; j <= i; j++) L[i][j] = i - 0.5 * j;
+  }
+  for (i = 0; i < n; i++) {
+    t = calloc(n, sizeof *t);
+    for (j = 0; j <= i; j++) t[j] = L[i][j];
+    for (j = 0; j < n; j++) A[i][j] = t[n - 1 - j];
+    free(t);
+  }
+  for (i = 0; i < 3; i++)
+    if (i < 2) last = calloc(i + 1, sizeof *last), last[i] = 5;
+  printf("%g %g %g %g\n", L[1][1], A[19][3], B[0][n], last[1]);
+}
+
 // test: jumps
 static int collatz(int n) {
   int steps = 0;

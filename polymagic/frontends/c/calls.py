@@ -49,6 +49,8 @@ class Calls(Output, abc.ABC):
             ir.Check(FALSE, ValueError, "a pointer leads to no function of its type", self.unit.span(node)),
         )
         wanted = callee.type.get_pointee() if types.kind(callee.type) == "POINTER" else callee.type
+        if isinstance(result, ir.Var):
+            self.code.append(ir.Assign(result, const(0, result.type)))
         running = {frame.function.name for frame in self.frames}
         for k, function in enumerate(functions, 1):
             if function.type == wanted and function.name not in running:

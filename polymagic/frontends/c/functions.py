@@ -137,6 +137,9 @@ class _Function(Parameters):
         """
         inputs = {*self.scalars.values(), *self.extents, *(each.given for each in self._passed.values())}
         skipped = by_age(exposed(body) - inputs)
+        for block, place in self.borrowers.items():
+            if not {*skipped}.isdisjoint([*block.storage, block.state]):
+                raise Revised("roams", place.key, type=block.type)
         late = (
             b
             for b in self.sizes
@@ -222,7 +225,8 @@ class _Function(Parameters):
         assert block
         is_plain = len(block.shape) > 0 and not (pointer.is_punned or pointer.path or pointer.outer)
         cell = self.cell(block, ()) if is_plain and isinstance(pointer.type, Type | types.PointerTo) else None
-        if isinstance(cell, Table) and cell.direct and cell.rows and isinstance(cell.rows.type, Type):
+        is_grid = isinstance(cell, Table) and cell.direct and not cell.is_ragged
+        if isinstance(cell, Table) and is_grid and cell.rows and isinstance(cell.rows.type, Type):
             width, cell = cell.rows.shape[-1], self.cell(cell.rows, ())
         if not isinstance(cell, ir.Array):
             cause = "Python can be given a pointer only to numbers, to rows of them, or to one struct"

@@ -169,7 +169,13 @@ class Memory(Variables, abc.ABC):
         index = self.subscripts(pointer, node)
         if (table := pointer.block.table) and table.lives and table.complete:
             lives = op("lt", 0, ir.Load(table.lives, index[: len(table.shape)], self.unit.span(node)))
-            if table.changed_in.isdisjoint(self.loops):
+            if table.is_ragged:
+                length = op("sub", ir.Load(table.lives, index[:-1], self.unit.span(node)), 1)
+                inside = op("or", op("lt", length, 0), op("lt", index[-1], length))
+                self.check(
+                    inside, f"a subscript is out of bounds for its row of `{table.name}`", node, IndexError
+                )
+            elif table.changed_in.isdisjoint(self.loops):
                 all_live = usually(op("lt", 0, table.complete), f"a row of `{table.name}` is not allocated")
                 lives = select(all_live, TRUE, lives)
             self.check(lives, f"a row of `{table.name}` is used after `free`, or before `malloc`", node)

@@ -1,4 +1,4 @@
-"""Pointer variables, the views of those that roam between blocks, and comparisons of pointers."""
+"""Pointer variables, and the views of those that roam between blocks."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from polymagic.frontends.c.values import (
 )
 from polymagic.frontends.c.variables import Revised, Revisions
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, offset, op, product, select
+from polymagic.ir.operations import ONE, TRUE, ZERO, all_of, offset, op, product, select
 from polymagic.ir.types import I64, Type
 
 
@@ -33,7 +33,8 @@ class Pointers(Memory, abc.ABC):
     """The part of the C translator that follows where pointers point.
 
     `rebinds` has each view with a block that it may be. `identities` number the allocations, so that `free`
-    can find the views of one. `addresses` are set whenever their arrays move.
+    can find the views of one. `addresses` are set whenever their arrays move. `borrowers` are declared
+    outside a loop, but so far only hold what it allocates during the same iteration.
     """
 
     def __init__(self, unit: Unit, revisions: Revisions, statics: Statics) -> None:
@@ -41,6 +42,7 @@ class Pointers(Memory, abc.ABC):
         self.rebinds: list[tuple[Block, Block, Node]] = []
         self.identities: dict[Block, ir.Var] = {}
         self.addresses: dict[ir.Array, ir.Var] = {}
+        self.borrowers: dict[Block, PointerVariable] = {}
         self._named: dict[Block, int] = {}
         self._allocations = ir.Var("allocations", I64)
         self.spare.add(self._allocations)
@@ -120,6 +122,12 @@ class Pointers(Memory, abc.ABC):
             if len(self.loops) > len(place.scope.loops):  # where a later statement may have assigned it
                 raise Revised("roams", place.key)
             return null(place.type, place.shape)
+        if (
+            (block := place.value.block)
+            and self.borrowers.get(block) is place
+            and block.scope.loops[-1] not in self.loops
+        ):
+            raise Revised("roams", place.key, type=block.type)
         place.was_read = True
         return replace(place.value, shape=place.shape, given=place.given, may_be_null=place.may_be_null)
 
@@ -141,8 +149,11 @@ class Pointers(Memory, abc.ABC):
             if block.kind != "view" or first:
                 self.check_lifetime(block, place.scope, node)
             # Another name for a view is only safe from its declaration until the view is rebound.
-            if (block.kind == "view" and not first) or self.is_renewed(block, place.scope):
+            is_renewed = self.is_renewed(block, place.scope)
+            if (block.kind == "view" and not first) or (is_renewed and not self.is_fresh(block)):
                 raise Revised("roams", place.key, type=value.type)
+            if is_renewed:
+                self.borrowers[block] = place
             moves = value.is_in_array or ("moves", place.key) in self.revisions
             outer = tuple(ir.Var(place.name, I64) for _ in value.outer)
             place.value = replace(value, outer=outer, offset=place.offset if moves else ZERO, index=None)
@@ -159,6 +170,12 @@ class Pointers(Memory, abc.ABC):
     def is_renewed(self, block: Block, holder: Scope) -> bool:
         """Whether a block may be allocated again while something in this scope still points to the old."""
         return block.kind == "heap" and len(block.scope.loops) > len(holder.loops)
+
+    def is_fresh(self, block: Block) -> bool:
+        """Whether a block comes straight from `malloc`: it is unused, and no variable points to it."""
+        places = (place for scope in self.holders for _, place in scope)
+        named = (place for place in places if isinstance(place, Fixed) or not place.name.endswith("()"))
+        return not block.cells and all(getattr(place.value, "block", None) is not block for place in named)
 
     def _roam(self, place: PointerVariable, value: Pointer, node: Node) -> None:
         view = self._view(place, node)
@@ -192,6 +209,11 @@ class Pointers(Memory, abc.ABC):
                 raise Revised("words", block.key)
             cause = f"`{view.name}` moves between objects, and so cannot read `{block.name}` as another type"
             raise self.unit.error(node, cause, "Use a pointer of its own for each.")
+        if block.table and block.table.is_ragged:
+            cause = (
+                f"`{view.name}` moves between objects, and cannot point to the ragged rows of `{block.name}`"
+            )
+            raise self.unit.error(node, cause, "Declare a pointer of its own for each row.")
         self.rebinds.append((view, block, node))
         extents = block.extents(value.path)
         inside = all_of(
@@ -205,10 +227,10 @@ class Pointers(Memory, abc.ABC):
         )
         if isinstance(view.type, PointerTo):
             self.rebind_rows(view, value, node)
-        for path in _paths(view.stored(())):
+        for path in paths(view.stored(())):
             own, source = self.cell(view, path), self.cell(block, (*value.path, *path))
             assert isinstance(own, ir.Array) and isinstance(source, ir.Array)
-            self.code.append(ir.Rebind(own, source, _start(source, value.outer)))
+            self.code.append(ir.Rebind(own, source, start_of(source, value.outer)))
         self.code.append(ir.Assign(size, product(extents[len(value.outer) :])))
         self.spare.add(state)
         if block.kind == "rows":
@@ -236,75 +258,15 @@ class Pointers(Memory, abc.ABC):
                         self.check_lifetime(start, view.scope, node)
                         reached.append(view)
 
-    def compared(self, name: str, left: Pointer, right: Pointer, node: Node) -> ir.Expr:
-        """Compare two pointers, or for the operation "sub" give their distance."""
-        nulls = [op("eq", each.given, 0) for each in (left, right)]
-        is_equality = name in ("eq", "ne")
-        if left.type and right.type != left.type and isinstance(right.stored, Type):
-            right = self.retyped(right, left.type, node)
-        a: ir.Expr
-        b: ir.Expr
-        if left.block is None or right.block is None:
-            if not is_equality:
-                return op(name, left.given, right.given)
-            (a, b), step = (ZERO, ONE), ONE
-        elif left.form == right.form and left.outer == right.outer:
-            a, b, step = left.offset, right.offset, left.step
-        elif left.form == right.form:
-            a, b, step = _position(left), _position(right), left.step
-        elif self._may_meet(left, right):
-            (a, step), (b, _) = self._address(left), self._address(right)
-        elif is_equality and (left.block is not right.block or left.type == right.type):
-            (a, b), step = (ZERO, ONE), ONE
-        else:
-            raise self.unit.error(node, "pointers into different arrays cannot be ordered or subtracted")
-        if name == "sub":
-            return op("div", op("sub", a, b), step, span=self.unit.span(node))
-        if not is_equality or not (left.may_be_null or right.may_be_null):
-            return op(name, a, b)
-        if isinstance(same := op("eq", a, b), ir.Const) and same == FALSE:
-            same = all_of(sorted(nulls, key=lambda test: not isinstance(test, ir.Const)))
-        else:
-            same = select(op("or", *nulls), op("and", *nulls), same)
-        return same if name == "eq" else op("not", same)
 
-    def _may_meet(self, left: Pointer, right: Pointer) -> bool:
-        """Whether pointers into different blocks could be the same at run time."""
-        blocks = [each.block for each in (left, right) if each.block and each.block.shape]
-        if len(blocks) < 2 or any(each.type is None or types.holds_pointers(each.type) for each in blocks):
-            return False
-        kinds = {each.kind for each in blocks}
-        return "view" in kinds or kinds == {"argument"}
-
-    def _address(self, pointer: Pointer) -> tuple[ir.Expr, ir.Expr]:
-        """The address of the first number that a pointer leads to, and how far it moves in one step."""
-        assert pointer.block
-        array = self.cell(pointer.block, (*pointer.path, *next(_paths(pointer.stored))))
-        assert isinstance(array, ir.Array)
-        base = self.addresses.setdefault(array, ir.Var(f"{array.name}_address", I64))
-        inner = array.shape[len(pointer.block.extents(pointer.path)) :]
-        size = const(pointer.grain) if pointer.is_punned else product([*inner, const(array.type.size)])
-        start = op("add", base, op("mul", _start(array, pointer.outer), array.type.size))
-        return op("add", start, op("mul", pointer.offset, size)), op("mul", pointer.step, size)
-
-
-def _paths(type: CType | None) -> Iterator[Path]:
+def paths(type: CType | None) -> Iterator[Path]:
     """The path to each cell of numbers in a type."""
     if isinstance(type, Record) and type.kind != "union":
-        yield from ((member, *rest) for member in type.members for rest in _paths(member.type))
+        yield from ((member, *rest) for member in type.members for rest in paths(member.type))
     elif isinstance(type, Type | Record):
         yield ()
 
 
-def _start(array: ir.Array, outer: Index) -> ir.Expr:
+def start_of(array: ir.Array, outer: Index) -> ir.Expr:
     """The offset of the first element that has these leading subscripts."""
     return offset(array, [*outer, *[ZERO] * (len(array.shape) - len(outer))]) if outer else ZERO
-
-
-def _position(pointer: Pointer) -> ir.Expr:
-    """A pointer's offset from the start of its whole cell."""
-    assert pointer.block and pointer.stored
-    extents, position = pointer.block.extents(pointer.path), ZERO
-    for subscript, extent in zip(pointer.outer, (*extents[1:], ONE), strict=False):
-        position = op("mul", op("add", position, subscript), extent)
-    return op("add", op("mul", position, pointer.stored.size // pointer.grain), pointer.offset)

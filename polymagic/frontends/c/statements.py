@@ -39,7 +39,9 @@ class Statements(Declarations):
         for node in nodes:
             while node.kind == "LABEL_STMT":
                 labels[self._label(node.name)] = len(parts), ir.SourceLoop(node.name, self.unit.span(node))
-                self.loops += (node,) if node.name in self.unit.uses(self.frame.function).loops else ()
+                self.loops += (
+                    (ir.Label(node.name),) if node.name in self.unit.uses(self.frame.function).loops else ()
+                )
                 node = node.children[-1]
             parts.append(self._block(node))
         self.loops = loops

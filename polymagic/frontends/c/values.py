@@ -28,7 +28,7 @@ class Scope:
     """Where something is declared: how many blocks deep, and in which loops. `depth` is None on the heap."""
 
     depth: int | None = 0
-    loops: tuple[object, ...] = ()
+    loops: tuple[ir.Named, ...] = ()
 
 
 @dataclass(eq=False)
@@ -205,8 +205,12 @@ class Table:
 
     Each has one of the `forms`, whose number from 1 is its entry in `tags`, and its subscripts are in
     `parts`. What a loop allocates for it is in `rows`. If it is `direct`, each pointer is to the row with its
-    own subscripts, so that the model sees a plain array. `lives` tells which rows are allocated, and `count`
-    how many. It is `complete` if that is all of them.
+    own subscripts, so that the model sees a plain array. `lives` has one more than the length of each row
+    that is allocated, and `count` how many are. It is `complete` if that is all of them. If it `is_ragged`,
+    the rows have room for the longest.
+
+    Pointers that a loop spaces evenly through one array have a `line`: the first offset, the pitch, how many
+    are on it, and whether that is all of them.
     """
 
     name: str
@@ -218,6 +222,9 @@ class Table:
     parts: list[ir.Array] = field(default_factory=list)
     forms: list[Pointer] = field(default_factory=list)
     direct: bool = False
+    is_ragged: bool = False
+    line: tuple[ir.Var, ...] = ()
+    line_was_used: bool = False
     rows: Block | None = None
     lives: ir.Array | None = None
     count: ir.Var | None = None

@@ -29,7 +29,7 @@ class Revised(Exception):
     """Raised to translate again, once something turns out to need a more general form than it was given.
 
     A pointer "roams", may be "null" or "moves" off a single object. A block is an "array" though it has one
-    element, is in "words", or has its size set "late". A table of rows is "permuted".
+    element, is in "words", or has its size set "late". A table is "permuted", "ragged" or "uneven".
     """
 
     def __init__(self, how: str, *keys: object, type: CType | None = None) -> None:
@@ -71,7 +71,7 @@ class Variables(Writer):
         super().__init__()
         self.unit, self.revisions, self.statics = unit, revisions, statics
         self.frames: list[Frame] = []
-        self.loops: tuple[object, ...] = ()
+        self.loops: tuple[ir.Named, ...] = ()
         self.constants: set[ir.Var] = set()
         self.spare: set[ir.Var] = set()
         # Variables that took an integer from the notebook, where nobody chose their type.
