@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from polymagic.frontends.c import types, words
@@ -28,7 +26,7 @@ from polymagic.frontends.c.values import (
     null,
 )
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, ONE, ZERO, all_of, cast, const, op, product, require
+from polymagic.ir.operations import FALSE, ZERO, all_of, cast, const, op, product, require
 from polymagic.ir.types import BOOL, U64, Type
 
 
@@ -187,17 +185,6 @@ class Objects(Tables, abc.ABC):
             self.check_premises(pointer, node)
             self.point(cell, value, node, first)
         return None
-
-    @contextmanager
-    def each(self, count: ir.Expr, node: Node) -> Iterator[ir.Expr]:
-        """Emit a loop of the front end's own over so many elements, and give its counter."""
-        if count == ONE:
-            yield ZERO
-            return
-        with self.scope(), self.loop(ir.SourceLoop("element", self.unit.span(node), hidden=True), count) as k:
-            self.loops += (k,)
-            self.constants.add(k)
-            yield k
 
     def _as_words(self, pointer: Pointer, node: Node) -> Pointer:
         assert pointer.type

@@ -17,7 +17,7 @@ from polymagic.frontends.c.values import Complex, Fixed, Object, Place, Pointer,
 from polymagic.frontends.common.writer import Writer
 from polymagic.frontends.entry import MOST_STATEMENTS
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import TRUE, dense
+from polymagic.ir.operations import ONE, TRUE, ZERO, dense
 from polymagic.ir.traverse import may_fail, mentioned, walk
 from polymagic.ir.types import Type
 
@@ -127,6 +127,17 @@ class Variables(Writer):
             if self._statements > MOST_STATEMENTS:
                 raise
             self.errors.append(error)
+
+    @contextmanager
+    def each(self, count: ir.Expr, node: Node) -> Iterator[ir.Expr]:
+        """Emit a loop of the front end's own over so many elements, and give its counter."""
+        if count == ONE:
+            yield ZERO
+            return
+        with self.scope(), self.loop(ir.SourceLoop("element", self.unit.span(node), hidden=True), count) as k:
+            self.loops += (k,)
+            self.constants.add(k)
+            yield k
 
     def count_statement(self, node: Node, count: int = 1) -> None:
         self._statements += count
