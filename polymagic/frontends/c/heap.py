@@ -28,7 +28,6 @@ class Heap(Objects, abc.ABC):
 
     def __init__(self, unit: Unit, revisions: Revisions, statics: Statics) -> None:
         super().__init__(unit, revisions, statics)
-        self.sizes: dict[Block, ir.Expr] = {}
         self.returned: set[Block] = set()
         self._counts: dict[Block, ir.Assign] = {}
 

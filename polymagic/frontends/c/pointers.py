@@ -21,6 +21,7 @@ from polymagic.frontends.c.values import (
     Pointer,
     PointerVariable,
     Scope,
+    Table,
     null,
 )
 from polymagic.frontends.c.variables import Revised, Revisions
@@ -34,7 +35,8 @@ class Pointers(Memory, abc.ABC):
 
     `rebinds` has each view with a block that it may be. `identities` number the allocations, so that `free`
     can find the views of one. `addresses` are set whenever their arrays move. `borrowers` are declared
-    outside a loop, but so far only hold what it allocates during the same iteration.
+    outside a loop, but so far only hold what it allocates during the same iteration. `sizes` has the
+    bytes of each allocation, and `row_sizes` those of the rows that each open loop allocates.
     """
 
     def __init__(self, unit: Unit, revisions: Revisions, statics: Statics) -> None:
@@ -43,6 +45,8 @@ class Pointers(Memory, abc.ABC):
         self.identities: dict[Block, ir.Var] = {}
         self.addresses: dict[ir.Array, ir.Var] = {}
         self.borrowers: dict[Block, PointerVariable] = {}
+        self.sizes: dict[Block, ir.Expr] = {}
+        self.row_sizes: dict[ir.Named, list[tuple[Table, ir.Expr]]] = {}
         self._named: dict[Block, int] = {}
         self._allocations = ir.Var("allocations", I64)
         self.spare.add(self._allocations)

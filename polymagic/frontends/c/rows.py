@@ -12,7 +12,7 @@ from polymagic.frontends.c.values import Block, Index, Pointer, Table
 from polymagic.frontends.c.variables import Revised
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, ZERO, cast, const, dense, op, product
-from polymagic.ir.traverse import mentioned
+from polymagic.ir.traverse import assigned, mentioned, stored
 from polymagic.ir.types import I64, Type
 
 BY_SUBSCRIPTS = "Keep the objects in one array, and link them by their subscripts."
@@ -51,9 +51,9 @@ class Rows(Comparisons, abc.ABC):
         self.code.append(ir.If(op("eq", width, 0), tuple(first)))
         if table.is_ragged:
             self._widen(rows, width, length, node)
-        elif self._may_vary(table, length):
-            raise Revised("ragged", table.key)
         else:
+            for loop in self.loops[len(table.owner.scope.loops) :]:
+                self.row_sizes.setdefault(loop, []).append((table, self.sizes[block]))
             self.check(
                 op("eq", width, length), f"rows of `{name}` with different lengths are not supported", node
             )
@@ -80,14 +80,12 @@ class Rows(Comparisons, abc.ABC):
         table.rows = Block(table.name, "rows", type, shape, (table.key, "rows"), scope, table.owner.span)
         table.rows.in_words, table.rows.table = in_words, table
 
-    def _may_vary(self, table: Table, length: ir.Expr) -> bool:
-        """Whether the rows of numbers that the loops here allocate may differ in length."""
-        loops = self.loops[len(table.owner.scope.loops) :]
-        is_fixed = self.is_steady(length) and all(
-            v.serial < loop.serial for v in mentioned(length) for loop in loops[:1]
-        )
-        assert table.rows
-        return not is_fixed and isinstance(table.rows.type, Type) and table.owner.kind != "view"
+    def check_row_lengths(self, loop: ir.Label, body: ir.Block) -> None:
+        """Make a table of numbers ragged if a loop changes the length of the rows that it allocates."""
+        for table, size in self.row_sizes.pop(loop, ()):
+            is_plain = isinstance(table.type.type, Type) and table.owner.kind != "view"
+            if is_plain and not mentioned(size).isdisjoint(assigned(body) | stored(body)):
+                raise Revised("ragged", table.key)
 
     def _widen(self, rows: Block, width: ir.Var, length: ir.Expr, node: Node) -> None:
         """Move the rows to a wider array, if they have no room for so many numbers."""

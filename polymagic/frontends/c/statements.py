@@ -128,6 +128,7 @@ class Statements(Declarations):
                     self.effect(step)
         self.frame.breaks.pop()
         self.frame.continues.pop()
+        self.check_row_lengths(again, (*effects, *body))
 
         names = [n.changed_name for clause in (step, test) if clause for n in clause.walk()]
         keyword = node.kind.removesuffix("_STMT").lower()
