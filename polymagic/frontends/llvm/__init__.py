@@ -7,9 +7,10 @@ import re
 
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.common.views import Pointer
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import Cell, Entry
+from polymagic.frontends.llvm.addresses import NOT_A_NUMBER, Distance, Value
 from polymagic.frontends.llvm.control import Control
-from polymagic.frontends.llvm.instructions import Value
 from polymagic.frontends.llvm.memory import Knowledge, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Module, plain
 from polymagic.frontends.llvm.syntax import NAME, Operand
@@ -35,7 +36,7 @@ def read(text: str) -> Cell:
     entries = {
         plain(name): Entry(
             plain(name),
-            tuple(map(_name, module.parameters(function))),
+            tuple(map(_name, _parameters(module, function))),
             functools.partial(_translate, module, function, statics),
             helper=name in called or name == "@main",
         )
@@ -44,9 +45,17 @@ def read(text: str) -> Cell:
     return Cell(text, entries, statics.memory)
 
 
+def _parameters(module: Module, function: Function) -> list[Operand]:
+    """What a caller passes: a vector or a struct is one argument for each of its scalars."""
+    try:
+        return [leaf for each in module.parameters(function) for leaf in each.leaves]
+    except Refusal as refused:
+        raise SourceError(refused.cause, module.span(function.line), module.text, refused.hint) from None
+
+
 def _name(parameter: Operand) -> str:
-    name = plain(parameter.word)
-    return f"arg{name}" if name.isdigit() else name
+    name = plain(parameter.word.replace("#", "_"))
+    return f"arg{name}" if name[:1].isdigit() else name
 
 
 def _translate(module: Module, function: Function, statics: Statics) -> ir.Function:
@@ -63,15 +72,16 @@ def _translate(module: Module, function: Function, statics: Statics) -> ir.Funct
             ) from None
 
 
-def _outcome(returned: Value | None, code: list[ir.Stmt]) -> tuple[tuple[ir.Var, ...], ir.Outcome]:
+def _outcome(returned: Value, code: list[ir.Stmt]) -> tuple[tuple[ir.Var, ...], ir.Outcome]:
     """The results and the outcome for a returned value.
 
     A pointer gives the rest of the array it points into.
     """
+    if isinstance(returned, Distance):
+        raise Refusal(NOT_A_NUMBER)
     if not isinstance(returned, Pointer):
-        if isinstance(returned, ir.Var):
-            return (returned,), ir.NumberResult((returned,))
-        return (), ir.FixedResult()
+        assert isinstance(returned, ir.Var)
+        return (returned,), ir.NumberResult((returned,))
     array, offset = returned.array, returned.offset
     room = op("sub", array.shape[0], offset)
     inside = op("and", op("le", ZERO, offset), op("le", ZERO, room))
@@ -85,7 +95,7 @@ def _outcome(returned: Value | None, code: list[ir.Stmt]) -> tuple[tuple[ir.Var,
 def _function(translation: Control, function: Function) -> ir.Function:
     args: list[Value] = []
     parameters = []
-    for each in translation.module.parameters(function):
+    for each in _parameters(translation.module, function):
         storage: ir.Storage
         if each.type.kind == "ptr":
             args.append(Pointer(storage := translation.array(each.word, _name(each), None)))
@@ -95,13 +105,15 @@ def _function(translation: Control, function: Function) -> ir.Function:
         else:
             args.append(storage := ir.Var(_name(each), each.type.scalar))
             parameters.append(ir.Parameter(storage, signless=True))
-    returned = translation.inline(function, args, None)
+    returned = translation.body(function, args, ())
     for array, span in translation.compared.items():
         if not translation.is_typed(array):  # NumPy gives an empty slice no useful address
             cause = f"`{array.name}` only marks a place in another array, which is not supported"
             raise SourceError(cause, span, translation.module.text, "Pass a length instead.")
-    results, outcome = _outcome(returned, translation.code)
-    kept = {returned.array} if isinstance(returned, Pointer) else set()
+    parts = [_outcome(each, translation.code) for each in returned]
+    results, outcomes = tuple(var for own, _ in parts for var in own), tuple(each for _, each in parts)
+    outcome = outcomes if len(outcomes) > 1 else outcomes[0] if outcomes else ir.FixedResult()
+    kept = {each.array for each in returned if isinstance(each, Pointer)}
     statics = {
         a: translation.statics.data[name]
         for name, a in translation.globals.items()

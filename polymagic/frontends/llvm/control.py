@@ -11,9 +11,11 @@ from functools import partial
 from polymagic.errors import SourceError
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
+from polymagic.frontends.llvm.addresses import Value
+from polymagic.frontends.llvm.aggregates import Aggregates
 from polymagic.frontends.llvm.graph import Graph, Unfit
-from polymagic.frontends.llvm.instructions import Frame, Instructions, Joined, Value
-from polymagic.frontends.llvm.module import Function, Instruction
+from polymagic.frontends.llvm.instructions import Frame, Joined
+from polymagic.frontends.llvm.module import Function, Instruction, plain
 from polymagic.frontends.llvm.syntax import Operand
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, any_of, op
@@ -34,15 +36,15 @@ class _Layout:
 
     graph: Graph
     end: ir.Label
-    result: Joined | None
+    result: list[Joined]
     labels: dict[str, ir.Label] = field(default_factory=dict)
     repeats: dict[str, ir.Label] = field(default_factory=dict)
-    phis: dict[Instruction, Joined] = field(default_factory=dict)
+    phis: dict[Instruction, list[Joined]] = field(default_factory=dict)
     # For each loop being written, its ways out: a label, and the edge that goes on from there.
     ways_out: list[tuple[str, list[tuple[ir.Label, str, str]]]] = field(default_factory=list)
 
 
-class Control(Instructions):
+class Control(Aggregates):
     _count = 0
 
     @contextmanager
@@ -59,16 +61,25 @@ class Control(Instructions):
             emit()
         return tuple(code)
 
-    def inline(self, function: Function, args: list[Value], call: Instruction | None) -> Value | None:
+    def inline(self, function: Function, operands: Sequence[Operand], call: Instruction) -> list[Value]:
         if any(frame.function is function for frame in self.frames):
             raise Refusal(
                 f"`{function.name}` is recursive, and recursion is not supported", "Write it as a loop."
             )
-        parameters = self.module.parameters(function)
-        if len(parameters) != len(args) or " byval(" in function.header:
-            raise Refusal("variable arguments, and structs passed by value, are not supported")
-        self.frames.append(Frame(function, (*self.frame.path, call) if call else ()))
-        self.frame.values |= {each.word: value for each, value in zip(parameters, args, strict=True)}
+        if [each.type for each in self.module.parameters(function)] != [each.type for each in operands]:
+            raise Refusal("variable arguments, and arguments of other types than declared, are not supported")
+        args = [self.value_or_nowhere(leaf) for each in operands for leaf in each.leaves]
+        return self.body(function, args, (*self.frame.path, call))
+
+    def body(self, function: Function, args: Sequence[Value], path: tuple[Instruction, ...]) -> list[Value]:
+        """Emit a function's code for the leaves of its arguments, and give those of its result."""
+        self.frames.append(Frame(function, path))
+        parameters = [leaf for each in self.module.parameters(function) for leaf in each.leaves]
+        for each, value in zip(parameters, args, strict=True):
+            self.frame.values[each.word] = value
+            if each.byval:
+                copy = self.copied(("byval", each.word), plain(each.word), self.pointer(each), each.byval)
+                self.frame.values[each.word] = copy
         blocks = function.blocks
         traps = {label for label, block in blocks.items() if block.instructions[-1].opcode == "unreachable"}
         successors = {
@@ -82,11 +93,12 @@ class Control(Instructions):
         tokens = self.module.tokens(function.header)
         tokens.flags()
         type = tokens.type()
-        result = None if type.kind == "void" else self.joined("result", function.name[1:], type)
+        leaves = [] if type.kind == "void" else type.leaves
+        result = [self.joined(("result", k), function.name[1:], leaf) for k, (_, leaf) in enumerate(leaves)]
         layout = _Layout(graph, ir.Label("return"), result)
         self.code += scope(layout.end, self._apart(lambda: self._block(layout, graph.order[0])))
         self.frames.pop()
-        return self.get(result) if result else None
+        return [self.get(place) for place in result]
 
     def _followed(self, layout: _Layout, emit: Callable[[], None], followers: Sequence[str]) -> None:
         """Emit some code, and after it the blocks that it branches to by leaving a scope."""
@@ -145,7 +157,8 @@ class Control(Instructions):
                 if self._count > _MOST_INSTRUCTIONS:
                     raise Refusal(f"past the limit of {_MOST_INSTRUCTIONS:,} instructions after inlining")
                 if instruction.opcode == "phi":
-                    self.define(instruction, self.get(layout.phis[instruction]))
+                    for leaf, place in zip(self._phis(instruction), layout.phis[instruction], strict=True):
+                        self.define(leaf, self.get(place))
                 else:
                     self.instruction(instruction)
         with self.at(last.line):
@@ -156,7 +169,8 @@ class Control(Instructions):
         tests: dict[str, list[ir.Expr]] = {}
         match last.opcode:
             case "ret" if layout.result:
-                self.put(layout.result, tokens.operand())
+                for place, leaf in zip(layout.result, tokens.operand().leaves, strict=True):
+                    self.put(place, leaf)
             case "br" if len(targets) > 1:
                 tests[targets.pop(0)] = [self.number(tokens.operand())]
             case "switch":
@@ -208,16 +222,27 @@ class Control(Instructions):
         else:
             self._block(layout, target)
 
+    def _phis(self, phi: Instruction) -> list[Instruction]:
+        """A phi for each scalar in a phi's value."""
+        tokens = self.module.tokens(phi.text)
+        tokens.flags()
+        type = tokens.type()
+        return [phi.leaf(k) for k in range(len(type.leaves))] if type.is_compound else [phi]
+
     def _feed(self, layout: _Layout, phi: Instruction, start: str) -> None:
         tokens = self.module.tokens(phi.text)
         tokens.flags()
         type = tokens.type()
         if phi not in layout.phis:
-            layout.phis[phi] = self.joined(phi, self.module.spelling(phi), type)
+            layout.phis[phi] = [
+                self.joined(leaf, self.module.spelling(leaf), leaf.own_type(type)) for leaf in self._phis(phi)
+            ]
         while tokens.accept("["):
             operand, source, _, _ = tokens.operand(type), tokens.take(), tokens.take(), tokens.accept(",")
             if source == start:
-                return self.put(layout.phis[phi], operand)
+                for place, leaf in zip(layout.phis[phi], operand.leaves, strict=True):
+                    self.put(place, leaf)
+                return
 
 
 def _tests(

@@ -1,4 +1,4 @@
-"""Translates LLVM's instructions, apart from those that branch."""
+"""Translates LLVM's instructions, apart from those that branch or call, on scalars."""
 
 from __future__ import annotations
 
@@ -9,29 +9,24 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from polymagic.errors import Span
 from polymagic.frontends.common import signless, views
 from polymagic.frontends.common.views import Pointer
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.llvm import arithmetic, intrinsics
-from polymagic.frontends.llvm.memory import Knowledge, Memory, Revised, Statics
+from polymagic.frontends.llvm import arithmetic
+from polymagic.frontends.llvm.addresses import NOT_A_NUMBER, Addresses, Distance, Value
+from polymagic.frontends.llvm.memory import Knowledge, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
-from polymagic.frontends.llvm.passes import OPAQUE
-from polymagic.frontends.llvm.syntax import NO_VECTORS, IrType, Operand, Tokens
+from polymagic.frontends.llvm.syntax import IrType, Operand, Tokens
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, cast, const, fold, op, select
-from polymagic.ir.traverse import mentioned, substitute, walk
-from polymagic.ir.types import F64, I32, I64
+from polymagic.ir.operations import ZERO, cast, const, op, select
+from polymagic.ir.traverse import walk
+from polymagic.ir.types import BOOL, I32, I64
 
-Value = ir.Expr | Pointer
-_IGNORED = (
-    "llvm.lifetime", "llvm.dbg", "llvm.assume", "llvm.experimental.noalias", "llvm.invariant",
-    "llvm.prefetch", "llvm.stacksave", "llvm.stackrestore", "llvm.donothing", "llvm.sideeffect", OPAQUE,
-)  # fmt: skip
 _PREDICATE = "[suo]?(eq|ne|lt|le|gt|ge)|ord|uno|true|false"
 _LARGEST_GLOBAL = 4 << 30
-_LARGEST_EXTENT = 24
-_NOWHERE = ("null", "undef", "poison")
+_LARGEST_TEST = 120
+_MOVES = ("extractelement", "insertelement", "shufflevector", "extractvalue", "insertvalue")
+NOWHERE = ("null", "undef", "poison")
 # The offset of a pointer that leads nowhere, so that an access through it is out of bounds.
 _FAR_AWAY = -(1 << 60)
 
@@ -56,14 +51,11 @@ class Frame:
     definitions: dict[str, Instruction] = field(default_factory=dict)
 
 
-class Instructions(Memory, abc.ABC):
+class Instructions(Addresses, abc.ABC):
     """The part of the LLVM translator that reads the instructions within a block.
 
-    `externals` are arrays that no caller can supply, and `early` declares the allocas of a fixed size that
-    are in no loop.
-
-    A `renewed` array gets new memory in each iteration of a loop, while a phi may still hold the old.
-    `compared` has the arguments whose addresses are compared with another array's, and where.
+    `externals` are arrays that no caller can supply. A `renewed` array gets new memory in each iteration of
+    a loop, while a phi may still hold the old. `formulas` has what some integers were computed from.
     """
 
     def __init__(self, module: Module, knowledge: Knowledge, statics: Statics) -> None:
@@ -72,17 +64,18 @@ class Instructions(Memory, abc.ABC):
         self.frames: list[Frame] = []
         self.globals: dict[str, ir.Array] = {}
         self.externals: dict[Hashable, ir.Array] = {}
-        self.early: list[ir.Stmt] = []
         self.read_only: set[ir.Array] = set()
         self.renewed: set[ir.Array] = set()
         self.depth = 0
         # How deep in loops each alloca was declared, until its first lifetime begins.
-        self._unbegun: dict[ir.Array, int] = {}
-        self._formulas: dict[ir.Var, ir.Expr] = {}
-        self.compared: dict[ir.Array, Span] = {}
+        self.unbegun: dict[ir.Array, int] = {}
+        self.formulas: dict[ir.Var, ir.Expr] = {}
 
     @abc.abstractmethod
-    def inline(self, function: Function, args: list[Value], call: Instruction) -> Value | None: ...
+    def alloca(self, instruction: Instruction, tokens: Tokens) -> Pointer: ...
+
+    @abc.abstractmethod
+    def call(self, instruction: Instruction) -> Value | None: ...
 
     @property
     def frame(self) -> Frame:
@@ -105,11 +98,14 @@ class Instructions(Memory, abc.ABC):
             )
         return const(number, type)
 
+    def value_or_nowhere(self, operand: Operand) -> Value:
+        """The value of an operand that may be a null pointer."""
+        is_null = operand.type.kind == "ptr" and operand.word in NOWHERE
+        return const(_FAR_AWAY) if is_null else self.value(operand)
+
     def number(self, operand: Operand) -> ir.Expr:
-        if isinstance(value := self.value(operand), Pointer):
-            raise Refusal(
-                "an address cannot be used as a number, but for the distance to another in the same array"
-            )
+        if isinstance(value := self.value(operand), Pointer | Distance):
+            raise Refusal(NOT_A_NUMBER)
         return value
 
     def pointer(self, operand: Operand) -> Pointer:
@@ -155,16 +151,31 @@ class Instructions(Memory, abc.ABC):
 
     def define(self, instruction: Instruction, value: Value) -> None:
         """Give a value a variable, so that it is computed here and once."""
-        expr = value.offset if isinstance(value, Pointer) else value
-        if not isinstance(expr, ir.Const):
-            self.code.append(
-                ir.Assign(var := ir.Var(self.module.spelling(instruction), expr.type), expr, self.span)
-            )
-            if instruction.opcode in ("zext", "sext", "trunc", "add", "sub", "mul", "shl"):
-                self._formulas[var] = expr
-            value = replace(value, offset=var) if isinstance(value, Pointer) else var
-        self.frame.values[instruction.result] = value
-        self.frame.definitions[instruction.result] = instruction
+        if isinstance(value, Pointer):
+            value = replace(value, offset=self._saved(instruction, value.offset))
+        elif isinstance(value, Distance):
+            value = replace(value, bytes=self._saved(instruction, value.bytes))
+        elif not _tests_overlap(value):
+            value = self._saved(instruction, value)
+        self.frame.values[instruction.name] = value
+        self.frame.definitions[instruction.name] = instruction
+
+    def _saved(self, instruction: Instruction, expr: ir.Expr) -> ir.Expr:
+        if isinstance(expr, ir.Const) or (isinstance(expr, ir.Var) and instruction.opcode in _MOVES):
+            return expr
+        var = ir.Var(self.module.spelling(instruction), expr.type)
+        self.code.append(ir.Assign(var, expr, self.span))
+        if instruction.opcode in ("zext", "sext", "trunc", "add", "sub", "mul", "shl"):
+            self.formulas[var] = expr
+        return var
+
+    def operands_of(self, word: str, opcode: str) -> tuple[set[str], Operand, Operand] | None:
+        """The flags and the two operands of the instruction that defined a value, if it has this opcode."""
+        if not (inner := self.frame.definitions.get(word)) or inner.opcode != opcode:
+            return None
+        tokens = self.module.tokens(inner.text)
+        flags, first = tokens.flags(), tokens.operand()
+        return flags, inner.own(first), inner.own(tokens.operand(first.type))
 
     def joined(self, key: Hashable, name: str, type: IrType) -> Joined:
         return Joined(
@@ -176,7 +187,7 @@ class Instructions(Memory, abc.ABC):
     def put(self, place: Joined, operand: Operand) -> None:
         if not place.is_pointer:
             self.code.append(ir.Assign(place.var, self.number(operand), self.span))
-        elif operand.word in _NOWHERE:
+        elif operand.word in NOWHERE or self.frame.values.get(operand.word) == const(_FAR_AWAY):
             self.code.append(ir.Assign(place.var, const(_FAR_AWAY), self.span))
         else:
             self._point(place, self.pointer(operand))
@@ -185,6 +196,7 @@ class Instructions(Memory, abc.ABC):
         if place.key in self.knowledge.roaming:
             if place.array is None:
                 place.array = views.roaming(place.var.name, value.array.type)
+                self.views.add(place.array)
                 self.keys[place.array] = set(self.keys[value.array])
             self.share_type(place.array, value.array)
             if place.array.type != value.array.type:
@@ -220,42 +232,37 @@ class Instructions(Memory, abc.ABC):
             self.define(instruction, value)
 
     def _result(self, instruction: Instruction, tokens: Tokens, flags: set[str]) -> Value | None:
+        own = instruction.own
         match opcode := instruction.opcode:
             case _ if opcode in arithmetic.BINARY:
                 first = tokens.operand()
-                return self._binary(opcode, flags, first, tokens.operand(first.type))
+                return self._binary(opcode, flags, own(first), own(tokens.operand(first.type)))
             case "icmp" | "fcmp":
                 first = tokens.operand()
                 predicate = next(word for word in flags if re.fullmatch(_PREDICATE, word))
-                return self._compare(predicate, first, tokens.operand(first.type))
+                return self._compare(predicate, own(first), own(tokens.operand(first.type)))
             case "fneg":
-                return op("neg", self.number(tokens.operand()))
+                return op("neg", self.number(own(tokens.operand())))
             case "freeze":
-                return self.value(tokens.operand())
+                return self.value_or_nowhere(own(tokens.operand()))
             case "select":
-                return self._select(
-                    instruction, self.number(tokens.operand()), tokens.operand(), tokens.operand()
-                )
+                cond, *sides = map(own, tokens.operands())
+                return self._select(instruction, self.number(cond), *sides)
             case "getelementptr":
-                over, _, operands = tokens.type(), tokens.take(), []
-                while tokens.next:
-                    operands.append(tokens.operand())
-                return self._element(over, tuple(operands))
+                over, _ = tokens.type(), tokens.take()
+                return self._element(over, tuple(map(own, tokens.operands())))
             case "load":
-                type, _, pointer = tokens.type(), tokens.take(), self.pointer(tokens.operand())
-                if type.kind == "ptr":
-                    return self._loaded_pointer(instruction, pointer)
-                value = self.load(pointer, type.scalar, size=type.stored)
-                return signless.wrapped(value, type.number) if type.kind == "int" else value
+                type, _ = tokens.type(), tokens.take()
+                return self.read(instruction, type, self.pointer(tokens.operand()))
             case "store":
-                self._store(tokens.operand(), tokens.operand())
+                self.write(tokens.operand(), self.writable(tokens.operand()))
                 return None
             case "alloca":
-                return self._alloca(instruction, tokens)
+                return self.alloca(instruction, tokens)
             case "call":
-                return self._call(instruction, tokens)
+                return self.call(instruction)
             case _ if opcode in (*arithmetic.CASTS, "addrspacecast", "ptrtoint", "inttoptr"):
-                source, _, target = tokens.operand(), tokens.take(), tokens.type()
+                source, _, target = own(tokens.operand()), tokens.take(), instruction.own_type(tokens.type())
                 if "ptr" not in (source.type.kind, target.kind):
                     return arithmetic.convert(opcode, flags, self.number(source), source.type, target)
                 if opcode == "ptrtoint" and source.word == "null":  # SROA makes this of a fresh pointer
@@ -270,64 +277,47 @@ class Instructions(Memory, abc.ABC):
                 if opcode == "ptrtoint" and target.number != 64:
                     raise Refusal("an address cannot be narrowed")
                 return self.pointer(source)
-        hint = NO_VECTORS if re.search("element|vector", opcode) else ""
-        raise Refusal(f"`{opcode}` is not supported", hint)
+        raise Refusal(f"`{opcode}` is not supported")
 
     def _binary(self, opcode: str, flags: set[str], first: Operand, second: Operand) -> Value:
         a, b = self.value(first), self.value(second)
-        if isinstance(a, Pointer) and isinstance(b, Pointer) and opcode == "sub" and a.array is b.array:
-            return op("mul", op("sub", a.offset, b.offset), a.array.type.size)
-        if isinstance(a, Pointer) and not isinstance(b, Pointer) and opcode in ("add", "sub"):
-            return self.advanced(a, b, 1 if opcode == "add" else -1)
+        if not (isinstance(a, ir.Expr) and isinstance(b, ir.Expr)):
+            return self.moved(opcode, a, b)
+        if opcode == "and" and (arrays := self._below(first)) and arrays[::-1] == self._below(second):
+            return self.unless_apart(*arrays, op("and", a, b))
         if opcode == "ashr" and (narrowed := self._sign_extension(first, second)):
             return narrowed
-        return arithmetic.binary(
-            opcode, flags, self.number(first), self.number(second), first.type, self.span
-        )
+        return arithmetic.binary(opcode, flags, a, b, first.type, self.span)
+
+    def _below(self, test: Operand) -> tuple[ir.Array, ir.Array] | None:
+        """The arrays of two pointers, if a value tests that the first is below the second."""
+        found = self.operands_of(test.word, "icmp")
+        if not found or found[0].isdisjoint(("ult", "ugt")) or found[1].type.kind != "ptr":
+            return None
+        low, high = (self.pointer(each).array for each in found[1:])
+        return None if low is high else (low, high) if "ult" in found[0] else (high, low)
 
     def _sign_extension(self, shifted: Operand, count: Operand) -> ir.Expr | None:
         """Recognise a sign extension by shifts: `(x << 32) >> 30` is four times the signed low half of x."""
-        inner = self.frame.definitions.get(shifted.word)
-        if not (
-            inner and inner.opcode == "shl" and shifted.type.number == 64 and inner.text.endswith(", 32")
-        ):
+        inner = self.operands_of(shifted.word, "shl")
+        if not (inner and shifted.type.number == 64 and inner[2].number == 32):
             return None
         if not (isinstance(amount := count.number, int) and 0 <= amount <= 32):
             return None
-        tokens = self.module.tokens(inner.text)
-        tokens.flags()
-        return op("mul", cast(cast(self.number(tokens.operand()), I32), I64), 1 << 32 - amount)
+        return op("mul", cast(cast(self.number(inner[1]), I32), I64), 1 << 32 - amount)
 
     def _compare(self, predicate: str, first: Operand, second: Operand) -> ir.Expr:
         if second.word == "null" and predicate in ("eq", "ne") and self.pointer(first).offset == ZERO:
             return op(predicate, const(1), 0)
         a, b = self.value(first), self.value(second)
-        if isinstance(a, Pointer) and isinstance(b, Pointer):
-            if a.array is not b.array:
-                return signless.compare("o" + predicate[-2:], self._address(a), self._address(b), 64)
-            return signless.compare(predicate.replace("u", "s"), a.offset, b.offset, 64)
-        return signless.compare(predicate, self.number(first), self.number(second), first.type.number)
-
-    def _address(self, pointer: Pointer) -> ir.Expr:
-        """A pointer's address as a float, for the optimiser's tests of overlap.
-
-        A float holds it exactly, and keeps it out of the model.
-        """
-        array = pointer.array
-        if array.shape[0] not in self.extents:
-            raise Refusal(
-                "pointers into different arrays can be compared only if both are arguments", NO_VECTORS
-            )
-        self.compared[array] = self.span
-        self.early.append(
-            ir.Assign(start := ir.Var(f"{array.name}_address", F64), cast(ir.Address(array, I64), F64))
-        )
-        return op("add", start, cast(op("mul", pointer.offset, array.type.size), F64))
+        if isinstance(a, ir.Expr) and isinstance(b, ir.Expr):
+            return signless.compare(predicate, a, b, first.type.number)
+        return self.compare_addresses(predicate, a, b)
 
     def _select(self, instruction: Instruction, cond: ir.Expr, *sides: Operand) -> Value:
         if sides[0].type.kind != "ptr":
             return select(cond, *map(self.number, sides))
-        if all(side.word not in _NOWHERE for side in sides):
+        if all(side.word not in NOWHERE for side in sides):
             a, b = map(self.pointer, sides)
             if a.array is b.array:
                 return Pointer(a.array, select(cond, a.offset, b.offset))
@@ -339,6 +329,12 @@ class Instructions(Memory, abc.ABC):
         self.code.append(ir.If(cond, *blocks))
         return self.get(place)
 
+    def read(self, instruction: Instruction, type: IrType, pointer: Pointer) -> Value:
+        if type.kind == "ptr":
+            return self._loaded_pointer(instruction, pointer)
+        value = self.load(pointer, type.scalar, size=type.stored)
+        return signless.wrapped(value, type.number) if type.kind == "int" else value
+
     def _loaded_pointer(self, instruction: Instruction, holder: Pointer) -> Pointer:
         """Give a pointer that is loaded from memory an external array, which is enough to plan with."""
         if not isinstance(holder.offset, ir.Const):
@@ -348,7 +344,7 @@ class Instructions(Memory, abc.ABC):
             self.externals[key] = self.array(key, self.module.spelling(instruction), None)
         return Pointer(self.externals[key])
 
-    def _writable(self, operand: Operand) -> Pointer:
+    def writable(self, operand: Operand) -> Pointer:
         pointer = self.pointer(operand)
         if self.module.spaces.name(operand.type.number) == "constant":
             raise Refusal(
@@ -358,85 +354,17 @@ class Instructions(Memory, abc.ABC):
             raise Refusal(f"`{pointer.array.name}` is a constant, and cannot be written")
         return pointer
 
-    def _store(self, value: Operand, address: Operand) -> None:
+    def write(self, value: Operand, pointer: Pointer) -> None:
         if value.type.kind == "ptr":
             raise Refusal("storing a pointer is not supported")
         number = self.number(value)
         if value.type.kind == "int" and value.type.number not in (1, number.type.bits):
             number = cast(signless.unsigned(number, value.type.number), I64)
-        self.store(self._writable(address), number, size=value.type.stored)
+        self.store(pointer, number, size=value.type.stored)
 
-    def _extent(self, operand: Operand) -> ir.Expr:
-        """A size in terms of what it was computed from, which a loop around it may well leave alone."""
-        size = cast(self.number(operand), I64)
-        while len(list(walk(size))) < _LARGEST_EXTENT and not mentioned(size).isdisjoint(self._formulas):
-            size = substitute(size, self._formulas)
-        return size
 
-    def _alloca(self, instruction: Instruction, tokens: Tokens) -> Pointer:
-        size: ir.Expr = const(tokens.type().size)
-        if tokens.accept(",") and tokens.next not in ("align", "addrspace"):
-            size = op("mul", self._extent(tokens.operand()), size)
-        array = self.array((self.frame.path, instruction), self.module.spelling(instruction), size)
-        # One in a loop, or in a helper that a loop calls, is new each time, so each iteration has its own.
-        late = instruction not in next(iter(self.frame.function.blocks.values())).instructions
-        early = late and isinstance(size, ir.Const) and not self.depth
-        (self.early if early else self.code).append(ir.Declare(array, self.span))
-        self.renewed |= {array} if late and not early and self.depth else set()
-        self._unbegun[array] = self.depth
-        return Pointer(array)
-
-    def _begin_lifetime(self, operand: Operand) -> Value | None:
-        """Zero an alloca again when its lifetime starts, unless it was only just declared."""
-        if operand.word not in _NOWHERE:
-            array = self.pointer(operand).array
-            if self.depth > self._unbegun.pop(array, -1):
-                size = op("mul", array.shape[0], array.type.size)
-                self.fill("memset", Pointer(array), ZERO, size, hidden=True)
-        return None
-
-    def _malloc(self, instruction: Instruction, factors: list[Operand]) -> Pointer:
-        size = fold("mul", map(self._extent, factors))
-        array = self.array((self.frame.path, instruction), self.module.spelling(instruction), size)
-        self.code.append(ir.Declare(array, self.span))
-        self.renewed |= {array} if self.depth else set()
-        return Pointer(array)
-
-    def _call(self, instruction: Instruction, tokens: Tokens) -> Value | None:
-        tokens.flags()
-        type = tokens.type()
-        if tokens.next == "(":  # the whole type of a function with variable arguments
-            tokens.skip()
-        callee, _, operands = tokens.take(), tokens.take(), []
-        name = plain(callee)
-        if callee == "asm":
-            raise Refusal("inline assembly is not supported")
-        if not callee.startswith("@"):
-            raise Refusal("pointers to functions are not supported")
-        begins = name.startswith("llvm.lifetime.start")
-        if name.startswith(_IGNORED) and not begins:
-            return None
-        while tokens.next != ")":
-            operands.append(tokens.operand())
-        if begins:
-            return self._begin_lifetime(operands[-1])
-        if callee in self.module.functions:
-            return self.inline(
-                self.module.functions[callee], [self.value(each) for each in operands], instruction
-            )
-        if (name, len(operands)) in (("malloc", 1), ("calloc", 2)):
-            return self._malloc(instruction, operands)
-        if name == "free":  # memory lasts as long as anything points into it
-            return None
-        stem = name.removeprefix("llvm.").partition(".")[0]
-        if stem in ("memset", "memcpy", "memmove") and len(operands) > 2:
-            target = self._writable(operands[0])
-            # SROA may leave one of those that cleared an alloca, which is no loop of the user's.
-            hidden = stem == "memset" and stem not in self.module.lines[instruction.line - 1]
-            self.fill(stem, target, self.value(operands[1]), cast(self.number(operands[2]), I64), hidden)
-            return target
-        if name.startswith("llvm.threadlocal.address"):
-            return self.value(operands[0])
-        numeric = all(each.type.kind != "ptr" for each in operands)
-        args = [self.number(each) for each in operands] if numeric else []
-        return intrinsics.call(name, args, operands[0].type if operands else type, type, self.code)
+def _tests_overlap(expr: ir.Expr) -> bool:
+    """Whether it is a test that the model may assume to pass, and so should find where it is used."""
+    if expr.type != BOOL or len(nodes := list(walk(expr))) > _LARGEST_TEST:
+        return False
+    return any(isinstance(node, ir.Op) and node.name == "usually" for node in nodes)

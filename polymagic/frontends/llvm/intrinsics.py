@@ -12,7 +12,7 @@ from polymagic.frontends.common.signless import reinterpreted, signed, unsigned,
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.llvm.syntax import IrType
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, fold, op, select
+from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, fold, named, op, select
 from polymagic.ir.types import I64, U64, Type
 
 _RENAMED = {
@@ -75,11 +75,31 @@ def call(name: str, args: Sequence[ir.Expr], given: IrType, type: IrType, code: 
     compute = library.function(_RENAMED.get(stem, stem))
     if compute and (result := compute(args)):
         return cast(result, type.scalar)
-    if words[0] == "llvm":
-        raise Refusal(f"the intrinsic `{name}` is not supported")
-    raise Refusal(
-        f"`{name}` has no body in this cell", "Define it here, or use a function of the C math library."
-    )
+    raise unknown(name)
+
+
+def unknown(name: str) -> Refusal:
+    if name.startswith("llvm."):
+        return Refusal(f"the intrinsic `{name}` is not supported")
+    hint = "Define it here, or use a function of the C math library."
+    return Refusal(f"`{name}` has no body in this cell", hint)
+
+
+def with_overflow(
+    kind: str, a: ir.Expr, b: ir.Expr, bits: int, code: list[ir.Stmt]
+) -> tuple[ir.Expr, ir.Expr]:
+    """The wrapped result of an operation such as `sadd` or `umul`, and whether it overflowed."""
+    as_unsigned, name = kind[0] == "u", kind[1:]
+    result = named(name, signless.apply(name, (a, b), bits), code)
+    x, y, z = (signless.read(each, bits, as_unsigned) for each in (a, b, result))
+    if name == "mul":
+        wrong = op("ne", op("div", z, select(op("eq", x, 0), 1, x)), y)
+        if not as_unsigned:  # the one quotient that itself wraps
+            wrong = op("or", wrong, op("and", op("eq", x, -1), op("eq", y, -(1 << bits - 1))))
+        return result, op("and", op("ne", x, 0), wrong)
+    if as_unsigned:
+        return result, op("lt", z, x) if name == "add" else op("lt", x, y)
+    return result, op("ne", op("lt", z, x), op("lt", y, 0) if name == "add" else op("lt", 0, y))
 
 
 def _saturated(name: str, a: ir.Expr, b: ir.Expr, bits: int) -> ir.Expr:

@@ -17,6 +17,7 @@ from polymagic.errors import Span
 from polymagic.frontends.common.signless import reinterpreted
 from polymagic.frontends.common.views import Pointer
 from polymagic.frontends.common.writer import Refusal, Writer
+from polymagic.frontends.llvm.syntax import IrType
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, cast, const, dense, fold, op, usually
 from polymagic.ir.types import BOOL, I64, Type
@@ -106,6 +107,11 @@ class Memory(Writer):
 
     def advanced(self, pointer: Pointer, count: ir.Expr, scale: int) -> Pointer:
         return pointer.advanced(self.elements(pointer.array, count, scale))
+
+    def expect(self, pointer: Pointer, type: IrType) -> None:
+        """Learn from an access of this type that is yet to be made."""
+        if type.kind != "ptr":
+            self._places(pointer, type.scalar, type.stored)
 
     def _places(self, pointer: Pointer, type: Type, size: int) -> list[tuple[ir.Expr]]:
         """The subscripts of the elements that one access touches.

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import llvmlite.binding as llvm
 
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.llvm.passes import simplified
-from polymagic.frontends.llvm.syntax import NAME, Operand, Tokens, named_types, sizes_in
+from polymagic.frontends.llvm.syntax import NAME, IrType, Operand, Tokens, named_types, sizes_in
 from polymagic.ir import address_spaces
 
-_OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr|callbr)\b"
-_INSTRUCTION = re.compile(rf'^(\s*(?:%{NAME} *= *(?!type\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$')
+_OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr)\b"
+_INSTRUCTION = re.compile(
+    rf'^(\s*(?:%{NAME} *=(?! *(?:type|invoke|landingpad|callbr)\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$'
+)
 _TARGET = re.compile(r'^ *target (?:triple|datalayout) *= *"[^"\n]*"', re.MULTILINE)
 _ATTRIBUTES = r"(?m)^ *(attributes|define|declare)\b.*"
 # These would keep the passes from running, or end the process in a machine that does not know them.
@@ -33,6 +35,7 @@ class Instruction:
     """One instruction of the canonical text.
 
     `text` follows the opcode. `line` is in the cell, and `origin` in the file it was compiled from.
+    One with a `lane` stands for that leaf of an instruction on vectors or structs.
     """
 
     result: str
@@ -40,6 +43,23 @@ class Instruction:
     text: str
     line: int
     origin: str
+    lane: int | None = None
+    _leaves: dict[int, Instruction] = field(default_factory=dict, repr=False)
+
+    @property
+    def name(self) -> str:
+        """The word by which operands refer to the result."""
+        return self.result if self.lane is None else f"{self.result}#{self.lane}"
+
+    def leaf(self, lane: int) -> Instruction:
+        return self._leaves.setdefault(lane, replace(self, lane=lane, _leaves={}))
+
+    def own(self, operand: Operand) -> Operand:
+        """As much of an operand as belongs to this lane."""
+        return operand if self.lane is None or not operand.type.is_compound else operand.leaves[self.lane]
+
+    def own_type(self, type: IrType) -> IrType:
+        return type if self.lane is None or not type.is_compound else type.leaves[self.lane][1]
 
 
 @dataclass(eq=False)
@@ -180,7 +200,8 @@ class Module:
         """A value's name as the user has it: the passes renumber those that have only a number."""
         written = re.match(rf"\s*(%{NAME}) *=", self.lines[instruction.line - 1])
         name = written[1] if written and instruction.result[1:].isdigit() else instruction.result
-        return name if name[1:].isdigit() else plain(name)
+        name = name if name[1:].isdigit() else plain(name)
+        return name if instruction.lane is None else f"{name}.{instruction.lane}"
 
     def block_name(self, instruction: Instruction) -> str:
         """The label above an instruction in the user's text."""

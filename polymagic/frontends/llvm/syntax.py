@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import struct
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ _VALUE_WORDS = (
 _TYPE_WORDS = re.compile(
     r"i\d+|ptr|void|half|bfloat|float|double|\w*fp\d+|metadata|label|token|<\{?|[\[{%].*"
 )
-NO_VECTORS = "Compile with -fno-vectorize -fno-slp-vectorize -fno-unroll-loops."
+_MOST_LEAVES = 1024
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,44 @@ class IrType:
             return holder(self.number)
         if self.kind in ("float", "double"):
             return F32 if self.kind == "float" else F64
-        if self.kind == "vector":
-            raise Refusal("vectors are not supported", NO_VECTORS)
         name = f"i{self.number}" if self.kind == "int" else self.kind
         is_closed_form = name in ("i65", "i66", "i67")  # of a sum
         hint = "Compile with -mllvm -replexitval=never." if is_closed_form else ""
         raise Refusal(f"values of type `{name}` are not supported", hint)
 
     @property
+    def bits(self) -> int:
+        return self.number if self.kind == "int" else 8 * self.size
+
+    @property
+    def is_compound(self) -> bool:
+        return self.kind in ("vector", "array", "struct")
+
+    @property
+    def parts(self) -> tuple[IrType, ...]:
+        """The type of each member, element or lane."""
+        return self.members if self.kind == "struct" else self.members * self.number
+
+    @functools.cached_property
+    def leaves(self) -> list[tuple[int, IrType]]:
+        """The scalars that a value is made of, each after its offset in memory."""
+        if not self.is_compound:
+            return [(0, self)]
+        found: list[tuple[int, IrType]] = []
+        if self.number <= _MOST_LEAVES:
+            starts = self.offsets if self.kind == "struct" else range(0, 1 << 62, self.members[0].size or 1)
+            for start, part in zip(starts, self.parts, strict=False):
+                found += [(start + offset, leaf) for offset, leaf in part.leaves]
+        if max(self.number, len(found)) > _MOST_LEAVES:
+            raise Refusal(f"past the limit of {_MOST_LEAVES:,} numbers in one value")
+        return found
+
+    @property
     def stored(self) -> int:
         """The bytes that a load or a store touches."""
-        return -(-self.number // 8) if self.kind == "int" else self.scalar.size
+        if self.kind == "vector":
+            return -(-self.number * self.members[0].bits // 8)
+        return -(-self.number // 8) if self.kind == "int" else self.size
 
     @property
     def alignment(self) -> int:
@@ -78,8 +106,8 @@ class IrType:
             return self.number * self.members[0].size if self.kind == "array" else self.offsets[-1]
         if self.given:
             return self.given[0]
-        if self.kind == "int":
-            return 1 << (max(1, -(-self.number // 8)) - 1).bit_length()
+        if self.kind in ("int", "vector"):
+            return 1 << (max(1, self.stored) - 1).bit_length()
         return 8 if self.kind == "ptr" else self.scalar.size
 
 
@@ -88,13 +116,14 @@ class Operand:
     """An operand of an instruction, with its type.
 
     `word` is a name, a number or a keyword. An aggregate or a constant expression has `parts`, and a GEP
-    also the type that it steps `over`.
+    also the type that it steps `over`. A pointer may pass a copy of a struct, `byval`.
     """
 
     type: IrType
     word: str
     parts: tuple[Operand, ...] = ()
     over: IrType | None = None
+    byval: IrType | None = None
 
     @property
     def number(self) -> int | float | None:
@@ -106,6 +135,24 @@ class Operand:
             return float(struct.unpack(">d", int(self.word, 16).to_bytes(8))[0])
         return int(self.word) if self.type.kind == "int" else float(self.word)
 
+    @property
+    def leaves(self) -> list[Operand]:
+        """The scalars that it is made of. Those of `%x` are named `%x#0`, `%x#1` and so on."""
+        if not self.type.is_compound:
+            return [self]
+        types = [type for _, type in self.type.leaves]
+        if self.word in _CLOSERS:
+            return [leaf for part in self.parts for leaf in part.leaves]
+        if self.word == "splat":
+            return [self.parts[0]] * len(types)
+        if self.word.startswith('c"'):
+            return [Operand(types[0], str(byte)) for byte in self.data()]
+        if self.word.startswith("%"):
+            return [Operand(type, f"{self.word}#{k}") for k, type in enumerate(types)]
+        if self.parts:
+            raise Refusal(f"a constant `{self.word}` of vectors is not supported")
+        return [Operand(type, "null" if type.kind == "ptr" else self.word) for type in types]
+
     def data(self) -> bytes:
         """A constant as it lies in memory."""
         if self.word.startswith('c"'):
@@ -114,7 +161,11 @@ class Operand:
                 lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]),
                 self.word[2:-1].encode(),
             )
-        if self.word in _CLOSERS and self.type.kind != "vector":
+        if self.type.kind == "vector" and self.parts:
+            if (lane := self.type.members[0]).bits != 8 * lane.size:
+                raise Refusal(f"a vector of `i{lane.number}` in memory is not supported")
+            return b"".join(leaf.data().ljust(lane.size, b"\0") for leaf in self.leaves)
+        if self.word in _CLOSERS:
             pieces = [part.data() for part in self.parts]
             ends = (
                 self.type.offsets
@@ -183,7 +234,8 @@ class Tokens:
     def type(self) -> IrType:
         word = self.take()
         if word in ("[", "<"):
-            self.accept("vscale") and self.take()
+            if self.next == "vscale":
+                raise Refusal("scalable vectors are not supported", "Compile without SVE or RVV.")
             length, _, element, _ = int(self.take()), self.take(), self.type(), self.take()
             return IrType("array" if word == "[" else "vector", length, (element,))
         if word in ("{", "<{"):
@@ -203,11 +255,20 @@ class Tokens:
             return IrType("int", int(word[1:]), given=self._sizes.get(word))
         return IrType(word, given=self._sizes.get("f64") if word == "double" else None)
 
+    def operands(self) -> list[Operand]:
+        """Parse typed values up to the end of the line or of the brackets."""
+        found = []
+        while self.next not in ("", ")"):
+            found.append(self.operand())
+        return found
+
     def operand(self, type: IrType | None = None) -> Operand:
         """Parse a value, after its type unless that is given, and then any comma."""
-        type = type or self.type()
+        type, copied = type or self.type(), None
         while self.next and not (self.next in _VALUE_WORDS or re.match(r'[-+\d%@!\[{<]|c"', self.next)):
-            if self.take() == "align" or self.next == "(":  # an attribute, with its own operand
+            if self.accept("byval"):
+                _, copied, _ = self.take(), self.type(), self.take()
+            elif self.take() == "align" or self.next == "(":  # an attribute, with its own operand
                 self.skip()
         word, over = self.take(), None
         parts: list[Operand] = []
@@ -221,4 +282,4 @@ class Tokens:
                 parts.append(self.operand())
                 self.accept("to") and self.type()
         self.accept(",")
-        return Operand(type, word, tuple(parts), over)
+        return Operand(type, word, tuple(parts), over, copied)
