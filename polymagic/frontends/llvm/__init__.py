@@ -13,6 +13,7 @@ from polymagic.frontends.llvm.addresses import NOT_A_NUMBER, Distance, Value
 from polymagic.frontends.llvm.control import Control
 from polymagic.frontends.llvm.memory import Knowledge, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Module, plain
+from polymagic.frontends.llvm.rerolling import rerolled
 from polymagic.frontends.llvm.syntax import NAME, Operand
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
@@ -123,12 +124,15 @@ def _function(translation: Control, function: Function) -> ir.Function:
         translation.statics.memory[array] = data[: len(data) - len(data) % array.type.size].view(
             array.type.dtype
         )
+    body = rerolled(
+        tuple(translation.code), results, lambda a, b: translation.module.never_alias(a.span, b.span)
+    )
     translated = ir.Function(
         plain(function.name),
         tuple(parameters),
         tuple(translation.extents),
         tuple(statics),
-        with_lasting_memory((*translation.early, *translation.code), kept),
+        with_lasting_memory((*translation.early, *body), kept),
         results,
         outcome,
         externals=tuple(translation.externals.values()),

@@ -13,6 +13,7 @@ from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import DEEPEST_LOOPS, MOST_STATEMENTS
 from polymagic.frontends.llvm.addresses import Value
 from polymagic.frontends.llvm.aggregates import Aggregates
+from polymagic.frontends.llvm.flags import flagged_scope
 from polymagic.frontends.llvm.graph import Graph, Unfit
 from polymagic.frontends.llvm.instructions import Frame, Joined
 from polymagic.frontends.llvm.module import Function, Instruction, plain
@@ -42,6 +43,10 @@ class _Layout:
     phis: dict[Instruction, list[Joined]] = field(default_factory=dict)
     # For each loop being written, its ways out: a label, and the edge that goes on from there.
     ways_out: list[tuple[str, list[tuple[ir.Label, str, str]]]] = field(default_factory=list)
+
+    def places(self) -> set[ir.Var]:
+        """The variables through which edges pass their values."""
+        return {place.var for each in (self.result, *self.phis.values()) for place in each}
 
 
 class Control(Aggregates):
@@ -96,7 +101,8 @@ class Control(Aggregates):
         leaves = [] if type.kind == "void" else type.leaves
         result = [self.joined(("result", k), function.name[1:], leaf) for k, (_, leaf) in enumerate(leaves)]
         layout = _Layout(graph, ir.Label("return"), result)
-        self.code += scope(layout.end, self._apart(lambda: self._block(layout, graph.order[0])))
+        code = self._apart(lambda: self._block(layout, graph.order[0]))
+        self.code += flagged_scope(layout.end, code, layout.places())
         self.frames.pop()
         return [self.get(place) for place in result]
 
@@ -105,7 +111,9 @@ class Control(Aggregates):
         layout.labels |= {label: ir.Label(label[1:]) for label in followers}
         code = self._apart(emit)
         for label in followers:
-            code = scope(layout.labels[label], code) + self._apart(partial(self._block, layout, label))
+            code = flagged_scope(layout.labels[label], code, layout.places()) + self._apart(
+                partial(self._block, layout, label)
+            )
         self.code += code
 
     def _block(self, layout: _Layout, label: str) -> None:
@@ -134,7 +142,9 @@ class Control(Aggregates):
         counter = min(phis, key=partial(self._unlike_a_counter, layout.graph.loops[header]), default=None)
         name = self.module.spelling(counter) if counter else self.module.block_name(last)
         source = ir.SourceLoop(name, self.module.span(last.line), origin=origin)
-        code, normal = _tested(scope(again, body), [label for label, _, _ in ways], source)
+        code, normal = _tested(
+            flagged_scope(again, body, layout.places()), [label for label, _, _ in ways], source
+        )
         # The way out that the loop's own test takes comes first, straight after the loop.
         for label, start, target in sorted(ways, key=lambda way: way[0] is not normal):
             onward = self._apart(partial(self._edge, layout, start, target))

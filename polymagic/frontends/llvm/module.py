@@ -148,6 +148,7 @@ class Module:
         self.named = named_types(canonical)
         self.globals = dict(re.findall(rf"^(@{NAME}) = (.*)", canonical, re.MULTILINE))
         self.functions: dict[str, Function] = {}
+        self._scopes: dict[int, list[set[str]]] = {}
         for header, name, body in re.findall(
             rf"^define (.*?(@{NAME})\(.*) {{\n((?s:.*?))^}}", canonical, re.MULTILINE
         ):
@@ -176,11 +177,31 @@ class Module:
             ):
                 tags = dict(re.findall(r"!([\w.]+) (!\d+)", found[4]))
                 line = int(self._metadata[tags[_LINE_TAG]][6:-1]) if _LINE_TAG in tags else line
+                if _LINE_TAG in tags:
+                    self._scopes[line] = [
+                        self._versioned(tags.get(k, "")) for k in ("alias.scope", "noalias")
+                    ]
                 block.instructions.append(
                     Instruction(found[1] or "", found[2], found[3], line, self._origin(tags.get("dbg")))
                 )
                 function.blocks[block.label] = block
         return function
+
+    def _versioned(self, scopes: str) -> set[str]:
+        """Those in a list of alias scopes that a vectoriser made. They hold for a whole run of its loop."""
+
+        def nodes(name: str) -> list[str]:
+            return re.findall(r"!\d+", self._metadata.get(name, ""))
+
+        def is_versioned(scope: str) -> bool:
+            return any("LVerDomain" in self._metadata[domain] for domain in nodes(scope)[1:2])
+
+        return set(filter(is_versioned, nodes(scopes)))
+
+    def never_alias(self, first: Span | None, second: Span | None) -> bool:
+        """Whether the metadata of the accesses on two lines promises that they touch no common memory."""
+        one, other = (self._scopes.get(each.line if each else 0, [set(), set()]) for each in (first, second))
+        return any(own[0] and own[0] <= its[1] for own, its in ((one, other), (other, one)))
 
     def _origin(self, location: str | None) -> str:
         node = self._metadata.get(location or "", "")

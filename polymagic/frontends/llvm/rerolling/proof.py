@@ -1,0 +1,256 @@
+"""Proves that some code with several loops does what one plain loop does.
+
+Each path through the code is executed symbolically, with the plain loop beside it. Whatever stands between
+two loops must equal a whole number of plain iterations, and so must any one iteration of each loop.
+At the end, the number of those must be the same function of the inputs on every path that can be taken.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+
+from polymagic.frontends.llvm.rerolling.candidates import Plain
+from polymagic.frontends.llvm.rerolling.execution import State, carried_by, steps_of
+from polymagic.frontends.llvm.rerolling.solver import refutes
+from polymagic.frontends.llvm.rerolling.terms import NO, YES, Term, Unproved, linear
+from polymagic.ir import nodes as ir
+from polymagic.ir.polynomial import Poly
+from polymagic.ir.traverse import assigned, contains, statements
+from polymagic.ir.types import BOOL, I64, U64
+
+# Whether the IR promises that a load and a store never touch the same element.
+NoAlias = Callable[[ir.Load, ir.Store], bool]
+_MOST_PATHS, _MOST_ITERATIONS, _MOST_COUNTS = 96, 256, 4
+
+
+@dataclass(frozen=True)
+class _Path:
+    """The state of the code and of the plain loop, which has made `trips` iterations, and what is known."""
+
+    actual: State
+    plain: State
+    facts: tuple[Term, ...]
+    trips: Poly
+    has_run: bool = False
+
+    def knowing(self, *facts: Term) -> _Path:
+        return replace(self, actual=self.actual.copy(), plain=self.plain.copy(), facts=(*facts, *self.facts))
+
+
+class Proof:
+    """An attempt to prove one guess. It holds wherever the code ends, and its arrays do not overlap."""
+
+    def __init__(self, guess: Plain, no_alias: NoAlias) -> None:
+        self.guess, self.terms, self._no_alias = guess, guess.entry.terms, no_alias
+        self._firsts = {var: guess.entry.value(var) for var in guess.steps}
+        self._paths = 0
+
+    def conclude(
+        self, code: ir.Block, state: State, facts: Sequence[Term], results: Sequence[ir.Var]
+    ) -> tuple[Term, dict[ir.Var, ir.Var]]:
+        """The number of plain iterations, and the variable of the plain loop that has each result."""
+        ends = list(self._walk(code, _Path(state.copy(), self.guess.entry.copy(), tuple(facts), Poly())))
+        own = [*self.guess.totals, *self.guess.steps, *self.guess.entry.values]
+        own += [stmt.var for stmt in statements(self.guess.body) if isinstance(stmt, ir.Assign)]
+        sources = dict.fromkeys(results, own)
+        possible = []
+        for end in ends:
+            left = {
+                var: [each for each in found if end.plain.values.get(each) == end.actual.value(var)]
+                for var, found in sources.items()
+            }
+            if end.has_run and all(left.values()):
+                sources = left
+                possible.append(end)
+            else:
+                self._rule_out(end)
+        for count in self._counts(possible, state):
+            if all(self._is_count(count, end) for end in possible):
+                return count, {var: found[0] for var, found in sources.items()}
+        raise Unproved
+
+    def _rule_out(self, path: _Path) -> None:
+        if not refutes(self.terms, path.facts):
+            raise Unproved
+
+    def _is_count(self, count: Term, end: _Path) -> bool:
+        other = self.terms.apply("ne", (linear(end.trips), count), BOOL)
+        return other == NO or refutes(self.terms, (other, *end.facts))
+
+    def _counts(self, ends: Sequence[_Path], state: State) -> list[Term]:
+        """Guess the number of iterations: one that a path has made, or one that was cut by a mask."""
+        found = [linear(end.trips) for end in ends]
+        for atom in (atom for end in ends for atom in end.trips.atoms()):
+            name, args = self.terms.definitions.get(atom, ("", ()))
+            if name == "and":
+                found.append(self.terms.apply("cast", args[:1], I64))
+        holders, usable = {term: var for var, term in state.values.items()}, {}
+        for count in found:
+            try:
+                self.terms.expression(count, holders)
+            except Unproved:
+                continue
+            names = [self.terms.definitions.get(atom, ("", ()))[0] for atom in count.poly.atoms()]
+            usable[count] = names.count("and"), not names
+        return sorted(usable, key=usable.__getitem__)[:_MOST_COUNTS]
+
+    def _walk(self, code: ir.Block, path: _Path, inside: int = 0) -> Iterator[_Path]:
+        """Follow every path to the end. The branches in the first `inside` statements are an iteration's."""
+        for position, stmt in enumerate(code):
+            if isinstance(stmt, ir.If) and position >= inside and self._forks(stmt, path.actual):
+                cond, rest = path.actual.value(stmt.cond), code[position + 1 :]
+                is_copy = cond not in (YES, NO) and not contains((stmt,), ir.While)
+                for side, fact in ((stmt.then, cond), (stmt.orelse, self.terms.negated(cond))):
+                    if fact != NO:
+                        yield from self._walk(side + rest, path.knowing(fact), len(side) if is_copy else 0)
+                return
+            try:
+                if isinstance(stmt, ir.While):
+                    path = self._loop(stmt, path)
+                else:
+                    path.actual.run((stmt,))
+            except Unproved:
+                return self._rule_out(path)
+        self._paths += 1
+        if self._paths > _MOST_PATHS:
+            raise Unproved
+        try:
+            path = self._caught_up(path)
+        except Unproved:
+            return self._rule_out(path)
+        yield path
+
+    def _forks(self, stmt: ir.If, state: State) -> bool:
+        return contains((stmt,), ir.While) or self.terms.loaded.isdisjoint(
+            state.value(stmt.cond).poly.atoms()
+        )
+
+    def _iterated(self, plain: State, trips: Poly) -> State:
+        """The plain loop's state after the iteration that follows so many."""
+        plain = plain.copy()
+        for later in (0, 1):
+            for var, step in self.guess.steps.items():
+                plain.values[var] = linear(self._firsts[var].poly + step * (trips + later), var.type)
+            plain.run(() if later else self.guess.body)
+        return plain
+
+    def _matched(self, actual: State, plain: State, trips: Poly) -> tuple[State, int]:
+        """Run as many plain iterations as the code seems to have, and check that they store the same."""
+        guess, held, count = self.guess, set(actual.values.values()), 0
+        while count < _MOST_ITERATIONS and (len(plain.writes) < len(actual.writes) or not guess.stores):
+            after = self._iterated(plain, trips + count)
+            totals = [after.value(var) for var in guess.totals]
+            if not guess.stores and (
+                not held.issuperset(totals) or totals == [*map(plain.value, guess.totals)]
+            ):
+                break
+            plain, count = after, count + 1
+        if plain.stored() != actual.stored():
+            raise Unproved
+        return plain, count
+
+    def _caught_up(self, path: _Path) -> _Path:
+        plain, count = self._matched(path.actual, path.plain, path.trips)
+        actual, epoch = path.actual, object()
+        if actual.writes:
+            actual, plain = actual.at(epoch), plain.at(epoch)
+        return _Path(actual, plain, path.facts, path.trips + count, path.has_run or count > 0)
+
+    def _loop(self, loop: ir.While, path: _Path) -> _Path:
+        """Pass a loop, by induction on its iterations, and stand after whichever is the last."""
+        if not loop.once:
+            raise Unproved
+        path, trip = self._caught_up(path), self.terms.fresh("trip", U64)
+        steps = steps_of(loop, path.actual)
+        actual, plain = path.actual.at(epoch := object()), path.plain.at(epoch)
+        for var, step in steps.items():
+            actual.values[var] = linear(path.actual.value(var).poly + step * trip.poly, var.type)
+        # Each total of the plain loop is one of this loop's variables, before every iteration.
+        others, pairs = [var for var in carried_by(loop) if var not in steps], {}
+        for total in self.guess.totals:
+            same = (var for var in others if path.actual.value(var) == path.plain.value(total))
+            if (var := next(same, None)) is None:
+                raise Unproved
+            others.remove(var)
+            pairs[var] = total
+            actual.values[var] = plain.values[total] = self.terms.fresh(var.name, var.type)
+        actual.forget(set(others))
+        stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, ir.Store)]
+
+        def is_kept(load: ir.Load) -> Hashable:
+            own = [store for store in stores if store.array is load.array]
+            return path.actual.epoch if all(self._no_alias(load, store) for store in own) else None
+
+        actual.is_kept = is_kept
+        actual.kept = plain.kept = {at: since for load, at in path.actual.reads if (since := is_kept(load))}
+        try:
+            actual, plain, count = self._iteration(loop, actual, plain, path.trips, trip.poly)
+        except Unproved:  # a test before the loop may have shown that two of its elements are far apart
+
+            @functools.cache
+            def differ(gap: Term) -> bool:
+                return refutes(self.terms, (self.terms.apply("eq", (gap, linear(0)), BOOL), *path.facts))
+
+            tested = {atom for fact in path.facts for atom in self._operands(fact)}
+            actual.differ = plain.differ = lambda gap: tested.issuperset(gap.poly.atoms()) and differ(gap)
+            actual, plain, count = self._iteration(loop, actual, plain, path.trips, trip.poly)
+        if any(actual.value(var) != plain.value(total) for var, total in pairs.items()):
+            raise Unproved
+        ended = self.terms.negated(actual.value(loop.cond))
+        actual, plain, trips = (
+            actual.at(epoch := object()),
+            plain.at(epoch),
+            path.trips + (trip.poly + 1) * count,
+        )
+        if solved := self._solved(ended, trip.poly):
+            changed = {*assigned(loop.body), *assigned(self.guess.body), *self.guess.steps}
+            for state in (actual, plain):
+                _rewrite(state, changed, solved)
+            return _Path(actual, plain, path.facts, solved(trips), has_run=True)
+        return _Path(actual, plain, (ended, *path.facts), trips, has_run=True)
+
+    def _operands(self, fact: Term, depth: int = 4) -> Iterator[ir.Expr]:
+        """The symbols that a condition compares."""
+        name, args = self.terms.definition(fact)
+        for arg in args if depth else ():
+            yield from arg.poly.atoms() if name == "lt" else self._operands(arg, depth - 1)
+
+    def _iteration(
+        self, loop: ir.While, actual: State, plain: State, before: Poly, trip: Poly
+    ) -> tuple[State, State, int]:
+        """Match any one iteration of a loop with a fixed number of plain ones, and give that number."""
+        actual = actual.copy()
+        actual.run(loop.body)
+        stores = self.guess.stores
+        for count in [len(actual.writes) // stores] if stores else (1, 2, 4, 8, 16):
+            after, found = self._matched(actual, plain, before + trip * count)
+            if found == count > 0:
+                return actual, after, count
+        raise Unproved
+
+    def _solved(self, ended: Term, trip: Poly) -> Callable[[Poly], Poly] | None:
+        """If a loop ends at an equality, a function that puts that in place of multiples of its last trip."""
+        name, args = self.terms.definition(ended)
+        if name != "eq" or not args[0].type.is_integer or args[0].type.bits < 64:
+            return None
+        zero, (key,) = linear(args[0].poly - args[1].poly).poly, trip.terms
+        if not (pace := zero.terms.get(key)):
+            return None
+
+        def solved(poly: Poly) -> Poly:
+            for monomial, factor in poly.terms.items():
+                if monomial.count(key[0]) == 1 and factor % pace == 0:
+                    poly -= zero * Poly(
+                        [(tuple(atom for atom in monomial if atom != key[0]), factor // pace)]
+                    )
+            return poly
+
+        return solved
+
+
+def _rewrite(state: State, variables: Set[ir.Var], rule: Callable[[Poly], Poly]) -> None:
+    for var, term in state.values.items():
+        if var in variables and var.type.is_integer:
+            state.values[var] = linear(rule(term.poly), var.type)
