@@ -320,7 +320,8 @@ class Parameter:
 
     A `flat` array may be given in any shape, `signless` integers with either sign, an `untyped` array with
     any dtype, to be seen as bytes, and `rows` as a list. One that is `nullable` may be None, and is then
-    empty. The caller sets the extent `given` to 0 for that, and otherwise to 1.
+    empty. The caller sets the extent `given` to 0 for that, and otherwise to 1. A `signless` array may also
+    be one of structs, which must agree with the dtype `record` if there is one.
     """
 
     storage: Storage
@@ -331,6 +332,7 @@ class Parameter:
     nullable: bool = False
     given: Var | None = None
     part: Part | None = None
+    record: Any = None
 
     @property
     def argument(self) -> str:

@@ -65,7 +65,7 @@ class Type:
         if self.kind == "b":
             return int(value != 0)
         if self.is_float:
-            return float(value) if self.bits == 64 else _single(value)
+            return float(value) if self.bits == 64 else _rounded(value, "<f" if self.bits == 32 else "<e")
         if isinstance(value, float):
             return 0 if math.isnan(value) else int(max(self.lowest, min(self.highest, value)))
         lowest = self.lowest
@@ -75,12 +75,12 @@ class Type:
         return self.dtype
 
 
-def _single(value: Number) -> float:
+def _rounded(value: Number, format: str) -> float:
     if isinstance(value, int) and (spare := abs(value).bit_length() - 53) > 0:
         # Rounding to odd first keeps the trip through a double from rounding twice.
         value = ((value >> spare) | (value % (1 << spare) != 0)) << spare
     try:
-        return float(struct.unpack("<f", struct.pack("<f", value))[0])
+        return float(struct.unpack(format, struct.pack(format, float(value)))[0])
     except OverflowError:
         return math.copysign(math.inf, value)
 
@@ -88,4 +88,4 @@ def _single(value: Number) -> float:
 BOOL = Type("b", 1)
 I32, I64, U64 = Type("i", 32), Type("i", 64), Type("u", 64)
 INDEX = Type("i", 32, proved=True)
-F32, F64 = Type("f", 32), Type("f", 64)
+F16, F32, F64 = Type("f", 16), Type("f", 32), Type("f", 64)

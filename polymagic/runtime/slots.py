@@ -15,7 +15,7 @@ from polymagic.ir.types import Type
 
 def layout(types: Iterable[Type]) -> struct.Struct:
     """The packing of slots of these types, one after another. Packing refuses a number that does not fit."""
-    letters = {"b": "?", "i": "bh i   q", "u": "BH I   Q", "f": "   f   d"}
+    letters = {"b": "?", "i": "bh i   q", "u": "BH I   Q", "f": " e f   d"}
     return struct.Struct("<" + "".join(f"{letters[t.kind][t.size - 1]}{8 - t.size}x" for t in types))
 
 

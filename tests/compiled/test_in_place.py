@@ -385,9 +385,9 @@ class Tagged(np.ndarray):
 
 @pytest.mark.parametrize(
     "data",
-    [lambda: [1.0, 2.0] * 50, lambda: {0: 1, 1: 2}, lambda: np.ma.masked_array([1.0, 2.0], [1, 0]), lambda: np.ones(2, "f2"),
+    [lambda: [1.0, 2.0] * 50, lambda: {0: 1, 1: 2}, lambda: np.ma.masked_array([1.0, 2.0], [1, 0]), lambda: np.ones(2, np.dtype(float).newbyteorder()),
      lambda: (1 << 70, 1)],
-    ids=["list", "dict", "masked", "float16", "huge"],
+    ids=["list", "dict", "masked", "byte-swapped", "huge"],
 )  # fmt: skip
 def test_an_argument_that_cannot_be_compiled_affects_only_its_statements(data, tmp_path):
     source = "def f(x, data):\n for i in range(len(x)): x[i] += 1\n for i in range(len(x)): x[i] += data[1] + data[0] // (1 << 62)"

@@ -415,7 +415,7 @@ b:
         (rotated("%x = atomicrmw add ptr %A, i32 1 seq_cst"), [7], "atomic"),
         (rotated("call void @f(i64 %n, ptr %A)"), [7], "recursi"),
         (doubling(type="fp128"), [7], "fp128"),
-        (doubling(type="<4 x float>"), [7, 8], "-fno-vectorize"),
+        (doubling(type="<vscale x 4 x float>"), [7, 8], "scalable"),
         (IRREDUCIBLE, range(2, 9), "irreducible"),
         ('target triple = "nvptx64-nvidia-cuda"\n' + doubling("ptr addrspace(4)"), [11], "constant space"),
         (AMD_2017 + doubling("ptr addrspace(2)"), [12], "constant space"),

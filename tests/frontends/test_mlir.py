@@ -490,7 +490,7 @@ def test_a_subscript_that_could_wrap_proves_nothing():
         ("func.func @f(%x: f32) {\n\n %y = arith.addi %x, %x : i32\n return\n}", 3, "different type"),
         ("func.func @f(%x: f32) -> f64 {\n return %x : f32\n}", 2, "match"),
         ("func.func @f(%x: f32,\n %t: tensor<4xf32>) {\n return\n}", 2, "bufferize"),
-        ("func.func @f(%x: f32) {\n %h = arith.truncf %x : f32 to f16\n return\n}", 2, "f16"),
+        ("func.func @f(%x: f32) {\n %h = arith.truncf %x : f32 to bf16\n return\n}", 2, "bf16"),
         ("func.func @f(%A: memref<*xf32>) {\n return\n}", 1, "ranked"),
         ("func.func @f() {\n func.call @f() : () -> ()\n return\n}", 2, "recursion"),
         ("func.func private @g()\nfunc.func @f() {\n func.call @g() : () -> ()\n return\n}", 3, "no body"),

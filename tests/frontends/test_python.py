@@ -378,8 +378,8 @@ def test_a_refusal_has_its_line_and_a_hint(line, cause, hint):
 
 @pytest.mark.parametrize(
     "bad",
-    [[1.0, 2.0], np.ma.masked_array([1.0, 2.0], [0, 1]), np.ones(2, np.dtype(float).newbyteorder()), np.ones(2, object), np.ones(2, "f2")],
-    ids=["list", "masked", "byte-swapped", "object", "float16"],
+    [[1.0, 2.0], np.ma.masked_array([1.0, 2.0], [0, 1]), np.ones(2, np.dtype(float).newbyteorder()), np.ones(2, object), np.ones(2, "m8[s]")],
+    ids=["list", "masked", "byte-swapped", "object", "durations"],
 )  # fmt: skip
 def test_a_bad_array_is_named(bad):
     with pytest.raises(TypeError, match="`data`"):

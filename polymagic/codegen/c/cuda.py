@@ -14,7 +14,7 @@ from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.operations import EXACT_MATH, LIBRARY_MATH
 from polymagic.ir.text import PREFIX
 from polymagic.ir.traverse import may_fail
-from polymagic.ir.types import Type
+from polymagic.ir.types import F32, F64, Type
 from polymagic.lower.gpu.versions import version
 
 # It points to a zero in device memory, which a check sets if it fails.
@@ -71,7 +71,7 @@ class CudaC(CPrinter):
                 )
             case ir.Op("bitcast", (value,), type):
                 return self.helper("bitcast", [type], f"({self.type(value.type)}){self.text(value, PREFIX)}")
-            case ir.Op("mul", args, type) if type.is_float and not self.fast_math:
+            case ir.Op("mul", args, type) if type in (F32, F64) and not self.fast_math:
                 return self.helper("mul", (), *args)
         return super().spell(expr)
 

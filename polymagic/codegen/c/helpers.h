@@ -62,3 +62,18 @@ long checked_mul($failure, long a, long b) {
   if ($high_product != low >> 63) $fail;
   return low;
 }
+
+float from_half(unsigned short a) {
+  int exponent = a >> 10 & 31, fraction = a & 1023;
+  float size = ldexp((float)(exponent ? fraction + 1024 : fraction), (exponent ? exponent : 1) - 25);
+  if (exponent == 31) size = fraction ? NAN : INFINITY;
+  return a >> 15 ? -size : size;
+}
+
+unsigned short to_half(T a) {
+  T size = fabs(a);
+  int sign = signbit(a) ? 0x8000 : 0;
+  if (!(size < 65520)) return sign | (a != a ? 0x7E00 : 0x7C00);
+  int exponent = size * 16384 < 1 ? -14 : ilogb(size);
+  return sign | ((exponent + 14) * 1024 + (int)rint(ldexp(size, 10 - exponent)));
+}

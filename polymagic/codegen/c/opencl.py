@@ -52,6 +52,7 @@ class _OpenCLC(CPrinter):
         "int8": "char",
         "uint8": "uchar",
         "uint16": "ushort",
+        "float16": "ushort",
         "uint32": "uint",
         "uint64": "ulong",
     }
@@ -87,7 +88,9 @@ class _OpenCLC(CPrinter):
         match expr:
             case ir.Op("bitcast", (value,), type):
                 return self.call(f"as_{self.type(type)}", value)
-            case ir.Const(value, type) if math.isnan(value):  # OpenCL's NAN has other bits than C's
+            case ir.Const(value, type) if (
+                math.isnan(value) and type.bits > 16
+            ):  # OpenCL's NAN has other bits than C's
                 bits = np.array(value, type.dtype).view(f"u{type.size}")
                 return f"as_{self.type(type)}({bits:#x}U{'L' if type.bits == 64 else ''})", CALL
             case _ if expr == STOPPED:

@@ -13,15 +13,18 @@ from importlib import resources
 from typing import ClassVar
 
 from polymagic.codegen.abi import OVERFLOW, ZERO_DIVISOR, Failure
+from polymagic.ir import halves
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
     CHECKED,
     EXACT_MATH,
     LIBRARY_MATH,
+    cast,
     dense,
     evaluate,
     extents,
     offset,
+    op,
     product,
 )
 from polymagic.ir.text import PREFIX, Printer
@@ -36,12 +39,12 @@ from polymagic.ir.traverse import (
     stored,
     walk,
 )
-from polymagic.ir.types import BOOL, I64, Number, Type
+from polymagic.ir.types import BOOL, F16, F32, I64, Number, Type
 
 TYPES = {
     "bool": "bool", "float32": "float", "float64": "double", "int8": "signed char", "uint8": "unsigned char",
     "int16": "short", "uint16": "unsigned short", "int32": "int", "uint32": "unsigned", "int64": "long",
-    "uint64": "unsigned long",
+    "uint64": "unsigned long", "float16": "unsigned short",
 }  # fmt: skip
 # Each paragraph of that file is one function, which is written out only if it is used. T and S stand for
 # types, and a dialect fills in the words that start with a dollar sign.
@@ -65,6 +68,8 @@ def literal(value: Number, type: Type, plain: bool = False) -> str:
     """Spell a constant so that it has exactly this type, unless it is a `plain` index."""
     if type == BOOL:
         return "true" if value else "false"
+    if type == F16:
+        return f"({TYPES[type.dtype]}){halves.bits(value):#06x}"
     if type.is_float:
         if not math.isfinite(value):
             sign = "-" if math.copysign(1, value) < 0 else ""
@@ -201,6 +206,13 @@ class CPrinter(Printer, abc.ABC):
                 view = dense(name, I64, [extent], wraps=True)
                 index, test = self._in_bounds(index, extent, Failure(IndexError, "", expr.span, view, 1))
                 return f"{test}, {self.text(index, _CHOICE)}", _COMMA
+            case ir.Op("cast", (value,)) if (value.type, type) == (F16, F32):
+                return self.helper("from_half", (), value)
+            case ir.Op("cast", (value,)) if type == F16 and value.type.is_float:
+                return self.helper("to_half", [value.type], value)
+            case ir.Op(name, args) if wide := halves.wider(name, [arg.type for arg in args], type):
+                args = tuple(cast(cast(arg, F32), wide) if arg.type == F16 else arg for arg in args)
+                return self.spell(cast(op(name, *args, type=wide if type == F16 else type), type))
             case ir.Op(name, args) if name in CHECKED:
                 return self.helper(name, (), self.failure(Failure(*OVERFLOW, expr.span)), *args)
             case ir.Op(name, ()) | ir.Op("cast", (ir.Op(name, ()),)) if "." in name:

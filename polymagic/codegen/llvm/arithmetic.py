@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from polymagic.codegen.llvm.builder import FunctionBuilder, Value, literal, suffix, type_name
+from polymagic.codegen.llvm.halves import BITS, rounding, widening
 from polymagic.codegen.targets import Target
 from polymagic.errors import DeviceError
+from polymagic.ir import halves
+from polymagic.ir import nodes as ir
 from polymagic.ir.operations import COMPARISONS, EXACT_MATH, LIBRARY_MATH
-from polymagic.ir.types import BOOL, I32, Number, Type
+from polymagic.ir.types import BOOL, F16, I32, Number, Type
 
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
@@ -57,6 +60,8 @@ class Arithmetic:
         """Emit an operation whose operands have all been evaluated. A divisor must not be zero."""
         lanes = max([operand.lanes for operand in operands])
         args = [self.widened(operand, lanes) for operand in operands] if lanes else list(operands)
+        if wide := halves.wider(name, [arg.type for arg in args], type):
+            return self._on_halves(name, args, type, wide)
         if name == "select":
             return self.choose(*args)
         if name == "cast":
@@ -69,10 +74,25 @@ class Arithmetic:
             return self.compare(name, *args)
         return self._on_floats(name, args) if type.is_float else self._on_integers(name, args)
 
+    def _on_halves(self, name: str, args: Sequence[Value], type: Type, wide: Type) -> Value:
+        args = [self.cast(self._of(*widening(), arg), wide) if arg.type == F16 else arg for arg in args]
+        result = self.apply(name, args, wide if type == F16 else type)
+        return self._of(*rounding(wide), result)._replace(type=F16) if type == F16 else result
+
+    def _of(self, var: ir.Var, formula: ir.Expr, value: Value) -> Value:
+        """Emit a formula for one value of its variable."""
+        if isinstance(formula, ir.Op):
+            return self.apply(formula.name, [self._of(var, arg, value) for arg in formula.args], formula.type)
+        if isinstance(formula, ir.Const):
+            return self.constant(formula.value, formula.type, value.lanes)
+        return value._replace(type=var.type)
+
     def _shuffle(self, value: Value, mask: int) -> Value:
         """Emit an exchange of values between lanes, 32 bits at a time."""
         type, (intrinsic, *arguments) = value.type, self.target.shuffle
         whole = Type("u", max(32, type.bits))
+        if type == F16:
+            return self._shuffle(value._replace(type=BITS), mask)._replace(type=F16)
         bits = self.apply("bitcast" if type.is_float else "cast", [value], whole)
         result = self.constant(0, whole)
         for shift in range(0, whole.bits, 32):
@@ -92,6 +112,8 @@ class Arithmetic:
 
     def cast(self, value: Value, type: Type) -> Value:
         source, lanes = value.type, value.lanes
+        if F16 in (source, type):
+            return self.apply("cast", [value], type)
         if type == BOOL:
             return self.compare("ne", value, 0)
         if source.is_float and not type.is_float:

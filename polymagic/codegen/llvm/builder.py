@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from polymagic.ir.types import Number, Type
+from polymagic.ir import halves
+from polymagic.ir.types import F16, Number, Type
 
 
 def type_name(type: Type, lanes: int = 0) -> str:
-    name = {32: "float", 64: "double"}[type.bits] if type.is_float else f"i{type.bits}"
+    name = {32: "float", 64: "double"}.get(type.bits) if type.is_float else None
+    name = name or f"i{type.bits}"  # a half is held as its bits
     return f"<{lanes} x {name}>" if lanes else name
 
 
@@ -29,6 +31,8 @@ def suffix(type: Type, lanes: int = 0) -> str:
 
 
 def literal(value: Number, type: Type) -> str:
+    if type == F16:
+        return literal(halves.bits(value), Type("u", 16))
     if type.is_float:
         return f"0x{struct.pack('>d', value).hex().upper()}"
     signed = type if type.kind == "i" else Type("i", type.bits)

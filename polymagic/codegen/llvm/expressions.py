@@ -15,7 +15,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.operations import CHECKED, LIBRARY_MATH, dense, extents, offset, op, within_range
 from polymagic.ir.polynomial import Poly, congruent
 from polymagic.ir.traverse import may_divide_by_zero, may_fail, mentioned, substitute, walk
-from polymagic.ir.types import BOOL, I32, I64, INDEX, Type
+from polymagic.ir.types import BOOL, F32, F64, I32, I64, INDEX, Type
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Expressions(abc.ABC):
                 return self.math.cast(Value(self._register(*self.unit.target.registers[name]), I32), I64)
             case ir.Op("cast", (ir.Op("select", (cond, number, other)),), type) if (
                 not self.vector
-                and number.type.is_float
+                and number.type in (F32, F64)
                 and type.kind == "i"
                 and cond == within_range(number, type)
             ):  # so there is nothing to saturate

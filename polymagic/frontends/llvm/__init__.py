@@ -21,6 +21,9 @@ from polymagic.ir.lifetimes import with_lasting_memory
 from polymagic.ir.operations import ZERO, const, op
 from polymagic.ir.types import I64
 
+# The layout of a larger one is not compared with the argument's.
+_LARGEST_STRUCT = 1 << 12
+
 
 def read(text: str) -> Cell:
     module, statics = Module(text), Statics()
@@ -93,19 +96,24 @@ def _outcome(returned: Value, code: list[ir.Stmt]) -> tuple[tuple[ir.Var, ...], 
     return results, ir.ArrayResult(array.type, False, address, (count,), (stride,))
 
 
+def _parameter(translation: Control, storage: ir.Storage) -> ir.Parameter:
+    if isinstance(storage, ir.Var):
+        return ir.Parameter(storage, signless=True)
+    struct, untyped = translation.structs.get(storage), not translation.is_typed(storage)
+    record = struct.dtype if struct and struct.size <= _LARGEST_STRUCT else None
+    return ir.Parameter(storage, flat=True, signless=True, untyped=untyped, record=record)
+
+
 def _function(translation: Control, function: Function) -> ir.Function:
     args: list[Value] = []
-    parameters = []
+    inputs: list[ir.Storage] = []
     for each in _parameters(translation.module, function):
-        storage: ir.Storage
         if each.type.kind == "ptr":
-            args.append(Pointer(storage := translation.array(each.word, _name(each), None)))
-            parameters.append(
-                ir.Parameter(storage, flat=True, signless=True, untyped=not translation.is_typed(storage))
-            )
+            inputs.append(array := translation.array(each.word, _name(each), None))
+            args.append(Pointer(array))
         else:
-            args.append(storage := ir.Var(_name(each), each.type.scalar))
-            parameters.append(ir.Parameter(storage, signless=True))
+            inputs.append(var := ir.Var(_name(each), each.type.scalar))
+            args.append(var)
     returned = translation.body(function, args, ())
     for array, span in translation.compared.items():
         if not translation.is_typed(array):  # NumPy gives an empty slice no useful address
@@ -129,7 +137,7 @@ def _function(translation: Control, function: Function) -> ir.Function:
     )
     translated = ir.Function(
         plain(function.name),
-        tuple(parameters),
+        tuple(_parameter(translation, each) for each in inputs),
         tuple(translation.extents),
         tuple(statics),
         with_lasting_memory((*translation.early, *body), kept),

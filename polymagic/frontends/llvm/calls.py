@@ -49,6 +49,7 @@ class Calls(Instructions, abc.ABC):
     def copied(self, key: Hashable, name: str, source: Pointer, type: IrType) -> Pointer:
         """A function's own copy of a struct that it is passed `byval`."""
         array = self.array((self.frame.path, key), name, size := const(type.size))
+        self.note_struct(source.array, type)
         self.code.append(ir.Declare(array, self.span))
         self.fill("memcpy", Pointer(array), source, size, hidden=True)
         return Pointer(array)

@@ -137,6 +137,8 @@ class Instructions(Addresses, abc.ABC):
 
     def _element(self, type: IrType, operands: tuple[Operand, ...]) -> Pointer:
         pointer, fixed = self.pointer(operands[0]), 0
+        if type.kind == "struct" and pointer.offset == ZERO:
+            self.note_struct(pointer.array, type)
         for depth, operand in enumerate(operands[1:]):
             index = cast(signless.signed(self.number(operand)), I64)
             if depth and type.kind == "struct":

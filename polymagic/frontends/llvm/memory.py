@@ -49,6 +49,7 @@ class Memory(Writer):
     """The part of the LLVM translator that makes arrays, learns their types, and loads and stores.
 
     `keys` says of each array which of the `Knowledge` is about it, or about what it may point to.
+    `structs` has the largest struct that it is seen to start with.
     """
 
     def __init__(self, knowledge: Knowledge) -> None:
@@ -57,6 +58,7 @@ class Memory(Writer):
         self.span = Span(1)
         self.keys: dict[ir.Array, set[Hashable]] = {}
         self.extents: list[ir.Var] = []
+        self.structs: dict[ir.Array, IrType] = {}
 
     def array(self, key: Hashable, name: str, size: ir.Expr | None) -> ir.Array:
         """Make a flat array of `size` bytes. With None, the caller of the function tells its size."""
@@ -74,6 +76,10 @@ class Memory(Writer):
         if new := [key for key in self.keys[array] if key not in types or type.size < types[key].size]:
             types.update(dict.fromkeys(new, type))
             raise Revised
+
+    def note_struct(self, array: ir.Array, type: IrType) -> None:
+        if type.size > self.structs.setdefault(array, type).size:
+            self.structs[array] = type
 
     def is_typed(self, array: ir.Array) -> bool:
         return self.keys[array] <= self.knowledge.types.keys()

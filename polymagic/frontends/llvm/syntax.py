@@ -7,10 +7,13 @@ import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from polymagic.frontends.common.signless import holder
 from polymagic.frontends.common.writer import Refusal
-from polymagic.ir.types import F32, F64, Type
+from polymagic.ir.types import F16, F32, F64, Type
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _TOKEN = re.compile(r'[%@!$#c]?"[^"]*"|[%@!$#]?[-+\w.$]+|<\{|\}>|\S')
@@ -22,6 +25,7 @@ _VALUE_WORDS = (
 _TYPE_WORDS = re.compile(
     r"i\d+|ptr|void|half|bfloat|float|double|\w*fp\d+|metadata|label|token|<\{?|[\[{%].*"
 )
+_FLOATS = {"half": F16, "float": F32, "double": F64}
 _MOST_LEAVES = 1024
 
 
@@ -44,8 +48,8 @@ class IrType:
         """The IR's type that holds a value of this one."""
         if self.kind == "int" and self.number <= 64:
             return holder(self.number)
-        if self.kind in ("float", "double"):
-            return F32 if self.kind == "float" else F64
+        if self.kind in _FLOATS:
+            return _FLOATS[self.kind]
         name = f"i{self.number}" if self.kind == "int" else self.kind
         is_closed_form = name in ("i65", "i66", "i67")  # of a sum
         hint = "Compile with -mllvm -replexitval=never." if is_closed_form else ""
@@ -77,6 +81,23 @@ class IrType:
         if max(self.number, len(found)) > _MOST_LEAVES:
             raise Refusal(f"past the limit of {_MOST_LEAVES:,} numbers in one value")
         return found
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's type with the same layout. A pointer is an integer, and fields are `f0`, `f1` and so on."""
+        if self.kind == "struct":
+            formats, names = (
+                [each.dtype for each in self.members],
+                [f"f{k}" for k in range(len(self.members))],
+            )
+            return np.dtype(
+                {"names": names, "formats": formats, "offsets": self.offsets[:-1], "itemsize": self.size}
+            )
+        if self.is_compound:
+            return np.dtype((self.members[0].dtype, (self.number,)))
+        return np.dtype(
+            f"{'f' if self.kind in _FLOATS else 'i'}{self.size}" if self.size <= 8 else f"V{self.size}"
+        )
 
     @property
     def stored(self) -> int:
@@ -131,6 +152,8 @@ class Operand:
             return int(self.word == "true")
         if not re.match(r"[-+\d]", self.word):
             return None
+        if self.word.startswith("0xH"):
+            return float(struct.unpack(">e", bytes.fromhex(self.word[3:]))[0])
         if self.word.startswith("0x"):
             return float(struct.unpack(">d", int(self.word, 16).to_bytes(8))[0])
         return int(self.word) if self.type.kind == "int" else float(self.word)
@@ -177,11 +200,13 @@ class Operand:
             )
         if self.word in ("undef", "poison", "zeroinitializer", "null"):
             return b""
+        if self.type.kind not in ("int", *_FLOATS) and self.type.kind != "ptr":
+            raise Refusal(f"values of type `{self.type.kind}` are not supported")
         if (number := self.number) is None:
             raise Refusal("a global whose initial value holds an address is not supported")
         if self.type.kind == "int":
             return (int(number) % (1 << self.type.number)).to_bytes(self.type.size, "little")
-        return struct.pack("<f" if self.type.size == 4 else "<d", number)
+        return struct.pack({16: "<e", 32: "<f", 64: "<d"}[self.type.scalar.bits], number)
 
 
 def named_types(module: str) -> dict[str, str]:

@@ -11,12 +11,12 @@ from polymagic.frontends.common.views import Index
 from polymagic.frontends.common.writer import Refusal
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO
-from polymagic.ir.types import BOOL, F32, F64, I64, Type
+from polymagic.ir.types import BOOL, F16, F32, F64, I64, Type
 
 # How MLIR writes `?` in a list of sizes, offsets or strides.
 DYNAMIC = I64.lowest
 
-_SCALARS = {"index": I64, "i1": BOOL, "f32": F32, "f64": F64}
+_SCALARS = {"index": I64, "i1": BOOL, "f16": F16, "f32": F32, "f64": F64}
 _SCALARS |= {f"{sign}i{bits}": Type("i", bits) for sign in ("", "s") for bits in (8, 16, 32, 64)}
 _SCALARS |= {f"ui{bits}": Type("u", bits) for bits in (8, 16, 32, 64)}
 _HINTS = {
@@ -60,6 +60,6 @@ def scalar_type(type: Any) -> Type:
     if is_memref(type):
         type = type.element_type
     if (name := str(type)) not in _SCALARS:
-        hint = "The types are i1, i8, i16, i32, i64, index, f32, f64, and ranked memrefs of those."
+        hint = "The types are i1, i8, i16, i32, i64, index, f16, f32, f64, and ranked memrefs of those."
         raise Refusal(f"the type `{name}` is not supported", _HINTS.get(name.partition("<")[0], hint))
     return _SCALARS[name]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.values import PY_INT, WEAK, Dtype, Mixed, Scalar, Value, describe
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import all_of, cast, const, op, select, within_range
-from polymagic.ir.types import BOOL, F64, I32, I64, U64, Type
+from polymagic.ir.types import BOOL, F16, F32, F64, I32, I64, U64, Type
 
 
 @functools.cache
@@ -48,6 +49,17 @@ def truncated(b: Builder, value: ir.Expr, type: Type = I64) -> ir.Expr:
     if type.kind == "i":
         checked = select(within_range(value, type), value, checked)
     return cast(checked, type)
+
+
+def in_single_precision(
+    b: Builder, compute: Callable[..., Scalar], values: Sequence[Scalar], dtype: Dtype
+) -> Scalar:
+    """Apply a function to numbers of one type. NumPy computes halves as float32, and rounds the result."""
+    values = [promoted(b, value, dtype) for value in values]
+    if dtype.type != F16:
+        return compute(b, *values)
+    result = compute(b, *(promoted(b, value, Dtype(F32)) for value in values))
+    return promoted(b, result, dtype) if result.dtype == Dtype(F32) else result
 
 
 def promoted(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
@@ -105,6 +117,7 @@ def _as_numpy_truncates(value: ir.Expr, type: Type) -> ir.Expr:
 
     The processor converts to 32 or 64 bits, from which a narrower type wraps.
     """
+    value = cast(value, F32) if value.type == F16 else value
     wide = I32 if I32.holds(type) else I64
     within, highest = cast(cast(value, wide), type), max(wide.highest, type.highest)
     if type == U64:

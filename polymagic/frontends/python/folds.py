@@ -14,7 +14,7 @@ from polymagic.frontends.python.operators import binary, is_finite
 from polymagic.frontends.python.values import Dtype, Scalar
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO, all_of, any_of, cast, const, op, select
-from polymagic.ir.types import BOOL, F64, I64
+from polymagic.ir.types import BOOL, F16, F64, I64
 
 State = Sequence[ir.Expr]
 
@@ -162,6 +162,11 @@ class Place(Extreme):
 @dataclass(frozen=True)
 class Product(Plain):
     """A product keeps NumPy's order, since a partial one could overflow where the whole does not."""
+
+    def start(self) -> State:
+        if self.dtype.type == F16:  # NumPy rounds at each step or only once, as the layout has it
+            raise Refusal("a product of np.float16 is not supported", "Give it `dtype=np.float32`.")
+        return super().start()
 
     @property
     def has_parts(self) -> bool:

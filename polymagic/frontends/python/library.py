@@ -15,7 +15,14 @@ from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import arithmetic, complexes, mixed
 from polymagic.frontends.python.arithmetic import real_only
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import common, fitted, forced, promoted, truncated
+from polymagic.frontends.python.conversions import (
+    common,
+    fitted,
+    forced,
+    in_single_precision,
+    promoted,
+    truncated,
+)
 from polymagic.frontends.python.operators import (
     binary,
     compare,
@@ -37,7 +44,7 @@ from polymagic.frontends.python.values import (
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO, all_of, any_of, cast, const, op, select
-from polymagic.ir.types import BOOL, F64, I64
+from polymagic.ir.types import BOOL, F16, F64, I64
 
 Function = Callable[..., Scalar]
 _PLAIN = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()
@@ -167,7 +174,11 @@ def _ufunc(ufunc: np.ufunc, compute: Function) -> Function:
         if len(values) != ufunc.nin:
             raise Refusal(f"np.{ufunc.__name__} takes {ufunc.nin} arguments")
         dtype = rule(*(value.dtype for value in values))
-        return compute(b, *(promoted(b, value, dtype) for value in values))
+        if ufunc is np.nextafter and dtype.type == F16:
+            raise Refusal("np.nextafter does not take np.float16 here")
+        if dtype.type == F16 and ufunc in (np.minimum, np.maximum, np.fmin, np.fmax):
+            values = values[::-1]  # of two zeros, these give the first
+        return in_single_precision(b, compute, values, dtype)
 
     return function
 
@@ -215,7 +226,7 @@ def clip(b: Builder, x: Scalar, limits: Mapping[str, Scalar]) -> Scalar:
             limit = replace(limit, parts=(op(name, limit.expr, ends[name == "min"]),))
         # Of two zeros the second wins, and with one limit NumPy calls `maximum` or `minimum`.
         sides = promoted(b, limit, dtype), x
-        x = arithmetic.nan_wins(name)(b, *(sides if len(limits) == 2 else sides[::-1]))
+        x = arithmetic.nan_wins(name)(b, *(sides if len(limits) == 2 or dtype.type == F16 else sides[::-1]))
     return x
 
 

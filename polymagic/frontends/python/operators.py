@@ -9,7 +9,7 @@ from dataclasses import replace
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import complexes
 from polymagic.frontends.python.builder import Builder
-from polymagic.frontends.python.conversions import common, promoted
+from polymagic.frontends.python.conversions import common, in_single_precision, promoted
 from polymagic.frontends.python.values import (
     PY_BOOL,
     PY_COMPLEX,
@@ -21,7 +21,7 @@ from polymagic.frontends.python.values import (
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, all_of, any_of, cast, const, op, select, usually
-from polymagic.ir.types import BOOL, F64, I64, U64, Type
+from polymagic.ir.types import BOOL, F16, F64, I64, U64, Type
 
 _BITWISE = ("and", "or", "xor", "shl", "shr")
 _EXACT_INTEGERS = 1 << 53
@@ -48,6 +48,8 @@ def binary(b: Builder, name: str, x: Scalar, y: Scalar) -> Scalar:
     dtype = _result_type(name, x.dtype, y.dtype)
     if name == "pow":
         return _power(b, x, y, dtype)
+    if dtype.type == F16 and name in ("floordiv", "mod"):
+        return in_single_precision(b, lambda b, p, q: binary(b, name, p, q), (x, y), dtype)
     if name == "truediv" and dtype.weak and max(x.dtype.level, y.dtype.level) == 1:
         by_power_of_two = y.constant and int(y.constant).bit_count() == 1
         x, y = x if by_power_of_two else _exactly_float(b, x), _exactly_float(b, y)

@@ -32,7 +32,7 @@ from polymagic.frontends.python.values import (
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, ceil_div, const, op
-from polymagic.ir.types import F32, F64
+from polymagic.ir.types import F16, F32, F64
 
 Labels = Sequence[Hashable]
 Factor = tuple[Arrayish, Labels]
@@ -103,9 +103,9 @@ def contraction(b: Builder, factors: Sequence[Factor], result: Labels, broadcast
         def pairs(inner: Index) -> list[Scalar]:
             return numbers([*index, *inner])
 
-        if dtype.type != F32:
+        if dtype.type not in (F16, F32):
             return _chain(b, dtype, along, pairs)
-        if is_matrices:
+        if is_matrices and dtype.type == F32:
             return _in_blocks(b, dtype, along, pairs)
         return forced(b, _chain(b, replace(dtype, type=F64), along, pairs), dtype)
 

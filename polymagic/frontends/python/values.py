@@ -33,7 +33,13 @@ class Dtype:
         dtype = np.dtype(dtype)
         if dtype.name == "bool":
             return Dtype(BOOL)
-        if dtype.kind not in "iu" and dtype.name not in ("float32", "float64", "complex64", "complex128"):
+        if dtype.kind not in "iu" and dtype.name not in (
+            "float16",
+            "float32",
+            "float64",
+            "complex64",
+            "complex128",
+        ):
             raise Refusal(
                 f"NumPy would use {dtype} here, which is not supported", "Cast to np.float32 first."
             )

@@ -25,7 +25,7 @@ def classify(inputs: Inputs) -> tuple[Kinds, dict[str, Any]]:
 
 @functools.cache
 def _element(dtype: np.dtype[Any]) -> tuple[Type, bool] | None:
-    if not dtype.isnative or (dtype.kind not in "biu" and dtype.char not in "fdFD"):
+    if not dtype.isnative or (dtype.kind not in "biu" and dtype.char not in "efdFD"):
         return None
     if dtype.kind == "c":
         return Type("f", 4 * dtype.itemsize), True

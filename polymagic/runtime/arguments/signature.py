@@ -21,7 +21,7 @@ from polymagic.ir.text import text
 from polymagic.ir.traverse import arrays_of, mentioned, statements
 from polymagic.ir.types import Number
 from polymagic.runtime.arguments.arrays import View, view
-from polymagic.runtime.arguments.structs import Unpacker
+from polymagic.runtime.arguments.structs import Unpacker, in_words
 
 
 @dataclass
@@ -136,6 +136,8 @@ class Signature:
     def array(self, parameter: ir.Parameter, value: Any) -> View:
         array = parameter.storage
         name, found = array.name, view(array.name, value)
+        if parameter.signless and parameter.flat and found.array.dtype.names:
+            found = in_words(parameter, found)
         dtype = found.array.dtype
         integers = parameter.signless and array.type.is_integer and dtype.kind in "biu" and dtype.isnative
         if (parameter.untyped and not dtype.hasobject) or (integers and dtype.itemsize == array.type.size):
@@ -145,11 +147,7 @@ class Signature:
             raise TypeError(
                 f"`{name}` has dtype {found.array.dtype}, not {wanted}; "
                 f"convert its values with {name}.astype(np.{wanted})"
-                + (
-                    f", or keep its bytes, as for structs, with {name}.view(np.{wanted})"
-                    if parameter.signless
-                    else ""
-                )
+                + (f", or keep its bytes with {name}.view(np.{wanted})" if parameter.signless else "")
             )
         if array in self.written and not found.writable:
             raise ValueError(f"`{name}` is read-only, and {self.function.name} writes to it")

@@ -153,6 +153,34 @@ def _check_layout(name: str, given: np.dtype[Any], wanted: np.dtype[Any]) -> Non
         raise TypeError(f"`{name}` has dtype {given}, which is laid out differently; it needs {fitting}")
 
 
+def _numbers(dtype: np.dtype[Any], start: int = 0) -> Iterator[tuple[int, int, bool]]:
+    """The offset and the size of each number in a dtype, and whether it is a float."""
+    if dtype.subdtype or dtype.kind == "c":
+        part = dtype.base if dtype.subdtype else np.dtype(f"f{dtype.itemsize // 2}")
+        for offset in range(0, dtype.itemsize, part.itemsize or 1):
+            yield from _numbers(part, start + offset)
+    elif dtype.fields is not None:
+        for field, offset, *_ in dtype.fields.values():
+            yield from _numbers(field, start + offset)
+    else:
+        yield start, dtype.itemsize, dtype.kind == "f"
+
+
+def in_words(parameter: ir.Parameter, whole: View) -> View:
+    """See an array of structs as the numbers in which IR reads it. IR knows no names and no signs."""
+    given, wanted, type = whole.array.dtype, parameter.record, parameter.storage.type
+    if wanted is not None and (
+        given.itemsize != wanted.itemsize or {*_numbers(given)} != {*_numbers(wanted)}
+    ):
+        raise TypeError(
+            f"`{whole.name}` has dtype {given}, which is laid out differently; it needs np.{wanted!r}, "
+            f"or to be passed as {whole.name}.view(np.{type.dtype})"
+        )
+    if given.hasobject or not given.isnative or given.itemsize % type.size:
+        return whole
+    return replace(whole, array=whole.array[..., None].view(type.dtype))
+
+
 def _member(array: ir.Array, part: ir.Part, whole: View) -> View:
     """A view of one member in all the structs of an array."""
     records = whole.array

@@ -40,7 +40,7 @@ from polymagic.runtime.arguments.signature import Arguments, Signature
 from polymagic.runtime.calls.call import Call
 from polymagic.runtime.calls.device_call import CallPool, DeviceCall
 
-_REALS = frozenset([bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQfd")])
+_REALS = frozenset([bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")])
 _COMPLEX = frozenset([complex, np.complex64, np.complex128])
 _MOST_SHAPES, _MOST_FOR_EACH = 256, 8
 

@@ -28,7 +28,7 @@ from polymagic.runtime.sim.layout import COLUMN, MOST_THREADS, OFFSET_BITS, WARP
 from polymagic.runtime.sim.ledger import Entry, Ledger
 
 _GRID = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64)
-_LLVM_TYPES = {"f4": "float", "f8": "double", "u8": "ptr"}
+_LLVM_TYPES = {"f2": "i16", "f4": "float", "f8": "double", "u8": "ptr"}
 # Allocation 0 is where a null pointer points, and the next few are the running kernel's shared arrays.
 _FIRST_GLOBAL = 256
 # The log of a warp holds this many occurrences of each site, or fewer if its groups would be too many.

@@ -21,7 +21,6 @@ from polymagic.ir.traverse import (
     assigned,
     by_age,
     contains,
-    mentioned,
     rebuild,
     rewrite,
     size,
@@ -196,7 +195,7 @@ def _written(guess: Plain, count: Term, sources: dict[ir.Var, ir.Var], state: St
 
 
 def _needed(code: ir.Block, results: Set[ir.Var]) -> ir.Block:
-    """Drop all that leads to no store and no result, even if it could fail: it may be for a later iteration."""
+    """Drop all that leads to no store or result, even if it could fail: it may be a later iteration's."""
     while True:
         liveness = Liveness()
         liveness.before(code, frozenset(results))
