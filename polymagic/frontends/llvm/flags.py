@@ -28,7 +28,7 @@ def flagged_scope(label: ir.Label, body: ir.Block, phis: Set[ir.Var]) -> ir.Bloc
     if (code := _flagged(last.body, label, flag, unset, _MOST_BRANCHES)) is None:
         return scope(label, body)
     # Liveness cannot tell that the flag is clear wherever these are not set.
-    unset |= exposed(code) - exposed(last.body) - {flag}
+    unset = {*unset, *(assigned(code) & exposed(code) - exposed(last.body))} - {flag}
     zeros = (ir.Assign(var, const(0, var.type)) for var in by_age(unset))
     return (*filter(None, head), *zeros, ir.Assign(flag, TRUE), *code)
 

@@ -9,16 +9,18 @@ from polymagic.frontends.entry import Cell, Entry
 from polymagic.frontends.mlir.functions import translate
 from polymagic.frontends.mlir.unit import Unit, symbol, walk
 
+_CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+
 
 def read(text: str) -> Cell:
     unit = Unit(text)
     if not unit.functions:
         raise SourceError("there is no `func.func` with a body here", Span(1), text)
     called = {
-        symbol(node, "callee")
+        symbol(node, attribute)
         for function in unit.functions.values()
         for node in walk(function)
-        if node.name == "func.call"
+        if (attribute := _CALLEES.get(node.name))
     }
     entries = {
         name: Entry(

@@ -13,7 +13,7 @@ from polymagic.frontends.common.views import Index
 from polymagic.frontends.common.writer import Refusal, Writer
 from polymagic.frontends.entry import DEEPEST_LOOPS
 from polymagic.frontends.mlir.unit import Unit
-from polymagic.frontends.mlir.values import DYNAMIC, Memref, Value, is_memref, scalar_type
+from polymagic.frontends.mlir.values import DYNAMIC, Formula, Memref, Value, is_shaped, scalar_type
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, TRUE, ZERO, const, dense, usually
 from polymagic.ir.traverse import may_fail, mentioned, walk
@@ -38,7 +38,7 @@ class Builder(Writer):
 
     def scalars(self, operands: Iterable[Any]) -> list[ir.Expr]:
         values = (self.values[operand] for operand in operands)
-        return [value for value in values if not isinstance(value, Memref)]
+        return [value for value in values if isinstance(value, ir.Expr)]
 
     def memref(self, operand: Any) -> Memref:
         value = self.values[operand]
@@ -62,16 +62,19 @@ class Builder(Writer):
                 ir.Check(usually(cond, f"of a check: {message}"), ValueError, message, self.span)
             )
 
-    def array(self, name: str, type: Any, dynamic: Iterator[ir.Expr]) -> Memref:
-        """A new array for a memref type. No two have the same name, so that a reason is unambiguous."""
+    def unique(self, name: str) -> str:
+        """A name that no other array has, so that a reason is unambiguous."""
         self._names[name] += 1
-        unique = name if self._names[name] == 1 else f"{name}.{self._names[name]}"
+        return name if self._names[name] == 1 else f"{name}.{self._names[name]}"
+
+    def array(self, name: str, type: Any, dynamic: Iterator[ir.Expr]) -> Memref:
+        """A new array for a memref type."""
         shape = mixed(type.shape, dynamic)
-        return Memref.of(dense(unique, scalar_type(type), shape or [ONE]), len(shape))
+        return Memref.of(dense(self.unique(name), scalar_type(type), shape or [ONE]), len(shape))
 
     def variable(self, name: str, type: Any) -> Value:
         """A place for a value that control flow chooses."""
-        if not is_memref(type):
+        if not is_shaped(type):
             return ir.Var(name, scalar_type(type))
         sides = (f"shape{d}" if len(type.shape) > 1 else "size" for d in range(len(type.shape)))
         return self.array(name, type, (ir.Var(f"{name}_{side}", I64) for side in sides))
@@ -98,7 +101,7 @@ class Builder(Writer):
 
     def _set(self, target: Value, value: Value) -> None:
         if not isinstance(value, Memref):
-            assert isinstance(target, ir.Var)
+            assert isinstance(target, ir.Var) and isinstance(value, ir.Expr)
             return self.code.append(ir.Assign(target, value, self.span))
         assert isinstance(target, Memref)
         if not value.whole:
@@ -129,8 +132,10 @@ class Builder(Writer):
         with self.loop(source, stop, start, step) as counter, self.nested():
             self.loops(ranges, body, (*index, counter))
 
-    def each_element(self, shape: Index, body: Callable[[Index], object]) -> None:
-        self.loops([(ir.SourceLoop(f"d{d}", self.span), ZERO, n, ONE) for d, n in enumerate(shape)], body)
+    def each_element(self, shape: Index, body: Callable[[Index], object], first: int = 0) -> None:
+        """Emit a loop for each dimension. They are named `d0`, `d1` and so on, from the `first`."""
+        sources = (ir.SourceLoop(f"d{first + d}", self.span) for d in range(len(shape)))
+        self.loops([(source, ZERO, n, ONE) for source, n in zip(sources, shape, strict=True)], body)
 
     def place(self, memref: Memref, index: Index) -> tuple[ir.Expr, ...]:
         """The array's subscripts for an element of a memref, checked against a view's own bounds."""
@@ -152,4 +157,5 @@ def mixed(static: Iterable[int], dynamic: Iterator[ir.Expr]) -> list[ir.Expr]:
 
 
 def _storage(value: Value) -> set[ir.Storage]:
+    assert not isinstance(value, Formula)
     return {value.array, *mentioned(value.shape)} if isinstance(value, Memref) else mentioned(value)

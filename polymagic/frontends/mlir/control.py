@@ -12,9 +12,10 @@ from polymagic.frontends.common import signless
 from polymagic.frontends.common.views import Index
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.mlir import arithmetic, maps
-from polymagic.frontends.mlir.builder import Builder, mixed
+from polymagic.frontends.mlir.buffers import Buffers
+from polymagic.frontends.mlir.builder import mixed
 from polymagic.frontends.mlir.unit import Node, Unit, numbers
-from polymagic.frontends.mlir.values import Memref, Value, scalar_type
+from polymagic.frontends.mlir.values import Memref, Tensor, Value, is_tensor, scalar_type
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import TRUE, cast, const, fold, op
 from polymagic.ir.traverse import assigned, by_age, mentioned
@@ -31,7 +32,7 @@ def _terminator(node: Node) -> Node:
     return list(node.regions[0].blocks[0].operations)[-1].operation
 
 
-class Control(Builder, abc.ABC):
+class Control(Buffers, abc.ABC):
     """The part of the MLIR translator that reads operations with regions.
 
     `point` has the counters of the linalg operation that is being read.
@@ -45,9 +46,22 @@ class Control(Builder, abc.ABC):
     def region(self, region: Any, arguments: Sequence[Value] = ()) -> list[Value]:
         """Emit a region, and give the operands of its terminator."""
 
-    def _carried(self, arguments: Sequence[Any], starts: Sequence[Any]) -> list[Value]:
-        variables = [self.variable(self.unit.argument_name(each, self.name), each.type) for each in arguments]
-        self.move(variables, [self.values[start] for start in starts])
+    def scalars_of(self, region: Any, arguments: Sequence[Value]) -> list[ir.Expr]:
+        """Emit a region whose results are scalars."""
+        return [each for each in self.region(region, arguments) if isinstance(each, ir.Expr)]
+
+    def scalar_region(self, region: Any, arguments: Sequence[Value]) -> ir.Expr:
+        return self.scalars_of(region, arguments)[0]
+
+    def _carried(self, node: Node, arguments: Sequence[Any]) -> list[Value]:
+        """The variables of a loop, which start as its last operands."""
+        variables: list[Value] = []
+        for position, argument in enumerate(arguments, len(node.operands) - len(arguments)):
+            if is_tensor(argument.type) and argument.type.rank:
+                variables.append(self.writable(node, position))
+            else:
+                variables.append(self.variable(self.unit.argument_name(argument, self.name), argument.type))
+                self.move(variables[-1:], [self.values[node.operands[position]]])
         return variables
 
     def _results(self, node: Node) -> list[Value]:
@@ -71,8 +85,7 @@ class Control(Builder, abc.ABC):
 
     def _for(self, node: Node, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> list[Value]:
         counter, *rest = _arguments(node)
-        operands = list(node.operands)
-        carried = self._carried(rest, operands[len(operands) - len(rest) :])
+        carried = self._carried(node, rest)
 
         def body(index: Index) -> None:
             shown = cast(index[0], scalar_type(counter.type))
@@ -107,6 +120,8 @@ class Control(Builder, abc.ABC):
         return totals
 
     def scf_forall(self, node: Node) -> list[Value]:
+        if len(node.results):
+            raise Refusal("`scf.forall` with `shared_outs` is not supported", "Use `scf.for`, or memrefs.")
         dynamic = iter(self.scalars(node.operands))
         parts = ("LowerBound", "UpperBound", "Step")
         starts, stops, steps = (mixed(numbers(node, f"static{part}"), dynamic) for part in parts)
@@ -134,13 +149,13 @@ class Control(Builder, abc.ABC):
             for (name, _), total, term in zip(
                 reductions, totals, self.region(node.regions[0], index), strict=True
             ):
-                assert not isinstance(term, Memref)
+                assert isinstance(term, ir.Expr)
                 self.move([total], [arithmetic.compute(name, [total, term], total.type, self.span) or total])
 
         self._nest(node, starts, stops, [const(step) for step in numbers(node, "steps")], body)
         return list(totals)
 
-    def _branches(self, node: Node, conds: Index, regions: Sequence[Any]) -> list[Value]:
+    def branches(self, node: Node, conds: Index, regions: Sequence[Any]) -> list[Value]:
         """Emit a choice that runs the first region whose condition holds, or else the last."""
         results, sides = self._results(node), []
         for region in regions:
@@ -155,15 +170,15 @@ class Control(Builder, abc.ABC):
         return results
 
     def scf_if(self, node: Node) -> list[Value]:
-        return self._branches(node, self.scalars(node.operands), list(node.regions))
+        return self.branches(node, self.scalars(node.operands), list(node.regions))
 
     def affine_if(self, node: Node) -> list[Value]:
         cond = maps.holds(node.attributes["condition"], iter(self.scalars(node.operands)), self.span)
-        return self._branches(node, [cond], list(node.regions))
+        return self.branches(node, [cond], list(node.regions))
 
     def scf_index_switch(self, node: Node) -> list[Value]:
         (value,), (default, *cases) = self.scalars(node.operands), node.regions
-        return self._branches(node, [op("eq", value, n) for n in numbers(node, "cases")], [*cases, default])
+        return self.branches(node, [op("eq", value, n) for n in numbers(node, "cases")], [*cases, default])
 
     def choose_memref(self, node: Node) -> list[Value]:
         results, sides = self._results(node), []
@@ -174,18 +189,22 @@ class Control(Builder, abc.ABC):
         self.code.append(ir.If(self.scalars(node.operands)[0], *sides))
         return results
 
-    def scf_while(self, node: Node) -> list[Value]:
-        carried = self._carried(_arguments(node), list(node.operands))
-        with self.nested(), self.apart() as before:
+    def while_loop(self, node: Node) -> list[Value]:
+        """Emit `scf.while`, or StableHLO's, whose first region passes nothing on and changes nothing."""
+        carried = self._carried(node, _arguments(node))
+        with self.nested(), self.apart() as before, self.pinning(carried):
             cond, *passed = self.region(node.regions[0], carried)
+        passed = passed if node.name == "scf.while" else carried
+        if any(isinstance(each, Tensor) and each not in carried for each in passed):
+            raise Refusal("the first region of `scf.while` can pass on only the tensors that it was given")
         with self.nested(), self.apart() as after:
             self.move(carried, self.region(node.regions[1], passed))
-        assert not isinstance(cond, Memref)
+        assert isinstance(cond, ir.Expr)
         tested = [each.name for each in carried if isinstance(each, ir.Var) and each in mentioned(cond)]
         source = ir.SourceLoop(tested[0] if tested else "while", self.span)
         if before:
             # The first region always runs, which liveness cannot tell.
-            results = mentioned(tuple(each for each in passed if not isinstance(each, Memref)))
+            results = mentioned(tuple(each for each in passed if isinstance(each, ir.Expr)))
             unset = (var for var in by_age(assigned(tuple(before))) if var in results)
             self.code += [ir.Assign(var, const(0, var.type)) for var in unset]
             leave = ir.If(cond, (), (ir.Leave(done := ir.Label("done")),))
@@ -210,7 +229,9 @@ class Control(Builder, abc.ABC):
 
         if not len(node.regions) or (indexing := get_indexing_maps(node)) is None:
             raise Refusal(f"`{node.name}` is not supported", "Decompose it into `linalg.generic`.")
-        operands = [(self.values[each], map) for each, map in zip(node.operands, indexing, strict=True)]
+        values, inputs = [self.values[each] for each in node.operands], len(indexing) - len(node.results)
+        values[inputs:] = outputs = [self.writable(node, k) for k in range(inputs, len(values))]
+        operands = list(zip(values, indexing, strict=True))
 
         def subscripts(map: Any, point: Index) -> Index:
             return maps.apply(map, iter(point), self.span)
@@ -232,8 +253,8 @@ class Control(Builder, abc.ABC):
             ]
             results = self.region(node.regions[0], elements)
             for (target, map), result in zip(operands[len(operands) - len(results) :], results, strict=True):
-                assert isinstance(target, Memref) and not isinstance(result, Memref)
+                assert isinstance(target, Memref) and isinstance(result, ir.Expr)
                 self.store(target, subscripts(map, point), result)
 
         self.each_element([sizes[dim] for dim in dims], body)
-        return []
+        return list(outputs)

@@ -8,13 +8,23 @@ from typing import Any
 
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.common import signless
+from polymagic.frontends.common.views import Index
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import MOST_STATEMENTS
-from polymagic.frontends.mlir import arithmetic, maps, memrefs
+from polymagic.frontends.mlir import arithmetic, maps, memrefs, stablehlo, tensors
 from polymagic.frontends.mlir.builder import mixed
 from polymagic.frontends.mlir.control import Control
 from polymagic.frontends.mlir.unit import Node, Unit, numbers, symbol
-from polymagic.frontends.mlir.values import Memref, Value, is_memref, is_signless, scalar_type
+from polymagic.frontends.mlir.values import (
+    Formula,
+    Memref,
+    Tensor,
+    Value,
+    is_memref,
+    is_signless,
+    is_tensor,
+    scalar_type,
+)
 from polymagic.ir import nodes as ir
 from polymagic.ir import verifier
 from polymagic.ir.lifetimes import with_lasting_memory
@@ -26,7 +36,7 @@ _CONTROL: dict[str, Callable[[Control, Node], list[Value]]] = {
     "scf.for": Control.scf_for,
     "scf.parallel": Control.scf_parallel,
     "scf.forall": Control.scf_forall,
-    "scf.while": Control.scf_while,
+    "scf.while": Control.while_loop,
     "scf.if": Control.scf_if,
     "scf.index_switch": Control.scf_index_switch,
     "scf.execute_region": Control.inline,
@@ -38,6 +48,7 @@ _CONTROL: dict[str, Callable[[Control, Node], list[Value]]] = {
 _TERMINATORS = (
     "func.return", "affine.yield", "linalg.yield", "memref.alloca_scope.return",
     "scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return", "scf.forall.in_parallel",
+    "tensor.yield", "stablehlo.return",
 )  # fmt: skip
 _HINTS = {
     "cf": "Use structured control flow: mlir-opt --lift-cf-to-scf",
@@ -68,7 +79,8 @@ class _Function(Control):
                     given.append(self._parameter(name, argument.type))
             returned = self.region(function.regions[0], given)
         with self._at(list(block.operations)[-1].location):
-            outcomes = tuple(map(self._outcome, returned))
+            types = (each.type for each in list(block.operations)[-1].operands)
+            outcomes = tuple(map(self._outcome, returned, types))
         outcome = outcomes if len(outcomes) > 1 else outcomes[0] if outcomes else ir.FixedResult()
         body = with_lasting_memory(tuple(self.code), self._returned)
         statics = tuple(by_age(self.unit.statics.keys() & mentioned(body)))
@@ -76,7 +88,7 @@ class _Function(Control):
         return ir.Function(symbol(function), *inputs, body, tuple(self._outputs), outcome)
 
     def _parameter(self, name: str, type: Any) -> Value:
-        value = self.variable(name, type)
+        value = self.parameter(name, type)
         if isinstance(value, Memref):
             self._extents += [extent for extent in value.shape if isinstance(extent, ir.Var)]
             self._parameters.append(ir.Parameter(value.array, not value.shape, is_signless(type)))
@@ -90,9 +102,12 @@ class _Function(Control):
         self.code.append(ir.Assign(var, expr))
         return var
 
-    def _outcome(self, value: Value) -> ir.Outcome:
+    def _outcome(self, value: Value, type: Any) -> ir.Outcome:
+        assert not isinstance(value, Formula)
         if not isinstance(value, Memref):
-            return ir.NumberResult((self._output(value),))
+            return ir.NumberResult((self._output(value),), native=not is_tensor(type))
+        if isinstance(value, Tensor):
+            value = self.returnable(value, self._returned)
         if not value.whole:
             raise Refusal(f"`{value.name}` is a view, which cannot be returned", "Return a copy of it.")
         self._returned.add(array := value.array)
@@ -119,30 +134,60 @@ class _Function(Control):
     def region(self, region: Any, arguments: Sequence[Value] = ()) -> list[Value]:
         block = region.blocks[0]
         self.values.update(zip(block.arguments, arguments, strict=True))
-        for node in (each.operation for each in block.operations):
+        for node in self.operations(block):
             if node.name in _TERMINATORS:
                 return [self.values[operand] for operand in node.operands]
             with self._at(node.location):
-                self._count += node.name != "arith.constant"
+                self._count += not node.name.endswith(".constant")
                 if self._count > MOST_STATEMENTS:
                     raise Refusal(f"this is past the limit of {MOST_STATEMENTS:,} statements after inlining")
                 for result in node.results:
                     scalar_type(result.type)
                 for result, value in zip(node.results, self._operation(node), strict=False):
-                    self.values[result] = value if isinstance(value, Memref) else self.saved(value)
+                    self.values[result] = self.bound(result, value)
         return []
 
     def _operation(self, node: Node) -> Sequence[Value]:
         dialect, _, name = node.name.partition(".")
         if node.name in _CONTROL:
             return _CONTROL[node.name](self, node)
-        if node.name in memrefs.OPERATIONS:
-            value = memrefs.OPERATIONS[node.name](self, node)
-            return [] if value is None else [value]
+        if emit := memrefs.OPERATIONS.get(node.name) or tensors.OPERATIONS.get(node.name):
+            return [] if (value := emit(self, node)) is None else [value]
+        if dialect in ("arith", "math") and is_tensor(node.results[0].type):
+            return self._on_tensors(node)
+        return self._on_scalars(node, dialect, name)
+
+    def _on_tensors(self, node: Node) -> Sequence[Value]:
+        """Apply an operation of arith or math to each element."""
+        if node.name == "arith.constant":
+            return [self.constant(node.attributes["value"], node.result.type)]
+        given = {each: self.values[each] for each in node.operands}
+        sources = [self.formula(value) for value in given.values()]
+        shape = max((each.shape for each in sources), key=len)
+        for source in sources:
+            self.same_shape(shape[: len(source.shape)], source.shape, "the operands differ in shape")
+        made = [self.buffer(shape, scalar_type(each.type)) for each in node.results]
+
+        def element(index: Index) -> None:
+            for operand, source in zip(given, sources, strict=True):
+                self.values[operand] = self.saved(source.element(index[: len(source.shape)]))
+            for target, value in zip(made, self._on_scalars(node, *node.name.split(".")), strict=True):
+                assert isinstance(value, ir.Expr)
+                self.store(target, index, value)
+
+        self.each_element(shape, element)
+        self.values |= given
+        return made
+
+    def _on_scalars(self, node: Node, dialect: str, name: str) -> Sequence[Value]:
         args = self.scalars(node.operands)
         match dialect, name:
             case "func", "call":
-                return self._call(node)
+                return self._call(node, symbol(node, "callee"))
+            case "stablehlo", "composite":
+                return self._call(node, symbol(node, "decomposition"))
+            case "stablehlo" | "chlo", _:
+                return stablehlo.operation(self, node)
             case "linalg", "index":
                 return [self.point[node.attributes["dim"].value]]
             case "linalg", _:
@@ -179,12 +224,12 @@ class _Function(Control):
                     result := arithmetic.compute(name, args, scalar_type(node.result.type), self.span)
                 ) is not None:
                     return [result]
-        hint = "The dialects are func, arith, math, memref, affine, scf and linalg."
-        known = dialect in ("func", "arith", "math", "memref", "affine", "scf")
+        hint = "The dialects are func, arith, math, memref, affine, scf, linalg, tensor and stablehlo."
+        known = dialect in ("func", "arith", "math", "memref", "affine", "scf", "tensor")
         raise Refusal(f"`{node.name}` is not supported", "" if known else _HINTS.get(dialect, hint))
 
-    def _call(self, node: Node) -> list[Value]:
-        if (name := symbol(node, "callee")) not in self.unit.functions:
+    def _call(self, node: Node, name: str) -> list[Value]:
+        if name not in self.unit.functions:
             raise Refusal(f"`@{name}` has no body", "Define it in the cell, or use the math dialect.")
         if name in self._active:
             raise Refusal(f"`@{name}` calls itself, and recursion is not supported", "Write it as a loop.")

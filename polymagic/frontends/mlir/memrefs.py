@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from polymagic.frontends.common.views import Axis, Index, permutation, subscript
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.mlir import maps
 from polymagic.frontends.mlir.builder import Builder, mixed
-from polymagic.frontends.mlir.unit import Node, numbers, symbol
+from polymagic.frontends.mlir.unit import Node, dense_values, numbers, symbol
 from polymagic.frontends.mlir.values import DYNAMIC, Memref, Value
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO, const, op, product, require, select, total
@@ -41,7 +42,7 @@ def _allocate(b: Builder, node: Node) -> Value:
 
 
 def _dim(b: Builder, node: Node) -> Value:
-    memref, (axis,) = b.memref(node.operands[0]), b.scalars(node.operands)
+    memref, axis = b.memref(node.operands[0]), b.scalars(node.operands)[-1]
     extent = ZERO
     for d, each in enumerate(memref.shape):
         extent = select(op("eq", axis, d), each, extent)
@@ -68,20 +69,25 @@ def _view(b: Builder, source: Memref, shape: Index, below: Callable[[Index], Ind
     return Memref(b.name, source.array, tuple(shape), lambda index: b.place(source, below(index)))
 
 
-def _geometry(b: Builder, node: Node) -> list[list[ir.Expr]]:
-    dynamic = iter(b.scalars(node.operands))
+def _geometry(b: Builder, node: Node, skipped: int = 1) -> list[list[ir.Expr]]:
+    dynamic = iter(b.scalars(list(node.operands)[skipped:]))
     return [mixed(numbers(node, f"static_{part}"), dynamic) for part in ("offsets", "sizes", "strides")]
 
 
 def _subview(b: Builder, node: Node) -> Value:
-    offsets, sizes, strides = _geometry(b, node)
+    return part_of(b, b.memref(node.operands[0]), node, node.result.type, skipped=1)
+
+
+def part_of(b: Builder, whole: Memref, node: Node, type: Any, skipped: int) -> Memref:
+    """The view of some type that an operation's offsets, sizes and strides cut out."""
+    offsets, sizes, strides = _geometry(b, node, skipped)
     # Which of several dimensions of size 1 are dropped makes no difference to the elements.
-    wanted, kept = node.result.type.shape, list[int]()
+    wanted, kept = type.shape, list[int]()
     for d, size in enumerate(numbers(node, "static_sizes")):
         if wanted[len(kept) : len(kept) + 1] == [size]:
             kept.append(d)
     axes = [Axis(at, kept.index(d) if d in kept else None, strides[d]) for d, at in enumerate(offsets)]
-    return _view(b, b.memref(node.operands[0]), [sizes[d] for d in kept], partial(subscripts, axes))
+    return _view(b, whole, [sizes[d] for d in kept], partial(subscripts, axes))
 
 
 def _groups(node: Node) -> list[list[int]]:
@@ -89,7 +95,8 @@ def _groups(node: Node) -> list[list[int]]:
 
 
 def _expand(b: Builder, node: Node) -> Value:
-    shape, groups = mixed(numbers(node, "static_output_shape"), iter(b.scalars(node.operands))), _groups(node)
+    dynamic, groups = iter(b.scalars(list(node.operands)[1:])), _groups(node)
+    shape = mixed(numbers(node, "static_output_shape"), dynamic)
 
     def below(index: Index) -> Index:
         return [total(op("mul", index[d], product(shape[d + 1 : g[-1] + 1])) for d in g) for g in groups]
@@ -145,10 +152,8 @@ def _global(b: Builder, node: Node) -> Value:
             raise Refusal(f"`@{name}` is past the limit of {_LARGEST_GLOBAL:,} elements in a global")
         array, start = b.array(name, type, iter(())).array, attributes["initial_value"]
         memory = np.zeros(type.shape, array.type.dtype)
-        if hasattr(start, "is_splat"):
-            memory[...] = start.get_splat_value().value if start.is_splat else np.asarray(start)
-        elif start.__class__.__name__ != "UnitAttr":
-            raise Refusal(f"the value of `@{name}` must be given as `dense<...>`")
+        if start.__class__.__name__ != "UnitAttr":
+            memory[...] = dense_values(start, array.type)
         unit.arrays[name], unit.statics[array] = array, memory
     return Memref.of(unit.arrays[name], type.rank)
 

@@ -6,12 +6,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from polymagic.errors import SourceError, Span
+from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.mlir.lexical import prepared
 from polymagic.frontends.mlir.trial import refuse_if_fatal
 from polymagic.ir import nodes as ir
+from polymagic.ir.types import Type
 
 # An operation of MLIR's own bindings.
 Node = Any
@@ -45,10 +48,20 @@ def numbers(node: Node, attribute: str) -> list[int]:
     return [int(getattr(item, "value", item)) for item in node.attributes[attribute]]
 
 
+def dense_values(attribute: Any, type: Type) -> NDArray[Any]:
+    """The elements in a `dense<...>`. If they are all one, that has no dimensions."""
+    if not hasattr(attribute, "is_splat"):
+        raise Refusal("the value of a constant must be given as `dense<...>`")
+    if attribute.is_splat:
+        return np.array(type.convert(attribute.get_splat_value().value), type.dtype)
+    return np.asarray(attribute).astype(type.dtype)
+
+
 class Unit:
     """A parsed MLIR module, with its functions and globals by name.
 
-    `statics` has the memory of the `globals`, and grows as functions that use them are read.
+    `statics` has the memory of the `globals` and of the tensors that are `constants`. It grows as functions
+    that use them are read.
     """
 
     def __init__(self, text: str) -> None:
@@ -61,6 +74,8 @@ class Unit:
         self.functions: dict[str, Node] = {}
         self.globals: dict[str, Node] = {}
         self.arrays: dict[str, ir.Array] = {}
+        self.constants: dict[Any, ir.Array] = {}
+        self.has_tensors = "tensor" in text
         self.statics: dict[ir.Array, NDArray[Any]] = {}
         refuse_if_fatal(plain := prepared(text), text)
         context = bindings.Context()
@@ -88,7 +103,7 @@ class Unit:
                 if symbol(node) in self.functions | self.globals:
                     raise SourceError(f"`@{symbol(node)}` is defined in two modules", span, self.text)
                 (self.functions if node.name == "func.func" else self.globals)[symbol(node)] = node
-            elif node.name != "func.func" and not node.name.startswith("transform."):
+            elif node.name != "func.func" and not node.name.startswith(("transform.", "sdy.mesh")):
                 raise SourceError(f"`{node.name}` is not supported outside a `func.func`", span, self.text)
 
     def span(self, location: Any) -> Span | None:

@@ -171,11 +171,11 @@ class Proof:
         others, pairs = [var for var in carried_by(loop) if var not in steps], {}
         for total in self.guess.totals:
             same = (var for var in others if path.actual.value(var) == path.plain.value(total))
-            if (var := next(same, None)) is None:
+            if (own := next(same, None)) is None:
                 raise Unproved
-            others.remove(var)
-            pairs[var] = total
-            actual.values[var] = plain.values[total] = self.terms.fresh(var.name, var.type)
+            others.remove(own)
+            pairs[own] = total
+            actual.values[own] = plain.values[total] = self.terms.fresh(own.name, own.type)
         actual.forget(set(others))
         stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, ir.Store)]
 
