@@ -6,7 +6,7 @@ and an odd width in 64 bits with its sign extended, so a function that needs the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from polymagic.errors import Span
 from polymagic.ir import nodes as ir
@@ -94,6 +94,14 @@ def extreme(name: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     beyond, sign = (op("lt", a, b), -1) if name == "min" else (op("lt", b, a), 1)
     tie = op("and", op("eq", a, b), op("eq", op("copysign", 1, a), sign))
     return select(op("or", op("or", beyond, tie), op("ne", a, a)), a, b)
+
+
+def high_product(x: ir.Expr, y: ir.Expr, saved: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
+    """The upper word of the whole product of two U64."""
+    (x0, x1), (y0, y1) = ((op("and", each, 0xFFFFFFFF), op("shr", each, 32)) for each in (x, y))
+    first = saved(op("add", op("mul", x1, y0), op("shr", op("mul", x0, y0), 32)))
+    second = saved(op("add", op("mul", x0, y1), op("and", first, 0xFFFFFFFF)))
+    return op("add", op("mul", x1, y1), op("add", op("shr", first, 32), op("shr", second, 32)))
 
 
 def count_ones(x: ir.Expr) -> ir.Expr:

@@ -12,6 +12,7 @@ from polymagic.frontends.common import signless
 from polymagic.frontends.common.views import Pointer
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.llvm.memory import Knowledge, Memory
+from polymagic.frontends.llvm.wide import Wide
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, cast, const, op, overlap, select, usually
 from polymagic.ir.types import BOOL, F64, I64
@@ -28,7 +29,7 @@ class Distance:
     bytes: ir.Expr
 
 
-Value = ir.Expr | Pointer | Distance
+Value = ir.Expr | Pointer | Distance | Wide
 
 
 def _bytes(pointer: Pointer) -> ir.Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -114,7 +115,10 @@ class Calls(Instructions, abc.ABC):
             return self._begin_lifetime(operands[-1])
         if (name, len(operands)) in (("malloc", 1), ("calloc", 2)):
             return self._malloc(instruction, operands)
-        if name == "free":  # memory lasts as long as anything points into it
+        if name.endswith(("__rust_alloc", "__rust_alloc_zeroed")) and len(operands) == 2:
+            return self._malloc(instruction, operands[:1])
+        if name == "free" or re.search("__rust_(dealloc|no_alloc_shim)", name):
+            # Memory lasts as long as anything points into it.
             return None
         stem = name.removeprefix("llvm.").partition(".")[0]
         if stem in ("memset", "memcpy", "memmove") and len(operands) > 2:

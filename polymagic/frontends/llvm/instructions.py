@@ -12,13 +12,14 @@ import numpy as np
 from polymagic.frontends.common import signless, views
 from polymagic.frontends.common.views import Pointer
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.llvm import arithmetic
+from polymagic.frontends.llvm import arithmetic, wide
 from polymagic.frontends.llvm.addresses import NOT_A_NUMBER, Addresses, Distance, Value
 from polymagic.frontends.llvm.memory import Knowledge, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Instruction, Module, plain
 from polymagic.frontends.llvm.syntax import IrType, Operand, Tokens
+from polymagic.frontends.llvm.wide import Wide
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, cast, const, op, select
+from polymagic.ir.operations import ZERO, cast, const, named, op, select
 from polymagic.ir.traverse import walk
 from polymagic.ir.types import BOOL, I32, I64
 
@@ -91,6 +92,8 @@ class Instructions(Addresses, abc.ABC):
             return self._element(operand.over, operand.parts)
         if word in ("addrspacecast", "bitcast") and operand.type.kind == "ptr":
             return self.value(operand.parts[0])
+        if wide.is_wide(operand.type) and operand.number is not None:
+            return wide.constant(int(operand.number))
         type = None if operand.type.kind == "ptr" else operand.type.scalar
         if type is None or (number := operand.number) is None:
             raise Refusal(
@@ -104,7 +107,9 @@ class Instructions(Addresses, abc.ABC):
         return const(_FAR_AWAY) if is_null else self.value(operand)
 
     def number(self, operand: Operand) -> ir.Expr:
-        if isinstance(value := self.value(operand), Pointer | Distance):
+        if isinstance(value := self.value(operand), Wide):
+            raise Refusal(f"this is not supported for `i{operand.type.number}`")
+        if not isinstance(value, ir.Expr):
             raise Refusal(NOT_A_NUMBER)
         return value
 
@@ -157,6 +162,8 @@ class Instructions(Addresses, abc.ABC):
             value = replace(value, offset=self._saved(instruction, value.offset))
         elif isinstance(value, Distance):
             value = replace(value, bytes=self._saved(instruction, value.bytes))
+        elif isinstance(value, Wide):
+            value = Wide(self._saved(instruction, value.low), self._saved(instruction, value.high))
         elif not _tests_overlap(value):
             value = self._saved(instruction, value)
         self.frame.values[instruction.name] = value
@@ -265,6 +272,11 @@ class Instructions(Addresses, abc.ABC):
                 return self.call(instruction)
             case _ if opcode in (*arithmetic.CASTS, "addrspacecast", "ptrtoint", "inttoptr"):
                 source, _, target = own(tokens.operand()), tokens.take(), instruction.own_type(tokens.type())
+                if wide.is_wide(source.type) or wide.is_wide(target):
+                    whole = self.value(source)
+                    return wide.convert(
+                        opcode, whole if isinstance(whole, Wide) else self.number(source), source.type, target
+                    )
                 if "ptr" not in (source.type.kind, target.kind):
                     return arithmetic.convert(opcode, flags, self.number(source), source.type, target)
                 if opcode == "ptrtoint" and source.word == "null":  # SROA makes this of a fresh pointer
@@ -283,6 +295,8 @@ class Instructions(Addresses, abc.ABC):
 
     def _binary(self, opcode: str, flags: set[str], first: Operand, second: Operand) -> Value:
         a, b = self.value(first), self.value(second)
+        if isinstance(a, Wide) and isinstance(b, Wide):
+            return wide.binary(opcode, a, b, first.type.number, lambda part: named("part", part, self.code))
         if not (isinstance(a, ir.Expr) and isinstance(b, ir.Expr)):
             return self.moved(opcode, a, b)
         if opcode == "and" and (arrays := self._below(first)) and arrays[::-1] == self._below(second):
@@ -314,9 +328,15 @@ class Instructions(Addresses, abc.ABC):
         a, b = self.value(first), self.value(second)
         if isinstance(a, ir.Expr) and isinstance(b, ir.Expr):
             return signless.compare(predicate, a, b, first.type.number)
+        if isinstance(a, Wide) and isinstance(b, Wide):
+            return wide.compare(predicate, a, b, first.type.number)
         return self.compare_addresses(predicate, a, b)
 
     def _select(self, instruction: Instruction, cond: ir.Expr, *sides: Operand) -> Value:
+        if wide.is_wide(sides[0].type):
+            x, y = map(self.value, sides)
+            assert isinstance(x, Wide) and isinstance(y, Wide)
+            return Wide(select(cond, x.low, y.low), select(cond, x.high, y.high))
         if sides[0].type.kind != "ptr":
             return select(cond, *map(self.number, sides))
         if all(side.word not in NOWHERE for side in sides):

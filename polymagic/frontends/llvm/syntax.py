@@ -51,9 +51,8 @@ class IrType:
         if self.kind in _FLOATS:
             return _FLOATS[self.kind]
         name = f"i{self.number}" if self.kind == "int" else self.kind
-        is_closed_form = name in ("i65", "i66", "i67")  # of a sum
-        hint = "Compile with -mllvm -replexitval=never." if is_closed_form else ""
-        raise Refusal(f"values of type `{name}` are not supported", hint)
+        place = " in memory, a phi or an argument" if self.kind == "int" and self.number <= 128 else ""
+        raise Refusal(f"values of type `{name}`{place} are not supported")
 
     @property
     def bits(self) -> int:

@@ -77,10 +77,7 @@ def extended(name: str, a: ir.Expr, b: ir.Expr, saved: Callable[[ir.Expr], ir.Ex
     x, y = (cast(signless.read(each, bits, name == "mului_extended"), U64) for each in (a, b))
     high = op("shr", op("mul", x, y), bits)
     if bits == 64:
-        (x0, x1), (y0, y1) = ((op("and", each, 0xFFFFFFFF), op("shr", each, 32)) for each in (x, y))
-        first = saved(op("add", op("mul", x1, y0), op("shr", op("mul", x0, y0), 32)))
-        second = saved(op("add", op("mul", x0, y1), op("and", first, 0xFFFFFFFF)))
-        high = op("add", op("mul", x1, y1), op("add", op("shr", first, 32), op("shr", second, 32)))
+        high = signless.high_product(x, y, saved)
         for own, other in ((a, y), (b, x)) if name == "mulsi_extended" else ():
             high = op("sub", high, select(op("lt", own, 0), other, 0))
     return [wrapped(part, bits) for part in (op("mul", x, y), high)]

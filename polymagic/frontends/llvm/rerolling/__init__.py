@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from polymagic.frontends.llvm.rerolling.candidates import Plain, candidates
 from polymagic.frontends.llvm.rerolling.execution import State, steps_of
+from polymagic.frontends.llvm.rerolling.facts import prover
 from polymagic.frontends.llvm.rerolling.proof import NoAlias, Proof
 from polymagic.frontends.llvm.rerolling.terms import Term, Terms, Unproved, linear
 from polymagic.ir import nodes as ir
@@ -30,8 +31,8 @@ from polymagic.ir.traverse import (
 )
 from polymagic.ir.types import I64
 
-# The branches and loops in a row, the conditions around it that are used, and the nodes of all attempts.
-_LONGEST_ROW, _MOST_FACTS, _ALLOWANCE = 6, 6, 150_000
+# The branches and loops in a row, the conditions around it that are used, and the nodes of all failures.
+_LONGEST_ROW, _MOST_FACTS, _ALLOWANCE = 6, 6, 40_000
 
 
 def rerolled(body: ir.Block, results: Sequence[ir.Var], no_alias: NoAlias) -> ir.Block:
@@ -73,8 +74,9 @@ class _Roller:
 
     def block(self, block: ir.Block, state: State, facts: tuple[Term, ...]) -> ir.Block:
         done: list[ir.Stmt] = []
+        follows = prover(state.terms, facts[:_MOST_FACTS])
         while contains(block, ir.While):
-            stmt, length, new = block[0], 1, None
+            stmt, length, new, state.terms.follows = block[0], 1, None, follows
             if isinstance(stmt, ir.Assign) and not _arrays((stmt,)):
                 state.run((stmt,))
                 done.append(stmt)
@@ -85,8 +87,6 @@ class _Roller:
                 length = length if new else 1
                 done += new or (self._inside(stmt, state, facts),)
                 state.forget(assigned(block[:length]) | assigned(new or ()))
-                if isinstance(stmt, ir.Assign):
-                    state.value(stmt.var)
             block = block[length:]
         return (*done, *block)
 
@@ -114,11 +114,11 @@ class _Roller:
             for guess in candidates(row, state):
                 if (len(loops), guess.factor) == (1, 1) or not (guess.stores or guess.totals):
                     continue
-                self._left -= size(row)
                 if self._left > 0 and (code := self._proved(guess, row, state, facts, results)):
                     pairs = itertools.combinations(by_age(arrays - self._locals), 2)
                     self.pairs |= dict.fromkeys(pair for pair in pairs if not written.isdisjoint(pair))
                     return code
+                self._left -= size(row)
         except Unproved:
             pass
         return None
@@ -195,7 +195,7 @@ def _written(guess: Plain, count: Term, sources: dict[ir.Var, ir.Var], state: St
 
 
 def _needed(code: ir.Block, results: Set[ir.Var]) -> ir.Block:
-    """Drop all that leads to no store or result, even if it could fail: it may be a later iteration's."""
+    """Drop all that leads to no store, check or result, even if it could fail: it may be a later iteration's."""
     while True:
         liveness = Liveness()
         liveness.before(code, frozenset(results))
@@ -203,7 +203,7 @@ def _needed(code: ir.Block, results: Set[ir.Var]) -> ir.Block:
         def is_dead(stmt: ir.Stmt, after: Set[ir.Storage]) -> bool:
             if isinstance(stmt, ir.Assign):
                 return stmt.var not in after
-            return isinstance(stmt, ir.Check) or (isinstance(stmt, ir.If) and not (stmt.then or stmt.orelse))
+            return isinstance(stmt, ir.If) and not (stmt.then or stmt.orelse)
 
         if not (dead := {stmt for stmt, after in liveness.after.items() if is_dead(stmt, after)}):
             return code

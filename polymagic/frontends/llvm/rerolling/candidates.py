@@ -74,6 +74,8 @@ def _first_loops(
         if not isinstance(stmt, ir.Assign | ir.Check):
             return
         state.run((stmt,))
+        if state.checks:
+            return
         done += (stmt,)
 
 
@@ -81,6 +83,8 @@ def _first_stores(body: ir.Block, count: int) -> ir.Block:
     seen: list[ir.Store] = []
 
     def rule(node: ir.Node) -> ir.Node | ir.Block:
+        if isinstance(node, ir.Check) and len(seen) >= count:
+            return ()
         if isinstance(node, ir.Store):
             seen.append(node)
             return node if len(seen) <= count else ()

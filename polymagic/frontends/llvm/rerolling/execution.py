@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
-from polymagic.frontends.llvm.rerolling.terms import NO, YES, Term, Terms, Unproved, linear
+from polymagic.frontends.llvm.rerolling.terms import NO, YES, Term, Terms, Unproved, is_older, linear
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import exposed
 from polymagic.ir.polynomial import Poly
-from polymagic.ir.traverse import assigned, by_age
+from polymagic.ir.traverse import assigned, by_age, walk
 from polymagic.ir.types import BOOL
 
 Element = tuple[ir.Array, Term]
@@ -33,13 +33,16 @@ class State:
 
     Arrays are taken not to overlap, and only those that are `written` differ from one epoch to another.
     `differ` may know that an integer is not zero. The `kept` elements are as they were in another epoch,
-    and a load adds to them if it `is_kept`. `reads` lists the loads of this epoch.
+    and a load adds to them if it `is_kept`. `reads` and `checks` list this epoch's loads and the conditions
+    that it must pass. The symbols in `ones` are 1.
     """
 
     terms: Terms
     values: dict[ir.Var, Term]
     written: Set[ir.Array] = frozenset()
     epoch: Hashable = field(default_factory=object)
+    ones: frozenset[ir.Expr] = frozenset()
+    checks: tuple[Term, ...] = ()
     writes: tuple[Write, ...] = ()
     reads: tuple[tuple[ir.Load, Element], ...] = ()
     kept: dict[Element, Hashable] = field(default_factory=dict)
@@ -51,7 +54,7 @@ class State:
 
     def at(self, epoch: Hashable) -> State:
         """The same variables, with memory as it is at the start of an epoch."""
-        return State(self.terms, self.values.copy(), self.written, epoch)
+        return State(self.terms, self.values.copy(), self.written, epoch, self.ones)
 
     def forget(self, variables: Set[ir.Var]) -> None:
         for var in variables:
@@ -64,7 +67,8 @@ class State:
             case ir.Var():
                 if expr not in self.values:
                     self.values[expr] = self.terms.fresh(expr.name, expr.type)
-                return self.values[expr]
+                term = self.values[expr]
+                return self.terms.with_ones(term, self.ones) if self.ones and expr.type.is_integer else term
             case ir.Op(name, args):
                 return self.terms.apply(name, [self.value(arg) for arg in args], expr.type)
             case ir.Load(array, (index,)):
@@ -105,8 +109,9 @@ class State:
                     self.writes += (Write(element, stored, cond, identity),)
                 case ir.If():
                     self._branch(stmt, cond)
-                case ir.Check(holds) if self.value(holds) == YES:
-                    pass
+                case ir.Check(holds):
+                    needed = self.terms.apply("or", (self.terms.negated(cond), self.value(holds)), BOOL)
+                    self.checks += () if needed == YES else (needed,)
                 case _:
                     raise Unproved
 
@@ -132,23 +137,27 @@ def carried_by(loop: ir.While) -> list[ir.Var]:
     return by_age(assigned(loop.body) & exposed(loop.body))
 
 
-def steps_of(loop: ir.While, entry: State) -> Mapping[ir.Var, Poly]:
-    """The fixed step of each induction variable of a loop."""
-    state, carried = entry.at(object()), carried_by(loop)
+def after_assignments(loop: ir.While, entry: State, firsts: Mapping[ir.Var, Term]) -> State:
+    """What is known without memory at the end of an iteration, in which some variables start as given."""
+    state = entry.at(object())
     for var in by_age(var for var in exposed(loop.body) if isinstance(var, ir.Var)):
         state.values[var] = entry.value(var)
-    firsts = {var: entry.terms.fresh(var.name, var.type) for var in carried}
+    state.forget(assigned(loop.body))
     state.values |= firsts
     for stmt in loop.body:
-        if isinstance(stmt, ir.Assign):
+        if isinstance(stmt, ir.Assign) and not any(isinstance(node, ir.Load) for node in walk(stmt)):
             state.run((stmt,))
         else:
             state.forget(assigned((stmt,)))
-    oldest = min((atom.serial for each in firsts.values() if (atom := each.symbol)), default=0)
-    steps = {var: linear(state.value(var).poly - firsts[var].poly, var.type).poly for var in carried}
-    return {
-        var: step
-        for var, step in steps.items()
-        if var.type.is_integer and all(isinstance(a, ir.Var) and a.serial < oldest for a in step.atoms())
-        if entry.terms.loaded.isdisjoint(step.atoms())
-    }
+    return state
+
+
+def steps_of(loop: ir.While, entry: State) -> Mapping[ir.Var, Poly]:
+    """The fixed step of each induction variable of a loop."""
+    for var in by_age(var for var in exposed(loop.body) if isinstance(var, ir.Var)):
+        entry.value(var)
+    now = ir.Var("now", BOOL)
+    firsts = {var: entry.terms.fresh(var.name, var.type) for var in carried_by(loop) if var.type.is_integer}
+    state = after_assignments(loop, entry, firsts)
+    steps = {var: linear(state.value(var).poly - first.poly, var.type).poly for var, first in firsts.items()}
+    return {var: step for var, step in steps.items() if all(is_older(atom, now) for atom in step.atoms())}

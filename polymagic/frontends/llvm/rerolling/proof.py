@@ -7,12 +7,13 @@ At the end, the number of those must be the same function of the inputs on every
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from polymagic.frontends.llvm.rerolling.candidates import Plain
+from polymagic.frontends.llvm.rerolling.candidates import Plain, stores_in
 from polymagic.frontends.llvm.rerolling.execution import State, carried_by, steps_of
+from polymagic.frontends.llvm.rerolling.facts import Exit, compared, prover, unit_strides
 from polymagic.frontends.llvm.rerolling.solver import refutes
 from polymagic.frontends.llvm.rerolling.terms import NO, YES, Term, Unproved, linear
 from polymagic.ir import nodes as ir
@@ -35,8 +36,10 @@ class _Path:
     trips: Poly
     has_run: bool = False
 
-    def knowing(self, *facts: Term) -> _Path:
-        return replace(self, actual=self.actual.copy(), plain=self.plain.copy(), facts=(*facts, *self.facts))
+    def knowing(self, fact: Term) -> _Path:
+        actual, plain = self.actual.copy(), self.plain.copy()
+        actual.ones = plain.ones = actual.ones.union(unit_strides(actual.terms, fact))
+        return replace(self, actual=actual, plain=plain, facts=(fact, *self.facts))
 
 
 class Proof:
@@ -58,7 +61,11 @@ class Proof:
         possible = []
         for end in ends:
             left = {
-                var: [each for each in found if end.plain.values.get(each) == end.actual.value(var)]
+                var: [
+                    each
+                    for each in found
+                    if each in end.plain.values and end.plain.value(each) == end.actual.value(var)
+                ]
                 for var, found in sources.items()
             }
             if end.has_run and all(left.values()):
@@ -77,7 +84,12 @@ class Proof:
 
     def _is_count(self, count: Term, end: _Path) -> bool:
         other = self.terms.apply("ne", (linear(end.trips), count), BOOL)
-        return other == NO or refutes(self.terms, (other, *end.facts))
+        if other == NO or refutes(self.terms, (other, *end.facts)):
+            return True
+        # A count that comes from addresses is known only modulo 2**61, and no run is as long as that.
+        apart = self.terms.apply("ne", (linear(end.trips * 8), linear(count.poly * 8)), BOOL)
+        large = self.terms.apply("lt", (linear(1 << 61, U64), linear(count.poly, U64)), BOOL)
+        return all(refutes(self.terms, (each, *end.facts)) for each in (apart, large))
 
     def _counts(self, ends: Sequence[_Path], state: State) -> list[Term]:
         """Guess the number of iterations: one that a path has made, or one that was cut by a mask."""
@@ -101,7 +113,7 @@ class Proof:
         for position, stmt in enumerate(code):
             if isinstance(stmt, ir.If) and position >= inside and self._forks(stmt, path.actual):
                 cond, rest = path.actual.value(stmt.cond), code[position + 1 :]
-                is_copy = cond not in (YES, NO) and not contains((stmt,), ir.While)
+                is_copy = cond not in (YES, NO) and not contains((stmt,), ir.While) and stores_in((stmt,))
                 for side, fact in ((stmt.then, cond), (stmt.orelse, self.terms.negated(cond))):
                     if fact != NO:
                         yield from self._walk(side + rest, path.knowing(fact), len(side) if is_copy else 0)
@@ -136,8 +148,11 @@ class Proof:
             plain.run(() if later else self.guess.body)
         return plain
 
-    def _matched(self, actual: State, plain: State, trips: Poly) -> tuple[State, int]:
-        """Run as many plain iterations as the code seems to have, and check that they store the same."""
+    def _matched(self, actual: State, plain: State, trips: Poly, facts: Sequence[Term]) -> tuple[State, int]:
+        """Run as many plain iterations as the code seems to have, and check that they do the same.
+
+        The code may leave out checks that are sure to pass.
+        """
         guess, held, count = self.guess, set(actual.values.values()), 0
         while count < _MOST_ITERATIONS and (len(plain.writes) < len(actual.writes) or not guess.stores):
             after = self._iterated(plain, trips + count)
@@ -147,14 +162,22 @@ class Proof:
             ):
                 break
             plain, count = after, count + 1
-        if plain.stored() != actual.stored():
+        if plain.stored() != actual.stored() or not {*actual.checks} <= {*plain.checks}:
+            raise Unproved
+        left_out = [each for each in plain.checks if each not in actual.checks]
+        if left_out and not actual.checks:  # one proof for whichever of the iterations is quicker
+            lane, anywhere = self.terms.fresh("lane", U64), plain.at(object())
+            anywhere.forget(set(guess.totals))
+            left_out = [*self._iterated(anywhere, trips + lane.poly).checks]
+            facts = (self.terms.apply("lt", (lane, linear(count, U64)), BOOL), *facts)
+        if not all(map(prover(self.terms, facts), left_out)):
             raise Unproved
         return plain, count
 
     def _caught_up(self, path: _Path) -> _Path:
-        plain, count = self._matched(path.actual, path.plain, path.trips)
+        plain, count = self._matched(path.actual, path.plain, path.trips, path.facts)
         actual, epoch = path.actual, object()
-        if actual.writes:
+        if actual.writes or plain.checks:
             actual, plain = actual.at(epoch), plain.at(epoch)
         return _Path(actual, plain, path.facts, path.trips + count, path.has_run or count > 0)
 
@@ -185,69 +208,52 @@ class Proof:
 
         actual.is_kept = is_kept
         actual.kept = plain.kept = {at: since for load, at in path.actual.reads if (since := is_kept(load))}
+        exit = Exit(loop, path.actual, steps, trip)
+        facts = (*exit.within(), *path.facts)
         try:
-            actual, plain, count = self._iteration(loop, actual, plain, path.trips, trip.poly)
-        except Unproved:  # a test before the loop may have shown that two of its elements are far apart
-
-            @functools.cache
-            def differ(gap: Term) -> bool:
-                return refutes(self.terms, (self.terms.apply("eq", (gap, linear(0)), BOOL), *path.facts))
-
-            tested = {atom for fact in path.facts for atom in self._operands(fact)}
-            actual.differ = plain.differ = lambda gap: tested.issuperset(gap.poly.atoms()) and differ(gap)
-            actual, plain, count = self._iteration(loop, actual, plain, path.trips, trip.poly)
+            actual, plain, count = self._iteration(loop, actual, plain, path.trips, trip.poly, facts)
+        except Unproved:
+            with self._using(facts, actual, plain):
+                actual, plain, count = self._iteration(loop, actual, plain, path.trips, trip.poly, facts)
         if any(actual.value(var) != plain.value(total) for var, total in pairs.items()):
             raise Unproved
-        ended = self.terms.negated(actual.value(loop.cond))
-        actual, plain, trips = (
-            actual.at(epoch := object()),
-            plain.at(epoch),
-            path.trips + (trip.poly + 1) * count,
-        )
-        if solved := self._solved(ended, trip.poly):
-            changed = {*assigned(loop.body), *assigned(self.guess.body), *self.guess.steps}
-            for state in (actual, plain):
-                _rewrite(state, changed, solved)
-            return _Path(actual, plain, path.facts, solved(trips), has_run=True)
-        return _Path(actual, plain, (ended, *path.facts), trips, has_run=True)
+        ended, trips = self.terms.negated(actual.value(loop.cond)), path.trips + (trip.poly + 1) * count
+        actual, plain = actual.at(epoch := object()), plain.at(epoch)
+        if not exit.pace:
+            return _Path(actual, plain, (ended, *facts), trips, has_run=True)
+        for state in (actual, plain):
+            _rewrite(
+                state, {*assigned(loop.body), *assigned(self.guess.body), *self.guess.steps}, exit.solved
+            )
+        return _Path(actual, plain, path.facts, exit.solved(trips), has_run=True)
 
-    def _operands(self, fact: Term, depth: int = 4) -> Iterator[ir.Expr]:
-        """The symbols that a condition compares."""
-        name, args = self.terms.definition(fact)
-        for arg in args if depth else ():
-            yield from arg.poly.atoms() if name == "lt" else self._operands(arg, depth - 1)
+    @contextmanager
+    def _using(self, facts: Sequence[Term], *states: State) -> Iterator[None]:
+        """Ask the solver, which is slow, what the tests before a loop say of distances and of wrapping."""
+        terms, follows = self.terms, prover(self.terms, facts)
+        tested = {atom for fact in facts for atom in compared(terms, fact)}
+        for state in states:
+            state.differ = lambda gap: (
+                tested.issuperset(gap.poly.atoms()) and follows(terms.apply("ne", (gap, linear(0)), BOOL))
+            )
+        before, terms.follows, terms.splits_wraps = terms.follows, follows, True
+        try:
+            yield
+        finally:
+            terms.follows, terms.splits_wraps = before, False
 
     def _iteration(
-        self, loop: ir.While, actual: State, plain: State, before: Poly, trip: Poly
+        self, loop: ir.While, actual: State, plain: State, before: Poly, trip: Poly, facts: Sequence[Term]
     ) -> tuple[State, State, int]:
         """Match any one iteration of a loop with a fixed number of plain ones, and give that number."""
         actual = actual.copy()
         actual.run(loop.body)
         stores = self.guess.stores
         for count in [len(actual.writes) // stores] if stores else (1, 2, 4, 8, 16):
-            after, found = self._matched(actual, plain, before + trip * count)
+            after, found = self._matched(actual, plain, before + trip * count, facts)
             if found == count > 0:
                 return actual, after, count
         raise Unproved
-
-    def _solved(self, ended: Term, trip: Poly) -> Callable[[Poly], Poly] | None:
-        """If a loop ends at an equality, a function that puts that in place of multiples of its last trip."""
-        name, args = self.terms.definition(ended)
-        if name != "eq" or not args[0].type.is_integer or args[0].type.bits < 64:
-            return None
-        zero, (key,) = linear(args[0].poly - args[1].poly).poly, trip.terms
-        if not (pace := zero.terms.get(key)):
-            return None
-
-        def solved(poly: Poly) -> Poly:
-            for monomial, factor in poly.terms.items():
-                if monomial.count(key[0]) == 1 and factor % pace == 0:
-                    poly -= zero * Poly(
-                        [(tuple(atom for atom in monomial if atom != key[0]), factor // pace)]
-                    )
-            return poly
-
-        return solved
 
 
 def _rewrite(state: State, variables: Set[ir.Var], rule: Callable[[Poly], Poly]) -> None:

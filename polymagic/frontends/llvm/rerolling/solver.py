@@ -8,20 +8,38 @@ import islpy as isl
 
 from polymagic.frontends.llvm.rerolling.terms import Term, Terms
 from polymagic.ir import nodes as ir
+from polymagic.ir.polynomial import Poly
 from polymagic.ir.types import BOOL, Type
 
-_OPERATIONS, _MOST_CHOICES, _MOST_VARIABLES, _DEEPEST = 60_000, 8, 40, 12
+# The cases for a whole function. The other limits are for one question.
+_MOST_CASES = 2000
+_OPERATIONS, _MOST_CHOICES, _MOST_VARIABLES, _DEEPEST = 200_000, 12, 40, 12
+
+# A conjunction: each part is a constraint in isl's notation, or a choice among some conjunctions.
+_Claims = Sequence["str | tuple[_Claims, ...]"]
 
 
 def refutes(terms: Terms, facts: Iterable[Term]) -> bool:
     """Whether the facts cannot all hold. What is not linear, or past the limits, may have any value."""
     formula = _Formula(terms)
-    claims = [formula.holds(fact, True) for fact in facts]
-    text = f"{{ [{', '.join(formula.variables)}] : {' and '.join([*formula.constraints, *claims, 'true'])} }}"
-    context = isl.Context()
+    claims = [claim for fact in facts for claim in formula.holds(fact, True)]
+    context, space = isl.Context(), f"[{', '.join(formula.variables)}]"
     context.set_max_operations(_OPERATIONS)
+
+    def is_empty(known: isl.Set, parts: _Claims) -> bool:
+        """Try the choices one at a time. isl would first multiply them all out."""
+        terms.cases += 1
+        if terms.cases > _MOST_CASES:
+            return False
+        constraints = " and ".join(part for part in parts if isinstance(part, str))
+        known = known.intersect(isl.Set(f"{{ {space} : {constraints or 'true'} }}", context))
+        choices = [part for part in parts if not isinstance(part, str)]
+        if known.is_empty():
+            return True
+        return bool(choices) and all(is_empty(known, [*side, *choices[1:]]) for side in choices[0])
+
     try:
-        return bool(isl.Set(text, context).is_empty())
+        return is_empty(isl.Set(f"{{ {space} }}", context), [*formula.constraints, *claims])
     except isl.Error:
         return False
 
@@ -32,7 +50,7 @@ class _Formula:
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
         self.variables: list[str] = []
-        self.constraints: list[str] = []
+        self.constraints: list[str | tuple[_Claims, ...]] = []
         self._names: dict[Hashable, str] = {}
         self._choices = self._depth = 0
 
@@ -49,26 +67,26 @@ class _Formula:
     def _has_room(self) -> bool:
         return len(self.variables) < _MOST_VARIABLES and self._depth < _DEEPEST
 
-    def holds(self, cond: Term, wanted: bool) -> str:
-        """A formula that follows if a condition has the wanted outcome."""
+    def holds(self, cond: Term, wanted: bool) -> _Claims:
+        """What follows if a condition has the wanted outcome."""
         name, args = self._terms.definition(cond)
         if (known := cond.poly.constant) is not None:
-            return "true" if bool(known) == wanted else "false"
+            return [] if bool(known) == wanted else ["false"]
         if name == "not":
             return self.holds(args[0], not wanted)
         if not self._has_room():
-            return "true"
+            return []
         if name in ("and", "or") and ((both := (name == "and") == wanted) or self._may_choose()):
             self._depth += 1
-            sides = [self.holds(arg, wanted) for arg in args]
+            first, second = (self.holds(arg, wanted) for arg in args)
             self._depth -= 1
-            return f"({(' and ' if both else ' or ').join(sides)})"
+            return [*first, *second] if both else [(first, second)] if first and second else []
         if name in ("lt", "eq") and args[0].type.is_integer:
             a, b = map(self.value, args)
             if name == "lt" or wanted:
-                return f"{a} {'=' if name == 'eq' else '<' if wanted else '>='} {b}"
-            return f"({a} < {b} or {a} > {b})" if self._may_choose() else "true"
-        return "true"
+                return [f"{a} {'=' if name == 'eq' else '<' if wanted else '>='} {b}"]
+            return [([f"{a} < {b}"], [f"{a} > {b}"])] if self._may_choose() else []
+        return []
 
     def value(self, term: Term) -> str:
         """A linear expression for the number that a term is in its type."""
@@ -80,47 +98,47 @@ class _Formula:
             low, high = term.poly.interval(lambda atom: (atom.type.lowest, atom.type.highest))
             whole = f"({' + '.join(parts)})"
             if not type.lowest <= low <= high <= type.highest:
-                wrapped = self._variable(type.lowest, type.highest)
-                self.constraints.append(f"{wrapped} = {whole} + {1 << type.bits} * {self._variable()}")
-                whole = wrapped
+                turns = self._variable(*((end - type.lowest) >> type.bits for end in (low, high)))
+                whole = f"({whole} - {1 << type.bits} * {turns})"
+                self.constraints.append(f"{type.lowest} <= {whole} <= {type.highest}")
             self._names[term] = whole
         return self._names[term]
 
     def _product(self, atoms: Sequence[ir.Expr]) -> str:
         if atoms not in self._names:
-            first = atoms[0]
-            self._names[atoms] = own = (
-                self._variable() if atoms[1:] else self._variable(first.type.lowest, first.type.highest)
-            )
+            first, ranges = atoms[0], Poly([(tuple(atoms), 1)])
+            own = self._variable(*ranges.interval(lambda atom: (atom.type.lowest, atom.type.highest)))
+            self._names[atoms] = own
             if not atoms[1:] and first in self._terms.definitions and self._has_room():
                 self._depth += 1
-                self.constraints.append(self._defined(own, first.type, *self._terms.definitions[first]))
+                self.constraints.extend(self._defined(own, first.type, *self._terms.definitions[first]))
                 self._depth -= 1
         return self._names[atoms]
 
-    def _defined(self, own: str, type: Type, name: str, args: Sequence[Term]) -> str:
+    def _defined(self, own: str, type: Type, name: str, args: Sequence[Term]) -> _Claims:
         if args[0].type == BOOL and name in ("cast", "select") and self._may_choose():
             a, b = map(self.value, args[1:]) if args[1:] else ("1", "0")
             yes, no = self.holds(args[0], True), self.holds(args[0], False)
-            return f"(({yes} and {own} = {a}) or ({no} and {own} = {b}))"
+            return [([*yes, f"{own} = {a}"], [*no, f"{own} = {b}"])]
         if not all(arg.type.is_integer for arg in args):
-            return "true"
+            return []
         if name == "wrap":
-            return f"{own} = {self.value(args[0])}"
-        if name in ("min", "max") and self._may_choose():
+            return [f"{own} = {self.value(args[0])}"]
+        if name in ("min", "max"):
             (a, b), side = map(self.value, args), "<=" if name == "min" else ">="
-            return f"({own} {side} {a} and {own} {side} {b} and ({own} = {a} or {own} = {b}))"
+            either = [([f"{own} = {a}"], [f"{own} = {b}"])] if self._may_choose() else []
+            return [f"{own} {side} {a}", f"{own} {side} {b}", *either]
         if not (known := self._terms.known(args[-1])):
-            return "true"
+            return []
         number = int(known.value)
         if name == "shr" or (name in ("div", "rem") and type.kind == "u" and number):
             quotient, rest = self._divided(args[0], 1 << number % type.bits if name == "shr" else number)
-            return f"{own} = {rest if name == 'rem' else quotient}"
+            return [f"{own} = {rest if name == 'rem' else quotient}"]
         if name == "and" and number and (beyond := number + (unit := number & -number)) & (beyond - 1) == 0:
             # The mask is one run of ones, from `unit` up to `beyond`, or to the top if that is 0.
             upper = self._divided(args[0], beyond)[1] if beyond else self.value(args[0])
-            return f"{own} = {upper} - {self._divided(args[0], unit)[1] if unit > 1 else 0}"
-        return "true"
+            return [f"{own} = {upper} - {self._divided(args[0], unit)[1] if unit > 1 else 0}"]
+        return []
 
     def _divided(self, term: Term, divisor: int) -> tuple[str, str]:
         """The floor of a quotient, and the remainder."""

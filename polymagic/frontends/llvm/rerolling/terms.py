@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from polymagic.ir import nodes as ir
@@ -11,6 +11,7 @@ from polymagic.ir.polynomial import Poly
 from polymagic.ir.types import BOOL, I64, Type
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq")
+_LARGE_MASK = 1 << 24
 _MOST_MONOMIALS, _HIGHEST_DEGREE = 64, 8
 
 
@@ -39,18 +40,27 @@ def linear(poly: Poly | int, type: Type = I64) -> Term:
     return Term(Poly((monomial, int(signed.convert(k))) for monomial, k in whole.terms.items()), type)
 
 
+def is_older(symbol: ir.Expr, other: ir.Expr) -> bool:
+    """Whether a symbol was made before another, and so cannot depend on it."""
+    return isinstance(symbol, ir.Var) and isinstance(other, ir.Var) and symbol.serial < other.serial
+
+
 YES, NO = Term(Poly.of(1), BOOL), Term(Poly(), BOOL)
 
 
 class Terms:
     """Makes terms, with one symbol for each distinct operation that is not a sum or a product of integers.
 
-    `definitions` has those operations. The `loaded` symbols depend on memory.
+    `definitions` has those operations. The `loaded` symbols depend on memory. `follows` may know that a
+    claim holds in the code that is being executed. The solver counts the `cases` that it has tried.
     """
 
     def __init__(self) -> None:
         self.definitions: dict[ir.Expr, tuple[str, Sequence[Term]]] = {}
         self.loaded: set[ir.Expr] = set()
+        self.follows: Callable[[Term], bool] = lambda claim: False
+        self.splits_wraps = False
+        self.cases = 0
         self._symbols: dict[Hashable, Term] = {}
         self._floats: dict[ir.Expr | None, ir.Const] = {}
 
@@ -76,6 +86,16 @@ class Terms:
     def definition(self, term: Term) -> tuple[str, Sequence[Term]]:
         symbol = term.symbol
         return self.definitions.get(symbol, ("", ())) if symbol and symbol.type == term.type else ("", ())
+
+    def with_ones(self, term: Term, ones: Set[ir.Expr]) -> Term:
+        """An integer in which some symbols are known to be 1."""
+
+        def is_one(atom: ir.Expr) -> bool:
+            name, args = self.definitions.get(atom, ("", ()))
+            return atom in ones or (name == "wrap" and args[0].symbol in ones)
+
+        parts = ((tuple(a for a in monomial if not is_one(a)), k) for monomial, k in term.poly.terms.items())
+        return linear(Poly(parts), term.type)
 
     def negated(self, cond: Term) -> Term:
         return self.apply("not", [cond], BOOL)
@@ -137,14 +157,38 @@ class Terms:
             case "floordiv" | "floormod" if b.constant and not divmod(a, b)[1].terms:
                 # Only a count of bytes is divided so, and the quotient leads to the same address.
                 return linear(divmod(a, b)[name == "floormod"], type)
+            case "and" if (
+                (mask := b.constant) and (end := mask + (mask & -mask)) >= 0 and end.bit_count() <= 1
+            ):
+                return self._masked(args[0], mask)
             case "cast":
                 return self._converted(args[0], type)
         return None
 
+    def _masked(self, term: Term, mask: int) -> Term | None:
+        """A number less its low bits, if that is all that a mask of one run of ones takes from it."""
+        unit, type = mask & -mask, term.type
+        unsigned = Type("u", type.bits)
+        if unit == 1 or 0 < mask < _LARGE_MASK:
+            return None
+        below = self.apply("lt", (linear(term.poly, unsigned), linear(mask + unit, unsigned)), BOOL)
+        if mask > 0 and not self.follows(below):
+            return None
+        return linear(term.poly - self.apply("and", (term, linear(unit - 1, type)), type).poly, type)
+
+    def _extended(self, term: Term, type: Type) -> Term:
+        """A wider integer. If it `splits_wraps`, a constant that makes no difference to wrapping is apart."""
+        if term.symbol and term.type.holds(term.symbol.type):
+            return linear(term.poly, type)
+        whole, offset = linear(self._op("wrap", [term], term.type).poly, type), term.poly.terms.get((), 0)
+        if self.splits_wraps and offset:
+            split = linear(self._extended(linear(term.poly - offset, term.type), type).poly + offset, type)
+            return split if self.follows(self.apply("eq", (whole, split), BOOL)) else whole
+        return whole
+
     def _converted(self, term: Term, type: Type) -> Term:
         if type.bits > term.type.bits:
-            fits = term.symbol and term.type.holds(term.symbol.type)
-            return linear((term if fits else self._op("wrap", [term], term.type)).poly, type)
+            return self._extended(term, type)
         poly = Poly()
         for monomial, factor in term.poly.terms.items():
             part = Poly.of(factor)
