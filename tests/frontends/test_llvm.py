@@ -258,7 +258,7 @@ def test_strings_tables_and_three_byte_structs():
 @pytest.mark.parametrize("seed", range(12))
 def test_random_nests_by_way_of_clang(seed):
     case = make_case(seed)
-    flags = ("-O0", "-O1 -g", "-O2 -fno-vectorize -fno-slp-vectorize -fno-unroll-loops")[seed % 3]
+    flags = ("-O0", "-O1 -g", "-O2", "-O3")[seed % 4]
     compiled = polymagic.compile(through_clang(case.source, flags))
     for target in ("cpu", "sim"):
         for call, expected in case.calls:

@@ -489,7 +489,7 @@ def test_a_subscript_that_could_wrap_proves_nothing():
         ("func.func @f() {\n %c = constant 0 : index\n return\n}", 2, "before 2021"),
         ("func.func @f(%x: f32) {\n\n %y = arith.addi %x, %x : i32\n return\n}", 3, "different type"),
         ("func.func @f(%x: f32) -> f64 {\n return %x : f32\n}", 2, "match"),
-        ("func.func @f(%x: f32,\n %t: tensor<4xf32>) {\n return\n}", 2, "bufferize"),
+        ("func.func @f(%x: f32,\n %t: tensor<*xf32>) {\n return\n}", 2, "ranked"),
         ("func.func @f(%x: f32) {\n %h = arith.truncf %x : f32 to bf16\n return\n}", 2, "bf16"),
         ("func.func @f(%A: memref<*xf32>) {\n return\n}", 1, "ranked"),
         ("func.func @f() {\n func.call @f() : () -> ()\n return\n}", 2, "recursion"),

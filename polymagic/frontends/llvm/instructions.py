@@ -27,9 +27,10 @@ _PREDICATE = "[suo]?(eq|ne|lt|le|gt|ge)|ord|uno|true|false"
 _LARGEST_GLOBAL = 4 << 30
 _LARGEST_TEST = 120
 _MOVES = ("extractelement", "insertelement", "shufflevector", "extractvalue", "insertvalue")
-NOWHERE = ("null", "undef", "poison")
+# Rust gives an empty vector a small constant for its address.
+NOWHERE = ("null", "undef", "poison", "inttoptr")
 # The offset of a pointer that leads nowhere, so that an access through it is out of bounds.
-_FAR_AWAY = -(1 << 60)
+_NULL, _DANGLING = const(-(1 << 60)), const(-(1 << 59))
 
 
 @dataclass
@@ -103,8 +104,9 @@ class Instructions(Addresses, abc.ABC):
 
     def value_or_nowhere(self, operand: Operand) -> Value:
         """The value of an operand that may be a null pointer."""
-        is_null = operand.type.kind == "ptr" and operand.word in NOWHERE
-        return const(_FAR_AWAY) if is_null else self.value(operand)
+        if operand.type.kind == "ptr" and operand.word in NOWHERE:
+            return _DANGLING if operand.word == "inttoptr" else _NULL
+        return self.value(operand)
 
     def number(self, operand: Operand) -> ir.Expr:
         if isinstance(value := self.value(operand), Wide):
@@ -187,17 +189,20 @@ class Instructions(Addresses, abc.ABC):
         return flags, inner.own(first), inner.own(tokens.operand(first.type))
 
     def joined(self, key: Hashable, name: str, type: IrType) -> Joined:
-        return Joined(
-            (self.frame.path, key),
-            ir.Var(name, I64 if type.kind == "ptr" else type.scalar),
-            type.kind == "ptr",
-        )
+        key = self.frame.path, key
+        is_pointer = type.kind == "ptr" or key in self.knowledge.addresses
+        return Joined(key, ir.Var(name, I64 if is_pointer else type.scalar), is_pointer)
 
     def put(self, place: Joined, operand: Operand) -> None:
         if not place.is_pointer:
+            if isinstance(self.value(operand), Pointer):
+                self.knowledge.addresses.add(place.key)
+                raise Revised
             self.code.append(ir.Assign(place.var, self.number(operand), self.span))
-        elif operand.word in NOWHERE or self.frame.values.get(operand.word) == const(_FAR_AWAY):
-            self.code.append(ir.Assign(place.var, const(_FAR_AWAY), self.span))
+        elif operand.type.kind == "int" and operand.number is not None:
+            self.code.append(ir.Assign(place.var, _DANGLING if operand.number else _NULL, self.span))
+        elif isinstance(nowhere := self.value_or_nowhere(operand), ir.Const) and operand.type.kind == "ptr":
+            self.code.append(ir.Assign(place.var, nowhere, self.span))
         else:
             self._point(place, self.pointer(operand))
 
@@ -323,8 +328,9 @@ class Instructions(Addresses, abc.ABC):
         return op("mul", cast(cast(self.number(inner[1]), I32), I64), 1 << 32 - amount)
 
     def _compare(self, predicate: str, first: Operand, second: Operand) -> ir.Expr:
-        if second.word == "null" and predicate in ("eq", "ne") and self.pointer(first).offset == ZERO:
-            return op(predicate, const(1), 0)
+        if second.word == "null" and predicate in ("eq", "ne"):
+            found = self.value_or_nowhere(first)
+            return op(predicate, found if isinstance(found, ir.Const) else self.pointer(first).offset, _NULL)
         a, b = self.value(first), self.value(second)
         if isinstance(a, ir.Expr) and isinstance(b, ir.Expr):
             return signless.compare(predicate, a, b, first.type.number)

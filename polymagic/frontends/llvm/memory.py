@@ -31,10 +31,12 @@ class Revised(Exception):
 
 @dataclass
 class Knowledge:
-    """What outlasts one attempt: the arrays' element types, and the pointers that roam between arrays."""
+    """What outlasts one attempt: the arrays' element types, the pointers that roam between arrays, and the
+    integers that hold addresses."""
 
     types: dict[Hashable, Type] = field(default_factory=dict)
     roaming: set[Hashable] = field(default_factory=set)
+    addresses: set[Hashable] = field(default_factory=set)
 
 
 @dataclass

@@ -13,10 +13,11 @@ from polymagic.frontends.llvm.passes import simplified
 from polymagic.frontends.llvm.syntax import NAME, IrType, Operand, Tokens, named_types, sizes_in
 from polymagic.ir import address_spaces
 
-_OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr)\b"
+_OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr)(?![-\w.$:])"
 _INSTRUCTION = re.compile(
     rf'^(\s*(?:%{NAME} *=(?! *(?:type|invoke|landingpad|callbr)\b)|{_OPCODES})(?:"[^"]*"|[^;"])*?)\s*(;.*)?$'
 )
+_UNWINDS = re.compile(rf'^((?:"[^"]*"|[^;"])*\bunwind label %{NAME}[^;]*?)\s*(;.*)?$')
 _TARGET = re.compile(r'^ *target (?:triple|datalayout) *= *"[^"\n]*"', re.MULTILINE)
 _ATTRIBUTES = r"(?m)^ *(attributes|define|declare)\b.*"
 # These would keep the passes from running, or end the process in a machine that does not know them.
@@ -100,7 +101,21 @@ def _verified(text: str, shown: str) -> llvm.ModuleRef:
 
 
 def _tagged(line: str, number: int) -> str:
-    return _INSTRUCTION.sub(lambda found: f"{found[1]}, !{_LINE_TAG} !{{i32 {number}}}", line)
+    """A line with its number as metadata. The second line of an `invoke` has that of the first."""
+    number -= line.lstrip().startswith("to label")
+    found = _UNWINDS.match(line) if "unwind label" in line else _INSTRUCTION.match(line)
+    return f"{found[1]}, !{_LINE_TAG} !{{i32 {number}}}" if found else line
+
+
+def _without_unwinding(function: Function) -> None:
+    """Turn each `invoke` into a call and a branch. Nothing is thrown here: a panic ends the whole call."""
+    for block in function.blocks.values():
+        if (last := block.instructions[-1]).opcode == "invoke":
+            call, _, ways = last.text.rpartition(" to label ")
+            target = function.blocks[block.successors[0]].instructions[-1]
+            onward = replace(last, result="", opcode="br", text=f"label {ways.partition(' unwind ')[0]}")
+            end = replace(onward, opcode="unreachable", text="") if target.opcode == "unreachable" else onward
+            block.instructions[-1:] = replace(last, opcode="call", text=call), end
 
 
 def _canonical(text: str, sizes: Mapping[str, tuple[int, int]]) -> str:
@@ -144,6 +159,7 @@ class Module:
         self.spaces = address_spaces.of_target(triple[0], layout[0])
         canonical = _canonical(text, self._sizes)
         canonical = re.sub(r"\[\n( {4}.*\n)*  \]", lambda m: " ".join(m[0].split()), canonical)
+        canonical = re.sub(r"\n +(?=to label )", " ", canonical)
         self._metadata = dict(re.findall(r"^(!\d+) = (.*)", canonical, re.MULTILINE))
         self.named = named_types(canonical)
         self.globals = dict(re.findall(rf"^(@{NAME}) = (.*)", canonical, re.MULTILINE))
@@ -185,6 +201,8 @@ class Module:
                     Instruction(found[1] or "", found[2], found[3], line, self._origin(tags.get("dbg")))
                 )
                 function.blocks[block.label] = block
+        if not re.search(r"(?m)^ +catch ", body):
+            _without_unwinding(function)
         return function
 
     def _versioned(self, scopes: str) -> set[str]:

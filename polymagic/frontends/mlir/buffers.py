@@ -26,7 +26,7 @@ _DEEPEST_FORMULA = 24
 
 @dataclass
 class _Cursor:
-    """How far a block has been read, and the position of the last use in it of each tensor.
+    """How far a block has been read, and the position of the last use in it of each of its own values.
 
     A use within an operation's regions counts as half a step later, as it may come again.
     """
@@ -50,6 +50,8 @@ class Buffers(Builder):
         for position, node in enumerate(nodes if self.unit.has_tensors else ()):
             cursor.last |= dict.fromkeys(node.operands, position)
             cursor.last |= {each: position + 0.5 for inner in walk(node) for each in inner.operands}
+        own = {*block.arguments, *(result for node in nodes for result in node.results)}
+        cursor.last = {value: last for value, last in cursor.last.items() if value in own}
         for node in nodes if self.unit.has_tensors else ():  # from an earlier call of this function
             for inner in (node, *walk(node)):
                 for result in inner.results:

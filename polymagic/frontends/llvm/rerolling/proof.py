@@ -36,9 +36,10 @@ class _Path:
     trips: Poly
     has_run: bool = False
 
-    def knowing(self, fact: Term) -> _Path:
+    def knowing(self, fact: Term, leads_to_a_loop: bool) -> _Path:
         actual, plain = self.actual.copy(), self.plain.copy()
-        actual.ones = plain.ones = actual.ones.union(unit_strides(actual.terms, fact))
+        if leads_to_a_loop and not actual.writes:
+            actual.ones = plain.ones = actual.ones.union(unit_strides(actual.terms, fact))
         return replace(self, actual=actual, plain=plain, facts=(fact, *self.facts))
 
 
@@ -116,7 +117,8 @@ class Proof:
                 is_copy = cond not in (YES, NO) and not contains((stmt,), ir.While) and stores_in((stmt,))
                 for side, fact in ((stmt.then, cond), (stmt.orelse, self.terms.negated(cond))):
                     if fact != NO:
-                        yield from self._walk(side + rest, path.knowing(fact), len(side) if is_copy else 0)
+                        onward = path.knowing(fact, contains(side, ir.While))
+                        yield from self._walk(side + rest, onward, len(side) if is_copy else 0)
                 return
             try:
                 if isinstance(stmt, ir.While):

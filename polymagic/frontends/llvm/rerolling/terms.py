@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
@@ -133,6 +134,9 @@ class Terms:
             case "select", (cond, a, b):
                 if cond in (YES, NO) or a == b:
                     return a if cond == YES else b
+                if type.is_integer and (unit := math.gcd(*a.poly.terms.values(), *b.poly.terms.values())) > 1:
+                    sides = (linear(divmod(each.poly, Poly.of(unit))[0], type) for each in (a, b))
+                    return linear(self.apply(name, (cond, *sides), type).poly * unit, type)
                 if NO in (a, b):
                     return self.apply("and", (cond, a) if b == NO else (self.negated(cond), b), BOOL)
                 if YES in (a, b):
