@@ -1,4 +1,8 @@
-"""Half precision in each language and on each target, against NumPy."""
+"""Half precision in each language and on each target, against NumPy and gcc."""
+
+import ctypes
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -90,6 +94,35 @@ def test_sums_and_products_of_arrays_are_accurate(target):
     wanted = exact @ exact.T, exact.sum(0), np.exp(A).astype(float).mean(), exact.max(1)
     for got, want in zip(polymagic.compile(source, target=target, strict=True)(A), wanted, strict=True):
         assert got.dtype == np.float16 and np.allclose(got, want, rtol=6e-4)
+
+
+C = """typedef _Float16 half;
+static half twice(half x) { return x * (half)1.7 + 0.5f16; }
+static const half table[2] = {0.1, 3};
+void f(int n, half *a, half *b, half *out, float *wide) {
+  for (int i = 0; i < n; i++) {
+    half x = a[i], y = b[i], t = x * y;
+    out[4 * i] = x * y + t / table[i % 2];
+    out[4 * i + 1] = twice(x + y) - (half)(x / y) * (3 * i);
+    out[4 * i + 2] = (x < y ? x * x : -y) + y;
+    out[4 * i + 3] = (double)x * 0.1;
+    out[4 * i + 3] += i * 7;
+    wide[i] = x * y + (x ? 1 : 2) + (x > -9 && x < 9 ? (int)x : 0);
+  }
+}"""
+
+
+@on_each_target
+def test_c_computes_in_float_and_rounds_where_gcc_does(target, tmp_path):
+    command = ["gcc", "-O0", "-ffp-contract=off", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "f.so"]
+    if not shutil.which("gcc") or subprocess.run(command, input=C, text=True, check=False).returncode:
+        pytest.skip("there is no gcc with _Float16")
+    a, b = operands()[:2]
+    got, want = ((a, b, np.zeros(4 * len(a), "f2"), np.zeros(len(a), "f4")) for _ in range(2))
+    polymagic.compile(C, function="f", target=target)(len(a), *got)
+    ctypes.CDLL(tmp_path / "f.so").f(len(a), *(ctypes.c_void_p(each.ctypes.data) for each in want))
+    assert [k for k in range(4) if not same(got[2][k::4], want[2][k::4])] == []
+    assert same(got[3], want[3])
 
 
 LLVM = """@table = constant [2 x half] [half 0xH3555, half -2.0]

@@ -30,8 +30,8 @@ def optimised(text):
     options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = True
     builder = llvm.create_pass_builder(target, options)
     builder.getModulePassManager().run(module, builder)
-    assert re.search(r"<\d x ", text := str(module))
-    return text
+    assert re.search(r"<\d x ", str(module))
+    return str(module)
 
 
 def native(text):

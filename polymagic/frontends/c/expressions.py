@@ -14,7 +14,7 @@ from polymagic.frontends.c.values import Block, Complex, Index, Object, Place, P
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import COMPARISONS, FALSE, TRUE, cast, const, op, product, select
 from polymagic.ir.text import INFIX
-from polymagic.ir.types import BOOL, I32, I64, U64, Type
+from polymagic.ir.types import BOOL, F16, F32, I32, I64, U64, Type
 
 _OPERATIONS = {symbol: name for name, (symbol, _) in INFIX.items()}
 _MIRRORED = {">": "<", ">=": "<="}
@@ -195,12 +195,18 @@ class Expressions(Heap, abc.ABC):
         self.write(constant, self.read(place, node), node)
         return constant.at
 
+    def _operand(self, node: Node) -> Value:
+        """An operator's operand. An integer beside a half is not rounded to one, since both become floats."""
+        if node.is_conversion and self.type_of(node) == F16:
+            return cast(self.arithmetic(node.children[-1]), F32)
+        return self.value(node)
+
     def _chain(self, node: Node) -> Value:
         links = []
         while node.kind == "BINARY_OPERATOR" and node.operator != "=":
             links.append(node)
             node = node.children[0]
-        value = self.value(node)
+        value = self._operand(node)
         for count, link in enumerate(reversed(links), 1):
             right = link.children[1]
             if link.operator == ",":
@@ -208,7 +214,7 @@ class Expressions(Heap, abc.ABC):
             elif link.operator in ("&&", "||"):
                 value = self._logical(link, self.truth(value, link))
             else:
-                value = self._binary(link.operator, value, self.value(right), link)
+                value = self._binary(link.operator, value, self._operand(right), link)
             if count % _LONGEST_CHAIN == 0 and isinstance(value, ir.Expr):
                 value = self.saved(value, "partial", link)
         return value
@@ -271,7 +277,9 @@ class Expressions(Heap, abc.ABC):
         if operator == "=" and source.is_conversion and not types.is_pointer(node.type):
             # The implicit conversion is left to `write`, which can tell whether the user meant it.
             source = source.children[0]
-        value: Value = const(1, I32) if stepping else self.value(source)
+        value: Value = (
+            const(1, I32) if stepping else (self.value if operator == "=" else self._operand)(source)
+        )
         place, old = self.place(target), None
         if operator != "=":
             old = self.read(place, target)
@@ -297,6 +305,7 @@ class Expressions(Heap, abc.ABC):
         if isinstance(cond, ir.Const):
             return self.value(node.children[1 if cond.value else 2])
         result = self.result_of(node, "chosen", node.type)
+        result = ir.Var(result.name, F32) if isinstance(result, ir.Var) and result.type == F16 else result
         sides, values = [], []
         for branch in node.children[1:]:
             with self.apart() as code:

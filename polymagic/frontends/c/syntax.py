@@ -46,6 +46,10 @@ def _quiet_at_exit(finalise: Callable[[Any], None]) -> Callable[[Any], None]:
 for _kind in (cindex.Index, cindex.TranslationUnit, cindex.Diagnostic):
     _kind.__del__ = _quiet_at_exit(_kind.__del__)
 
+# The binding lacks this kind, and so fails on an array of `_Float16`.
+if not hasattr(cindex.TypeKind, "FLOAT16"):
+    cindex.TypeKind.FLOAT16 = cindex.TypeKind(32)
+
 
 @functools.cache
 def _kind_name(number: int) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import cast, op
-from polymagic.ir.types import BOOL, I32, I64, U64, Type
+from polymagic.ir.types import BOOL, F32, I32, I64, U64, Type
 
 BYTE = Type("u", 8)
 ARRAYS = ("CONSTANTARRAY", "VARIABLEARRAY", "INCOMPLETEARRAY")
@@ -23,7 +23,7 @@ FUNCTIONS = ("FUNCTIONPROTO", "FUNCTIONNOPROTO")
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG"), "i"),
     **dict.fromkeys(("CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG"), "u"),
-    **dict.fromkeys(("FLOAT", "DOUBLE"), "f"),
+    **dict.fromkeys(("FLOAT16", "HALF", "FLOAT", "DOUBLE"), "f"),
 }
 
 
@@ -204,7 +204,8 @@ def constant_shape(ctype: Any) -> tuple[int, ...]:
 
 
 def promoted(type: Type) -> Type:
-    return I32 if type.bits < 32 and not type.is_float else type
+    """The type in which C computes with a value. For a half that is `float`, as with gcc and clang."""
+    return type if type.bits >= 32 else F32 if type.is_float else I32
 
 
 def common(a: Type, b: Type) -> Type:
@@ -225,4 +226,4 @@ def convert(value: ir.Expr, type: Type) -> ir.Expr:
 def spelling(type: Type) -> str:
     if type.is_integer:
         return f"__{type.dtype.upper()}_TYPE__"
-    return {1: "_Bool", 32: "float", 64: "double"}[type.bits]
+    return {1: "_Bool", 16: "_Float16", 32: "float", 64: "double"}[type.bits]

@@ -86,6 +86,6 @@ def scalar_type(type: Any) -> Type:
     if is_shaped(type):
         type = type.element_type
     if (name := str(type)) not in _SCALARS:
-        hint = "The types are i1, i8, i16, i32, i64, index, f16, f32, f64, and ranked memrefs and tensors of those."
+        hint = "The types are i1 to i64, index, f16, f32, f64, and ranked memrefs and tensors of those."
         raise Refusal(f"the type `{name}` is not supported", _HINTS.get(name.partition("<")[0], hint))
     return _SCALARS[name]

@@ -195,7 +195,7 @@ def _written(guess: Plain, count: Term, sources: dict[ir.Var, ir.Var], state: St
 
 
 def _needed(code: ir.Block, results: Set[ir.Var]) -> ir.Block:
-    """Drop all that leads to no store, check or result, even if it could fail: it may be a later iteration's."""
+    """Drop what leads to no store, check or result, even if it could fail: it is a later iteration's."""
     while True:
         liveness = Liveness()
         liveness.before(code, frozenset(results))
