@@ -1,150 +1,168 @@
-"""Decides with isl whether some conditions on wrapping integers contradict each other."""
+"""Decides whether some conditions on wrapping integers contradict each other, by cases."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
-import islpy as isl
-
+from polymagic.frontends.llvm.rerolling.omega import CONSTANT, Row, combined, has_no_solution
 from polymagic.frontends.llvm.rerolling.terms import Term, Terms
 from polymagic.ir import nodes as ir
 from polymagic.ir.polynomial import Poly
 from polymagic.ir.types import BOOL, Type
 
 # The cases for a whole function. The other limits are for one question.
-_MOST_CASES = 2000
-_OPERATIONS, _MOST_CHOICES, _MOST_VARIABLES, _DEEPEST = 200_000, 12, 40, 12
+_ALL_CASES = 4000
+_MOST_CASES, _MOST_VARIABLES, _DEEPEST, _MOST_TURNS = 400, 40, 12, 10
 
-# A conjunction: each part is a constraint in isl's notation, or a choice among some conjunctions.
-_Claims = Sequence["str | tuple[_Claims, ...]"]
+
+@dataclass(frozen=True)
+class _Constraint:
+    """A row that is not negative, or that `is_zero`."""
+
+    row: Row
+    is_zero: bool = False
+
+
+# A conjunction: each part is a constraint, or a choice among some conjunctions.
+_Claims = Sequence["_Constraint | tuple[_Claims, ...]"]
+
+
+def _number(value: int) -> Row:
+    return {CONSTANT: value}
+
+
+def _at_most(a: Row, b: Row, gap: int = 0) -> _Constraint:
+    return _Constraint(combined((1, b), (-1, a), (-gap, _number(1))))
+
+
+def _equal(a: Row, b: Row) -> _Constraint:
+    return _Constraint(combined((1, b), (-1, a)), is_zero=True)
+
+
+def _between(low: int, row: Row, high: int) -> _Claims:
+    return _at_most(_number(low), row), _at_most(row, _number(high))
+
+
+def _range(poly: Poly) -> tuple[int, int]:
+    return poly.interval(lambda atom: (atom.type.lowest, atom.type.highest))
 
 
 def refutes(terms: Terms, facts: Iterable[Term]) -> bool:
     """Whether the facts cannot all hold. What is not linear, or past the limits, may have any value."""
-    formula = _Formula(terms)
+    formula, limit = _Formula(terms), min(terms.cases + _MOST_CASES, _ALL_CASES)
     claims = [claim for fact in facts for claim in formula.holds(fact, True)]
-    context, space = isl.Context(), f"[{', '.join(formula.variables)}]"
-    context.set_max_operations(_OPERATIONS)
 
-    def is_empty(known: isl.Set, parts: _Claims) -> bool:
-        """Try the choices one at a time. isl would first multiply them all out."""
+    def is_empty(parts: _Claims) -> bool:
         terms.cases += 1
-        if terms.cases > _MOST_CASES:
+        known = [part for part in parts if isinstance(part, _Constraint)]
+        choices = [part for part in parts if not isinstance(part, _Constraint)]
+        if terms.cases > limit:
             return False
-        constraints = " and ".join(part for part in parts if isinstance(part, str))
-        known = known.intersect(isl.Set(f"{{ {space} : {constraints or 'true'} }}", context))
-        choices = [part for part in parts if not isinstance(part, str)]
-        if known.is_empty():
+        if has_no_solution((c.row for c in known if c.is_zero), (c.row for c in known if not c.is_zero)):
             return True
-        return bool(choices) and all(is_empty(known, [*side, *choices[1:]]) for side in choices[0])
+        return bool(choices) and all(is_empty([*known, *side, *choices[1:]]) for side in choices[0])
 
-    try:
-        return is_empty(isl.Set(f"{{ {space} }}", context), [*formula.constraints, *claims])
-    except isl.Error:
-        return False
+    return is_empty([*formula.definitions, *claims, *formula.wraps])
 
 
 class _Formula:
-    """A Presburger formula that is being written: its variables, and the constraints that define them."""
+    """A Presburger formula that is being written.
+
+    `definitions` constrain its variables, and `wraps` has the cases for how often a sum passes its type.
+    """
 
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
-        self.variables: list[str] = []
-        self.constraints: list[str | tuple[_Claims, ...]] = []
-        self._names: dict[Hashable, str] = {}
-        self._choices = self._depth = 0
+        self.definitions: list[_Constraint | tuple[_Claims, ...]] = []
+        self.wraps: list[tuple[_Claims, ...]] = []
+        self._rows: dict[Hashable, Row] = {}
+        self._variables = self._depth = 0
 
-    def _variable(self, low: int | None = None, high: int = 0) -> str:
-        self.variables.append(name := f"x{len(self.variables)}")
-        if low is not None:
-            self.constraints.append(f"{low} <= {name} <= {high}")
-        return name
-
-    def _may_choose(self) -> bool:
-        self._choices += 1
-        return self._choices <= _MOST_CHOICES
+    def _variable(self) -> Row:
+        self._variables += 1
+        return {self._variables: 1}
 
     def _has_room(self) -> bool:
-        return len(self.variables) < _MOST_VARIABLES and self._depth < _DEEPEST
+        return self._variables < _MOST_VARIABLES and self._depth < _DEEPEST
 
     def holds(self, cond: Term, wanted: bool) -> _Claims:
         """What follows if a condition has the wanted outcome."""
         name, args = self._terms.definition(cond)
         if (known := cond.poly.constant) is not None:
-            return [] if bool(known) == wanted else ["false"]
+            return [] if bool(known) == wanted else [_Constraint(_number(-1))]
         if name == "not":
             return self.holds(args[0], not wanted)
-        if not self._has_room():
-            return []
-        if name in ("and", "or") and ((both := (name == "and") == wanted) or self._may_choose()):
+        if name in ("and", "or") and self._has_room():
             self._depth += 1
             first, second = (self.holds(arg, wanted) for arg in args)
             self._depth -= 1
-            return [*first, *second] if both else [(first, second)] if first and second else []
-        if name in ("lt", "eq") and args[0].type.is_integer:
+            if (name == "and") == wanted:
+                return [*first, *second]
+            return [(first, second)] if first and second else []
+        if name in ("lt", "eq") and args[0].type.is_integer and self._has_room():
             a, b = map(self.value, args)
-            if name == "lt" or wanted:
-                return [f"{a} {'=' if name == 'eq' else '<' if wanted else '>='} {b}"]
-            return [([f"{a} < {b}"], [f"{a} > {b}"])] if self._may_choose() else []
+            if name == "lt":
+                return [_at_most(a, b, 1) if wanted else _at_most(b, a)]
+            return [_equal(a, b) if wanted else ([_at_most(a, b, 1)], [_at_most(b, a, 1)])]
         return []
 
-    def value(self, term: Term) -> str:
-        """A linear expression for the number that a term is in its type."""
+    def value(self, term: Term) -> Row:
+        """The number that a term is in its type."""
         type = term.type
         if known := self._terms.known(term):
-            return str(known.value)
-        if term not in self._names:
-            parts = [f"{k} * {self._product(m)}" if m else str(k) for m, k in term.poly.terms.items()]
-            low, high = term.poly.interval(lambda atom: (atom.type.lowest, atom.type.highest))
-            whole = f"({' + '.join(parts)})"
-            if not type.lowest <= low <= high <= type.highest:
-                turns = self._variable(*((end - type.lowest) >> type.bits for end in (low, high)))
-                whole = f"({whole} - {1 << type.bits} * {turns})"
-                self.constraints.append(f"{type.lowest} <= {whole} <= {type.highest}")
-            self._names[term] = whole
-        return self._names[term]
+            return _number(int(known.value))
+        if term not in self._rows:
+            row = combined(*((k, self._product(m) if m else _number(1)) for m, k in term.poly.terms.items()))
+            least, most = ((end - type.lowest) >> type.bits for end in _range(term.poly))
+            if least or most:
+                row = combined((1, row), (-1 << type.bits, turns := self._variable()))
+                self.definitions += _between(type.lowest, row, type.highest)
+                if most - least <= _MOST_TURNS:
+                    self.wraps.append(tuple([_equal(turns, _number(k))] for k in range(least, most + 1)))
+            self._rows[term] = row
+        return self._rows[term]
 
-    def _product(self, atoms: Sequence[ir.Expr]) -> str:
-        if atoms not in self._names:
-            first, ranges = atoms[0], Poly([(tuple(atoms), 1)])
-            own = self._variable(*ranges.interval(lambda atom: (atom.type.lowest, atom.type.highest)))
-            self._names[atoms] = own
-            if not atoms[1:] and first in self._terms.definitions and self._has_room():
+    def _product(self, atoms: tuple[ir.Expr, ...]) -> Row:
+        if atoms not in self._rows:
+            self._rows[atoms] = own = self._variable()
+            low, high = _range(Poly([(atoms, 1)]))
+            self.definitions += _between(low, own, high)
+            if not atoms[1:] and atoms[0] in self._terms.definitions and self._has_room():
                 self._depth += 1
-                self.constraints.extend(self._defined(own, first.type, *self._terms.definitions[first]))
+                self.definitions.extend(self._defined(own, atoms[0].type, *self._terms.definitions[atoms[0]]))
                 self._depth -= 1
-        return self._names[atoms]
+        return self._rows[atoms]
 
-    def _defined(self, own: str, type: Type, name: str, args: Sequence[Term]) -> _Claims:
-        if args[0].type == BOOL and name in ("cast", "select") and self._may_choose():
-            a, b = map(self.value, args[1:]) if args[1:] else ("1", "0")
+    def _defined(self, own: Row, type: Type, name: str, args: Sequence[Term]) -> _Claims:
+        if args[0].type == BOOL and name in ("cast", "select"):
+            a, b = map(self.value, args[1:]) if args[1:] else map(_number, (1, 0))
             yes, no = self.holds(args[0], True), self.holds(args[0], False)
-            return [([*yes, f"{own} = {a}"], [*no, f"{own} = {b}"])]
+            return [([*yes, _equal(own, a)], [*no, _equal(own, b)])]
         if not all(arg.type.is_integer for arg in args):
             return []
         if name == "wrap":
-            return [f"{own} = {self.value(args[0])}"]
+            return [_equal(own, self.value(args[0]))]
         if name in ("min", "max"):
-            (a, b), side = map(self.value, args), "<=" if name == "min" else ">="
-            either = [([f"{own} = {a}"], [f"{own} = {b}"])] if self._may_choose() else []
-            return [f"{own} {side} {a}", f"{own} {side} {b}", *either]
+            sides = [self.value(arg) for arg in args]
+            bounds = (_at_most(own, side) if name == "min" else _at_most(side, own) for side in sides)
+            return [*bounds, tuple([_equal(own, side)] for side in sides)]
         if not (known := self._terms.known(args[-1])):
             return []
         number = int(known.value)
         if name == "shr" or (name in ("div", "rem") and type.kind == "u" and number):
-            quotient, rest = self._divided(args[0], 1 << number % type.bits if name == "shr" else number)
-            return [f"{own} = {rest if name == 'rem' else quotient}"]
+            parts = self._divided(args[0], 1 << number % type.bits if name == "shr" else number)
+            return [_equal(own, parts[name == "rem"])]
         if name == "and" and number and (beyond := number + (unit := number & -number)) & (beyond - 1) == 0:
             # The mask is one run of ones, from `unit` up to `beyond`, or to the top if that is 0.
             upper = self._divided(args[0], beyond)[1] if beyond else self.value(args[0])
-            return [f"{own} = {upper} - {self._divided(args[0], unit)[1] if unit > 1 else 0}"]
+            return [_equal(own, combined((1, upper), (-1, self._divided(args[0], unit)[1])))]
         return []
 
-    def _divided(self, term: Term, divisor: int) -> tuple[str, str]:
+    def _divided(self, term: Term, divisor: int) -> tuple[Row, Row]:
         """The floor of a quotient, and the remainder."""
-        if (term, divisor) not in self._names:
-            self._names[term, divisor] = self._variable()
-            rest = f"{self.value(term)} - {divisor} * {self._names[term, divisor]}"
-            self.constraints.append(f"0 <= {rest} < {divisor}")
-        quotient = self._names[term, divisor]
-        return quotient, f"({self.value(term)} - {divisor} * {quotient})"
+        if is_new := (term, divisor) not in self._rows:
+            self._rows[term, divisor] = self._variable()
+        rest = combined((1, self.value(term)), (-divisor, quotient := self._rows[term, divisor]))
+        self.definitions += _between(0, rest, divisor - 1) if is_new else ()
+        return quotient, rest
