@@ -208,7 +208,7 @@ def _may_be_refused(text, x, y, expected):
     """Python refuses the types too, or docs/python.md leaves them out."""
     if TypeError in [want for want in expected if isinstance(want, type)]:
         return True
-    if "nextafter" in text and any(isinstance(want, np.float16) for want in expected):
+    if text == "np.round(x)" and isinstance(x, bool | np.bool_):
         return True
     if _is_complex(x, y):
         return not re.fullmatch(
