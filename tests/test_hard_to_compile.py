@@ -14,7 +14,7 @@ import polymagic
 from polymagic import interrupts
 from polymagic.codegen.llvm import backend, effort
 from polymagic.compiled import mapping
-from polymagic.scop import regions
+from polymagic.scop import search
 from tests.differential import hard
 from tests.oracle import assert_like_gcc, is_parallel
 
@@ -70,7 +70,7 @@ def test_a_thread_may_have_any_number_of_iterations(points, type, made):
     assert (C == A @ B).all()
 
 
-@pytest.mark.parametrize("stage", [regions, mapping])
+@pytest.mark.parametrize("stage", [search, mapping])
 def test_nests_past_the_functions_budget_keep_their_order_and_say_so(monkeypatch, stage):
     monkeypatch.setattr(stage, "_ALLOWANCE", 60_000)
     assert_like_gcc(SEVERAL, "40, f8(40), f8(40)")

@@ -21,8 +21,9 @@ from polymagic.runtime.host import serialisation
 from polymagic.runtime.host.executable import HostCode, Image, compile_host, host_module
 from polymagic.schedule.script import Script, requests
 from polymagic.schedule.steps import Step, text
-from polymagic.scop.regions import Model, build_model
-from polymagic.scop.verdicts import Verdict, verdicts
+from polymagic.scop.regions import Model
+from polymagic.scop.search import build_model
+from polymagic.scop.verdicts import Known, Verdict, verdicts
 
 Machine = Literal["serial", "cpu", "gpu"]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -84,9 +85,10 @@ class Pipeline:
         """
         return Script(self.model(), self.steps, None if kind == "serial" else kind)
 
-    @_stage
-    def verdicts(self) -> dict[ir.SourceLoop, Verdict]:
-        return verdicts(self.model())
+    def verdicts(self, arguments: Known | None = None) -> dict[ir.SourceLoop, Verdict]:
+        model = self.model()
+        with backend.COMPILING:
+            return verdicts(model, arguments)
 
     def gpu(self) -> Mapped:
         return self.mapped("gpu")

@@ -10,7 +10,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH, select
 from polymagic.ir.traverse import assigned, by_age, mentioned, must_be_evaluated, rebuild, substitute, walk
 
-_LARGEST = 160
+_LARGEST, _LARGEST_FOR_ANALYSIS = 160, 1000
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,14 @@ class Values:
 
     Integers are substituted wherever they can be, so that subscripts and bounds show what they are
     made of. A float is only carried into inner loops, which would otherwise be tied to it.
-    Expressions that load from one of the `changing` arrays are left where they are.
+    Expressions that load from one of the `changing` arrays are left where they are. So are those that
+    may raise an error, unless the result is only `for_analysis`.
     """
 
-    def __init__(self, changing: Set[ir.Array], start: Mapping[ir.Var, ir.Expr]) -> None:
-        self._changing = changing
+    def __init__(
+        self, changing: Set[ir.Array], start: Mapping[ir.Var, ir.Expr], for_analysis: bool = False
+    ) -> None:
+        self._changing, self._for_analysis = changing, for_analysis
         self._known: dict[ir.Var, _Value] = {}
         # At least what the known values read. It spares a search of them all at each assignment.
         self._read: set[ir.Storage] = set()
@@ -41,7 +44,7 @@ class Values:
         return {var: value.expr for var, value in self._known.items()}
 
     def copy(self) -> Values:
-        other = Values(self._changing, {})
+        other = Values(self._changing, {}, self._for_analysis)
         other._known, other._read, other._depth = self._known.copy(), self._read, self._depth
         return other
 
@@ -96,7 +99,8 @@ class Values:
         changed = assigned((stmt,))
         self.forget(changed)
         for var in by_age(changed & yes._known.keys() & no._known.keys()):
-            merged = select(whole, yes._known[var].expr, no._known[var].expr)
+            then, orelse = yes._known[var].expr, no._known[var].expr
+            merged = then if then == orelse else select(whole, then, orelse)
             if mentioned(merged).isdisjoint(changed):
                 self._set(var, merged)
         return (result,)
@@ -111,9 +115,13 @@ class Values:
         return substitute(expr, values)
 
     def _set(self, var: ir.Var, expr: ir.Expr) -> None:
+        if isinstance(expr, ir.Op) and expr.name == "require" and isinstance(expr.args[1], ir.Var):
+            expr = expr.args[1]  # the assignment stays, and makes the check
         nodes, reads = list(walk(expr)), mentioned(expr)
-        if len(nodes) > _LARGEST or var in reads or not reads.isdisjoint(self._changing):
+        largest = _LARGEST_FOR_ANALYSIS if self._for_analysis else _LARGEST
+        if len(nodes) > largest or var in reads or not reads.isdisjoint(self._changing):
             return
-        if not any(must_be_evaluated(n) or (isinstance(n, ir.Op) and n.name in LIBRARY_MATH) for n in nodes):
+        stays = (must_be_evaluated(n) or (isinstance(n, ir.Op) and n.name in LIBRARY_MATH) for n in nodes)
+        if self._for_analysis or not any(stays):
             self._known[var] = _Value(expr, reads, self._depth)
             self._read |= reads

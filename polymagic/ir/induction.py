@@ -1,7 +1,8 @@
 """Finds the loops that count, and gives their induction variables in closed form.
 
 Front ends write every loop as a `While`. One whose variables advance by fixed steps until a linear
-condition fails becomes a `For`, whether the source had a counter, a walking pointer or both.
+condition fails becomes a `For`, whether the source had a counter, a walking pointer or both. A count
+of a triangle's points gets its closed form too, and so does a value that the next iteration only reads.
 """
 
 from __future__ import annotations
@@ -11,10 +12,15 @@ from collections.abc import Iterator, Mapping, Set
 from polymagic.ir import nodes as ir
 from polymagic.ir.forward import Values
 from polymagic.ir.liveness import exposed
-from polymagic.ir.operations import CHECKED, ZERO, cast, ceil_div, fold, op
+from polymagic.ir.operations import CHECKED, ZERO, cast, ceil_div, fold, op, select
 from polymagic.ir.polynomial import Fit, Poly, congruent, exact
-from polymagic.ir.traverse import assigned, by_age, may_fail, mentioned, rebuild, substitute, walk
+from polymagic.ir.traverse import assigned, by_age, may_fail, mentioned, rebuild, stored, substitute, walk
 from polymagic.ir.types import BOOL, I64
+
+# A value is followed through this many iterations, as a window of so many earlier elements needs.
+_LONGEST_DELAY = 4
+# The square of this fits in 64 bits.
+_MOST_ROWS = 1 << 30
 
 
 def count_loops(block: ir.Block, changing: Set[ir.Array], failures: Mapping[ir.SourceLoop, int]) -> ir.Block:
@@ -31,6 +37,14 @@ def count_loops(block: ir.Block, changing: Set[ir.Array], failures: Mapping[ir.S
             counted = _Induction(stmt, changing, cautious=failures[stmt.source] > 0).counted()
         result += counted or (stmt,)
     return tuple(result)
+
+
+def advanced(loop: ir.While, trips: ir.Expr, others: Set[ir.Var]) -> ir.Block | None:
+    """Code that moves a loop's variables on by some iterations, if all but the `others` have fixed steps."""
+    induction = _Induction(loop, stored(loop.body), cautious=True)
+    if induction.firsts.keys() - others - induction.steps.keys():
+        return None
+    return induction.after(Poly.of(trips), induction.steps.keys() - others)
 
 
 def _conjuncts(cond: ir.Expr) -> Iterator[ir.Expr]:
@@ -53,7 +67,8 @@ class _Induction:
     """The analysis of one `While` loop's induction variables, from which `counted` builds a `For`.
 
     `firsts` stand for the values with which the variables enter an iteration, and later the loop. `ends`
-    has the values at the end of that iteration, and `steps` the differences that are fixed.
+    has the values at the end of that iteration, and `steps` the differences that are fixed. The variables
+    in `growing` have a first step and what is added to it each time, provided that the `guesses` hold.
     """
 
     def __init__(self, loop: ir.While, changing: Set[ir.Array], cautious: bool) -> None:
@@ -62,7 +77,9 @@ class _Induction:
         self.trip = ir.Var("trip", I64)
         self.fits: list[Fit] = []
         self.assumptions: list[ir.Assume] = []
-        carried = [v for v in by_age(assigned(loop.body) & exposed(loop.body)) if v.type.is_integer]
+        self.growing: dict[ir.Var, tuple[Poly, int]] = {}
+        self.guesses: list[ir.Assume] = []
+        carried = by_age(assigned(loop.body) & exposed(loop.body))
         self.firsts = {var: ir.Var(var.name, var.type) for var in carried}
         values = Values(changing, self.firsts)
         values.run(loop.body)
@@ -71,7 +88,7 @@ class _Induction:
         changes = {
             v: congruent(self.ends[v], v.type.bits) - Poly.of(self.firsts[v])
             for v in carried
-            if v in self.ends
+            if v in self.ends and v.type.is_integer
         }
         for var, change in changes.items():
             if self._is_fixed(change):
@@ -79,6 +96,9 @@ class _Induction:
         for var, change in changes.items() if not cautious else ():
             if var not in self.steps:
                 self._follow(var, change)
+        for var, change in changes.items() if not cautious else ():
+            if var not in self.steps and var not in mentioned(loop.cond):
+                self._grow(var, change)
 
     def _is_fixed(self, poly: Poly) -> bool:
         expr = poly.expr()
@@ -94,16 +114,72 @@ class _Induction:
             self.steps[var] = step = end.replace(moved) - end
             self.assumptions.append(ir.Assume((change - step).expr(), 0, 0, self.loop.source, hopeful=True))
 
+    def _grow(self, var: ir.Var, change: Poly) -> None:
+        """Find the steps of a variable that counts the iterations of a triangle, one row at a time.
+
+        A row's length is the greater of two bounds less the first, and the guess is that it is not negative.
+        """
+        guesses: dict[ir.Expr, Poly] = {}
+        for atom in (atom for atom in change.atoms() if not self._is_fixed(Poly.of(atom))):
+            is_greater = isinstance(atom, ir.Op) and atom.name == "max"
+            guesses[atom] = exact(atom.args[1] if isinstance(atom, ir.Op) and is_greater else atom, [])
+        step = change.replace(guesses)
+        moved = {Poly.of(self.firsts[v]).expr(): Poly.of(self.firsts[v]) + s for v, s in self.steps.items()}
+        growth = (step.replace(moved) - step).constant
+        if (
+            growth
+            and step.degree == 1
+            and all(a in moved or self._is_fixed(Poly.of(a)) for a in step.atoms())
+        ):
+            self.growing[var] = step, growth
+            now: dict[ir.Var, ir.Expr] = {self.firsts[v]: v for v in self.steps}
+            error = substitute((change - step).expr(), now)
+            if mentioned(error).isdisjoint(
+                {*self.changing, *self.firsts.values()} - now.keys() - {*self.steps}
+            ):
+                self.guesses.append(ir.Assume(error, 0, 0, self.loop.source, hopeful=True))
+            else:
+                del self.growing[var]
+
+    def _delayed(self, trips: Poly) -> dict[ir.Var, ir.Expr]:
+        """The values, after some iterations, of the variables that only hand on what the one before read."""
+        found: list[ir.Var] = []
+
+        def value(var: ir.Var, trips: Poly) -> ir.Expr:
+            if var in self.steps:
+                return self._value(var, trips)
+            read = [v for v in (*self.steps, *found) if self.firsts[v] in mentioned(self.ends[var])]
+            earlier = substitute(self.ends[var], {self.firsts[v]: value(v, trips - 1) for v in read})
+            return select(op("eq", trips.expr(), 0), self.firsts[var], earlier)
+
+        for _ in range(_LONGEST_DELAY):
+            others = [var for var in self.firsts if var not in (*self.steps, *found)]
+            unknown = self.changing | {self.firsts[var] for var in others}
+            found += [v for v in others if v in self.ends and mentioned(self.ends[v]).isdisjoint(unknown)]
+        return {var: value(var, trips) for var in found}
+
     def _value(self, var: ir.Var, trips: Poly, tested: bool = False) -> ir.Expr:
         """An induction variable's value after some iterations, in closed form.
 
         Where it is tested the guard keeps it from overflowing. Elsewhere it keeps its checks.
         """
-        first, step = self.firsts[var], self.steps[var]
+        first = self.firsts[var]
         checked = any(isinstance(node, ir.Op) and node.name in CHECKED for node in walk(self.ends[var]))
+        if var in self.growing:
+            step, growth = self.growing[var]
+            pairs = op("floordiv", (trips * (trips - 1)).expr(), 2)
+            if checked and var.type == I64:
+                rows = op("checked_mul", step.expr(), trips.expr()), op("checked_mul", pairs, growth)
+                return op("checked_add", first, op("checked_add", *rows))
+            return cast((Poly.of(first) + step * trips + Poly.of(pairs) * growth).expr(), var.type)
+        step = self.steps[var]
         if checked and var.type == I64 and not tested and var not in mentioned(self.loop.cond):
             return op("checked_add", first, op("checked_mul", step.expr(), trips.expr()))
         return cast((Poly.of(first) + step * trips).expr(), var.type)
+
+    def after(self, trips: Poly, variables: Set[ir.Var]) -> ir.Block:
+        saved = (ir.Assign(self.firsts[var], var) for var in by_age(variables))
+        return (*saved, *(ir.Assign(var, self._value(var, trips)) for var in by_age(variables)))
 
     def counted(self) -> ir.Block | None:
         loop, firsts, steps = self.loop, self.firsts, self.steps
@@ -124,7 +200,8 @@ class _Induction:
             counts.append(count)
 
         lead = next((var for var in tested if var.name == loop.source.name), tested[0])
-        counter = ir.Var(loop.source.name, I64)
+        name = lead.name if loop.source.name in ("while", "do", "for") else loop.source.name
+        counter = ir.Var(next((var.name for var in steps if var.name == name), name), I64)
         # With a step of 1 or -1 the dimension is the counter itself, up to its sign.
         own = steps[lead].constant in (1, -1) and not self.cautious
         start = Poly.of(firsts[lead]) * steps[lead] if own else Poly()
@@ -137,15 +214,18 @@ class _Induction:
             return None
         if loop.once:
             stop, end = (end + 1).expr(), end + 1
-        current = {var: self._value(var, Poly.of(counter) - start) for var in steps}
-        shown = next((now for var, now in current.items() if var.name == loop.source.name), current[lead])
-        body = (*(ir.Assign(var, now) for var, now in current.items()), *loop.body)
+        if self.growing:
+            self._assume((end - start).expr(), 0, _MOST_ROWS)
+        current = {var: self._value(var, Poly.of(counter) - start) for var in (*steps, *self.growing)}
+        delayed = self._delayed(Poly.of(counter) - start)
+        shown = next((now for var, now in current.items() if var.name == name), current[lead])
+        body = (*(ir.Assign(var, now) for var, now in (current | delayed).items()), *self.guesses, *loop.body)
         # A bound's own operands keep their values, so it can be evaluated again afterwards.
         return (
-            *(ir.Assign(firsts[var], var) for var in steps),
+            *(ir.Assign(firsts[var], var) for var in current | delayed),
             *self.assumptions,
             ir.For(counter, start.expr(), stop, body, source=loop.source, shown=shown),
-            *(ir.Assign(var, self._value(var, end - start), loop.source.span) for var in steps),
+            *(ir.Assign(var, self._value(var, end - start), loop.source.span) for var in current),
         )
 
     def _assume(self, value: ir.Expr, low: int, high: int, final: bool = False) -> None:

@@ -24,6 +24,10 @@ IN_FULL = 0
 BRIEF = 9
 
 
+class Coined(str):
+    """A name that is not the user's, and so is kept out of explanations."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Named:
     """Something with an identity of its own and a name: a variable, an array, a label or a source loop.
@@ -33,6 +37,15 @@ class Named:
 
     name: str
     serial: int = field(default_factory=_serials.__next__, kw_only=True)
+
+    @property
+    def is_coined(self) -> bool:
+        return isinstance(self.name, Coined) or " " in self.name or "'" in self.name
+
+    @property
+    def title(self) -> str:
+        """What an explanation calls a variable or an array."""
+        return "an intermediate result" if self.is_coined else f"`{self.name}`"
 
     def __hash__(self) -> int:
         return self.serial
@@ -433,7 +446,8 @@ class Function:
     `extents` are variables that the caller sets from the arrays' shapes and strides, and `statics` are
     arrays that outlive the call. `results` are read when the body ends, and `outcome` says what the caller
     gets of them. `remarks` are for the summary. With `externals`, which are arrays that no caller can
-    supply, it can be planned but not run. It is only for sizes that satisfy its `premises`.
+    supply, it can be planned but not run. It is only for sizes that satisfy its `premises`. A front
+    end that has many variables of its own lists the `names` of the user's.
     """
 
     name: str
@@ -447,6 +461,7 @@ class Function:
     externals: tuple[Array, ...] = ()
     premises: tuple[Expr, ...] = ()
     temporaries: tuple[Temporary, ...] = ()
+    names: tuple[str, ...] = ()
 
     @property
     def inputs(self) -> tuple[Storage, ...]:

@@ -82,6 +82,11 @@ def contains(block: ir.Block, *kinds: type) -> bool:
     return any(isinstance(stmt, kinds) for stmt in statements(block))
 
 
+def loop_depth(block: ir.Block) -> int:
+    """The most `While` loops that stand one within another."""
+    return max((isinstance(s, ir.While) + loop_depth(inner) for s in block for inner in blocks(s)), default=0)
+
+
 N = TypeVar("N", bound=ir.Node)
 
 

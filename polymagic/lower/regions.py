@@ -37,6 +37,10 @@ def with_regions(model: Model, code_for: Callable[[Region], ir.Block | None]) ->
         return tuple(new for stmt in block if stmt not in joined for new in statement(stmt))
 
     def statement(stmt: ir.Stmt) -> ir.Block:
+        if stmt in model.variants:
+            return host(model.variants[stmt])
+        if isinstance(stmt, ir.Fallback):
+            return (stmt,)
         if isinstance(stmt, ir.If) and stmt in model.rare:
             return (
                 ir.If(stmt.cond, host(stmt.then), (ir.Fallback(stmt.orelse, model.rare[stmt], (), None),)),

@@ -23,6 +23,7 @@ from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.coherence import Transfer
 from polymagic.schedule.catalogue import Target
 from polymagic.schedule.script import labels
+from polymagic.scop.verdicts import regions_of_call
 
 Verdict = Literal["parallel", "partly parallel", "wavefront", "reduction", "sequential"]
 
@@ -179,8 +180,13 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
     mapped, choice = pipeline.gpu(), offload(pipeline, arguments, options)
     found = choice.estimate
     loops, names = [], labels(pipeline.function)
-    for loop, verdict in pipeline.verdicts().items():
-        roles = tuple(dict.fromkeys(role for each in mapped.placements for role in _roles(loop, each)))
+    known = arguments.scalars if arguments else {}
+    running = {s for region in regions_of_call(pipeline.model(), known) for s in region.scop.statements}
+    placements = [
+        each for each in mapped.placements if each.directed or not running.isdisjoint(each.statements)
+    ]
+    for loop, verdict in pipeline.verdicts(known).items():
+        roles = tuple(dict.fromkeys(role for each in placements for role in _roles(loop, each)))
         word: Verdict = (
             "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
         )

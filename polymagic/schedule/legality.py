@@ -9,7 +9,6 @@ import islpy as isl
 
 from polymagic.errors import Iteration, ScheduleError, Violation
 from polymagic.ir import nodes as ir
-from polymagic.ir.text import text
 from polymagic.schedule.blocks import is_packed, is_wavefront_tile
 from polymagic.schedule.capabilities import fits_jammed, jam_obstacle
 from polymagic.schedule.catalogue import Target
@@ -18,10 +17,9 @@ from polymagic.schedule.time_tiling import cone_of
 from polymagic.schedule.tree import Loop, Member, Private, Sequence
 from polymagic.schedule.value import Schedule
 from polymagic.scop.dependences import within
-from polymagic.scop.model import IN, OUT, PARAM, Dependence, Scop, Statement, Unit, first_point, loop_names
-from polymagic.scop.verdicts import counter_value
+from polymagic.scop.examples import counter_value, deciding, sample_sizes
+from polymagic.scop.model import IN, OUT, Dependence, Scop, Statement, Unit, first_point, loop_names
 
-_SIZES = (8, 0), (8, 1), (2, 0), (40, 0), (64, 3), (1, 0), (0, 0), (1024, -1)
 REVERSED, CONCURRENT = "{later} would run before {earlier}", "{later} would run at the same time as {earlier}"
 
 
@@ -175,22 +173,8 @@ def refusal(step: object, scop: Scop, dependence: Dependence, wording: str, hint
     return ScheduleError(f"{message}. {hint}" if hint else message, violation)
 
 
-def _candidates(scop: Scop, dependence: Dependence) -> Iterator[dict[ir.Expr, int]]:
-    """Familiar sizes, and then isl's own, which suit a long distance or an offset that must be small."""
-    parameters = scop.parameters
-    yield from (parameters.sample(size, spread) for size, spread in _SIZES)
-    point = dependence.relation.params().intersect(parameters.context()).sample_point()
-    if not point.is_void():
-        places = point.get_space().get_var_dict()
-        yield parameters.sample(8) | {
-            monomial[0]: int(point.get_coordinate_val(*places[name]).to_python())
-            for monomial, name in parameters.names.items()
-            if len(monomial) == 1
-        }
-
-
 def _example(scop: Scop, dependence: Dependence) -> Violation | None:
-    for values in _candidates(scop, dependence):
+    for values in sample_sizes(scop, dependence):
         pairs = dependence.relation.intersect_params(scop.parameters.fixed(values))
         if not pairs.is_empty():
             break
@@ -206,11 +190,9 @@ def _example(scop: Scop, dependence: Dependence) -> Violation | None:
             statement.name, statement.span.line if statement.span else None, tuple(point), counters
         )
 
-    used = dependence.relation.drop_unused_params().get_var_names(PARAM)
-    atoms = {atom for monomial, name in scop.parameters.names.items() if name in used for atom in monomial}
     return Violation(
         dependence.storage.name,
         iteration(dependence.source, pair[:split]),
         iteration(dependence.sink, pair[split:]),
-        {text(atom): value for atom, value in values.items() if atom in atoms},
+        deciding(scop, dependence, values),
     )

@@ -12,13 +12,12 @@ import islpy as isl
 from polymagic.errors import Span
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, TRUE, extents, select
-from polymagic.ir.polynomial import Poly, exact, type_range
+from polymagic.ir.polynomial import Poly, exact
 from polymagic.ir.traverse import may_fail, mentioned, rebuild
 from polymagic.scop import prices, ranges
 from polymagic.scop.affine import Affine, NotAffine
 from polymagic.scop.budget import GaveUp, raise_price
 from polymagic.scop.model import SET, Access, Range, Scop
-from polymagic.scop.parameters import Parameters
 
 T = TypeVar("T")
 Memory = TypeVar("Memory", ir.Load, ir.Store)
@@ -50,15 +49,10 @@ class Reader:
         self.uncounted: set[ir.SourceLoop] = set()
         # Whether a condition always holds at a place, and if it may be assumed to, as far as that was asked.
         self.outcomes: dict[tuple[ir.Expr, int, bool, str], tuple[bool | None, isl.Set]] = {}
-        self._intervals: dict[ir.Expr, tuple[int, int]] = {}
+        self.interval = self.parameters.interval
         self._refused = isl.Set("{ : false }")
         # Of the place of the latest attempt that succeeded, together with what it converted.
         self._tangled = 0.0
-
-    def interval(self, atom: ir.Expr) -> tuple[int, int]:
-        if atom in self.parameters.atoms:
-            return Parameters.range((atom,))
-        return self._intervals.get(atom) or type_range(atom)
 
     def _claims(self, affine: Affine, place: Place, span: Span | None, wary: bool) -> list[Range]:
         """The claims behind what was converted, less those that cannot fail.
@@ -149,7 +143,7 @@ class Reader:
             exact(loop.start, []).interval(self.interval),
             exact(loop.stop, []).interval(self.interval),
         )
-        self._intervals[loop.var] = lowest[0], max(lowest[0], highest[1] - 1)
+        self.parameters.counters[loop.var] = lowest[0], max(lowest[0], highest[1] - 1)
         counters = (*place.counters, loop.var)
         counter = Affine(self.parameters, counters, []).of_poly(Poly.of(loop.var))
         start, stop = start.add_dims(isl.dim_type.in_, 1), stop.add_dims(isl.dim_type.in_, 1)

@@ -130,9 +130,10 @@ class Affine:
                     upper = value.mod_val(number(beyond)) if 0 < beyond <= _LARGEST_DIVISOR else value
                     return upper.sub(value.mod_val(number(unit)))
             case name, (a, ir.Const(int(divisor))) if 0 < divisor <= _LARGEST_DIVISOR:
-                if name == "floordiv" or (name == "div" and expr.type.kind == "u"):
+                is_natural = expr.type.kind == "u" or exact(a, []).interval(self.parameters.interval)[0] >= 0
+                if name == "floordiv" or (name == "div" and is_natural):
                     return self.of(a).scale_down_val(number(divisor)).floor()
-                if name == "floormod" or (name == "rem" and expr.type.kind == "u"):
+                if name == "floormod" or (name == "rem" and is_natural):
                     return self.of(a).mod_val(number(divisor))
                 if name in ("div", "rem"):
                     divide = isl.PwAff.tdiv_q if name == "div" else isl.PwAff.tdiv_r

@@ -9,9 +9,10 @@ from polymagic.ir.traverse import assigned, mentioned, statements, stored
 from polymagic.scop import ranges
 from polymagic.scop.budget import GaveUp, budget
 from polymagic.scop.dependences import maps
+from polymagic.scop.examples import obstacles, why_sequential
 from polymagic.scop.model import IN, OUT, Dependence, Loop, Scop, iterations, union
-from polymagic.scop.regions import Region, Requests, build_model
-from polymagic.scop.verdicts import why_sequential
+from polymagic.scop.regions import Region, Requests
+from polymagic.scop.search import build_model
 
 _BUDGET = 200_000
 
@@ -114,7 +115,8 @@ def _examine(loop: ir.While, region: Region) -> Finding:
             exact = [part for dependence in carried for part in _exact_parts(dependence)]
     except GaveUp:
         return Finding()
-    return Finding(why_sequential(region.scop, modelled, exact) if exact else "", not carried)
+    conflict = why_sequential(region.scop, modelled, obstacles(region.scop, modelled, exact)) if exact else ""
+    return Finding(conflict, not carried)
 
 
 def _written_twice(scop: Scop, storage: ir.Storage, loop: Loop) -> bool:

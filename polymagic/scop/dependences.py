@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Iterable, Sequence
+import itertools
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
 
 from polymagic.ir import nodes as ir
-from polymagic.scop.model import IN, OUT, Dependence, Kind, Loop, Scop, Statement, items, union
+from polymagic.scop.model import IN, OUT, Access, Dependence, Kind, Loop, Scop, Statement, items, union
 
 
 def source_order(statements: Sequence[Statement], depth: int = 0) -> isl.Schedule:
@@ -39,9 +40,53 @@ def analyse(scop: Scop, storage: ir.Storage) -> None:
     scop.dependences = [d for d in scop.dependences if d.storage is not storage]
     users = {s.name: s for s in scop.statements if s.touches(storage)}
     accesses = scop.accesses(storage)
-    reads = scop.exposed[storage] = union(a.relation for a in accesses if not a.write)
+    scop.exposed[storage] = union(a.relation for a in accesses if not a.write)
     if not any(access.write for access in accesses):
         return
+    if _wraps_around(accesses):
+        scop.dependences += _conflicts(list(users.values()), storage)
+    else:
+        scop.dependences += _dataflow(scop, users, storage)
+    for loop in (loop for loop, each in scop.independent if each is storage):
+        _drop_across(scop, loop, storage)
+
+
+def _wraps_around(accesses: Sequence[Access]) -> bool:
+    """Whether several accesses are in pieces and skip elements, as on a torus. Dataflow is then too dear."""
+    broken = [pieces for a in accesses if len(pieces := a.relation.get_basic_maps()) > 1]
+    return sum(any(piece.dim(isl.dim_type.div) for piece in pieces) for pieces in broken) > 2
+
+
+def _conflicts(users: Sequence[Statement], storage: ir.Storage) -> Iterator[Dependence]:
+    """The memory-based dependences, which include those that a write in between makes needless."""
+
+    def touched(s: Statement, write: bool) -> list[isl.Map]:
+        found = {
+            (a.index, a.domain.to_str()): a for a in s.accesses if a.storage is storage and a.write == write
+        }
+        return [a.relation for a in found.values()]
+
+    for (first, source), (second, sink) in itertools.product(enumerate(users), repeat=2):
+        pairs = isl.Map.from_domain_and_range(
+            *(isl.Set.universe(s.domain.get_space()) for s in (source, sink))
+        )
+        before = isl.Map.empty(pairs.get_space())
+        for d in range(sum(a is b for a, b in zip(source.loops, sink.loops, strict=False))):
+            before, pairs = before.union(pairs.order_lt(IN, d, OUT, d)), pairs.equate(IN, d, OUT, d)
+        before = before.union(pairs) if first < second else before
+        ends: dict[Kind, tuple[list[isl.Map], list[isl.Map]]] = {
+            "flow": (touched(source, True), touched(sink, False)),
+            "reuse": (touched(source, True) + touched(source, False), touched(sink, True)),
+        }
+        for kind, (earlier, later) in ends.items():
+            parts = (a.apply_range(b.reverse()).intersect(before) for a in earlier for b in later)
+            if found := [part for part in parts if not part.is_empty()]:
+                yield Dependence(storage, kind, source, sink, functools.reduce(isl.Map.union, found))
+
+
+def _dataflow(scop: Scop, users: Mapping[str, Statement], storage: ir.Storage) -> Iterator[Dependence]:
+    """The dependences since each element's last sure write. It narrows the reads that are `exposed`."""
+    accesses, reads = scop.accesses(storage), scop.exposed[storage]
     kills = union(a.relation for a in accesses if a.kills)
     maybe = union(a.relation for a in accesses if a.write and not a.kills)
     order = source_order(list(users.values()))
@@ -58,7 +103,27 @@ def analyse(scop: Scop, storage: ir.Storage) -> None:
         for relation in maps(found.get_may_dependence()):
             if not relation.is_empty():
                 source, sink = users[relation.get_tuple_name(IN)], users[relation.get_tuple_name(OUT)]
-                scop.dependences.append(Dependence(storage, kind, source, sink, relation))
+                yield Dependence(storage, kind, source, sink, relation)
+
+
+def make_independent(scop: Scop, loop: Loop, storage: ir.Storage) -> None:
+    """Drop the dependences that a loop carries through some storage, which the guard will rule out."""
+    scop.independent.append((loop, storage))
+    _drop_across(scop, loop, storage)
+
+
+def _drop_across(scop: Scop, loop: Loop, storage: ir.Storage) -> None:
+    kept = []
+    for d in scop.dependences:
+        if d.storage is storage and loop in d.source.loops and loop in d.sink.loops:
+            relation = within(d, loop.depth + 1).relation
+            for depth in range(loop.depth):
+                relation = relation.union(within(d, depth).relation.order_lt(IN, depth, OUT, depth))
+            if not relation.is_empty():
+                kept.append(replace(d, relation=relation.coalesce()))
+        else:
+            kept.append(d)
+    scop.dependences = kept
 
 
 def within(dependence: Dependence, depth: int) -> Dependence:

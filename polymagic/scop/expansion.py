@@ -69,6 +69,8 @@ def expand(scop: Scop, var: ir.Storage, loop: Loop) -> None:
                     (Poly.of(loop.counter),),
                 )
                 s.accesses[k].relation = iterations(s, 1)
+    scop.expanded.add(array)
+    scop.replace_scratch(var, array)
     scop.strides[array] = [Poly.of(1)]
     scop.locals.append(ir.Declare(array, loop.source.span if loop.source else None, zeroed=False))
     analyse(scop, var)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import islpy as isl
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.forward import Values
 from polymagic.ir.liveness import Live, Liveness, exposed, surely_assigned, without_dead_code
 from polymagic.ir.operations import ZERO, const
 from polymagic.ir.traverse import (
@@ -16,6 +17,7 @@ from polymagic.ir.traverse import (
     by_age,
     contains,
     may_fail,
+    must_be_evaluated,
     rebuild,
     rename,
     statements,
@@ -48,7 +50,7 @@ def extract(block: ir.Block, live: Live, unsized: Set[ir.Array], conditions: boo
     """
     changed = assigned(block)
     scop = Scop(Parameters(changed | stored(block)), live, unsized)
-    extractor = _Extractor(Reader(scop, conditions), changed)
+    extractor = _Extractor(Reader(scop, conditions), changed, stored(block))
     extractor.liveness.before(block, live)
     extractor.block(block, (), Place(isl.Set("{ [] }"), ()))
     if extractor.reader.uncounted:
@@ -58,8 +60,8 @@ def extract(block: ir.Block, live: Live, unsized: Set[ir.Array], conditions: boo
 
 
 class _Extractor:
-    def __init__(self, reader: Reader, changed: set[ir.Var]) -> None:
-        self.reader, self.scop, self.changed = reader, reader.scop, changed
+    def __init__(self, reader: Reader, changed: set[ir.Var], written: set[ir.Array]) -> None:
+        self.reader, self.scop, self.changed, self.written = reader, reader.scop, changed, written
         self.liveness = Liveness()
 
     def block(self, block: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool = False) -> None:
@@ -91,6 +93,10 @@ class _Extractor:
             new = settled(stmt, place, self.reader)
             self.liveness.before(new, self.liveness.after.get(stmt, frozenset()))
             result += new
+        if _has_cleared(block, result):
+            after = self.liveness.after[block[-1]]
+            result = without_dead_code(Values(self.written, {}).run(result), after)
+            self.liveness.before(result, after)
         return result
 
     def _affine_sides(self, cond: ir.Expr, place: Place) -> tuple[Place, Place] | None:
@@ -148,7 +154,9 @@ class _Extractor:
 
     def _guarded(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
         """Add the accesses in some code to `found`, and return it as it runs under the guard."""
-        plain = (each for stmt in block for each in settled(stmt, place, self.reader))
+        plain = tuple(each for stmt in block for each in settled(stmt, place, self.reader))
+        if _has_cleared(block, plain):
+            plain = Values(self.written, {}).run(plain)
         return tuple(new for stmt in plain for new in self._guarded_statement(stmt, place, found))
 
     def _guarded_statement(self, stmt: ir.Stmt, place: Place, found: list[Access]) -> ir.Block:
@@ -174,6 +182,16 @@ class _Extractor:
                 stmt, lambda e: reader.expression(e, place, found), lambda b: self._guarded(b, inside, found)
             ),
         )
+
+
+def _has_cleared(old: ir.Block, new: ir.Block) -> bool:
+    """Whether settling has shown that a value such as `(i + 1) % n` cannot fail, and may be substituted."""
+
+    def failing(block: ir.Block) -> set[ir.Var]:
+        integers = (s for s in block if isinstance(s, ir.Assign) and s.var.type.is_integer)
+        return {s.var for s in integers if any(map(must_be_evaluated, walk(s.value)))}
+
+    return not failing(old) <= failing(new)
 
 
 def _stands_alone(stmt: ir.Stmt) -> bool:

@@ -86,13 +86,13 @@ class Guard:
             if isinstance(var, ir.Var) and var != atom
         }
         hoists = [
-            _Test(FALSE, "", then=(ir.Assign(v, select(_succeeds(atom), atom, 0)),))
+            _Test(FALSE, "", then=(ir.Assign(v, select(succeeds(atom), atom, 0)),))
             for atom, v in hoisted.items()
         ]
         # One that would fail is left at zero, which matters only where the source would evaluate it too.
         failures = [
             _Test(
-                all_of([op("not", _succeeds(atom)), self._reached(atom)]),
+                all_of([op("not", succeeds(atom)), self._reached(atom)]),
                 f"`{text(atom)}` cannot be evaluated ahead",
             )
             for atom in hoisted
@@ -102,6 +102,8 @@ class Guard:
         loads = any(isinstance(node, ir.Load) for node in walk(tuple(hoisted)))
         others = [*hoists, *self._limits(), *failures, *later]
         tests = overlaps + others if loads else others + overlaps
+        for each in scop.inspections:
+            tests += [_Test(FALSE, "", then=each.code), _Test(op("not", each.holds), each.reason)]
         self._tests = [test for test in tests if test.then or test.fails != FALSE]
 
         self.failed, end = ir.Var("failed", I64), ir.Label("tested")
@@ -210,14 +212,14 @@ def _balanced(tests: Sequence[ir.Expr]) -> ir.Expr:
     return any_of(tests) if len(tests) < 4 else any_of([_balanced(tests[:half]), _balanced(tests[half:])])
 
 
-def _succeeds(expr: ir.Expr) -> ir.Expr:
+def succeeds(expr: ir.Expr) -> ir.Expr:
     """A test that evaluating an expression would raise no error."""
     if not may_fail(expr):
         return TRUE
     if isinstance(expr, ir.Op) and expr.name == "select":
         cond, then, orelse = expr.args
-        return all_of([_succeeds(cond), select(cond, _succeeds(then), _succeeds(orelse))])
-    tests = [_succeeds(operand) for operand in operands(expr)]
+        return all_of([succeeds(cond), select(cond, succeeds(then), succeeds(orelse))])
+    tests = [succeeds(operand) for operand in operands(expr)]
     if isinstance(expr, ir.Load):
         for index, extent in zip(expr.index, extents(expr.array, expr.index), strict=True):
             tests += [op("le", 0, index), op("lt", index, extent)]

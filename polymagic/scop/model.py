@@ -87,17 +87,30 @@ class Reduction:
 
     An operation of the IR, or "least" or "most": a float replaces the total only if it compares so.
 
-    "set" gives a flag its `value`, which is the same wherever that happens.
+    "set" gives a flag its `value`, which is the same wherever that happens. With `ties_settled`, the
+    code around sees to it that the order of equal floats does not matter.
     """
 
     operation: str
     type: Type
     value: int = 0
+    ties_settled: bool = False
 
-    def describe(self, name: str) -> str:
+    @property
+    def is_exact(self) -> bool:
+        """Whether every order gives the same bits."""
+        return self.ties_settled or not self.type.is_float
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.operation in ("min", "max", "least", "most")
+
+    def describe(self, total: ir.Storage) -> str:
         if self.operation == "set":
-            return f"a search that sets `{name}`"
-        return f"a {'floating-point ' if self.type.is_float else ''}{_NOUNS[self.operation]} into `{name}`"
+            return f"a search that sets {total.title}"
+        return (
+            f"a {'floating-point ' if self.type.is_float else ''}{_NOUNS[self.operation]} into {total.title}"
+        )
 
     @property
     def identity(self) -> ir.Expr:
@@ -178,6 +191,15 @@ class Assumption:
     reason: str
 
 
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """Code for the guard, a condition that the model rests on after it, and what is amiss otherwise."""
+
+    code: ir.Block
+    holds: ir.Expr
+    reason: str
+
+
 @dataclass(eq=False)
 class Scop:
     """The polyhedral model of one loop nest: a static control part, with its statements and dependences.
@@ -185,17 +207,23 @@ class Scop:
     `statements` are in source order. `strides` has the memory stride of each dimension that an array has in
     the relations, which unless it is `recovered` are those that it was declared with. `locals` are the
     arrays that the nest declares, and `live` is what may be read after it. `unsized` arrays may have any
-    size that the caller likes. With `fast_math`, floats may be reduced.
+    size that the caller likes. With `fast_math`, floats may be reduced. A model that `is_coarse`
+    follows no condition and no quotient.
 
     The statements themselves rest on the `control` claims and the `premises`, and only the dependences on
-    the `assumptions`. `uses` has the parameters for which the source evaluates each hoisted expression that
-    could fail. `price` is that of one of isl's operations on its sets.
+    the `assumptions` and `inspections`. By those, the loops in `independent` carry none through some arrays.
+    `uses` has the parameters for which the source evaluates each hoisted expression that could fail.
+    `price` is that of one of isl's operations on its sets.
+
+    `scratch` has for each loop the storage that its iterations could have to themselves, whether or not it
+    was made `private`. The `expanded` arrays are scalars in the source.
     """
 
     parameters: Parameters
     live: frozenset[ir.Storage]
     unsized: Set[ir.Array]
     fast_math: bool = False
+    is_coarse: bool = False
     price: float = 1
     statements: list[Statement] = field(default_factory=list)
     domains: dict[Loop, isl.Set] = field(default_factory=dict)
@@ -204,12 +232,16 @@ class Scop:
     premises: list[Assumption] = field(default_factory=list)
     uses: dict[ir.Expr, list[isl.Set]] = field(default_factory=dict)
     assumptions: list[Assumption] = field(default_factory=list)
+    inspections: list[Inspection] = field(default_factory=list)
+    independent: list[tuple[Loop, ir.Storage]] = field(default_factory=list)
     strides: dict[ir.Array, list[Poly]] = field(default_factory=dict)
     recovered: set[ir.Storage] = field(default_factory=set)
     locals: list[ir.Declare] = field(default_factory=list)
     dependences: list[Dependence] = field(default_factory=list)
     exposed: dict[ir.Storage, isl.UnionMap] = field(default_factory=dict)
     private: dict[ir.Storage, Loop] = field(default_factory=dict)
+    scratch: dict[Loop, set[ir.Storage]] = field(default_factory=dict)
+    expanded: set[ir.Storage] = field(default_factory=set)
     units: list[Unit] = field(default_factory=list)
     _names: Iterator[int] = field(default_factory=itertools.count)
 
@@ -225,6 +257,10 @@ class Scop:
     def shared_scalars(self) -> list[ir.Var]:
         """The variables that it writes and that are not private, which threads must keep in memory."""
         return [each for each in self.written() if isinstance(each, ir.Var) and each not in self.private]
+
+    def replace_scratch(self, old: ir.Storage, new: ir.Storage) -> None:
+        for each in (each for each in self.scratch.values() if old in each):
+            each.add(new)
 
     def inside(self, loop: Loop) -> list[Statement]:
         return [s for s in self.statements if loop in s.loops]

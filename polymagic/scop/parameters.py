@@ -22,7 +22,8 @@ class Parameters:
 
     `atoms` gives for each invariant atom the expression that has its value inside the region: itself if it
     is a plain variable, or else a variable that the guard sets. `names` gives isl's name for each product
-    of atoms. `named` gathers the atoms that are asked for, until it is cleared.
+    of atoms. `named` gathers the atoms that are asked for, until it is cleared. `counters` has the least and
+    greatest value of each loop's counter.
     """
 
     def __init__(self, varying: Set[ir.Storage]) -> None:
@@ -30,6 +31,7 @@ class Parameters:
         self.atoms: dict[ir.Expr, ir.Expr] = {}
         self.names: dict[Monomial, str] = {}
         self.named: dict[ir.Expr, None] = {}
+        self.counters: dict[ir.Expr, tuple[int, int]] = {}
         self._sets: dict[object, isl.Set] = {}
 
     def invariant(self, expr: ir.Expr) -> bool:
@@ -68,6 +70,12 @@ class Parameters:
         low, high = Poly([(monomial, 1)]).interval(type_range)
         return max(low, -LARGEST_PARAMETER), min(high, LARGEST_PARAMETER)
 
+    def interval(self, atom: ir.Expr) -> tuple[int, int]:
+        """The least and the greatest value that the guard lets an atom have."""
+        if atom in self.atoms:
+            return self.range((atom,))
+        return self.counters.get(atom) or type_range(atom)
+
     def context(self) -> isl.Set:
         """The set of the parameters' values that the guard lets through."""
         return self._set({name: self.range(monomial) for monomial, name in self.names.items()})
@@ -76,6 +84,12 @@ class Parameters:
         """The one point at which the atoms have these values."""
         points = {name: math.prod(values[atom] for atom in monomial) for monomial, name in self.names.items()}
         return self._set({name: (value, value) for name, value in points.items()})
+
+    def multiples(self, unit: int, most: int = LARGEST_PARAMETER) -> isl.Set:
+        """The values at which every parameter is a multiple of some number, from zero up to the `most`."""
+        names = list(self.names.values())
+        tests = " and ".join(f"0 <= {name} <= {most} and {name} mod {unit} = 0" for name in names)
+        return isl.Set(f"[{', '.join(names)}] -> {{ : {tests} }}")
 
     def sample(self, size: int, spread: int = 0) -> dict[ir.Expr, int]:
         """Values for the atoms: sizes start at `size` and differ by `spread`, and flags are set."""

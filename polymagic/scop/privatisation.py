@@ -15,15 +15,19 @@ from polymagic.ir.traverse import by_age, rename, statements
 from polymagic.ir.types import I64
 from polymagic.scop.dependences import analyse, carried, drop_carried, maps, within
 from polymagic.scop.expansion import can_expand, expand
+from polymagic.scop.independence import Inspector
 from polymagic.scop.model import IN, Access, Assumption, Loop, Scop, Statement, Unit, items, iterations
 from polymagic.scop.reductions import is_crowded, shared_by
+from polymagic.scop.speculation import rule_out
 
 _LARGEST_SCRATCH = 4096
 _NEVER = "{ : false }"
 _ByCounter = dict[ir.Var, set[ir.Storage]]
 
 
-def find_dependences(scop: Scop, code: ir.Block, claimed: Container[ir.SourceLoop | None]) -> None:
+def find_dependences(
+    scop: Scop, code: ir.Block, claimed: Container[ir.SourceLoop | None], inspector: Inspector
+) -> None:
     """Work out a SCoP's dependences, and privatise or expand the storage for which that frees a loop.
 
     `code` is what the nest models. A loop that is `claimed` to be parallel is taken to carry none through
@@ -31,7 +35,6 @@ def find_dependences(scop: Scop, code: ir.Block, claimed: Container[ir.SourceLoo
     own choice, of which the user can claim nothing.
     """
     declared, fresh = _declarations(scop, code)
-    expanded: set[ir.Storage] = set()
     for storage in dict.fromkeys(access.storage for access in scop.accesses()):
         analyse(scop, storage)
         _drop_overwritten(scop, storage)
@@ -43,6 +46,13 @@ def find_dependences(scop: Scop, code: ir.Block, claimed: Container[ir.SourceLoo
         conditions = {each: _private_unless(scop, each, loop, loop.source in claimed) for each in obstacles}
         unproved = {each for each in obstacles if conditions[each] is None}
         conditions |= {each: isl.Set(_NEVER) for each in obstacles if each in fresh.get(loop.counter, ())}
+        scop.scratch[loop] = {each for each in obstacles if conditions[each] is not None}
+        shared = [each for each in obstacles if conditions[each] is None]
+        if loop.source not in claimed and (
+            ruled_out := rule_out(scop, loop, found, shared, totals, inspector)
+        ):
+            found = [d for d in found if d.storage not in ruled_out]
+            conditions = {each: condition for each, condition in conditions.items() if each not in ruled_out}
         free = loop.source in claimed or all(condition is not None for condition in conditions.values())
         if free and all(d.storage in obstacles for d in found):
             parallel.add(loop)
@@ -56,9 +66,8 @@ def find_dependences(scop: Scop, code: ir.Block, claimed: Container[ir.SourceLoo
                     scop.assumptions.append(Assumption(condition, reason))
             elif condition.is_empty() and can_expand(scop, storage, loop, parallel):
                 expand(scop, storage, loop)
-                expanded.add(scop.locals[-1].array)
     for loop in (loop for loop in scop.domains if loop.source in claimed):
-        drop_carried(scop, loop, expanded.union(declared.get(loop.counter, ())))
+        drop_carried(scop, loop, scop.expanded.union(declared.get(loop.counter, ())))
     for loop in dict.fromkeys(scop.private.values()):
         scop.units += _units(scop, loop)
 
@@ -220,6 +229,7 @@ def _make_private(scop: Scop, storage: ir.Storage, loop: Loop, zeroed: bool) -> 
         position = scop.statements.index(inside[-1]) + 1
         scop.statements.insert(position, _write_back(scop, inside[-1], loop, storage, copy, written))
     scop.private[copy] = loop
+    scop.replace_scratch(storage, copy)
     _reanalyse(scop, copy)
     analyse(scop, storage)
     _drop_overwritten(scop, storage)

@@ -39,9 +39,7 @@ def shared_by(statements: Iterable[Statement], fast_math: bool) -> dict[ir.Stora
         for access in statement.accesses:
             found.setdefault(access.storage, set()).add(statement.reductions.get(access.storage))
     alone = {storage: kinds.pop() for storage, kinds in found.items() if len(kinds) == 1}
-    return {
-        storage: kind for storage, kind in alone.items() if kind and (fast_math or not kind.type.is_float)
-    }
+    return {storage: kind for storage, kind in alone.items() if kind and (fast_math or kind.is_exact)}
 
 
 def most_images(relations: Iterable[isl.Map]) -> float:
@@ -73,7 +71,7 @@ def recognise(statement: Statement) -> None:
             operation, *value = kind.split()
             statement.body, statement.reductions[storage] = (
                 body,
-                Reduction(operation, storage.type, *map(int, value)),
+                Reduction(operation, storage.type, int(value[0]) if value else 0),
             )
 
 

@@ -6,7 +6,7 @@ import operator
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import CHECKED, FALSE, TRUE, ZERO, all_of, dense, op, select
+from polymagic.ir.operations import CHECKED, FALSE, TRUE, ZERO, dense, fold, op, select
 from polymagic.ir.polynomial import Fit, Poly, exact, type_range
 from polymagic.ir.traverse import rebuild, walk
 from polymagic.ir.types import I64
@@ -48,6 +48,8 @@ def settle(expr: ir.Expr, place: Place, reader: Reader) -> ir.Expr:
         return TRUE  # the guard has seen to it
     expr = rebuild(expr, lambda operand: settle(operand, place, reader))
     match expr:
+        case ir.Op("usually", (ir.Op("le", (ir.Const(0), ir.Op("floormod"))),)):
+            return TRUE
         case ir.Op("usually", (cond,), failure=(_, reason)):
             known = _outcome(cond, place, reader, assume=reason)
             if known is None:
@@ -70,9 +72,8 @@ def settle(expr: ir.Expr, place: Place, reader: Reader) -> ir.Expr:
         case ir.Op("rem" | "floormod" as name, (x, n)) if not isinstance(n, ir.Const):
             # As in `(i + 1) % n`: at most one period is added or taken away.
             least = op("neg", n) if name == "floormod" else 0
-            if _outcome(
-                all_of([op("lt", 0, n), op("le", least, x), op("lt", op("sub", x, n), n)]), place, reader
-            ):
+            tests = op("lt", 0, n), op("le", least, x), op("lt", op("sub", x, n), n)
+            if _outcome(fold("and", tests), place, reader):
                 below, inside = (_known(op("lt", x, end), place, reader) for end in (0, n))
                 return select(below, op("add", x, n), select(inside, x, op("sub", x, n)))
     return expr

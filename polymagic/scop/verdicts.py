@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-
-import islpy as isl
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import evaluate
-from polymagic.ir.traverse import exits, mentioned, statements
+from polymagic.ir.traverse import exits, statements
 from polymagic.ir.types import Number
-from polymagic.scop import ranges
 from polymagic.scop.budget import GaveUp, allowance, budget
-from polymagic.scop.model import Access, Dependence, Loop, Scop, Statement, first_point
-from polymagic.scop.reductions import shared_by
+from polymagic.scop.examples import obstacles, why_sequential
+from polymagic.scop.model import Dependence, Loop, Scop
+from polymagic.scop.reductions import is_crowded, shared_by
 from polymagic.scop.regions import ENDS_EARLY, UNCOUNTED, Model, Region
 
 _BUDGET, _ALLOWANCE = 200_000, 1_500_000
+Known = Mapping[ir.Var, Number]
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,39 @@ class Verdict:
     reduces: bool = False
 
 
-def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
+def regions_of_call(model: Model, arguments: Known) -> list[Region]:
+    """The regions, less those for flags that a call does not have."""
+    known = _with_derived(model.function, arguments)
+    return [r for r in model.regions.values() if all(evaluate(cond, known) != 0 for cond in r.when)]
+
+
+def _with_derived(function: ir.Function, arguments: Known) -> Known:
+    """The values of a call's arguments, and of the variables that are set once, from those alone."""
+    settings = [s for s in statements(function.body) if isinstance(s, ir.Assign)]
+    times, known = Counter(s.var for s in settings), dict(arguments)
+    for stmt in settings if arguments else ():
+        if times[stmt.var] == 1 and (value := evaluate(stmt.value, known)) is not None:
+            known.setdefault(stmt.var, value)
+    return known
+
+
+def verdicts(model: Model, arguments: Known | None = None) -> dict[ir.SourceLoop, Verdict]:
     """Say of each of the user's loops, in source order, whether it is parallel and why.
 
-    An inner region knows its loops better than an opened one around it.
+    Examples are for a call with these `arguments`. An inner region knows its loops better than an opened one
+    around it. Of the variants of a loop that the call may run, the least parallel speaks for all.
     """
     loops = [stmt for stmt in statements(model.function.body) if isinstance(stmt, ir.While)]
     found = {loop.source: Verdict(False, "it has no effect") for loop in loops}
     early = {loop.source for loop in loops if exits(loop.body)}
+    known, settled = _with_derived(model.function, arguments or {}), set[ir.SourceLoop]()
+    names = model.function.names
     with allowance(_ALLOWANCE):
-        for region in model.regions.values():
-            found |= _of_region(region, early)
+        for region in (each for each in regions_of_call(model, arguments or {}) if not each.is_helper):
+            own = {loop: v for loop, v in _of_region(region, early, known, names) if loop not in settled}
+            found |= own
+            if region.when and not region.opened:
+                settled.update(loop for loop, verdict in own.items() if not verdict.parallel)
     claim = "you claim with assume_parallel that its arrays have no conflict, which only the simulator tests"
     for loop in model.requests.claimed:
         if found[loop].parallel or found[loop].reduces:
@@ -51,7 +73,9 @@ def verdicts(model: Model) -> dict[ir.SourceLoop, Verdict]:
     }
 
 
-def _of_region(region: Region, early: set[ir.SourceLoop]) -> Iterator[tuple[ir.SourceLoop, Verdict]]:
+def _of_region(
+    region: Region, early: set[ir.SourceLoop], known: Known, names: Sequence[str]
+) -> Iterator[tuple[ir.SourceLoop, Verdict]]:
     scop = region.scop
     for statement in scop.statements:
         for stmt in statements(statement.body):
@@ -61,108 +85,44 @@ def _of_region(region: Region, early: set[ir.SourceLoop]) -> Iterator[tuple[ir.S
                 yield stmt.source, Verdict(False, ENDS_EARLY if stmt.source in early else reason)
     for loop, carried in region.carried.items():
         if loop.source and carried:
-            yield loop.source, _carrying(scop, loop, carried)
+            yield loop.source, _carrying(region, loop, carried, known)
         elif loop.source:
-            own = dict.fromkeys(
-                f"`{storage.name}`" for storage, owner in scop.private.items() if owner is loop
-            )
-            copies = f"; each has its own {', '.join(own)}" if own else ""
-            yield loop.source, Verdict(True, f"no iteration touches what another writes{copies}")
+            yield loop.source, Verdict(True, _why_parallel(scop, loop, names))
 
 
-def _carrying(scop: Scop, loop: Loop, carried: list[Dependence]) -> Verdict:
-    totals = shared_by(scop.inside(loop), fast_math=True)
-    if others := [d for d in carried if d.storage not in totals]:
-        return Verdict(False, why_sequential(scop, loop, others))
-    found = {d.storage: totals[d.storage] for d in carried}
-    names = (kind.describe(storage.name) for storage, kind in found.items())
-    what = f"it is {' and '.join(names)}"
-    if scop.fast_math or not any(kind.type.is_float for kind in found.values()):
-        return Verdict(False, f"{what}, whose parts may be combined in any order", reduces=True)
-    return Verdict(
-        False, f"{why_sequential(scop, loop, carried)}; {what}, which --fast-math would let run in parallel"
-    )
+def _why_parallel(scop: Scop, loop: Loop, names: Sequence[str]) -> str:
+    private = (each for each, owner in scop.private.items() if owner is loop and not each.is_coined)
+    own = dict.fromkeys(f"`{each.name}`" for each in private if each.name in names or not names)
+    tested = " and ".join(f"`{storage.name}`" for each, storage in scop.independent if each is loop)
+    test = f", if the subscripts of {tested} pass a test when it starts" if tested else ""
+    copies = f"; each has its own {', '.join(own)}" if own else ""
+    return f"no iteration touches what another writes{test}{copies}"
 
 
-def counter_value(loop: Loop, point: Mapping[ir.Var, int], values: Mapping[ir.Expr, int]) -> int:
-    """The value of the source's counter at a point of the model."""
-    known: dict[ir.Var, Number] = {}
-    for atom, value in values.items():
-        if len(variables := mentioned(atom)) == 1 and isinstance(var := variables.pop(), ir.Var):
-            known[var] = value
-    shown = evaluate(loop.shown, known | dict(point)) if loop.shown is not None else None
-    return point[loop.counter] if shown is None else int(shown)
+def _carrying(region: Region, loop: Loop, carried: list[Dependence], known: Known) -> Verdict:
+    scop, inside = region.scop, region.scop.inside(loop)
+    totals, found = shared_by(inside, fast_math=True), obstacles(scop, loop, carried)
+    if any(d.storage not in totals for d in found):
+        doubt = "; it has too many conditions and divisions to follow them" if scop.is_coarse else ""
+        return Verdict(False, why_sequential(scop, loop, found, known) + doubt)
+    kinds = {d.storage: totals[d.storage] for d in found}
+    named = [storage for storage in kinds if not storage.is_coined] or kinds
+    what = f"it is {' and '.join(kinds[storage].describe(storage) for storage in named)}"
+    rounding = [d for d in found if not (scop.fast_math or totals[d.storage].is_exact)]
+    has_scratch = any(d.storage not in totals for d in carried)
+    if not (rounding or has_scratch):
+        remark = f"; {region.remark}" if region.remark else ""
+        return Verdict(False, f"{what}, whose parts may be combined in any order{remark}", reduces=True)
+    reason = f"{why_sequential(scop, loop, rounding or found, known)}; {what}"
+    if rounding and (not has_scratch or _are_crowded(scop, loop, kinds)):
+        reason += ", which --fast-math would let run in parallel"
+    return Verdict(False, reason)
 
 
-def why_sequential(scop: Scop, loop: Loop, carried: list[Dependence]) -> str:
-    dependence = min(carried, key=lambda d: (d.kind != "flow", isinstance(d.storage, ir.Array)))
-    name = f"`{dependence.storage.name}`"
+def _are_crowded(scop: Scop, loop: Loop, totals: Iterable[ir.Storage]) -> bool:
+    """Whether totals are of the kind for whose sake a loop's scratch storage is made private."""
     try:
-        with budget(_BUDGET, "finding an example", scop.price):
-            # Sizes of all kinds, since one too small may leave no pair, and equal ones may hide it.
-            for size, spread in ((8, 0), (8, 1), (2, 0), (64, 3), (1, 0), (0, 0), (1024, -1)):
-                values = scop.parameters.sample(size, spread)
-                pairs = dependence.relation.intersect_params(scop.parameters.fixed(values))
-                if not pairs.is_empty():
-                    return _example(scop, loop, dependence, first_point(pairs.wrap().flatten()), values)
+        with budget(_BUDGET, "counting a total's elements", scop.price):
+            return all(is_crowded(total, scop.inside(loop), loop.depth) for total in totals)
     except GaveUp:
-        pass
-    return (
-        f"for some values of the parameters, one iteration touches an element of {name} that another writes"
-    )
-
-
-def _updates(body: ir.Block, var: ir.Var) -> bool:
-    """Whether some code reads a variable to update it, as with a running total, a count or a best so far."""
-    tests = [s.cond for s in statements(body) if isinstance(s, ir.If)]
-    values = [s.value for s in statements(body) if isinstance(s, ir.Assign) and s.var is var]
-    return var in mentioned((*tests, *values))
-
-
-def _at(statement: Statement, point: list[int], access: Access, context: isl.Set) -> isl.Set:
-    """The elements that one instance touches."""
-    instance = isl.Set(f"{{ {statement.name}{point} }}").intersect_params(context)
-    return instance.apply(access.relation)
-
-
-def _example(
-    scop: Scop, loop: Loop, dependence: Dependence, pair: list[int], values: Mapping[ir.Expr, int]
-) -> str:
-    source, sink, storage = dependence.source, dependence.sink, dependence.storage
-    points = pair[: len(source.loops)], pair[len(source.loops) :]
-    context = scop.parameters.fixed(values)
-    first, second = next(
-        (a, b)
-        for a in source.accesses
-        for b in sink.accesses
-        if a.storage is storage and b.storage is storage
-        if (a.write and not b.write if dependence.kind == "flow" else b.write)
-        if not _at(source, points[0], a, context).is_disjoint(_at(sink, points[1], b, context))
-    )
-    places = [
-        dict(zip(s.counters, point, strict=True)) for s, point in zip((source, sink), points, strict=True)
-    ]
-    earlier, later = (f"{loop.counter.name}={counter_value(loop, place, values)}" for place in places)
-    element, hint = f"`{storage.name}`", ""
-    if not (first.exact and second.exact):
-        element, hint = f"an element of {element}", "; a subscript is not linear, so it could be any"
-    elif isinstance(storage, ir.Array) and second.counters == sink.counters:
-        indices = (
-            ranges.value_at(s, places[1], scop.parameters, values) for s in second.subscripts if s is not None
-        )
-        element = storage.name + "".join(f"[{index}]" for index in indices)
-    elif dependence.kind == "flow" and isinstance(storage, ir.Var) and not _updates(source.body, storage):
-        hint = (
-            ""
-            if first.certain
-            else f"; if each iteration set {element} before reading it, each could have its own"
-        )
-    did, does = _verb(first), _verb(second)
-    lines = " and ".join(dict.fromkeys(str(a.span.line) for a in (second, first) if a.span))
-    where = f" (line{'s' if 'and' in lines else ''} {lines})" if lines else ""
-    return f"iteration {later} {does} {element}, which iteration {earlier} {did}{where}{hint}"
-
-
-def _verb(access: Access) -> str:
-    verb = "write" if access.write else "read"
-    return f"{verb}s" if access.exact and access.certain else f"may {verb}"
+        return False

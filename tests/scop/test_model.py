@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.scop import regions
+from polymagic.scop import search
 from tests.oracle import TARGETS, arguments, assert_like_gcc, is_parallel
 
 
@@ -106,7 +106,7 @@ def test_any_other_overrun_is_caught_as_it_happens(target):
 
 
 def test_an_analysis_that_runs_out_of_budget_means_the_original_order(monkeypatch):
-    monkeypatch.setattr(regions, "_BUDGET", 50)
+    monkeypatch.setattr(search, "_BUDGET", 50)
     source = "void f(int n, double *A) { for (int i = 0; i < n; i++) A[i] += i; }"
     assert_like_gcc(source, "9, f8(9)")
     (loop,) = polymagic.compile(source).plan().loops

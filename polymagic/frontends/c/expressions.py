@@ -304,7 +304,7 @@ class Expressions(Heap, abc.ABC):
         cond = self.condition(node.children[0])
         if isinstance(cond, ir.Const):
             return self.value(node.children[1 if cond.value else 2])
-        result = self.result_of(node, "chosen", node.type)
+        result = self.result_of(node, ir.Coined("chosen"), node.type)
         result = ir.Var(result.name, F32) if isinstance(result, ir.Var) and result.type == F16 else result
         sides, values = [], []
         for branch in node.children[1:]:

@@ -133,7 +133,8 @@ class Statements(Declarations):
         names = [n.changed_name for clause in (step, test) if clause for n in clause.walk()]
         keyword = node.kind.removesuffix("_STMT").lower()
         hidden = bool(node.cursor.location.is_in_system_header)
-        source = ir.SourceLoop(next((n.name for n in names if n), keyword), self.unit.span(node), hidden)
+        name = next((n.name for n in names if n), keyword) if keyword == "for" else keyword
+        source = ir.SourceLoop(name, self.unit.span(node), hidden)
         leave = ir.If(op("not", cond), (ir.Leave(end),))
         loop: ir.Block
         node_kind = node.kind

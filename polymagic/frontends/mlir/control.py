@@ -200,8 +200,7 @@ class Control(Buffers, abc.ABC):
         with self.nested(), self.apart() as after:
             self.move(carried, self.region(node.regions[1], passed))
         assert isinstance(cond, ir.Expr)
-        tested = [each.name for each in carried if isinstance(each, ir.Var) and each in mentioned(cond)]
-        source = ir.SourceLoop(tested[0] if tested else "while", self.span)
+        source = ir.SourceLoop("while", self.span)
         if before:
             # The first region always runs, which liveness cannot tell.
             results = mentioned(tuple(each for each in passed if isinstance(each, ir.Expr)))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.python import arrays, calls, lists, records, selection, sequences, shapes
+from polymagic.frontends.python.builder import TEMPORARY
 from polymagic.frontends.python.elements import by_value, load
 from polymagic.frontends.python.expressions import Expressions
 from polymagic.frontends.python.names import peeled
@@ -31,7 +32,7 @@ from polymagic.ir.operations import FALSE, const, op
 
 class Assignments(Expressions):
     def assign(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
-        self.wanted_name = targets[0].id if isinstance(targets[0], ast.Name) else "t"
+        self.wanted_name = targets[0].id if isinstance(targets[0], ast.Name) else TEMPORARY
         value = self.value(source)
         if (
             len(targets) > 1

@@ -18,6 +18,8 @@ from polymagic.ir.traverse import assigned, may_fail, mentioned, walk
 
 _LARGEST_STEADY = 40
 
+TEMPORARY = ir.Coined("t")
+
 
 class Builder(Writer):
     """The part of the Python translator that emits assignments and checks.
@@ -38,7 +40,7 @@ class Builder(Writer):
         # Arrays of no dimensions that were read where Python would have kept the array, and the places.
         self.read_early: dict[ir.Array, Span] = {}
         # What the statement being translated assigns, to name a new array after.
-        self.wanted_name = "t"
+        self.wanted_name: str = TEMPORARY
 
     def is_steady(self, expr: ir.Expr) -> bool:
         if isinstance(expr, ir.Var):
@@ -51,7 +53,7 @@ class Builder(Writer):
             and not may_fail(expr)
         )
 
-    def saved(self, expr: ir.Expr, name: str = "t") -> ir.Expr:
+    def saved(self, expr: ir.Expr, name: str = TEMPORARY) -> ir.Expr:
         """The present value of an expression, to be used later or more than once."""
         if self.is_steady(expr := self.sizes.settled(expr)):
             return expr
@@ -76,10 +78,10 @@ class Builder(Writer):
         self.arrays.deferred.append(Deferred(gap, tuple(sets), write, self.span))
 
     @overload
-    def kept(self, number: Scalar, name: str = "t") -> Scalar: ...
+    def kept(self, number: Scalar, name: str = TEMPORARY) -> Scalar: ...
     @overload
-    def kept(self, number: Number, name: str = "t") -> Number: ...
-    def kept(self, number: Number, name: str = "t") -> Number:
+    def kept(self, number: Number, name: str = TEMPORARY) -> Number: ...
+    def kept(self, number: Number, name: str = TEMPORARY) -> Number:
         if isinstance(number, Scalar):
             return replace(number, parts=tuple(self.saved(part, name) for part in number.parts))
         main = self.kept(number.main, name)

@@ -13,7 +13,7 @@ from polymagic.frontends.python import (
     lazy,
     mixed,
 )
-from polymagic.frontends.python.builder import Builder
+from polymagic.frontends.python.builder import TEMPORARY, Builder
 from polymagic.frontends.python.definitions import (
     Definition,
     span_of,
@@ -105,7 +105,7 @@ class Frames(Builder):
         users = (frame.definition for frame in reversed(self.frames) if not frame.definition.is_routine)
         return SourceError(cause, self.span, next(users).text, hint)
 
-    def frozen(self, value: Value, name: str = "t") -> Value:
+    def frozen(self, value: Value, name: str = TEMPORARY) -> Value:
         """A value that stays as it is now, whatever is assigned or stored later."""
         match value:
             case Scalar() | Mixed():
@@ -163,8 +163,10 @@ class Frames(Builder):
         for code, result in zip(blocks, results, strict=True):
             with self.apart() as more:
                 edges.append(
-                    joins.edge({"this": result if isinstance(result, Number) else self.frozen(result)})
+                    joins.edge(
+                        {ir.Coined("this"): result if isinstance(result, Number) else self.frozen(result)}
+                    )
                 )
             code += more
         self.code.append(ir.If(cond, tuple(blocks[0]), tuple(blocks[1])))
-        return (joins.join(edges, ["this"]) or {})["this"]
+        return (joins.join(edges, [ir.Coined("this")]) or {})["this"]

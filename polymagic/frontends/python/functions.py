@@ -119,6 +119,7 @@ class _Function(Nested):
             tuple(self.remarks),
             premises=tuple(self.sizes.premises),
             temporaries=self.arrays.account(body, names, self._returned),
+            names=tuple(sorted(names)),
         )
 
     def _finished(self) -> ir.Block:

@@ -69,8 +69,7 @@ class Loops(Assignments):
             return TRUE
 
         endless = isinstance(stmt.test, ast.Constant) and bool(stmt.test.value)
-        tested = (n.id for n in ast.walk(stmt.test) if isinstance(n, ast.Name) and n.id in bound(stmt))
-        self._loop(stmt, next(tested, "while"), Names(), begin, (), None if endless else lambda breaks: None)
+        self._loop(stmt, "while", Names(), begin, (), None if endless else lambda breaks: None)
 
     def _for(self, stmt: ast.For) -> None:
         """Translate a `for` loop.
@@ -114,7 +113,7 @@ class Loops(Assignments):
         )
         trip = ir.Var("trip", I64)
         start, step = items.progression or (ZERO, ONE)
-        counter = ir.Var(name, I64)
+        counter = ir.Var(name if items.progression else ir.Coined(name), I64)
         direct = isinstance(step, ir.Const) and abs(step.value) == 1
         # A counter that steps by one is tested itself, so that the model's dimension is the user's.
         stop = self.saved(op("add", start, op("mul", step, items.count)), "stop")

@@ -9,7 +9,12 @@ from typing import Any
 
 from polymagic.ir.digest import Digest
 from polymagic.runtime.host.executable import Image
-from polymagic.scop.regions import Model
+from polymagic.scop.regions import Model, Region
+
+
+def _headed_by(loop: object, model: Model) -> list[Region]:
+    """The regions of a source loop. It has several if it runs as a variant."""
+    return [region for region in model.regions.values() if region.loop.source is loop]
 
 
 def to_bytes(image: Image, digest: Digest, model: Model) -> bytes:
@@ -23,7 +28,8 @@ def to_bytes(image: Image, digest: Digest, model: Model) -> bytes:
     class Pickler(pickle.Pickler):
         def persistent_id(self, thing: Any) -> object:
             if region := regions.get(id(getattr(thing, "__self__", None))):
-                return places[id(region.loop)], region.guard.legend
+                loop = region.loop.source
+                return places[id(loop)], _headed_by(loop, model).index(region), region.guard.legend
             return places.get(id(thing))
 
     Pickler(file := io.BytesIO()).dump(image)
@@ -33,11 +39,12 @@ def to_bytes(image: Image, digest: Digest, model: Model) -> bytes:
 def from_bytes(content: bytes, digest: Digest, model: Callable[[], Model]) -> Image:
     """Restore compiled code from the cache. The model is built only if a guard fails, to say why."""
 
-    def explainer(loop: Any, legend: object) -> Callable[[Sequence[int]], str]:
+    def explainer(loop: Any, number: int, legend: object) -> Callable[[Sequence[int]], str]:
         def explain(evidence: Sequence[int]) -> str:
-            if (region := model().regions.get(loop)) and region.guard.legend == legend:
-                return region.guard.explain(evidence)
-            line = loop.source.span.line
+            for region in _headed_by(loop, model())[number : number + 1]:
+                if region.guard.legend == legend:
+                    return region.guard.explain(evidence)
+            line = loop.span.line
             return f"the loops at line {line} ran in their original order, because an assumption failed"
 
         return explain
@@ -46,7 +53,7 @@ def from_bytes(content: bytes, digest: Digest, model: Callable[[], Model]) -> Im
         def persistent_load(self, place: Any) -> object:
             if isinstance(place, int):
                 return digest.objects[place]
-            return explainer(digest.objects[place[0]], place[1])
+            return explainer(digest.objects[place[0]], *place[1:])
 
     image: Image = Unpickler(io.BytesIO(content)).load()
     return image

@@ -18,7 +18,7 @@ from polymagic.scop.model import Dependence, tuple_of
 def fuse(composer: Composer, node: Node, only_flat: bool) -> None:
     """Fuse the neighbouring bands that gain by it.
 
-    With `only_flat`, bands that have long loops inside stay apart.
+    With `only_flat`, bands that have long loops inside stay apart, and so do those that only save a launch.
     """
     if isinstance(node.tree, Loop) and not node.band.free:
         fuse(composer, node.band.inside, only_flat)
@@ -36,7 +36,9 @@ def fuse(composer: Composer, node: Node, only_flat: bool) -> None:
                 last,
                 part,
                 zip(last.band.free, part.band.free, strict=True),
-                "they use the same elements",
+                "they use the same elements"
+                if only_flat or _share(last, part, _merged(last, part))
+                else "one launch serves both",
             )
         else:
             fuse(composer, part, only_flat)
@@ -74,6 +76,11 @@ def _join(
         why = ""
 
 
+def _merged(first: Node, second: Node) -> list[Member]:
+    pairs = zip(first.band.free, second.band.free, strict=True)
+    return [merged(a, first.statements, b, second.statements) for a, b in pairs]
+
+
 def _gain_by_fusing(first: Node, second: Node, dependences: Seq[Dependence], only_flat: bool) -> bool:
     if not 0 < len(first.band.free) == len(second.band.free):
         return False
@@ -84,9 +91,22 @@ def _gain_by_fusing(first: Node, second: Node, dependences: Seq[Dependence], onl
         if any(s.touches(total) for total in node.reductions for s in other.statements):
             return False
     before, after = first.statements, second.statements
-    members = [merged(a, before, b, after) for a, b in zip(first.band.free, second.band.free, strict=True)]
+    members = _merged(first, second)
     between = [d for d in dependences if d.source in before and d.sink in after]
-    return all(is_level(d, member) for d in between for member in members) and _share(first, second, members)
+    if not all(is_level(d, member) for d in between for member in members):
+        return False
+    return _share(first, second, members) or (not only_flat and _are_twins(first, second, members))
+
+
+def _are_twins(first: Node, second: Node, members: Seq[Member]) -> bool:
+    """Whether two bands in a sequential loop are sweeps over the same points, which one launch can make."""
+    if not first.outer or any(len(loops(node.tree)) > len(members) for node in (first, second)):
+        return False
+    points, *others = (
+        tuple_of(s.domain, [member.of[s] for member in (*first.outer, *members)]).range()
+        for s in (*first.statements, *second.statements)
+    )
+    return all(points.is_equal(each) for each in others)
 
 
 def _share(first: Node, second: Node, members: Seq[Member]) -> bool:

@@ -40,7 +40,7 @@ def free_reductions(composer: Composer, node: Node, strict: Node) -> int:
     updates = dict.fromkeys(
         (s, (a.storage, a.index)) for s in statements for a in s.accesses if a.storage in totals
     )
-    why = " and ".join(reduction.describe(storage.name) for storage, reduction in totals.items())
+    why = " and ".join(reduction.describe(storage) for storage, reduction in totals.items())
     composer.promote("reduce", list(updates), (), why)
     composer.direct("parallel", statements[0], freed, "each thread has its own part of the total")
     return len(freed)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from polymagic.ir import nodes as ir
+from polymagic.scop.examples import obstacles
 from polymagic.scop.model import Dependence, Statement, loop_names
-from polymagic.scop.reductions import shared_by
 from polymagic.scop.regions import Region
 from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.region_plan import lines_of
@@ -17,12 +16,8 @@ def explained(explored: ExploredProgram) -> dict[tuple[str, int], tuple[Region, 
     found = {}
     for region in explored.pipeline.model().regions.values():
         for loop, carried in region.carried.items():
-            if loop.source and carried:
-                totals = shared_by(region.scop.inside(loop), fast_math=True)
-                first = min(
-                    carried,
-                    key=lambda d: (d.storage in totals, d.kind != "flow", isinstance(d.storage, ir.Array)),
-                )
+            if loop.source and carried and not region.is_helper:
+                first = obstacles(region.scop, loop, carried)[0]
                 found[loop.source.name, loop.source.span.line] = region, first
     return found
 
