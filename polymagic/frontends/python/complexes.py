@@ -109,8 +109,15 @@ def power(b: Builder, z: Scalar, w: Scalar, binary: Callable[[str, Scalar, Scala
         at_zero = select(op("lt", 0, w.expr), const(0, type), const(math.nan, type))
         return replace(z, parts=tuple(select(z.truth, part, at_zero) for part in found.parts))
 
+    # For the powers 1 to 3 NumPy does not start from one, which shows in zeros and infinities.
+    is_first = any_of(
+        [op("eq", w.expr, 1), op("eq", w.expr, 2), all_of([op("eq", w.expr, 3), op("eq", left, 3)])]
+    )
+    factor = ir.If(
+        is_first, set_to(result, lambda: square), set_to(result, lambda: binary("mul", result, square))
+    )
     step = (
-        ir.If(op("ne", op("and", left, 1), 0), set_to(result, lambda: binary("mul", result, square))),
+        ir.If(op("ne", op("and", left, 1), 0), (factor,)),
         ir.Assign(left, op("shr", left, 1)),
         *set_to(square, lambda: binary("mul", square, square)),
     )

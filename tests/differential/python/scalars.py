@@ -246,8 +246,8 @@ def _agree(text, x, y, got, want):
         return got == want
     if _is_complex(want) and re.search("multiply|square", text) and np.isfinite(want):
         return abs(got - want) <= 2 * np.finfo(want).eps * abs(want)  # NumPy's own loops may fuse
-    if _is_complex(want) and "power" in text and got == want and not np.isfinite(x):
-        return True  # C leaves open the signs of zeros in a power of infinity
+    if _is_complex(want) and re.search(r"power|\*\*", text) and got == want and not np.isfinite([x, y]).all():
+        return True  # C leaves open the signs of zeros in a power with an infinity
     return all(_close(text, *parts) for parts in [(got.real, want.real), (got.imag, want.imag)])
 
 
