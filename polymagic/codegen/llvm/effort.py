@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 
 # In about microseconds, for one module at each level of optimisation.
-_ALLOWANCE = {1: 400_000, 3: 2_400_000}
+_ALLOWANCE = {0: math.inf, 1: 400_000, 3: 2_400_000}
 # LLVM copies a loop for each invariant test in it, and starts again on the copies. `optsize` forbids that.
 _MOST_TESTS, _TEST = 250, 2000
 # With more `optnone` lines than these, the choice of registers takes seconds, and then even passing them by.

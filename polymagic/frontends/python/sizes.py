@@ -117,6 +117,7 @@ class Sizes:
         # Bounds on each atom of a sum, whatever the call.
         self._limits: dict[ir.Expr, tuple[int, int]] = {}
         self._spelt: dict[ir.Expr, ir.Expr] = {}
+        self._outcomes: dict[ir.Expr, ir.Expr] = {}
 
     @property
     def has_equal_extents(self) -> bool:
@@ -258,6 +259,12 @@ class Sizes:
             return self.decided(cond.args[2 - int(first.value)])
         if cond.name not in COMPARISONS:
             return rebuild(cond, self.decided)
+        if cond in self._outcomes:
+            return self._outcomes[cond]
+        outcome = self._compared(cond)
+        return self._outcomes.setdefault(cond, outcome) if isinstance(outcome, ir.Const) else outcome
+
+    def _compared(self, cond: ir.Op) -> ir.Expr:
         left, right = map(self.settled, cond.args)
         if left.type != I64 or (margin := self._sum(op("sub", right, left))) is None:
             # A fast path tests the premises about integers, and can do that only for sums.

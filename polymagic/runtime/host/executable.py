@@ -24,6 +24,8 @@ from polymagic.runtime.slots import layout, picker
 # Called with the state and the slots, as arrays. Declaring their types would double the time of a call.
 _SIGNATURE = ctypes.CFUNCTYPE(None)
 _MOST_VERDICTS = 256
+# Optimising a dry run of more loops takes longer than it could save, since it runs once for each size.
+_MOST_DRY_LOOPS = 16
 
 
 def host_module(function: ir.Function, fast_math: bool, tables: Tables, level: int = 3) -> Any:
@@ -64,7 +66,8 @@ def compile_host(source: ir.Function, mapped: ir.Function, fast_math: bool, list
     dry = dry_run(source)
     read = exposed(dry.body)
     bounds = tuple(k for k, storage in enumerate(dry.inputs) if storage in read)
-    return Image(code, tables, _object(dry, False, Tables(), 1), bounds)
+    loops = sum(isinstance(stmt, ir.While) for stmt in statements(dry.body))
+    return Image(code, tables, _object(dry, False, Tables(), 1 if loops <= _MOST_DRY_LOOPS else 0), bounds)
 
 
 class HostCode:
