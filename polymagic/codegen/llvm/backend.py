@@ -164,7 +164,8 @@ class Library:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        linker = llvm.create_lljit_compiler(suppress_errors=True)
+        # The older linker maps code and constants apart, and aborts if they land more than 2 GB apart.
+        linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         self._code = builder.add_current_process().link(linker, "polymagic")
         # In this order, which the collector would not keep. At exit, another thread may still be in the code.
         weakref.finalize(self, _unload, self._code, linker).atexit = False
