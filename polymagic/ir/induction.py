@@ -156,6 +156,13 @@ class _Induction:
             others = [var for var in self.firsts if var not in (*self.steps, *found)]
             unknown = self.changing | {self.firsts[var] for var in others}
             found += [v for v in others if v in self.ends and mentioned(self.ends[v]).isdisjoint(unknown)]
+        # Beside a recurrence the loop stays sequential, and reading again would only cost time.
+        carried = {self.firsts[var] for var in self.firsts if var.type.is_float and var not in found}
+        for var in (var for var in self.firsts if self.firsts[var] in carried and var in self.ends):
+            end = self.ends[var]
+            terms = [x for x in end.args if x is not self.firsts[var]] if isinstance(end, ir.Op) else [end]
+            if not carried.isdisjoint(mentioned(tuple(terms))):
+                return {}
         return {var: value(var, trips) for var in found}
 
     def _value(self, var: ir.Var, trips: Poly, tested: bool = False) -> ir.Expr:
