@@ -69,7 +69,7 @@ class Kernel:
     small: tuple[int, ...]
     large: tuple[int, ...]
     makers: Mapping[str, Maker] | None = None
-    inexact: bool = False  # calls a library function whose last places may differ between targets
+    inexact: bool = False  # calls a library function whose last places may differ from a peer's
 
     @property
     def path(self) -> Path:

@@ -68,7 +68,7 @@ def test_it_prints_and_saves_each_check_kernel_and_target(cupy, check, monkeypat
     assert "- transpose at 80% of copy bandwidth: 100.0%, reached" in saved.notes and not saved.problems
     assert (saved["check", "gemm"].note, saved["check", "deriche"].note) == (
         "the bits of serial",
-        "close to serial",
+        "the bits of serial",
     )
     assert (
         len(saved["plain", "gemm"].samples) == 2 and saved["check", "random program 1"].device == "stand-in"

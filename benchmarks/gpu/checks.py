@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,7 @@ SANITIZERS: dict[str, list[tuple[str, ...]]] = {
 
 
 def require_same(kernel: Kernel, actual: trials.Trial, expected: trials.Trial, what: str) -> None:
-    if wrong := trials.difference(kernel, actual, expected):
+    if wrong := trials.difference(replace(kernel, inexact=False), actual, expected):
         raise AssertionError(f"wrong result {what}: {wrong}")
 
 
@@ -58,7 +59,7 @@ def against_serial(card: Card, program: polymagic.Program, kernel: Kernel) -> st
     require_same(
         kernel, trials.run(functools.partial(card.call, program), arguments), expected, "against serial"
     )
-    return "close to serial" if kernel.inexact else "the bits of serial"
+    return "the bits of serial"
 
 
 def random_program(card: Card, seed: int) -> str:

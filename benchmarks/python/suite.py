@@ -39,7 +39,7 @@ class PythonKernel:
     make: Callable[..., list[Argument]]
     small: tuple[int, ...]
     large: tuple[int, ...]
-    inexact: bool = False  # calls a library function whose last places may differ between targets
+    inexact: bool = False  # calls a library function whose last places may differ from a peer's
 
     @property
     def source(self) -> str:

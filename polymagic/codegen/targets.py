@@ -21,7 +21,7 @@ class Target:
     """A machine that LLVM compiles for, with its address spaces and intrinsics.
 
     `registers` has for each place in the grid the intrinsic that reads it, or that gives the address of a
-    table with the position in that. `math` goes before the name of a library function, if there is a library.
+    table with the position in that.
     `kernel_attributes` takes a block's sides and its number of threads. `shuffle` has an intrinsic on 32 bits
     and its arguments, which take the value and the mask of lanes, or that mask as AMD encodes it.
     """
@@ -29,7 +29,6 @@ class Target:
     triple: str
     cpu: str
     features: str = ""
-    math: str | None = ""
     spaces: AddressSpaces = CPU
     stack: str = "flat"
     registers: Mapping[str, tuple[str, int | None]] = field(default_factory=dict, hash=False)
@@ -66,7 +65,6 @@ def cuda(arch: str = DEFAULT_ARCH) -> Target:
     return Target(
         "nvptx64-nvidia-cuda",
         f"sm_{max(known for known in _CUDA_ARCHS if known <= int(found[1]))}",
-        math="__nv_",
         spaces=NVPTX,
         registers={
             f"{k}.{d}": (f"llvm.nvvm.read.ptx.sreg.{v}.{d}", None)
@@ -101,7 +99,6 @@ def amd(arch: str = "gfx942") -> Target:
         "amdgcn-amd-amdhsa",
         arch,
         f"+wavefrontsize{AMD_WAVE_SIZES[arch]}",
-        math=None,
         spaces=AMDGPU,
         stack="private",
         registers=registers,

@@ -15,7 +15,6 @@ from jupyter_client.kernelspec import KernelSpecManager
 
 import polymagic
 from polymagic.codegen import targets
-from polymagic.codegen.llvm import backend
 from polymagic.errors import DeviceError
 from polymagic.runtime.device import attached, cuda, opencl
 from polymagic.runtime.device.rates import rates_of
@@ -84,12 +83,6 @@ def _offload() -> str:
     )
 
 
-def _libdevice() -> str:
-    if not backend.has_libdevice():
-        raise Missing(f"for functions such as exp on a GPU, {_CUDA}")
-    return "found"
-
-
 def _ptxas() -> str:
     if not (program := shutil.which("ptxas")):
         raise Missing("for the roofline's registers and spills, put the CUDA toolkit on the PATH")
@@ -128,7 +121,6 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "GPU": lambda: _ask_driver("name", 'attach an NVIDIA GPU, or use the targets "opencl", "cpu" and "sim"'),
     "driver": lambda: _ask_driver("driver_version", "install NVIDIA's driver, and check it with: nvidia-smi"),
     "CuPy": _cupy,
-    "libdevice": _libdevice,
     "ptxas": _ptxas,
     "PyOpenCL": _pyopencl,
     "OpenCL": _opencl_devices,

@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections.abc import Container
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import CHECKED, LIBRARY_MATH
+from polymagic.ir.operations import CHECKED
 from polymagic.ir.traverse import always_loaded, contains, may_divide_by_zero, size, walk
 
 _LARGEST = 600
 
 
 def can_interleave(block: ir.Block) -> bool:
-    """Whether it is short and straight: with no loop, early exit, local array or library function."""
-    return (
-        size(block) <= _LARGEST
-        and not any(isinstance(node, ir.Op) and node.name in LIBRARY_MATH for node in walk(block))
-        and not contains(block, ir.While, ir.For, ir.Scope, ir.Declare)
-    )
+    """Whether it is short and straight: with no loop, early exit or local array."""
+    return size(block) <= _LARGEST and not contains(block, ir.While, ir.For, ir.Scope, ir.Declare)
 
 
 def can_vectorize(block: ir.Block, shared: Container[ir.Storage] = ()) -> bool:

@@ -17,7 +17,8 @@
 | within | its first operand, a subscript of a slice, which must lie below the second |
 | usually | its operand, which the model may assume to hold |
 | apart | its operand, a test that two arrays do not overlap |
-| `EXACT_MATH`, `LIBRARY_MATH` | as in C |
+| `EXACT_MATH` | as in C |
+| `LIBRARY_MATH` | as in C, to the last place: `codegen/elementary/` defines their bits |
 | thread.x, block.x, grid.x (also y, z), threads | where the code is running |
 | shuffle | its operand in the lane whose number is this one's xor a constant; a whole block runs it |
 """

@@ -17,7 +17,6 @@ from polymagic.codegen.c.printer import TYPES, literal
 from polymagic.codegen.c.program import program_text
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import LIBRARY_MATH
 from polymagic.ir.traverse import contains, mentioned, walk
 from polymagic.runtime.arguments.arrays import View
 from polymagic.runtime.arguments.copies import copied
@@ -99,9 +98,7 @@ def _main(
             parts.append(_compare(array.name, addresses[array], view.array.shape, strides, wanted))
     parts += _returned(function.outcome, returned, results, "the result")
 
-    inexact = pipeline.fast_math or any(
-        isinstance(n, ir.Op) and n.name in LIBRARY_MATH for n in walk(function.body)
-    )
+    inexact = pipeline.fast_math
     bits = min(
         (n.type.bits for n in walk(function.body) if isinstance(n, ir.Op) and n.type.is_float), default=64
     )

@@ -64,7 +64,7 @@ def jam_obstacle(scop: Scop, statements: Sequence[Statement], members: Sequence[
     """Why iterations of these loops cannot run together, or "" if they can."""
     code = tuple(stmt for s in statements for stmt in if_converted(s))
     if not can_interleave(code):
-        return "its body is long, or has a library function, a local array or a loop with no linear bounds"
+        return "its body is long, or has a local array or a loop with no linear bounds"
     # They can share an outer loop's private array, but cannot have one each.
     for s in statements:
         for array in private_arrays(scop, [s]):

@@ -19,9 +19,6 @@ from polymagic.compiled.in_place import InPlaceFunction
 from polymagic.compiled.variables import undoing
 from polymagic.errors import FallbackWarning
 from polymagic.frontends.entry import BARE, is_array
-from polymagic.ir import nodes as ir
-from polymagic.ir.operations import LIBRARY_MATH
-from polymagic.ir.traverse import walk
 from polymagic.options import DEVICE_TARGETS
 from polymagic.roofline import H100, roofline_of
 from polymagic.runtime.arguments.arrays import View, view
@@ -151,10 +148,7 @@ class ProgramRunner(Runner):
         if call.device and result.target in (*DEVICE_TARGETS, "sim"):
             kernels = call.device.source(self.pipeline.kernel_code().shown())
         result.code_sha256 = hashlib.sha256(call.code.fingerprint + kernels.encode()).hexdigest()
-        nodes = walk(self.pipeline.function.body)
-        self.exact = not (
-            result.fast_math or any(isinstance(node, ir.Op) and node.name in LIBRARY_MATH for node in nodes)
-        )
+        self.exact = not result.fast_math
 
     def call(self, limit: float) -> Sample:
         call, copies = self.program.prepare(self.pipeline, self.arguments), copied(self.arguments)

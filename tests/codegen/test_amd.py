@@ -39,9 +39,3 @@ def test_wave_size_and_no_flat_pointer_to_private_memory(arch):
     assert "addrspace(5)" in program.code("llvm", arch=arch)
     assert "addrspacecast" not in program.code("llvm", arch=arch)
     assert "queue_ptr 1" not in assembly
-
-
-def test_a_missing_math_function_is_named():
-    source = "#include <math.h>\nvoid f(int n, double A[n]) { for (int i = 0; i < n; i++) A[i] = sin(A[i]); }"
-    with pytest.raises(polymagic.DeviceError, match="sin"):
-        polymagic.compile(source).code("amdgcn", arch="gfx90a")

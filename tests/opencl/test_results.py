@@ -9,10 +9,11 @@ import pytest
 import polymagic
 from benchmarks import trials
 from benchmarks.suite import KERNELS
+from tests import elementary
 from tests.differential import compare, scheduled, tiled
 from tests.differential.python import programs
 from tests.frontends.test_c import PROGRAMS
-from tests.oracle import assert_like_gcc, bits, by_gcc, shared_library, to_c
+from tests.oracle import assert_like_gcc, bits, shared_library, to_c
 
 INTEGERS = {
     "signed char": "i1", "unsigned char": "u1", "short": "i2", "unsigned short": "u2",
@@ -127,14 +128,11 @@ def test_floats_are_exact_at_their_edges(real, dtype):
     assert got == want
 
 
-def test_library_functions_are_close():
-    names = "exp log1p sin cos tanh erf cbrt lgamma".split()
-    terms = " + ".join(f"{name}(x[i]) + {name}f(x[i])" for name in names)
-    source = f"void f(int n, double x[n]) {{ for (int i = 0; i < n; i++) x[i] = {terms} + pow(x[i], 1.5) + ldexp(x[i], i); }}"
-    got, want = np.linspace(0.1, 3, 20), np.linspace(0.1, 3, 20)
-    polymagic.compile(f"#include <math.h>\n{source}", target="opencl")(got)
-    by_gcc(f"#include <math.h>\n{source}")(20, want)
-    np.testing.assert_allclose(got, want, rtol=1e-6)
+@pytest.mark.parametrize(("dtype", "fast_math"), [("f4", False), ("f8", True)])
+def test_elementary_functions_have_the_bits_of_serial(dtype, fast_math):
+    x, y, want = elementary.sample(dtype)
+    program = polymagic.compile(elementary.source(dtype), target="opencl", fast_math=fast_math)
+    assert not elementary.unlike(elementary.results(program, x, y), want) and program.last_run.launches
 
 
 def test_a_sum_of_floats_is_added_in_the_order_of_cudas_shuffles():

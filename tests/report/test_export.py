@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import polymagic
+from tests import elementary
 from tests.timing.programs import MATMUL, matrices
 
 needs_gxx = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
@@ -33,6 +34,10 @@ CASES = {
     "views and results": (f"import numpy as np\n{SWAPS}", (_line[::-2] ** 2, 3)),
     "a reduction": (NAMES, (np.arange(3000, dtype="i4"), np.arange(3000, dtype="i4") // 2)),
     "overlap": (SHIFT, (699, _line[1:], _line[:-1])),
+    "elementary functions": (
+        elementary.source("f8"),
+        (99, *elementary.random("f8", 99), np.zeros((len(elementary.NAMES), 99))),
+    ),
 }
 
 
@@ -66,7 +71,8 @@ def test_it_gives_the_bits_of_the_source(name, tmp_path):
     source, arguments = CASES[name]
     before = [np.copy(each) for each in arguments]
     polymagic.compile(source).export(path := tmp_path / "f.cu", *arguments)
-    assert all(map(np.array_equal, before, arguments)) and "<<<" in path.read_text()
+    assert all(a.tobytes() == np.asarray(b).tobytes() for a, b in zip(before, arguments, strict=True))
+    assert "<<<" in path.read_text()
     ran = on_the_mock(path)
     assert ran.returncode == 0 and ran.stdout.startswith("the bits of the sequential source"), ran
 

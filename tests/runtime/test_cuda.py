@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.codegen.llvm import backend
 from polymagic.runtime.device import cuda, rates
 from tests.runtime import stand_in
 
@@ -132,10 +131,3 @@ def test_rates_can_be_measured_through_cupy(cupy, monkeypatch):
     monkeypatch.setattr(rates, "_MOST_ELEMENTS", 1 << 12)
     monkeypatch.setattr(rates, "_BLOCKS_EACH", 1)
     assert all(value > 0 for value in vars(MEASURE(cuda.Cuda())).values()) and not cupy.card.pending
-
-
-@pytest.mark.skipif(not backend.has_libdevice(), reason="libdevice is not installed")
-def test_libdevice_takes_exact_square_roots():
-    source = "void f(int n, float *x) { for (int i = 0; i < n; i++) x[i] = hypotf(x[i], 3); }"
-    ptx = polymagic.compile(source).code("ptx")
-    assert "sqrt.rn.f32" in ptx and "sqrt.approx" not in ptx

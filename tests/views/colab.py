@@ -22,7 +22,7 @@ assert ".entry" in numba.cuda.compile_ptx(kernel, (numba.float32[:],), device=Fa
 CELL = "%%polyacc\n#include <math.h>\nvoid f(int n, double A[n]) { for (int i = 0; i < n; i++) A[i] = exp(A[i]); }"
 CALL = """import cupy, numpy
 f(A := numpy.zeros(99))
-assert (A == 1).all() and ".entry" in f.code("ptx", A) and "__nv_exp(" not in f.code("ptx", A)"""
+assert (A == 1).all() and ".entry" in f.code("ptx", A)"""
 
 
 def pip(*words):

@@ -97,7 +97,8 @@ class CudaC(CPrinter):
         yield from (*body, "}", "")
 
     def definitions(self, qualifiers: str, fail: str, mul: str) -> Iterator[str]:
-        """The helpers that were used, as templates. `fail` is what a failed check does."""
+        """The helpers that were used, as templates, and the functions. `fail` is what a failed check does."""
+        functions = self.elementary()
         used = {name for name, _ in self.helpers}
         if "mul" in used:
             yield mul
@@ -107,6 +108,7 @@ class CudaC(CPrinter):
                 failure=FAILED, fail=fail, fail_at_index=fail, high_product="(long)((__int128)a * b >> 64)"
             )
             yield f"{f'template <{classes}> ' if classes else ''}{qualifiers} {filled}"
+        yield from (f"{qualifiers} {text}" for text in functions)
 
 
 def kernels_text(launches: Sequence[ir.Launch], fast_math: bool, linked: bool = False) -> str:

@@ -180,5 +180,7 @@ def kernels_text(
     extensions = ["cl_khr_fp64"] if any(map(has_doubles, versions)) else []
     extensions += WIDE_ATOMICS if any(map(has_wide_atomics, versions)) else ()
     pragmas = [f"#pragma OPENCL EXTENSION {name} : enable" for name in extensions]
-    pragmas.append(f"#pragma OPENCL FP_CONTRACT {'ON' if fast_math else 'OFF'}")
-    return "\n".join([*pragmas, *printer.definitions(), "", *kernels])
+    pragmas.append("#pragma OPENCL FP_CONTRACT OFF")
+    functions = printer.elementary()
+    contraction = ["#pragma OPENCL FP_CONTRACT ON"] if fast_math else []
+    return "\n".join([*pragmas, *printer.definitions(), *functions, *contraction, "", *kernels])

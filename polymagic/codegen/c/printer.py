@@ -13,6 +13,8 @@ from importlib import resources
 from typing import ClassVar
 
 from polymagic.codegen.abi import OVERFLOW, ZERO_DIVISOR, Failure
+from polymagic.codegen.c.elementary import definition, function_name
+from polymagic.codegen.elementary import routine
 from polymagic.ir import halves
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
@@ -39,7 +41,7 @@ from polymagic.ir.traverse import (
     stored,
     walk,
 )
-from polymagic.ir.types import BOOL, F16, F32, I64, Number, Type
+from polymagic.ir.types import BOOL, F16, F32, F64, I64, Number, Type
 
 TYPES = {
     "bool": "bool", "float32": "float", "float64": "double", "int8": "signed char", "uint8": "unsigned char",
@@ -56,6 +58,7 @@ _KEYWORDS = """asm auto bool break case char const continue default do double el
     goto if inline int linux long register restrict return short signed sizeof static struct switch true
     typedef typeof union unix unsigned void volatile while""".split()
 _RESERVED = {*HELPERS, *_KEYWORDS, *EXACT_MATH, *LIBRARY_MATH, "fabs"}
+_RESERVED |= {function_name(name, type) for name in LIBRARY_MATH for type in (F32, F64)}
 # In `linked` text, this and the number of a line of the source end each line that comes from one.
 LINK = "\0"
 # How tightly a call, a choice and a comma bind.
@@ -97,7 +100,7 @@ class CPrinter(Printer, abc.ABC):
     """Prints the loop IR as C.
 
     A subclass spells what its dialect has in its own way. `helpers` collects the functions that its text
-    calls, each with the types that it is called for.
+    calls, each with the types that it is called for, and `functions` the elementary ones.
     """
 
     types: ClassVar[dict[str, str]] = TYPES
@@ -109,6 +112,7 @@ class CPrinter(Printer, abc.ABC):
     def __init__(self, fast_math: bool, linked: bool = False) -> None:
         self.fast_math, self._linked = fast_math, linked
         self.helpers: dict[tuple[str, tuple[Type, ...]], None] = {}
+        self.functions: dict[tuple[str, Type], None] = {}
         self.names: dict[ir.Named, str] = {}
         self.temporaries: list[ir.Var] = []
         self._labels: dict[ir.Label, str] = {}
@@ -227,8 +231,11 @@ class CPrinter(Printer, abc.ABC):
                 return self.helper({"min": "least", "max": "most"}.get(name, name), [type], *args)
             case ir.Op("abs", args) if type.is_float:
                 return self.math("fabs", args)
-            case ir.Op(name, args) if name in (*EXACT_MATH, *LIBRARY_MATH):
+            case ir.Op(name, args) if name in EXACT_MATH:
                 return self.math(name, args)
+            case ir.Op(name, args) if name in LIBRARY_MATH:
+                self.functions[name, type] = None
+                return self.call(function_name(name, type), *args)
             case ir.Op("div" | "rem" as name, (a, b)) if type.is_integer and (
                 may_divide_by_zero(expr) or b == ir.Const(-1, type)
             ):
@@ -249,6 +256,17 @@ class CPrinter(Printer, abc.ABC):
 
     def math(self, name: str, args: Sequence[ir.Expr]) -> Spelling:
         return self.call(name, *args)
+
+    def elementary(self) -> list[str]:
+        """The elementary functions that were used, without `fast_math`. They may add to the `helpers`."""
+        before, texts = (self.names, self.fast_math), []
+        for name, type in self.functions:
+            self.names, self.fast_math = {}, False
+            texts.append(
+                definition(function_name(name, type), routine(name, type), self, self.names, self.type)
+            )
+        self.names, self.fast_math = before
+        return texts
 
     def block(self, block: ir.Block, depth: int) -> Iterator[str]:
         for stmt in block:

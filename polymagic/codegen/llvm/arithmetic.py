@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from polymagic.codegen import elementary
+from polymagic.codegen.llvm import calls
 from polymagic.codegen.llvm.builder import FunctionBuilder, Value, literal, suffix, type_name
 from polymagic.codegen.llvm.halves import BITS, rounding, widening
 from polymagic.codegen.targets import Target
-from polymagic.errors import DeviceError
 from polymagic.ir import halves
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import COMPARISONS, EXACT_MATH, LIBRARY_MATH
 from polymagic.ir.types import BOOL, F16, I32, Number, Type
 
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+# An elementary function of so few operations is emitted in place of a call.
+_SHORT = 4
 
 
 @dataclass
@@ -62,6 +65,8 @@ class Arithmetic:
         args = [self.widened(operand, lanes) for operand in operands] if lanes else list(operands)
         if wide := halves.wider(name, [arg.type for arg in args], type):
             return self._on_halves(name, args, type, wide)
+        if name in LIBRARY_MATH:
+            return self._elementary(name, args, operands[-1])
         if name == "select":
             return self.choose(*args)
         if name == "cast":
@@ -81,11 +86,29 @@ class Arithmetic:
 
     def _of(self, var: ir.Var, formula: ir.Expr, value: Value) -> Value:
         """Emit a formula for one value of its variable."""
-        if isinstance(formula, ir.Op):
-            return self.apply(formula.name, [self._of(var, arg, value) for arg in formula.args], formula.type)
-        if isinstance(formula, ir.Const):
-            return self.constant(formula.value, formula.type, value.lanes)
-        return value._replace(type=var.type)
+        return self.formula(formula, lambda _: value._replace(type=var.type))
+
+    def formula(self, expr: ir.Expr, value_of: Callable[[ir.Var], Value]) -> Value:
+        """Emit an expression that cannot fail and reads no memory, with both sides of each choice."""
+        if isinstance(expr, ir.Op):
+            args = [self.formula(arg, value_of) for arg in expr.args]
+            return args[0] if expr.name == "usually" else self.apply(expr.name, args, expr.type)
+        assert isinstance(expr, ir.Const | ir.Var)
+        return value_of(expr) if isinstance(expr, ir.Var) else self.constant(expr.value, expr.type)
+
+    def _elementary(self, name: str, args: Sequence[Value], last: Value) -> Value:
+        """Emit an elementary function. Its `last` operand is also given as it was before it was widened."""
+        type = args[0].type
+        powers = elementary.simple_powers(type) if name == "pow" else {}
+        simple = (each for exponent, each in powers.items() if last == self.constant(exponent, type))
+        routine = next(simple, None) or elementary.routine(name, type)
+        if len(routine.body) > _SHORT:
+            return calls.call(self.out, self.target, name, args)
+        values = dict(zip(routine.parameters, args, strict=False))
+        for stmt in routine.body:
+            assert isinstance(stmt, ir.Assign)
+            values[stmt.var] = self.formula(stmt.value, values.__getitem__)
+        return self.formula(routine.result, values.__getitem__)
 
     def _shuffle(self, value: Value, mask: int) -> Value:
         """Emit an exchange of values between lanes, 32 bits at a time."""
@@ -134,16 +157,6 @@ class Arithmetic:
         a, b = args[0], args[-1]
         if name in EXACT_MATH or name == "abs":
             return self._intrinsic("fabs" if name == "abs" else name, *args)
-        if name in LIBRARY_MATH:
-            if self.target.math is None:
-                raise DeviceError(
-                    f"`{name}` needs a math library, and there is none here for {self.target.cpu}"
-                )
-            function = self.target.math + (f"{name}f" if a.type.bits == 32 else name)
-            return Value(
-                self.out.call(a.type_name, function, *args, attributes="nounwind willreturn memory(none)"),
-                a.type,
-            )
         if name == "neg":
             return Value(self.out.get(f"fneg {a}"), a.type, a.lanes)
         if name in ("min", "max"):

@@ -12,22 +12,17 @@ import functools
 import os
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from polymagic import interrupts
 from polymagic.codegen import targets
+from polymagic.codegen.llvm import calls, library
 from polymagic.codegen.targets import Target
-from polymagic.errors import DeviceError
 from polymagic.ir.collector import rare_collections
-
-NO_LIBDEVICE = (
-    "math functions such as exp need NVIDIA's libdevice, which was not found. In polymagic's folder, "
-    'run: pip install ".[cuda13]" (or ".[cuda12]")'
-)
 
 
 class _Compiling:
@@ -103,42 +98,42 @@ def name_values(module: Any, target: Target) -> Any:
     return _run(manager, module, builder)
 
 
+@functools.cache
+def _definition(variant: calls.Variant, target: Target) -> bytes:
+    return bytes(optimize(parse(library.definition(variant, target), target), target, 1).as_bitcode())
+
+
+def _completed(module: Any, target: Target) -> Any:
+    """Add to an optimised module the elementary functions that it calls."""
+    if not any(function.name.startswith(calls.PREFIX) for function in module.functions):
+        return module
+    counts = Counter(calls.called(str(module)))
+    inlined = library.inlined(counts, target)
+    for variant in counts:
+        module.link_in(llvm.parse_bitcode(_definition(variant, target)))
+        function = module.get_function(variant.symbol)
+        function.linkage = "internal"
+        function.add_function_attribute("alwaysinline" if variant in inlined else "noinline")
+    for variable in module.global_variables:
+        if variable.name == calls.OFFERED:
+            variable.linkage = "internal"
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
+    manager.add_global_dead_code_eliminate_pass()
+    return _run(
+        manager, module, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(0))
+    )
+
+
 def assembly(optimized: str, target: Target) -> str:
-    """Compile a module to assembly: for NVIDIA, PTX with the math functions that it needs linked in."""
-    module = llvm.parse_assembly(optimized)
-    if target.math and any(f.name.startswith(target.math) for f in module.functions):
-        library = llvm.parse_bitcode(_libdevice())
-        library.triple, library.data_layout = module.triple, module.data_layout
-        for function in library.functions:
-            if not function.is_declaration:
-                function.linkage = "linkonce_odr"
-        module.link_in(library)
-        optimize(module, target)
+    """Compile a module to assembly, which for NVIDIA is PTX."""
+    module = _completed(llvm.parse_assembly(optimized), target)
     return str(interrupts.aside(lambda: _machine(target).emit_assembly(module)))
 
 
 def object_code(optimized: str, target: Target) -> bytes:
-    return bytes(interrupts.aside(lambda: _machine(target).emit_object(llvm.parse_assembly(optimized))))
-
-
-@functools.cache
-def _libdevice() -> bytes:
-    # Its functions ask LLVM whether square roots must be exact, and by default the answer is no.
-    llvm.set_option("polymagic", "-nvvm-reflect-add=__CUDA_PREC_SQRT=1")
-    try:
-        from cuda import pathfinder
-
-        return Path(pathfinder.find_bitcode_lib("device")).read_bytes()
-    except (ImportError, RuntimeError) as error:
-        raise DeviceError(NO_LIBDEVICE) from error
-
-
-@functools.cache
-def has_libdevice() -> bool:
-    try:
-        return bool(_libdevice())
-    except DeviceError:
-        return False
+    module = _completed(llvm.parse_assembly(optimized), target)
+    return bytes(interrupts.aside(lambda: _machine(target).emit_object(module)))
 
 
 @functools.cache
@@ -180,6 +175,7 @@ def _unload(code: Any, linker: Any) -> None:
 
 
 def native_object(module: Any, level: int = 3) -> bytes:
+    module = _completed(module, targets.host())
     return bytes(interrupts.aside(lambda: _machine(targets.host(), level).emit_object(module)))
 
 

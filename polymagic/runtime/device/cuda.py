@@ -19,7 +19,7 @@ from polymagic.codegen import targets
 from polymagic.codegen.llvm import backend
 from polymagic.errors import DeviceError
 from polymagic.runtime.device.interface import AFTER_FORK, Device, Dim3, KernelCall
-from polymagic.runtime.device.kernel_code import KernelCode, Versions
+from polymagic.runtime.device.kernel_code import Versions
 
 _INSTALL = 'In polymagic\'s folder, run: pip install ".[cuda13]" (or ".[cuda12]" for a driver older than 580)'
 _ELSEWHERE = 'Without a GPU, the target "sim" runs the same kernels, and "cpu" uses every core.'
@@ -137,9 +137,6 @@ class Cuda(Device):
             return os.getpid() == self._process and bool(self._runtime.getDevice() == self._number)
         except self._runtime.CUDARuntimeError:
             return False
-
-    def shortfall(self, kernels: KernelCode) -> str | None:
-        return backend.NO_LIBDEVICE if kernels.calls_library and not backend.has_libdevice() else None
 
     def free_bytes(self) -> float:
         with self.reporting():

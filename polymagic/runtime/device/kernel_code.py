@@ -13,8 +13,7 @@ from polymagic.codegen.c import opencl
 from polymagic.codegen.llvm import backend
 from polymagic.codegen.llvm.kernels import lower_kernels
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import LIBRARY_MATH
-from polymagic.ir.traverse import statements, walk
+from polymagic.ir.traverse import statements
 from polymagic.runtime.device.requirements import Requirement, requirements
 
 
@@ -50,12 +49,6 @@ class KernelCode:
         """
         return Versions(
             {each: (usual,) * len(each.switches) for each in self.launches}, self.fast_math, Tables()
-        )
-
-    @functools.cached_property
-    def calls_library(self) -> bool:
-        return any(
-            isinstance(node, ir.Op) and node.name in LIBRARY_MATH for node in walk(tuple(self.launches))
         )
 
     @functools.cached_property

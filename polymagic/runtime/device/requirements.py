@@ -6,7 +6,9 @@ import enum
 from collections.abc import Iterator, Sequence
 
 from polymagic.codegen.c.opencl import has_doubles, has_wide_atomics
+from polymagic.codegen.elementary import routine
 from polymagic.ir import nodes as ir
+from polymagic.ir.operations import LIBRARY_MATH
 from polymagic.ir.traverse import walk
 from polymagic.ir.types import F32, F64
 
@@ -36,6 +38,9 @@ def _of_node(node: ir.Node) -> Iterator[Requirement]:
             yield Requirement.DENORMALS
         if node.type == F32 and node.name in ("div", "sqrt"):
             yield Requirement.EXACT_DIVISION
+        if node.name in LIBRARY_MATH and node.type != F64:
+            for inner in walk(routine(node.name, F32).body):
+                yield from _of_node(inner)
 
 
 def requirements(launches: Sequence[ir.Launch]) -> dict[Requirement, int | None]:

@@ -100,7 +100,7 @@ def instrument(llvm_ir: str) -> tuple[str, dict[str, Kernel]]:
                 itemsize = _size(re.sub(r"\[\d+ x ", "", str(variable.global_value_type)))
                 kernel.shared.append(SharedArray(number, own, backend.size_of(variable, _TARGET), itemsize))
         parts += [*_Rewriter(name, kernel).function(arguments, body), *_starter(name, arguments)]
-    return re.sub(_SPACE, "", "\n".join(parts)).replace(f"@{_TARGET.math}", "@"), kernels
+    return re.sub(_SPACE, "", "\n".join(parts)), kernels
 
 
 def _size(type: str) -> int:

@@ -6,7 +6,7 @@ import collections
 import re
 from collections.abc import Sequence
 
-from polymagic.codegen import targets
+from polymagic.codegen.llvm.calls import PREFIX
 
 _TYPE = r"(?:<(?P<lanes>\d+) x )?(?P<type>float|double|i\d+|ptr)\b"
 _INSTRUCTION = re.compile(
@@ -14,7 +14,7 @@ _INSTRUCTION = re.compile(
     rf"(?P<flags>(?:[a-z]+ )*?){_TYPE}(?P<operands>.*)"
 )
 _CALL = re.compile(
-    rf"  %\S+ = (?:tail )?call [^@]*@(?:llvm\.|{targets.cuda().math})(?P<verb>\w+)[\w.]*\({_TYPE}"
+    rf"  %\S+ = (?:tail )?call [^@]*@(?:llvm\.|{re.escape(PREFIX)})(?P<verb>\w+)[\w.]*\({_TYPE}"
 )
 # A sign is changed by the instruction that uses the value, and the others compute nothing.
 _FREE = ("fabs", "expect", "nvvm")

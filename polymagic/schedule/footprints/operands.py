@@ -103,5 +103,5 @@ def _uses(outline: Outline, stage: Stage, x: Member, y: Member) -> Uses:
             or may_fail(body)
             or not can_interleave(body)
         ):
-            raise Untileable(f"{s.name} can raise, or has a library function or a loop of its own")
+            raise Untileable(f"{s.name} can raise, or has a loop of its own")
     return uses
