@@ -39,7 +39,7 @@ def test_same_bits_as_sequential_c(name):
 def test_the_printed_steps_give_the_same_loops_and_code(name, arch):
     automatic = compiled(name)
     given = automatic.using(schedule=automatic.code("steps", arch=arch))
-    for stage in ("schedule", "llvm" if arch == "cpu" else "cuda"):
+    for stage in ("schedule", "llvm" if arch == "cpu" else "opencl"):
         assert given.code(stage, arch=arch) == automatic.code(stage, arch=arch)
 
 

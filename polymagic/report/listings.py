@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from polymagic.codegen import targets
-from polymagic.codegen.c import cuda, outline
+from polymagic.codegen.c import cuda_kernels, outline
 from polymagic.codegen.c.printer import LINK
 from polymagic.codegen.llvm import backend
 from polymagic.compiled.pipeline import Machine, Pipeline
@@ -73,7 +73,7 @@ def _in_c(pipeline: Pipeline, stage: str, linked: bool) -> str:
     if stage == "host":
         return outline.host_text(pipeline.gpu().function, linked)
     if stage == "cuda":
-        return cuda.kernels_text(pipeline.kernel_code().launches, pipeline.fast_math, linked)
+        return cuda_kernels.kernels_text(pipeline.kernel_code().launches, pipeline.fast_math, linked)
     return pipeline.kernel_code().shown().opencl_c(linked)
 
 

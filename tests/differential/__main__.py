@@ -8,7 +8,7 @@ import traceback
 from polymagic.ir import verifier
 from polymagic.runtime import cache
 
-from . import compare, damaged, edited, hard, hidden, memory, ordered, scheduled, tiled
+from . import compare, damaged, edited, exported, hard, hidden, memory, ordered, scheduled, tiled
 from .python import arrays, effects, mixed, programs, scalars, sequences
 
 CHECKS = {
@@ -19,6 +19,7 @@ CHECKS = {
     "hidden": hidden.check,
     "scheduled": scheduled.check,
     "edited": edited.check,
+    "exported": exported.check,
     "hard": hard.check,
     "damaged": damaged.check,
     "python": programs.check,
@@ -38,8 +39,8 @@ def main():
     parser.add_argument("--targets", help="such as opencl or cuda,cpu, in place of the usual ones")
     parser.add_argument("-v", "--verbose", action="store_true", help="name each seed, and show tracebacks")
     options = parser.parse_args()
-    if options.targets and options.of in ("damaged", "scalars"):
-        parser.error(f"{options.of} runs no kernels, and takes no targets")
+    if options.targets and options.of in ("damaged", "scalars", "exported"):
+        parser.error(f"{options.of} takes no targets")
     if options.last < options.first:
         parser.error("the last seed is before the first")
 

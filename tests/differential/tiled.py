@@ -177,7 +177,7 @@ class Writer:
         return f"{head} {{\n  long total = 5;\n  {code}\n  return total;\n}}\n"
 
 
-def _arguments(seed, dtype, sizes, aligned):
+def arguments(seed, dtype, sizes, aligned):
     values = np.random.default_rng(seed)
     s = (2 * max(*sizes, 5) + 3 * MARGIN) // 4 * 4 + (not aligned)
 
@@ -226,7 +226,7 @@ def check(seed, targets=("cpu", "sim"), kind=Writer, device=None, make_oracle=by
                 program = compiled.using(target=target, device=device)
                 for sizes, aligned in calls:
                     doing = f"on {target} with n, m, p, q = {sizes}, {'' if aligned else 'not '}aligned"
-                    got, want = (_arguments(seed, DTYPES[writer.type], sizes, aligned) for _ in range(2))
+                    got, want = (arguments(seed, DTYPES[writer.type], sizes, aligned) for _ in range(2))
                     results = program(*got), oracle(*want)
                     for name, a, b in zip(
                         ["the result", *MATRICES, *VECTORS, "H"],

@@ -1,15 +1,14 @@
 """An exported file builds with nvcc, and gives the right result on a mock of CUDA. No GPU has run one."""
 
-import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import polymagic
 from tests import elementary
+from tests.report.on_mock import on_the_mock, run
 from tests.timing.programs import MATMUL, matrices
 
 needs_gxx = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
@@ -39,30 +38,6 @@ CASES = {
         (99, *elementary.random("f8", 99), np.zeros((len(elementary.NAMES), 99))),
     ),
 }
-
-
-def on_the_mock(path):
-    launch = r"(\S+)<<<(.*)>>>\((.*)\);"
-    text = re.sub(launch, r"mock::launch(\2, std::bind(\1, \3));", path.read_text())
-    command = [
-        "g++",
-        "-std=c++17",
-        "-ffp-contract=off",
-        "-I",
-        Path(__file__).with_name("mock"),
-        "-x",
-        "c++",
-        "-",
-    ]
-    built = subprocess.run([*command, "-o", path.with_suffix("")], input=text, text=True, capture_output=True)
-    assert built.returncode == 0, built.stderr
-    return run(path)
-
-
-def run(path):
-    return subprocess.run(
-        [path.with_suffix("")], cwd=path.parent, text=True, capture_output=True, timeout=120
-    )
 
 
 @needs_gxx

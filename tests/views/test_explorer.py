@@ -112,7 +112,7 @@ def test_a_stage_is_the_programs_own_text_with_links(stage):
         number: [text for text, line in zip(shown, lines, strict=True) if line["source"] == number]
         for number in (2, 6)
     }
-    assert linked[2] and (stage != "cuda" or sum("mul(" in text for text in linked[6]) == 1)
+    assert linked[2] and (stage != "cuda" or sum("mul_rn(" in text for text in linked[6]) == 1)
     assert bool(linked[6]) == (stage in ("model", "dependences", "schedule", "cuda"))
 
 

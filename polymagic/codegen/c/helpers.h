@@ -24,6 +24,11 @@ T floormod(T a, T b) { return a % b + (a % b < 0) * b; }
 
 T saturate(S a, T low, T high) { return a != a ? 0 : a <= low ? low : a >= high ? high : (T)a; }
 
+T bitcast(S a) {
+  union { S from; T to; } both = {a};
+  return both.to;
+}
+
 bool check($failure, bool holds) {
   if (!holds) $fail;
   return holds;

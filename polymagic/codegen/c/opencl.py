@@ -7,18 +7,17 @@ as a buffer and an offset in bytes.
 from __future__ import annotations
 
 import math
-import re
-import string
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from polymagic.codegen.abi import Failure, Slot, Tables
-from polymagic.codegen.c.printer import CALL, HELPERS, TYPES, CPrinter, Spelling
+from polymagic.codegen.c.printer import CALL, HELPERS, SHORT_TYPES, CPrinter, Spelling
 from polymagic.codegen.c.workgroups import STOPPED, VERDICT, for_workgroups
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
-from polymagic.ir.traverse import statements, walk
+from polymagic.ir.traverse import by_age, statements, walk
 from polymagic.ir.types import BOOL, F64, Type
 
 WIDE_ATOMICS = "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"
@@ -48,19 +47,11 @@ def has_wide_atomics(launch: ir.Launch) -> bool:
 
 
 class _OpenCLC(CPrinter):
-    types = TYPES | {
-        "int8": "char",
-        "uint8": "uchar",
-        "uint16": "ushort",
-        "float16": "ushort",
-        "uint32": "uint",
-        "uint64": "ulong",
-    }
+    types = SHORT_TYPES
     reserved = "|".join(
         [
             r"(u?(char|short|int|long)|bool|half|float|double|quad)(\d+(x\d+)?)?",
             r"(as|atom|atomic|cl|cles|get|CLK?)_\w*|\w*_t",
-            rf"({'|'.join(HELPERS)})_\w*",
             "barrier|complex|constant|fail|generic|global|imaginary|kernel|local|mul_hi|pipe|private|printf",
             "read_only|read_write|state|uniform|vec_step|write_only",
         ]
@@ -74,9 +65,6 @@ class _OpenCLC(CPrinter):
 
     def place(self, what: str, side: str) -> str:
         return f"{_PLACES[what]}({'xyz'.index(side)})"
-
-    def instance(self, helper: str, types: Sequence[Type]) -> str:
-        return "_".join([helper, *map(self.type, types)])
 
     def failure(self, failure: Failure) -> str:
         return f"state, {self._tables.failure(failure)}"
@@ -104,8 +92,8 @@ class _OpenCLC(CPrinter):
     def pointer(self, array: ir.Array, lanes: int | str = "") -> str:
         return f"{self._spaces[array]} {self._in_memory(array.type)}{lanes} *"
 
-    def storage(self, array: ir.Array, count: int, shared: bool) -> str:
-        text = f"{self._in_memory(array.type)} {self.name(array)}[{count}]"
+    def _storage(self, array: ir.Array, shared: bool) -> str:
+        text = f"{self._in_memory(array.type)} {self.name(array)}[{self.count(array)}]"
         if shared and array.name == VERDICT:
             return f"volatile __local {text}"
         return f"__local {text} __attribute__((aligned(16)))" if shared else text
@@ -126,6 +114,25 @@ class _OpenCLC(CPrinter):
         names = [self.name(move.var) for move in moves if isinstance(move, ir.Assign)]
         lanes = " ".join(f"{name} = {whole}.s{lane:x};" for lane, name in enumerate(names))
         return [f"{{ {vector} {whole} = {memory}; {lanes} }}"]
+
+    def _body(self, launch: ir.Launch, arguments: Sequence[ir.Storage]) -> list[str]:
+        """A kernel's declarations and statements."""
+        self.temporaries, inside = [], list(statements(launch.body))
+        code = list(self.block(launch.body, 1))
+        variables = {s.var for s in inside if isinstance(s, ir.Assign)} - set(arguments)
+        by_type: dict[str, list[str]] = {}
+        for var in (*by_age(variables), *self.temporaries):
+            by_type.setdefault(self.type(var.type), []).append(f"{self.name(var)}=0")
+        lines = [
+            line.replace("=", " = ")
+            for type, names in by_type.items()
+            for line in textwrap.wrap(f"{type} {', '.join(names)};", 90, subsequent_indent="  ")
+        ]
+        for array in by_age({s.array for s in inside if isinstance(s, ir.Declare)} | set(launch.shared)):
+            lines.append(f"{self._storage(array, array in launch.shared)};")
+        for array in by_age({s.array for s in inside if isinstance(s, ir.Rebind)}):
+            lines.append(f"{self.pointer(array)}{self.name(array)};")
+        return [*(f"  {line}" for line in lines), *code]
 
     def kernel(self, launch: ir.Launch, switches: tuple[bool, ...]) -> Iterator[str]:
         arguments, launch = kernel_arguments(launch), for_workgroups(launch, switches)
@@ -149,24 +156,20 @@ class _OpenCLC(CPrinter):
             start.append(f"  {type.partition('*')[0]}*{name} = {position};")
         yield f"__kernel __attribute__((reqd_work_group_size{launch.block}))"
         yield f"void {launch.name}({', '.join(parameters)}) {{"
-        yield from (*start, *self.kernel_body(launch, arguments), "}", "")
+        yield from (*start, *self._body(launch, arguments), "}", "")
 
     def definitions(self) -> Iterator[str]:
-        """The helpers that were used, written out for each type, since OpenCL C has no templates."""
+        """The helpers that were used, after the function by which they fail."""
         if any("$failure" in HELPERS[name] for name, _ in self.helpers):
             yield _FAIL
-        for name, types in {
-            (name, tuple(Type(t.kind, t.bits) for t in each)): 0 for name, each in self.helpers
-        }:
-            text = HELPERS[name].replace(name, self.instance(name, types), 1)
-            for letter, type in zip("TS", types, strict=False):
-                text = re.sub(rf"\b{letter}\b", self.type(type), text)
-            yield string.Template(text).substitute(
-                failure=f"{_STATE}, int number",
-                fail="fail(state, number, 0, 0)",
-                fail_at_index="fail(state, number, index, extent)",
-                high_product="mul_hi(a, b)",
-            )
+        yield from self.helper_texts(
+            {
+                "failure": f"{_STATE}, int number",
+                "fail": "fail(state, number, 0, 0)",
+                "fail_at_index": "fail(state, number, index, extent)",
+                "high_product": "mul_hi(a, b)",
+            }
+        )
 
 
 def kernels_text(

@@ -6,8 +6,8 @@ import abc
 import itertools
 import math
 import re
-import textwrap
-from collections.abc import Iterator, Sequence
+import string
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from typing import ClassVar
@@ -32,7 +32,6 @@ from polymagic.ir.operations import (
 from polymagic.ir.text import PREFIX, Printer
 from polymagic.ir.traverse import (
     assigned,
-    by_age,
     contains,
     may_divide_by_zero,
     may_fail,
@@ -48,6 +47,11 @@ TYPES = {
     "int16": "short", "uint16": "unsigned short", "int32": "int", "uint32": "unsigned", "int64": "long",
     "uint64": "unsigned long", "float16": "unsigned short",
 }  # fmt: skip
+# Each in one word, as OpenCL has them.
+SHORT_TYPES = TYPES | {
+    "int8": "char", "uint8": "uchar", "uint16": "ushort", "float16": "ushort", "uint32": "uint",
+    "uint64": "ulong",
+}  # fmt: skip
 # Each paragraph of that file is one function, which is written out only if it is used. T and S stand for
 # types, and a dialect fills in the words that start with a dollar sign.
 HELPERS = {
@@ -59,6 +63,7 @@ _KEYWORDS = """asm auto bool break case char const continue default do double el
     typedef typeof union unix unsigned void volatile while""".split()
 _RESERVED = {*HELPERS, *_KEYWORDS, *EXACT_MATH, *LIBRARY_MATH, "fabs"}
 _RESERVED |= {function_name(name, type) for name in LIBRARY_MATH for type in (F32, F64)}
+_INSTANCE = rf"({'|'.join(HELPERS)})(_({'|'.join(SHORT_TYPES.values())}))+"
 # In `linked` text, this and the number of a line of the source end each line that comes from one.
 LINK = "\0"
 # How tightly a call, a choice and a comma bind.
@@ -83,6 +88,11 @@ def literal(value: Number, type: Type, plain: bool = False) -> str:
     )
     text = f"({value + 1}{suffix} - 1)" if value == type.lowest < 0 else f"{value}{suffix}"
     return text if type.bits >= 32 else f"({TYPES[type.dtype]}){text}"
+
+
+def _instance(helper: str, types: Sequence[Type]) -> str:
+    """The name of a helper for these types."""
+    return "_".join([helper, *(SHORT_TYPES[type.dtype] for type in types)])
 
 
 def _source_line(stmt: ir.Stmt) -> int | None:
@@ -124,10 +134,6 @@ class CPrinter(Printer, abc.ABC):
         """The number of the "thread" or of the "block", or the size of the "grid", along x, y or z."""
 
     @abc.abstractmethod
-    def instance(self, helper: str, types: Sequence[Type]) -> str:
-        """The name of a helper for these types."""
-
-    @abc.abstractmethod
     def failure(self, failure: Failure) -> str:
         """The arguments by which a helper reports this failure."""
 
@@ -139,7 +145,8 @@ class CPrinter(Printer, abc.ABC):
             stem = re.sub(r"\W+", "_", thing.name, flags=re.ASCII).strip("_")
             stem = stem if re.match("[A-Za-z]", stem) else f"v{stem}"
             # Long names in capitals may be macros of the headers that the compiler includes.
-            if stem in _RESERVED or re.fullmatch(self.reserved, stem) or (len(stem) > 2 and stem.isupper()):
+            is_macro = len(stem) > 2 and stem.isupper()
+            if is_macro or stem in _RESERVED or re.fullmatch(f"{self.reserved}|{_INSTANCE}", stem):
                 stem += "_"
             taken = set(self.names.values())
             choices = itertools.chain([stem], (f"{stem.rstrip('_')}_{k}" for k in itertools.count(2)))
@@ -158,7 +165,15 @@ class CPrinter(Printer, abc.ABC):
     def helper(self, name: str, types: Sequence[Type], *args: ir.Expr | str) -> Spelling:
         self.helpers[name, tuple(types)] = None
         texts = (arg if isinstance(arg, str) else self.text(arg) for arg in args)
-        return f"{self.instance(name, types)}({', '.join(texts)})", CALL
+        return f"{_instance(name, types)}({', '.join(texts)})", CALL
+
+    def helper_texts(self, words: Mapping[str, str]) -> Iterator[str]:
+        """The helpers that were used, written out for each type, since C has no templates."""
+        for instance, (name, types) in {_instance(*each): each for each in self.helpers}.items():
+            text = HELPERS[name].replace(name, instance, 1)
+            for letter, type in zip("TS", types, strict=False):
+                text = re.sub(rf"\b{letter}\b", self.type(type), text)
+            yield string.Template(text).substitute(words)
 
     def check(self, cond: ir.Expr, failure: Failure) -> str:
         return self.helper("check", (), self.failure(failure), cond)[0]
@@ -354,9 +369,9 @@ class CPrinter(Printer, abc.ABC):
         """The type of a pointer into an array."""
         return f"{self.type(array.type)} *"
 
-    def storage(self, array: ir.Array, count: int, shared: bool) -> str:
-        """The declaration of a thread's own array, or of one that its block shares."""
-        return f"{self.type(array.type)} {self.name(array)}[{count}]"
+    def count(self, array: ir.Array) -> int:
+        """The number of elements to declare for a thread's own array, or for one that its block shares."""
+        return int(evaluate(product(array.shape), {}) or 1)
 
     def array_parameter(self, array: ir.Array, body: ir.Block) -> str:
         """The type of a kernel's array parameter.
@@ -367,23 +382,3 @@ class CPrinter(Printer, abc.ABC):
         if array not in stored(body) | sources:
             return f"const {self.pointer(array)}{self.restrict} "
         return self.pointer(array) + ("" if contains(body, ir.Barrier) else f"{self.restrict} ")
-
-    def kernel_body(self, launch: ir.Launch, arguments: Sequence[ir.Storage]) -> list[str]:
-        """A kernel's declarations and statements."""
-        self.temporaries, inside = [], list(statements(launch.body))
-        code = list(self.block(launch.body, 1))
-        variables = {s.var for s in inside if isinstance(s, ir.Assign)} - set(arguments)
-        by_type: dict[str, list[str]] = {}
-        for var in (*by_age(variables), *self.temporaries):
-            by_type.setdefault(self.type(var.type), []).append(f"{self.name(var)}=0")
-        lines = [
-            line.replace("=", " = ")
-            for type, names in by_type.items()
-            for line in textwrap.wrap(f"{type} {', '.join(names)};", 90, subsequent_indent="  ")
-        ]
-        for array in by_age({s.array for s in inside if isinstance(s, ir.Declare)} | set(launch.shared)):
-            count = int(evaluate(product(array.shape), {}) or 1)
-            lines.append(f"{self.storage(array, count, array in launch.shared)};")
-        for array in by_age({s.array for s in inside if isinstance(s, ir.Rebind)}):
-            lines.append(f"{self.pointer(array)}{self.name(array)};")
-        return [*(f"  {line}" for line in lines), *code]

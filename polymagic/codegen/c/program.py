@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from polymagic.codegen.abi import Failure
-from polymagic.codegen.c.cuda import FAILED, CudaC, general, kernels_text
-from polymagic.codegen.c.printer import TYPES
+from polymagic.codegen.c.cuda import FAILED, CudaC, general
+from polymagic.codegen.c.cuda_kernels import kernels_text
+from polymagic.codegen.c.printer import TYPES, Spelling
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.operations import can_allocate, product, reach
 from polymagic.ir.traverse import blocks, by_age, statements
+from polymagic.ir.types import F32, F64
 
 _OWN_NAMES = "memory", "blocks", "failed", "never"
 # A product that is stored cannot be fused into a sum, whatever the host's compiler would like.
@@ -26,14 +28,21 @@ def _on_host(block: ir.Block) -> Iterator[ir.Stmt]:
 
 
 class _Host(CudaC):
-    def __init__(self, function: ir.Function, fast_math: bool) -> None:
+    def __init__(self, function: ir.Function, fast_math: bool, kernels: str) -> None:
         super().__init__(fast_math, linked=False)
+        self._kernels = kernels
         self.names = {ir.Label(name): name for name in _OWN_NAMES}
         self._function, self._inside = function, list(_on_host(function.body))
         self._holders = by_age({s.array for s in self._inside if isinstance(s, ir.Allocate | ir.Rebind)})
         self._owners = {
             s.array: ir.Label(f"{s.array.name}_memory") for s in self._inside if isinstance(s, ir.Declare)
         }
+
+    def spell(self, expr: ir.Expr) -> Spelling:
+        match expr:
+            case ir.Op("mul", args, type) if type in (F32, F64) and not self.fast_math:
+                return self.call("mul", *args)
+        return super().spell(expr)
 
     def _new(self, array: ir.Array, verb: str, arguments: str) -> list[str]:
         return [
@@ -56,8 +65,8 @@ class _Host(CudaC):
                     f"memory.on_device({self.name(s)})" if isinstance(s, ir.Array) else self.name(s)
                     for s in kernel_arguments(general(stmt))
                 ]
-                _, head, *_ = CudaC(self.fast_math, linked=False).kernel(stmt)
-                arguments += ["memory.failed"] if FAILED in head else []
+                head = self._kernels.partition(f" void {name}(")[2].partition("{")[0]
+                arguments += ["memory.failed"] if FAILED in " ".join(head.split()) else []
                 return [
                     f"if (memory.grid(blocks, {', '.join(map(self.text, grid))})) {{",
                     f"  ::{name}<<<blocks, ::dim3{block}>>>({', '.join(arguments)});",
@@ -107,11 +116,11 @@ class _Host(CudaC):
 
 def program_text(function: ir.Function, fast_math: bool) -> str:
     """Print the kernels and `polymagic::run`, which takes the function's inputs and then its results."""
-    writer = _Host(function, fast_math)
+    launches = list(dict.fromkeys(s for s in statements(function.body) if isinstance(s, ir.Launch)))
+    writer = _Host(function, fast_math, kernels := kernels_text(launches, fast_math))
     lines = writer.define()
     # On the host a failed check ends the call at once, since later code may rely on it.
-    helpers = writer.definitions("inline", "pm::fail()", _MUL)
-    launches = list(dict.fromkeys(s for s in statements(function.body) if isinstance(s, ir.Launch)))
+    helpers = writer.definitions("inline", "pm::fail()", "(long)((__int128)a * b >> 64)")
     runtime = resources.files(__package__).joinpath("runtime.cuh").read_text(encoding="utf-8")
-    host = ["namespace polymagic {", "", *helpers, "", *lines, "", "}  // namespace polymagic", ""]
-    return "\n".join([runtime, kernels_text(launches, fast_math), *host])
+    host = ["namespace polymagic {", "", _MUL, *helpers, "", *lines, "", "}  // namespace polymagic", ""]
+    return "\n".join([runtime, kernels, *host])

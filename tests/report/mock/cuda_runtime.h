@@ -69,6 +69,12 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int mask) {
   return value;
 }
 template <class T, class V> void atomicAdd(T *at, V value) { *at += value; }
+template <class T, class V> void atomicMin(T *at, V value) { *at = *at < (T)value ? *at : value; }
+template <class T, class V> void atomicMax(T *at, V value) { *at = *at > (T)value ? *at : value; }
+template <class T, class V> void atomicAnd(T *at, V value) { *at &= value; }
+template <class T, class V> void atomicOr(T *at, V value) { *at |= value; }
+template <class T, class V> void atomicXor(T *at, V value) { *at ^= value; }
+inline long __mul64hi(long a, long b) { return (__int128)a * b >> 64; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 
