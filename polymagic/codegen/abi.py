@@ -12,7 +12,8 @@ from polymagic.ir import nodes as ir
 class Slot(enum.IntEnum):
     """The index of each word in the state of a call.
 
-    A kernel's state, in device memory, has just the first four.
+    A kernel's state, in device memory, has just the first four, and then the `PLACES` of the thread that
+    failed if the kernel is hand-written.
     """
 
     STOP = 0
@@ -30,7 +31,9 @@ class Slot(enum.IntEnum):
     HEARD = 12
 
 
-KERNEL_SLOTS = 4
+PLACES = [f"{what}.{side}" for what in ("thread", "block") for side in "xyz"]
+FAILED_PLACE = 4
+KERNEL_SLOTS = FAILED_PLACE + len(PLACES)
 ENTRY = "polymagic_entry"
 # The request that the team of threads makes for its workers. Those of a module count from 1.
 START_WORKERS = 0
@@ -62,14 +65,16 @@ FOREIGN = "polymagic_foreign_"
 
 @dataclass
 class Tables:
-    """What the numbers in some generated code stand for. Both count from 1.
+    """What the numbers in some generated code stand for. All count from 1.
 
     Code that `listens` also makes the request `LISTEN` from its loops, so it may run on the calling thread.
+    `sites` are the accesses and barriers of hand-written kernels, for the simulator.
     """
 
     failures: list[Failure] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     listens: bool = False
+    sites: list[ir.Node] = field(default_factory=list)
 
     def failure(self, failure: Failure) -> int:
         """Register a new check, and return its number."""

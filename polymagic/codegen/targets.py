@@ -24,6 +24,7 @@ class Target:
     table with the position in that.
     `kernel_attributes` takes a block's sides and its number of threads. `shuffle` has an intrinsic on 32 bits
     and its arguments, which take the value and the mask of lanes, or that mask as AMD encodes it.
+    `collectives` has for each `ir.Collective` the type of its result, its intrinsic and any further arguments.
     """
 
     triple: str
@@ -37,6 +38,7 @@ class Target:
     looping_attributes: str = ""
     barrier: tuple[str, ...] = ()
     shuffle: tuple[str, ...] = ()
+    collectives: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     relocation: str = "pic"
     vector_bytes: int = 16
 
@@ -77,6 +79,11 @@ def cuda(arch: str = DEFAULT_ARCH) -> Target:
         looping_attributes='"nvvm.minctasm"="1"',
         barrier=("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)",),
         shuffle=("llvm.nvvm.shfl.sync.bfly.i32", "i32 -1", "{value}", "i32 {mask}", "i32 31"),
+        collectives={
+            "shuffle": ("i32", "llvm.nvvm.shfl.sync.idx.i32", "i32 31"),
+            "ballot": ("i32", "llvm.nvvm.vote.ballot.sync"),
+            "sync": ("void", "llvm.nvvm.bar.warp.sync"),
+        },
         relocation="default",
     )
 

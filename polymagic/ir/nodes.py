@@ -170,7 +170,9 @@ class Assign:
 class Store:
     """A write of one element of an array.
 
-    In a kernel, `atomic` may name an operation that combines the value with the element in one step.
+    In a kernel, `atomic` may name an operation that combines the value with the element in one step. In a
+    hand-written one, it sees the element as the value's type, and `old` gets what the element was. There it
+    may also be "exchange", CUDA's "inc" or "dec", or "cas", which stores only over what is `expected`.
     """
 
     array: Array
@@ -179,6 +181,8 @@ class Store:
     span: Span | None = None
     checked: bool = True
     atomic: str | None = None
+    old: Var | None = None
+    expected: Expr | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -542,6 +546,7 @@ class Launch:
     arrays that are `shared` within a block. An empty grid launches nothing.
 
     It is compiled anew for each value of its `switches`. If the first is set, its code is that of `narrowed`.
+    One that was written `by_hand` comes from a front end, and may have `volatile` arrays.
     """
 
     name: str
@@ -551,6 +556,8 @@ class Launch:
     shared: tuple[Array, ...] = ()
     switches: tuple[Var, ...] = ()
     narrowed: Launch | None = None
+    by_hand: bool = False
+    volatile: tuple[Array, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -562,7 +569,21 @@ class Packed:
 
 @dataclass(frozen=True, eq=False)
 class Barrier:
-    pass
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Collective:
+    """What the lanes of a warp do together, in a hand-written kernel. The first of `args` is their mask.
+
+    A "shuffle" of a word and a lane sets `var` to that lane's word. A "ballot" of a condition sets it to
+    the mask of the lanes where that holds. A "sync" only orders their accesses. Words and masks are U32.
+    """
+
+    var: Var
+    name: Literal["shuffle", "ballot", "sync"]
+    args: tuple[Expr, ...]
+    span: Span | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -590,7 +611,7 @@ class Need:
 
 Stmt = (
     Assign | Store | If | While | For | Scope | Leave | Declare | Allocate | Rebind | Check | Foreign | Assume
-    | Instance | Disjoint | Fallback | Tasks | Lanes | Launch | Packed | Barrier | Track | Need
+    | Instance | Disjoint | Fallback | Tasks | Lanes | Launch | Packed | Barrier | Collective | Track | Need
 )  # fmt: skip
 Block = tuple[Stmt, ...]
 Node = Expr | Stmt

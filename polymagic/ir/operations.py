@@ -20,6 +20,7 @@
 | `EXACT_MATH` | as in C |
 | `LIBRARY_MATH` | as in C, to the last place: `codegen/elementary/` defines their bits |
 | thread.x, block.x, grid.x (also y, z), threads | where the code is running |
+| size.x (also y, z, bytes) | a block's sides and its dynamic shared memory; see `kernels` |
 | shuffle | its operand in the lane whose number is this one's xor a constant; a whole block runs it |
 """
 

@@ -135,7 +135,9 @@ class _Pseudocode(Printer):
             case ir.Assign(var, value):
                 return f"{self._target(var)} = {text(value)}"
             case ir.Store(value=value):
-                return f"{self._element(stmt)} = {text(value)}{_attributes(atomic=stmt.atomic)}"
+                old, expected = (each and text(each) for each in (stmt.old, stmt.expected))
+                more = _attributes(atomic=stmt.atomic, old=old, expected=expected)
+                return f"{self._element(stmt)} = {text(value)}{more}"
             case ir.If(cond):
                 return f"if {text(cond)}"
             case ir.While(cond, _, source, once):
@@ -177,6 +179,8 @@ class _Pseudocode(Printer):
                 return "packed"
             case ir.Barrier():
                 return "barrier"
+            case ir.Collective(var, name, args):
+                return f"{self._target(var)} = warp {name}({self._list(args)})"
             case ir.Track(array, zeroed):
                 return f"track {self._name(array)}{_attributes(zeroed=zeroed)}"
             case ir.Need(array, side, start, stop, reads, writes):

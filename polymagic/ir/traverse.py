@@ -200,11 +200,13 @@ def layout_reads(node: ir.Node) -> set[ir.Storage]:
 
 
 def assigned(block: ir.Block) -> set[ir.Var]:
-    return {
-        s.var
-        for s in statements(block)
-        if isinstance(s, ir.Assign | ir.Foreign | ir.For | ir.Tasks | ir.Lanes)
-    }
+    found = set()
+    for s in statements(block):
+        if isinstance(s, ir.Assign | ir.Foreign | ir.For | ir.Tasks | ir.Lanes | ir.Collective):
+            found.add(s.var)
+        elif isinstance(s, ir.Store) and s.old:
+            found.add(s.old)
+    return found
 
 
 def stored(block: ir.Block) -> set[ir.Array]:

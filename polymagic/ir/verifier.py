@@ -22,7 +22,7 @@ Code = TypeVar("Code", ir.Function, ir.Block)
 enabled = False
 
 _LINES_SHOWN = 12
-_REGISTERS = [f"{what}.{axis}" for what in ("thread", "block", "grid") for axis in "xyz"]
+_REGISTERS = [f"{what}.{axis}" for what in ("thread", "block", "grid", "size") for axis in "xyz"]
 _BINARY_MATH = ("copysign", "pow", "hypot", "atan2", "fmod", "remainder", "fdim", "nextafter")
 # The operations whose operands all have the type of the result: how many there are, and that type's kinds.
 _UNIFORM = {
@@ -40,9 +40,9 @@ _UNIFORM = {
 _FIXED = {
     **dict.fromkeys(("within", *CHECKED), (I64, I64, I64)),
     **dict.fromkeys(("usually", "apart"), (BOOL, BOOL)),
-    **dict.fromkeys(("threads", *_REGISTERS), (I64,)),
+    **dict.fromkeys(("threads", "size.bytes", *_REGISTERS), (I64,)),
 }
-_ONLY_IN_KERNELS = ir.Barrier, ir.Packed
+_ONLY_IN_KERNELS = ir.Barrier, ir.Packed, ir.Collective
 _ONLY_ON_THE_HOST = (
     ir.Tasks,
     ir.Lanes,
@@ -217,7 +217,8 @@ class _Verifier:
             case ir.Store(array, _, value):
                 self._access(stmt)
                 self._use(layout_reads(stmt))
-                self._expect(f"the value for `{array.name}`", value.type, array.type)
+                if not (stmt.atomic and value.type.bits == array.type.bits):
+                    self._expect(f"the value for `{array.name}`", value.type, array.type)
             case ir.If(cond) | ir.While(cond) | ir.Check(cond):
                 self._expect("the condition", cond.type, BOOL)
             case ir.For(var):

@@ -16,6 +16,8 @@ from polymagic.lower.gpu.versions import version
 # It points to a zero in device memory, which a check sets if it fails.
 FAILED = "volatile int *failed"
 _PLACES = {"thread": "threadIdx", "block": "blockIdx", "grid": "gridDim"}
+_ATOMICS = {"cas": "CAS", "exchange": "Exch"}
+_COLLECTIVES = {"shuffle": "__shfl_sync", "ballot": "__ballot_sync", "sync": "__syncwarp"}
 _KEYWORDS = """alignas alignof and and_eq bitand bitor catch char16_t char32_t char8_t class co_await
     co_return co_yield compl concept const_cast consteval constexpr constinit decltype delete dynamic_cast
     errno explicit export failed friend mul mutable namespace new noexcept not not_eq nullptr operator
@@ -47,11 +49,17 @@ class CudaC(CPrinter):
         return "failed"
 
     def atomic(self, store: ir.Store, element: str, value: str) -> str:
-        type, verb = store.array.type, str(store.atomic)
+        type, verb = store.value.type, str(store.atomic)
         sign = "" if type.kind == "i" and verb in ("min", "max") else "unsigned "
-        return (
-            f"atomic{verb.title()}(({sign}{'long long' if type.bits == 64 else 'int'} *)&{element}, {value})"
-        )
+        word = self.type(type) if type.is_float else sign + ("long long" if type.bits == 64 else "int")
+        value = f"{self.text(store.expected)}, {value}" if store.expected else value
+        return f"atomic{_ATOMICS.get(verb, verb.title())}(({word} *)&{element}, {value})"
+
+    def special(self, stmt: ir.Stmt) -> Sequence[str]:
+        if not isinstance(stmt, ir.Collective):
+            return super().special(stmt)
+        call = f"{_COLLECTIVES[stmt.name]}({', '.join(map(self.text, stmt.args))});"
+        return [call if stmt.name == "sync" else f"{self.name(stmt.var)} = {call}"]
 
     def math(self, name: str, args: Sequence[ir.Expr]) -> Spelling:
         return self.call(f"{name}f" if args[0].type.bits == 32 else name, *args)

@@ -170,20 +170,22 @@ class _Kernels(CudaC):
         self.names, self.temporaries, launch = {}, [], general(launch)
         arguments = kernel_arguments(launch)
         parameters = [
-            (self.array_parameter(s, launch.body) if isinstance(s, ir.Array) else f"{self.type(s.type)} ")
+            (self.array_parameter(s, launch) if isinstance(s, ir.Array) else f"{self.type(s.type)} ")
             + self.name(s)
             for s in arguments
         ]
-        launch = readable(launch)
+        launch = launch if launch.by_hand else readable(launch)
         body, self._definitions = with_definitions(launch.body, set(arguments))
         launch = replace(launch, body=body)
-        self._comments, self._shaped = comments(launch), shaped(body, launch.shared)
-        declarations, code = list(self._arrays(launch)), list(self.block(body, 1))
+        self._comments, self._shaped = {} if launch.by_hand else comments(launch), shaped(body, launch.shared)
+        with self.proving(not launch.by_hand):
+            declarations, code = list(self._arrays(launch)), list(self.block(body, 1))
         declarations += [f"{self.type(var.type)} {self.name(var)};" for var in self.temporaries]
         if any(re.search(r"\bfailed\b", line.partition("//")[0]) for line in code):
             parameters.append(FAILED)
         shape = " x ".join(map(str, launch.block))
-        yield f"// Launch with blocks of {shape} threads. Threads stride, so any grid covers the loops."
+        strides = "" if launch.by_hand else " Threads stride, so any grid covers the loops."
+        yield f"// Launch with blocks of {shape} threads.{strides}"
         yield f'extern "C" __global__ void {launch.name}({", ".join(parameters)}) {{'
         yield from (*(f"  {line}" for line in declarations), *code, "}", "")
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from polymagic.codegen.abi import Failure, Slot, Tables
+from polymagic.codegen.abi import FAILED_PLACE, PLACES, Failure, Slot, Tables
 from polymagic.codegen.c.printer import CALL, HELPERS, SHORT_TYPES, CPrinter, Spelling
 from polymagic.codegen.c.workgroups import STOPPED, VERDICT, for_workgroups
 from polymagic.ir import nodes as ir
@@ -22,6 +22,7 @@ from polymagic.ir.types import BOOL, F64, Type
 
 WIDE_ATOMICS = "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"
 _PLACES = {"thread": "get_local_id", "block": "get_group_id", "grid": "get_num_groups"}
+_ATOMICS = {"cas": "cmpxchg", "exchange": "xchg"}
 _STATE = "volatile __global long *state"
 # Words of 32 bits, which every device can update atomically. They are the low halves of their slots.
 _FAIL = f"""\
@@ -29,7 +30,7 @@ _FAIL = f"""\
 void fail({_STATE}, int number, long first, long second) {{
   if (atomic_cmpxchg((volatile __global int *)(state + {Slot.FAILURE:d}), 0, number) == 0) {{
     state[{Slot.FIRST:d}] = first;
-    state[{Slot.SECOND:d}] = second;
+    state[{Slot.SECOND:d}] = second;$culprit
   }}
   atomic_or((volatile __global int *)state, 1);
 }}"""
@@ -70,7 +71,10 @@ class _OpenCLC(CPrinter):
         return f"state, {self._tables.failure(failure)}"
 
     def atomic(self, store: ir.Store, element: str, value: str) -> str:
-        return f"{'atom' if store.array.type.bits == 64 else 'atomic'}_{store.atomic}(&{element}, {value})"
+        type, verb = store.value.type, str(store.atomic)
+        cast = "" if type == store.array.type else f"({self._spaces[store.array]} {self.type(type)} *)"
+        value = f"{self.text(store.expected)}, {value}" if store.expected else value
+        return f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS.get(verb, verb)}({cast}&{element}, {value})"
 
     def spell(self, expr: ir.Expr) -> Spelling:
         match expr:
@@ -118,7 +122,8 @@ class _OpenCLC(CPrinter):
     def _body(self, launch: ir.Launch, arguments: Sequence[ir.Storage]) -> list[str]:
         """A kernel's declarations and statements."""
         self.temporaries, inside = [], list(statements(launch.body))
-        code = list(self.block(launch.body, 1))
+        with self.proving(not launch.by_hand):
+            code = list(self.block(launch.body, 1))
         variables = {s.var for s in inside if isinstance(s, ir.Assign)} - set(arguments)
         by_type: dict[str, list[str]] = {}
         for var in (*by_age(variables), *self.temporaries):
@@ -139,17 +144,16 @@ class _OpenCLC(CPrinter):
         self.names = {}
         self._spaces = {each: "__global" for each in arguments if isinstance(each, ir.Array)}
         self._spaces |= dict.fromkeys(launch.shared, "__local")
-        for stmt in statements(launch.body):
-            if isinstance(stmt, ir.Declare | ir.Rebind):
-                self._spaces[stmt.array] = (
-                    self._spaces[stmt.source] if isinstance(stmt, ir.Rebind) else "__private"
-                )
+        self._spaces |= {s.array: "__private" for s in statements(launch.body) if isinstance(s, ir.Declare)}
+        rebinds = [stmt for stmt in statements(launch.body) if isinstance(stmt, ir.Rebind)]
+        for each in (each for _ in rebinds for each in rebinds if each.source in self._spaces):
+            self._spaces[each.array] = self._spaces[each.source]
         names, parameters, start = list(map(self.name, arguments)), [_STATE], []
         for storage, name in zip(arguments, names, strict=True):
             if isinstance(storage, ir.Var):
                 parameters.append(f"{self._in_memory(storage.type)} {name}")
                 continue
-            type = self.array_parameter(storage, launch.body)
+            type = self.array_parameter(storage, launch)
             buffer, shift = (self.name(ir.Label(f"{name}_{part}")) for part in ("buffer", "offset"))
             parameters.append(f"{type}{buffer}, long {shift}")
             position = f"{buffer} + {shift} / {storage.type.size}"
@@ -158,10 +162,12 @@ class _OpenCLC(CPrinter):
         yield f"void {launch.name}({', '.join(parameters)}) {{"
         yield from (*start, *self._body(launch, arguments), "}", "")
 
-    def definitions(self) -> Iterator[str]:
+    def definitions(self, by_hand: bool) -> Iterator[str]:
         """The helpers that were used, after the function by which they fail."""
         if any("$failure" in HELPERS[name] for name, _ in self.helpers):
-            yield _FAIL
+            places = (self.place(*each.split(".")) for each in PLACES if by_hand)
+            lines = (f"\n    state[{slot}] = {place};" for slot, place in enumerate(places, FAILED_PLACE))
+            yield _FAIL.replace("$culprit", "".join(lines))
         yield from self.helper_texts(
             {
                 "failure": f"{_STATE}, int number",
@@ -186,4 +192,5 @@ def kernels_text(
     pragmas.append("#pragma OPENCL FP_CONTRACT OFF")
     functions = printer.elementary()
     contraction = ["#pragma OPENCL FP_CONTRACT ON"] if fast_math else []
-    return "\n".join([*pragmas, *printer.definitions(), *functions, *contraction, "", *kernels])
+    helpers = printer.definitions(any(each.by_hand for each in versions))
+    return "\n".join([*pragmas, *helpers, *functions, *contraction, "", *kernels])

@@ -343,6 +343,9 @@ class CPrinter(Printer, abc.ABC):
             text = self.text(value)
         element, test = self.element(store)
         line = self.atomic(store, element, text) if store.atomic else f"{element} = {text}"
+        if store.old:
+            lines += [f"{self.name(store.old)} = {self.text(store.expected)};"] if store.expected else []
+            line = f"{self.name(store.old)} = {line}"
         return [*lines, f"if ({test}) {line};" if test else f"{line};"]
 
     def _for(self, loop: ir.For) -> Sequence[str]:
@@ -373,11 +376,14 @@ class CPrinter(Printer, abc.ABC):
         """The number of elements to declare for a thread's own array, or for one that its block shares."""
         return int(evaluate(product(array.shape), {}) or 1)
 
-    def array_parameter(self, array: ir.Array, body: ir.Block) -> str:
+    def array_parameter(self, array: ir.Array, launch: ir.Launch) -> str:
         """The type of a kernel's array parameter.
 
         A compiler may move the accesses of a `restrict` array across a barrier.
         """
+        if launch.by_hand:  # its arguments may overlap
+            return self.pointer(array)
+        body = launch.body
         sources = {s.source for s in statements(body) if isinstance(s, ir.Rebind)}
         if array not in stored(body) | sources:
             return f"const {self.pointer(array)}{self.restrict} "

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from polymagic.codegen.c import by_hand
 from polymagic.codegen.c.barriers import has_barrier, unconditional
 from polymagic.codegen.polls import POLL_EVERY, STRIP, is_nested, is_short
 from polymagic.ir import nodes as ir
@@ -27,6 +28,9 @@ VERDICT = "verdict"
 
 def for_workgroups(launch: ir.Launch, switches: tuple[bool, ...]) -> ir.Launch:
     """Rewrite one version of a kernel with polls, no shuffles, and no barrier inside a branch."""
+    if launch.by_hand:  # its name may be one of OpenCL's own
+        launch = by_hand.with_opencl_atomics(replace(launch, name=f"{launch.name}_kernel"))
+        return by_hand.in_lockstep(_Polls(by_hand.without_collectives(launch)).kernel())
     launch = _without_shuffles(replace(launch, body=version(launch, switches), switches=(), narrowed=None))
     launch = _Polls(launch).kernel()
     return replace(launch, body=unconditional(launch.body))
@@ -91,7 +95,7 @@ class _Polls:
             return launch
         # Once a call is stopped, the groups that have yet to start must not each run their loops.
         at_start = not all(isinstance(loop, ir.For) and strides_by_grid(loop) for loop in loops)
-        if contains(launch.body, ir.Barrier):
+        if contains(launch.body, ir.Barrier) and not launch.by_hand:
             body = (*(self._vote((ir.Barrier(),)) if at_start else ()), *self._together(launch.body))
         else:
             body = (*(self._look(self._end) if at_start else ()), *self._alone(launch.body, self._end))

@@ -218,11 +218,15 @@ class Expressions(abc.ABC):
                 position = self.math.apply("add", [position, term], I64)
         return valid, position
 
+    def qualifier(self, array: ir.Array) -> str:
+        """What stands after the opcode of an array's loads and stores."""
+        return ""
+
     def _read(self, array: ir.Array, position: Value, lanes: int = 0, aligned: int = 1) -> Value:
         type = array.type
-        pointer = self._element(array, position)
+        pointer, load = self._element(array, position), f"load {self.qualifier(array)}"
         name = self.out.get(
-            f"load {memory_name(type, lanes)}, {pointer}, align {type.size * aligned}{self.access_tags}"
+            f"{load}{memory_name(type, lanes)}, {pointer}, align {type.size * aligned}{self.access_tags}"
         )
         return (
             self.math.cast(Value(name, Type("u", 8), lanes), BOOL)
@@ -232,8 +236,8 @@ class Expressions(abc.ABC):
 
     def _write(self, array: ir.Array, position: Value, value: Value, aligned: int = 1) -> None:
         value = self.math.cast(value, Type("u", 8)) if value.type == BOOL else value
-        pointer = self._element(array, position)
-        self.out.do(f"store {value}, {pointer}, align {array.type.size * aligned}{self.access_tags}")
+        pointer, store = self._element(array, position), f"store {self.qualifier(array)}"
+        self.out.do(f"{store}{value}, {pointer}, align {array.type.size * aligned}{self.access_tags}")
 
     def _lane_offsets(self, node: ir.Load | ir.Store) -> list[Value] | None:
         """Where the lanes' elements are: one offset if they are adjacent, or None if all share one."""

@@ -30,7 +30,7 @@ def lower_kernels(
     unit = Unit(target, fast_math, ModuleBuilder(target.triple), tables)
     unit.builder.parts.append(failure_recorder(target.pointer("global")))
     for launch, switches in versions.items():
-        _Kernel(unit).define(launch, version(launch, switches))
+        Kernel(unit).define(launch, version(launch, switches))
     return unit.builder.text()
 
 
@@ -44,36 +44,40 @@ def _count(array: ir.Array) -> int:
     return int(count)
 
 
-class _Kernel(Statements):
+class Kernel(Statements):
+    """Lowers one kernel."""
+
     def after_failure(self) -> None:
         """Emit nothing, so that only the access is skipped.
 
         Returning here would leave the other threads waiting at a barrier.
         """
 
+    def promise(self, array: ir.Array, body: ir.Block) -> str:
+        """An array parameter's attributes. LLVM may move a `noalias` array's accesses across a barrier."""
+        if array not in stored(body) | {s.source for s in statements(body) if isinstance(s, ir.Rebind)}:
+            return "noalias readonly "
+        return "" if contains(body, ir.Barrier) else "noalias "
+
     def define(self, launch: ir.Launch, body: ir.Block) -> None:
         out, target = self.out, self.unit.target
         self._chances = out.slot("i32", "chances")
-        sources = {s.source for s in statements(body) if isinstance(s, ir.Rebind)}
-        written = stored(body) | sources
-        # LLVM may move the accesses of a `noalias` array across a barrier.
-        alone = not contains(body, ir.Barrier)
         parameters = [f"{self.state} %state"]
         for storage in kernel_arguments(launch):
             name = "%" + out.fresh(storage.name)
             if isinstance(storage, ir.Array):
-                promise = "noalias readonly " if storage not in written else "noalias " if alone else ""
-                parameters.append(f"{self.state} {promise}{name}")
+                parameters.append(f"{self.state} {self.promise(storage, body)}{name}")
                 self.point(storage, name, self.state)
             else:
                 value = Value(name, Type("u", 8) if storage.type == BOOL else storage.type)
                 parameters.append(str(value))
                 self.assign(storage, self.math.cast(value, storage.type))
-        for array in launch.shared:
-            name, memory = (
-                f"@{launch.name}.{out.fresh(array.name)}",
-                f"[{_count(array)} x {memory_name(array.type)}]",
-            )
+        for position, array in enumerate(launch.shared):
+            own = out.fresh(array.name)
+            # The simulator finds the array of a hand-written kernel by its position.
+            own = f"{own.partition('.')[0]}.{position}" if launch.by_hand else own
+            name = f"@{launch.name}.{own}"
+            memory = f"[{_count(array)} x {memory_name(array.type)}]"
             out.module.parts.append(
                 f"{name} = internal addrspace({target.spaces.numbers['shared']}) "
                 f"global {memory} undef, align 16"

@@ -35,8 +35,8 @@ def _unrolled_size(block: ir.Block) -> float:
     return size
 
 
-def failure_recorder(state: str) -> str:
-    """The function that keeps the first failure of a call, and tells all threads to stop."""
+def failure_recorder(state: str, more: str = "") -> str:
+    """The function that keeps the first failure of a call, with `more`, and tells all threads to stop."""
     return f"""
 define internal void @fail({state} %state, i64 %number, i64 %first, i64 %second) alwaysinline {{
   %failure = getelementptr i64, {state} %state, i64 {Slot.FAILURE:d}
@@ -47,7 +47,7 @@ record:
   %a = getelementptr i64, {state} %state, i64 {Slot.FIRST:d}
   %b = getelementptr i64, {state} %state, i64 {Slot.SECOND:d}
   store volatile i64 %first, {state} %a
-  store volatile i64 %second, {state} %b
+  store volatile i64 %second, {state} %b{more}
   br label %done
 done:
   store volatile i64 1, {state} %state

@@ -11,13 +11,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from polymagic.codegen.abi import KERNEL_SLOTS, LISTEN
+from polymagic.codegen.abi import FAILED_PLACE, KERNEL_SLOTS, LISTEN
 from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.call import Call, Run, raise_failure
 from polymagic.runtime.calls.coherence import Coherence, Footprint
-from polymagic.runtime.device.interface import Device
+from polymagic.runtime.device.interface import Device, thread_name
 from polymagic.runtime.device.kernel_code import KernelCode
 from polymagic.runtime.device.launches import Launcher
 from polymagic.runtime.host.executable import HostCode
@@ -181,7 +181,12 @@ class DeviceCall(Call):
                 self.device.copy_out(
                     ctypes.addressof(state := _KernelState()), self._state, ctypes.sizeof(state)
                 )
-                raise_failure(self.kernels.tables, state)
+                try:
+                    raise_failure(self.kernels.tables, state)
+                except Exception as error:
+                    if self.kernels.by_hand:
+                        error.args = (f"{error}, in {thread_name(state[FAILED_PLACE:])}",)
+                    raise
 
     def _fetch(self, address: int, size: int) -> None:
         assert self._coherence

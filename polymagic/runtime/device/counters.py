@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from polymagic.machine import gpu
 
@@ -57,11 +59,46 @@ class Work:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """What some accesses of a hand-written kernel cost.
+
+    A request is one warp-wide access, and `accesses` counts each thread's. `sectors` are of global memory,
+    and `passes` and `bank_conflicts` of shared memory.
+    """
+
+    requests: int = 0
+    accesses: int = 0
+    sectors: int = 0
+    passes: int = 0
+    bank_conflicts: int = 0
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(*map(operator.add, vars(self).values(), vars(other).values()))
+
+
+class Reference(NamedTuple):
+    """The loads, the stores or the atomics that one line of a hand-written kernel makes on one array."""
+
+    line: int
+    verb: str
+    array: str
+
+
+@dataclass(frozen=True)
 class Counters(Work, Accesses):
     """All the counts of a call, or of one of its `launches`.
 
-    `arrays` has those that were accessed, by name.
+    `arrays` has those that were accessed, by name. Only hand-written kernels have `references`.
     """
 
     arrays: Mapping[str, Accesses] = field(default_factory=dict, repr=False, hash=False)
     launches: Sequence[Counters] = field(default=(), repr=False, compare=False)
+    references: Mapping[Reference, Cost] = field(default_factory=dict, repr=False, hash=False)
+
+    @property
+    def lines(self) -> dict[int, Cost]:
+        """The cost of each source line that accessed memory."""
+        found: dict[int, Cost] = {}
+        for reference, cost in self.references.items():
+            found[reference.line] = found.get(reference.line, Cost()) + cost
+        return found

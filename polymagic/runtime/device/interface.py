@@ -31,6 +31,11 @@ AFTER_FORK = (
 _SPIN, _SLEEP_SHARE, _LONGEST_SLEEP = 1e-3, 0.02, 5e-3
 
 
+def thread_name(place: Sequence[int]) -> str:
+    """What a message calls the thread with this x, y and z, in the block with those that follow."""
+    return f"thread {tuple(place[:3])} of block {tuple(place[3:])}"
+
+
 class KernelCall(NamedTuple):
     """The arguments of `Device.launch`."""
 

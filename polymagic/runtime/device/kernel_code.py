@@ -11,6 +11,7 @@ from polymagic.codegen import targets
 from polymagic.codegen.abi import Tables
 from polymagic.codegen.c import opencl
 from polymagic.codegen.llvm import backend
+from polymagic.codegen.llvm.by_hand import lower_by_hand
 from polymagic.codegen.llvm.kernels import lower_kernels
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import statements
@@ -25,9 +26,13 @@ class Versions:
     fast_math: bool
     tables: Tables
 
-    def llvm_ir(self, arch: str) -> str:
+    def llvm_ir(self, arch: str, literally: bool = False) -> str:
+        """The optimised IR. If `literally`, hand-written kernels keep and mark each access of their source."""
         target = targets.gpu(arch)
-        text = lower_kernels(self.switches, target, self.fast_math, self.tables)
+        if any(launch.by_hand for launch in self.switches):
+            text = lower_by_hand(self.switches, target, self.fast_math, self.tables, literally)
+        else:
+            text = lower_kernels(self.switches, target, self.fast_math, self.tables)
         return str(backend.optimize(backend.parse(text, target), target))
 
     def opencl_c(self, linked: bool = False) -> str:
@@ -40,6 +45,7 @@ class KernelCode:
     def __init__(self, body: ir.Block, fast_math: bool) -> None:
         self.launches = [stmt for stmt in statements(body) if isinstance(stmt, ir.Launch)]
         self.tables, self.fast_math = Tables(), fast_math
+        self.by_hand = any(launch.by_hand for launch in self.launches)
         self.loaded: dict[tuple[str, ir.Launch, tuple[bool, ...]], Any] = {}
 
     def shown(self, usual: bool = True) -> Versions:

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import math
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -18,16 +18,19 @@ from polymagic.codegen import targets
 from polymagic.codegen.abi import Slot
 from polymagic.codegen.llvm import backend
 from polymagic.errors import DeviceError
+from polymagic.ir import nodes as ir
 from polymagic.machine.gpu import SECTOR_BYTES
 from polymagic.runtime.device.counters import Counters
-from polymagic.runtime.device.interface import Device, Dim3
-from polymagic.runtime.device.kernel_code import Versions
-from polymagic.runtime.sim import layout
+from polymagic.runtime.device.interface import Device, Dim3, KernelCall
+from polymagic.runtime.device.kernel_code import KernelCode, Versions
+from polymagic.runtime.sim import layout, reports
 from polymagic.runtime.sim.instrument import IMPORTS, Kernel, instrument
-from polymagic.runtime.sim.layout import COLUMN, MOST_THREADS, OFFSET_BITS, WARP, WORD, Fault
+from polymagic.runtime.sim.layout import COLUMN, OFFSET_BITS, SITE, WARP, WORD, Fault
 from polymagic.runtime.sim.ledger import Entry, Ledger
+from polymagic.runtime.sim.origins import Origins
+from polymagic.runtime.sim.tracing import Recorder, Trace, Watch
 
-_GRID = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64)
+_GRID = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 3)
 _LLVM_TYPES = {"f2": "i16", "f4": "float", "f8": "double", "u8": "ptr"}
 # Allocation 0 is where a null pointer points, and the next few are the running kernel's shared arrays.
 _FIRST_GLOBAL = 256
@@ -48,8 +51,15 @@ def _native() -> Any:
 
 @dataclass(eq=False)
 class _Module:
+    """Some loaded kernels. A hand-written one has its `source`, and the `sites` of that."""
+
     kernels: dict[str, Kernel]
     library: Any
+    source: ir.Launch | None = None
+    sites: Sequence[ir.Node] = ()
+
+    def origins(self, call: KernelCall) -> Origins | None:
+        return self.source and Origins(self.source, self.sites, self.kernels[call.name], call.args)
 
 
 class _Allocation:
@@ -83,12 +93,13 @@ class _Workspace:
     def __init__(self, kernel: Kernel) -> None:
         self.shared = {a.number: _Allocation(a.name, a.size, a.itemsize, 4) for a in kernel.shared}
         self.rows = np.array([a.row() for a in self.shared.values()], np.int64).reshape(-1, len(COLUMN))
-        self._sites = np.array(kernel.sites, np.int64)
+        self.sites = np.zeros((len(kernel.sites), len(SITE)), np.int64)
+        self.sites[:, : SITE["REQUESTS"]] = np.reshape([site[:2] for site in kernel.sites], (-1, 2))
         self._occurrences = np.zeros((len(kernel.sites), WARP), np.int16)
         depth = max(1, min(_DEPTH, _MOST_GROUPS // max(1, len(kernel.sites))))
         self.log_words = depth * len(kernel.sites) * WARP
         self.words = {
-            WORD["SITES"]: self._sites.ctypes.data,
+            WORD["SITES"]: self.sites.ctypes.data,
             WORD["SITE_COUNT"]: len(kernel.sites),
             WORD["OCCURRENCES"]: self._occurrences.ctypes.data,
             WORD["DEPTH"]: depth,
@@ -105,7 +116,7 @@ class Simulator(Device):
         self._log: NDArray[np.int64] = np.empty(0, np.int64)
         self._allocations: dict[int, _Allocation] = {}
         self._workspaces: dict[tuple[_Module, str], _Workspace] = {}
-        self._ledger = Ledger()
+        self._ledger, self._is_interrupted = Ledger(), False
         self._point()
 
     def _point(self) -> None:
@@ -121,7 +132,13 @@ class Simulator(Device):
         self._log = np.empty(0, np.int64)
 
     def source(self, versions: Versions) -> str:
-        return versions.llvm_ir(targets.DEFAULT_ARCH)
+        return versions.llvm_ir(targets.DEFAULT_ARCH, literally=True)
+
+    def module(self, kernels: KernelCode, launch: ir.Launch, switches: tuple[bool, ...]) -> _Module:
+        module: _Module = super().module(kernels, launch, switches)
+        if launch.by_hand:
+            module.source, module.sites = launch, kernels.tables.sites
+        return module
 
     def load(self, source: str) -> _Module:
         (text, kernels), host = instrument(source), targets.host()
@@ -161,32 +178,71 @@ class Simulator(Device):
         ctypes.memmove(host, found.memory.ctypes.data + start, size)
 
     def interrupt(self, flag: int) -> None:
+        self._is_interrupted = True
         self._state[WORD["FAULT"]] = Fault.INTERRUPTED
 
     def launch(self, module: _Module, name: str, grid: Dim3, block: Dim3, args: Sequence[np.generic]) -> None:
-        kernel, state = module.kernels[name], self._state
-        _check_launch(kernel, name, grid, block, args)
-        shared = self._prepare(module, name)
-        pointers = (arg for arg, type in zip(args, kernel.parameters, strict=True) if type == "ptr")
-        exempt, *numbers = (arg.item() >> OFFSET_BITS for arg in pointers)
-        state[WORD["GRID_X"] : WORD["SIZE_Z"] + 1] = *grid, *block
-        state[WORD["EXEMPT"]], state[_WORK] = exempt, 0
-        slots = b"".join(arg.tobytes().ljust(8, b"\0") for arg in args)
-        run = _GRID(_native()["polymagic_grid"])
-        run(state.ctypes.data, module.library[f"{name}.start"], slots, math.prod(grid), math.prod(block))
-        arrays = {k: self._allocations[k] for k in numbers if k in self._allocations} | shared
+        self.launch_blocks(KernelCall(module, name, grid, block, args), range(math.prod(grid)))
+
+    def launch_blocks(self, call: KernelCall, blocks: range) -> None:
+        """Run some blocks of a launch, with the checks and the counters."""
+        state, (module, name, grid, block, args) = self._state, call
+        _check_launch(module.kernels[name], name, grid, block, args)
+        workspace, origins = self._prepare(call), module.origins(call)
+        exempt, *numbers = _allocations_of(call)
+        rewind = self.snapshot(call) if origins else None
+        self._run(call, blocks)
+        arrays = {k: self._allocations[k] for k in numbers if k in self._allocations} | workspace.shared
         if fault := state[WORD["FAULT"]]:
-            if fault in _AFTERMATH and self._allocations[exempt].memory.view(np.int64)[Slot.FAILURE]:
+            has_failed = self._allocations[exempt].memory.view(np.int64)[Slot.FAILURE]
+            if has_failed and (fault in _AFTERMATH or (origins and fault != Fault.INTERRUPTED)):
                 return  # The fault stays set, so later launches write nothing. The host raises the failure.
-            raise DeviceError(f"{name}: {self._describe(block, self._allocations | shared)}")
+            incident, told = reports.Incident({k: int(state[at]) for k, at in WORD.items()}, grid, block), None
+            if origins and rewind:
+                told = reports.in_the_source(incident, origins, lambda *some: self.trace(call, rewind, *some))
+            names = {number: each.name for number, each in (self._allocations | arrays).items()}
+            raise DeviceError(f"{name}: {told or reports.in_bytes(incident, names)}")
         rows = [self._table[number, _ACCESSES] for number in arrays]
-        names = tuple(array.name for array in arrays.values())
-        self._ledger.add(Entry(state[_WORK].tobytes(), names, b"".join(row.tobytes() for row in rows)))
-        for row in rows:
+        costs = tuple(origins.costs(workspace.sites)) if origins else ()
+        accesses, named = b"".join(row.tobytes() for row in rows), tuple(each.name for each in arrays.values())
+        self._ledger.add(Entry(state[_WORK].tobytes(), named, accesses, costs))
+        for row in (*rows, workspace.sites[:, SITE["REQUESTS"] :]):
             row.fill(0)
 
-    def _prepare(self, module: _Module, name: str) -> dict[int, _Allocation]:
-        """Put a kernel's workspace in place, and give its shared arrays."""
+    def _run(self, call: KernelCall, blocks: range) -> None:
+        state, slots = self._state, b"".join(arg.tobytes().ljust(8, b"\0") for arg in call.args)
+        state[WORD["GRID_X"] : WORD["SIZE_Z"] + 1] = *call.grid, *call.block
+        state[WORD["EXEMPT"]], state[_WORK] = _allocations_of(call)[0], 0
+        run, start = _GRID(_native()["polymagic_grid"]), call.module.library[f"{call.name}.start"]
+        run(state.ctypes.data, start, slots, blocks.start, blocks.stop, math.prod(call.block))
+
+    def snapshot(self, call: KernelCall) -> Callable[[], None]:
+        """Return a function that takes the memory of a launch, and the epoch, back to what they are now."""
+        found = (self._allocations[k].memory for k in _allocations_of(call) if k in self._allocations)
+        saved, epoch = [(memory, memory.copy()) for memory in found], self._state[WORD["STEP_STAMP"]]
+
+        def rewind() -> None:
+            for memory, copy in saved:
+                memory[:] = copy
+            self._state[WORD["STEP_STAMP"]] = epoch
+
+        return rewind
+
+    def trace(self, call: KernelCall, rewind: Callable[[], None], blocks: range, watch: Watch) -> Trace:
+        """Go back to a `snapshot`, and run some blocks unchecked, with zeros in their shared memory."""
+        rewind()
+        for shared in (workspace := self._prepare(call)).shared.values():
+            shared.memory.fill(0)
+        self._state[WORD["FAULT"]] = 0
+        if self._is_interrupted:
+            raise DeviceError(f"{call.name}: interrupted")
+        recorder = Recorder(self._state, len(workspace.sites), watch)
+        self._run(call, blocks)
+        return recorder.finished()
+
+    def _prepare(self, call: KernelCall) -> _Workspace:
+        """Put a kernel's workspace in place."""
+        module, name = call.module, call.name
         if (workspace := self._workspaces.get((module, name))) is None:
             self._workspaces[module, name] = workspace = _Workspace(module.kernels[name])
             if workspace.log_words > len(self._log):
@@ -195,37 +251,13 @@ class Simulator(Device):
         self._table[1 : 1 + len(workspace.rows)] = workspace.rows
         for word, value in workspace.words.items():
             self._state[word] = value
-        return workspace.shared
+        return workspace
 
-    def _describe(self, block: Dim3, allocations: Mapping[int, _Allocation]) -> str:
-        state = {name: int(self._state[word]) for name, word in WORD.items()}
 
-        def thread(number: int) -> str:
-            z, y, x = np.unravel_index(number, block[::-1])
-            return f"thread ({x}, {y}, {z})"
-
-        who = f"{thread(state['FAULT_THREAD'])} of block {tuple(state[f'BLOCK_{d}'] for d in 'XYZ')}"
-        # An address just before an allocation is nearer to that than to the one before.
-        number = (state["FAULT_ADDRESS"] + (1 << OFFSET_BITS - 1)) >> OFFSET_BITS
-        found, byte = allocations.get(number), state["FAULT_ADDRESS"] - (number << OFFSET_BITS)
-        place = f"byte {byte} of `{found.name}`" if found else "memory that is not allocated"
-        match Fault(state["FAULT"]):
-            case Fault.RACE:
-                first, second = divmod(state["FAULT_OTHER"] % layout.EPOCH, MOST_THREADS)
-                if state["FAULT_OTHER"] < state["BLOCK_STAMP"]:
-                    other = f"{thread(first)} of another block"
-                else:
-                    other = f"{thread(second if first == state['FAULT_THREAD'] else first)}, with no barrier"
-                return f"race on {place}, between {who} and {other}"
-            case Fault.UNWRITTEN:
-                return f"{who} reads {place}, which was never written or copied in"
-            case Fault.STRAY:
-                return f"{who} makes a stray access, out of bounds or misaligned, at {place}"
-            case Fault.DIVERGENT_BARRIER:
-                return f"divergent barrier: {who} does not reach the barrier that the thread before it does"
-            case Fault.DIVERGENT_SHUFFLE:
-                return f"divergent shuffle: {who} and the thread before it do not reach the same shuffle"
-        return "interrupted"
+def _allocations_of(call: KernelCall) -> list[int]:
+    """The numbers of the allocations that a launch is given, of which the first is its state."""
+    types = call.module.kernels[call.name].parameters
+    return [arg.item() >> OFFSET_BITS for arg, type in zip(call.args, types, strict=True) if type == "ptr"]
 
 
 def _check_launch(kernel: Kernel, name: str, grid: Dim3, block: Dim3, args: Sequence[np.generic]) -> None:

@@ -1,13 +1,14 @@
 ; Checks each access of a kernel.
 ;
 ; An element's shadow has the stamps of its last writer and of its readers that still matter. Those of its
-; atomic updates are kept apart, since most arrays have none. A stamp is an epoch, which advances with each
-; block and each barrier, and two threads of 10 bits each. A thread's own stamp names it twice. One for several
-; threads names two of them, so that it equals nobody's own, in whatever order they take their turns.
+; atomic updates are kept apart, since most arrays have none. A stamp is an epoch and two threads of 10 bits
+; each. The epoch advances with each block, each *phase* between its barriers, each warp's turn in that, and
+; each *step* between the warp's syncs. A thread's own stamp names it twice. One for several threads names two
+; of them, so that it equals nobody's own, in whatever order they take their turns.
 ; A writer's stamp of 0 means "never written".
 
 ; Whether nothing orders an earlier access before the running thread: it was made by another thread
-; of this block since the last barrier or, in global memory, by another block of this launch.
+; of this block since the last barrier, unless their warp has synced since, or in global memory by another block.
 define internal i1 @unordered(ptr %sim, i64 %earlier, i1 %shared) alwaysinline {
   %stamp = call i64 @get(ptr %sim, i64 $STAMP)
   %launch = call i64 @get(ptr %sim, i64 $LAUNCH_STAMP)
@@ -15,7 +16,13 @@ define internal i1 @unordered(ptr %sim, i64 %earlier, i1 %shared) alwaysinline {
   %phase = call i64 @get(ptr %sim, i64 $PHASE_STAMP)
   %in.phase = icmp uge i64 %earlier, %phase
   %other = icmp ne i64 %earlier, %stamp
-  %sibling = and i1 %in.phase, %other
+  %warp = call i64 @get(ptr %sim, i64 $WARP_STAMP)
+  %step = call i64 @get(ptr %sim, i64 $STEP_STAMP)
+  %since.warp = sub i64 %earlier, %warp
+  %synced = sub i64 %step, %warp
+  %unsynced = icmp uge i64 %since.warp, %synced
+  %concurrent = and i1 %in.phase, %unsynced
+  %sibling = and i1 %concurrent, %other
   %in.launch = icmp uge i64 %earlier, %launch
   %before.block = icmp ult i64 %earlier, %block
   %other.block = and i1 %in.launch, %before.block
@@ -74,6 +81,56 @@ unknown:
   ret i1 false
 }
 
+; In place of the checks, a traced run counts each thread's visits to each site, and records the accesses that
+; it watches for. It ends when the fuel does, since without the checks it may loop on garbage.
+define internal void @trace(ptr %sim, i64 %site, i64 %address, i64 %size) cold noinline {
+entry:
+  %thread = call i64 @get(ptr %sim, i64 $THREAD)
+  %visits = call ptr @pointer(ptr %sim, i64 $VISITS)
+  %own.visits = getelementptr [$MOST_THREADS x i64], ptr %visits, i64 %site
+  call i64 @bump(ptr %own.visits, i64 %thread, i64 1)
+  %stamp = call i64 @get(ptr %sim, i64 $STAMP)
+  %from = call i64 @get(ptr %sim, i64 $WATCH_FROM)
+  %begun = icmp uge i64 %stamp, %from
+  br i1 %begun, label %burn, label %done
+burn:
+  %fuel = call i64 @bump(ptr %sim, i64 $FUEL, i64 -1)
+  %empty = icmp slt i64 %fuel, 0
+  br i1 %empty, label %exhausted, label %watch
+exhausted:
+  call void @fault(ptr %sim, i64 $EXHAUSTED, i64 0, i64 0, i64 0, i64 0)
+  br label %done
+watch:
+  %until = call i64 @get(ptr %sim, i64 $WATCH_UNTIL)
+  %start = call i64 @get(ptr %sim, i64 $WATCH_START)
+  %stop = call i64 @get(ptr %sim, i64 $WATCH_STOP)
+  %count = call i64 @get(ptr %sim, i64 $TRACED)
+  %room = call i64 @get(ptr %sim, i64 $TRACE_ROOM)
+  %end = add i64 %address, %size
+  %in.time = icmp ule i64 %stamp, %until
+  %above = icmp ugt i64 %end, %start
+  %below = icmp ult i64 %address, %stop
+  %fits = icmp ult i64 %count, %room
+  %in.place = and i1 %above, %below
+  %watched = and i1 %in.time, %in.place
+  %kept = and i1 %watched, %fits
+  br i1 %kept, label %record, label %done
+record:
+  %records = call ptr @pointer(ptr %sim, i64 $TRACE)
+  %at = getelementptr [5 x i64], ptr %records, i64 %count
+  %phase = call i64 @get(ptr %sim, i64 $PHASE_STAMP)
+  call void @set(ptr %at, i64 0, i64 %site)
+  call void @set(ptr %at, i64 1, i64 %thread)
+  call void @set(ptr %at, i64 2, i64 %address)
+  call void @set(ptr %at, i64 3, i64 %phase)
+  %block = call i64 @get(ptr %sim, i64 $BLOCK)
+  call void @set(ptr %at, i64 4, i64 %block)
+  call i64 @bump(ptr %sim, i64 $TRACED, i64 1)
+  br label %done
+done:
+  ret void
+}
+
 ; The real address for an access. The kernel's own state is exempt from all but the check of bounds.
 ; After a fault loads see all ones, which is also the stop flag, and stores go nowhere.
 define internal ptr @access(ptr %sim, ptr %pointer, i64 %size, i64 %site, i64 %event, i1 %shared) alwaysinline {
@@ -89,6 +146,12 @@ valid:
   %memory = call ptr @pointer(ptr %row, i64 $MEMORY)
   %offset = and i64 %address, $OFFSET_MASK
   %real = getelementptr i8, ptr %memory, i64 %offset
+  %is.traced = call i1 @flag(ptr %sim, i64 $TRACE)
+  br i1 %is.traced, label %traced, label %untraced
+traced:
+  call void @trace(ptr %sim, i64 %site, i64 %address, i64 %size)
+  br label %done
+untraced:
   %number = lshr i64 %address, $OFFSET_BITS
   %state = call i64 @get(ptr %sim, i64 $EXEMPT)
   %exempt = icmp eq i64 %number, %state
@@ -109,6 +172,9 @@ checked:
   br label %element
 element:
   %index = phi i64 [%first, %checked], [%index.next, %advance]
+  %passed = sub i64 %index, %first
+  %passed.bytes = shl i64 %passed, %shift
+  %element.at = add i64 %address, %passed.bytes
   %writer.at = getelementptr [2 x i64], ptr %shadow, i64 %index, i64 0
   %readers.at = getelementptr [2 x i64], ptr %shadow, i64 %index, i64 1
   %writer = load i64, ptr %writer.at
@@ -156,8 +222,10 @@ fault:
       [$RACE, %element], [$RACE, %past.writer], [$RACE, %against.updaters]
   %rival = phi i64 [0, %lookup], [0, %read],
       [%writer, %element], [%readers, %past.writer], [%updaters, %against.updaters]
+  %place = phi i64 [%address, %lookup], [%element.at, %read],
+      [%element.at, %element], [%element.at, %past.writer], [%element.at, %against.updaters]
   %thread = call i64 @get(ptr %sim, i64 $THREAD)
-  call void @fault(ptr %sim, i64 %kind, i64 %thread, i64 %address, i64 %rival)
+  call void @fault(ptr %sim, i64 %kind, i64 %thread, i64 %place, i64 %rival, i64 %site)
   br label %nowhere
 nowhere:
   %sink = call ptr @word(ptr %sim, i64 $SINK)

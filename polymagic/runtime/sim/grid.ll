@@ -41,11 +41,18 @@ define internal void @unravel(ptr %sim, i64 %position, i64 %place, i64 %sides) {
   ret void
 }
 
+; Begin an epoch, and keep it in a word as well.
+define internal void @advance(ptr %sim, i64 %word) alwaysinline {
+  %epoch = call i64 @bump(ptr %sim, i64 $STEP_STAMP, i64 $EPOCH)
+  call void @set(ptr %sim, i64 %word, i64 %epoch)
+  ret void
+}
+
 define internal i64 @run.thread(ptr %sim, ptr %start, ptr %args, i64 %thread, i1 %fresh) {
 entry:
-  %phase = call i64 @get(ptr %sim, i64 $PHASE_STAMP)
+  %step = call i64 @get(ptr %sim, i64 $STEP_STAMP)
   %twice = mul i64 %thread, 1025
-  %stamp = add i64 %phase, %twice
+  %stamp = add i64 %step, %twice
   %lane = and i64 %thread, 31
   %workers = call ptr @word(ptr %sim, i64 $HAS_WORKED)
   call void @set(ptr %sim, i64 $STAMP, i64 %stamp)
@@ -81,43 +88,112 @@ entry:
   %same = icmp eq i64 %wait, %expected
   br i1 %same, label %done, label %diverged
 diverged:
-  %lower = call i64 @llvm.smin.i64(i64 %wait, i64 %expected)
-  %shuffles = icmp slt i64 %lower, $PAUSED
-  %kind = select i1 %shuffles, i64 $DIVERGENT_SHUFFLE, i64 $DIVERGENT_BARRIER
-  call void @fault(ptr %sim, i64 %kind, i64 %thread, i64 0, i64 0)
+  %before = sub i64 %thread, 1
+  call void @fault(ptr %sim, i64 $DIVERGENT_BARRIER, i64 %thread, i64 %wait, i64 %before, i64 %expected)
   br label %done
 done:
   ret void
 }
 
-; Runs a warp through its pauses and shuffles, to a barrier or its end, and says which. The epoch stays as it
-; is, since neither orders memory. A lane that the block lacks offers garbage to a shuffle.
+; The lanes that a lane's collective names and that do not wait at it. All the syncs of a warp are one.
+define internal i32 @absent(ptr %sim, i64 %lane, i32 %present) {
+  %waits.at = call ptr @word(ptr %sim, i64 $WAITS)
+  %masks = call ptr @word(ptr %sim, i64 $MASKS)
+  %waits = load <32 x i64>, ptr %waits.at, align 8
+  %below = icmp slt <32 x i64> %waits, splat (i64 $PAUSED)
+  %odd = trunc <32 x i64> %waits to <32 x i1>
+  %syncs = and <32 x i1> %below, %odd
+  %kinds = select <32 x i1> %syncs, <32 x i64> splat (i64 $PAUSED), <32 x i64> %waits
+  %own = extractelement <32 x i64> %kinds, i64 %lane
+  %own.first = insertelement <32 x i64> poison, i64 %own, i32 0
+  %own.each = shufflevector <32 x i64> %own.first, <32 x i64> poison, <32 x i32> zeroinitializer
+  %elsewhere = icmp ne <32 x i64> %kinds, %own.each
+  %elsewhere.bits = bitcast <32 x i1> %elsewhere to i32
+  %mask.wide = call i64 @get(ptr %masks, i64 %lane)
+  %mask = trunc i64 %mask.wide to i32
+  %named = and i32 %mask, %present
+  %absent = and i32 %named, %elsewhere.bits
+  ret i32 %absent
+}
+
+; Completes each collective at which all its lanes have arrived, and gives those lanes. It is a fault if there
+; is none. A lane that takes no part offers garbage to a shuffle. Only a sync orders memory.
+define internal i32 @exchange(ptr %sim, i64 %first, i32 %waiting, i32 %present) {
+entry:
+  %waits = call ptr @word(ptr %sim, i64 $WAITS)
+  br label %lane
+lane:
+  %left = phi i32 [%waiting, %entry], [%rest, %lane]
+  %so.far = phi i32 [0, %entry], [%ready, %lane]
+  %index.narrow = call i32 @llvm.cttz.i32(i32 %left, i1 true)
+  %index = zext i32 %index.narrow to i64
+  %rest = call i32 @without.lowest(i32 %left)
+  %own = xor i32 %left, %rest
+  %absent = call i32 @absent(ptr %sim, i64 %index, i32 %present)
+  %complete = icmp eq i32 %absent, 0
+  %with.own = or i32 %so.far, %own
+  %ready = select i1 %complete, i32 %with.own, i32 %so.far
+  %more = icmp ne i32 %rest, 0
+  br i1 %more, label %lane, label %known
+known:
+  %stuck = icmp eq i32 %ready, 0
+  br i1 %stuck, label %diverged, label %pass
+diverged:
+  %missing.narrow = call i32 @llvm.cttz.i32(i32 %absent, i1 true)
+  %missing = zext i32 %missing.narrow to i64
+  %who = add i64 %first, %missing
+  %waiter = add i64 %first, %index
+  %wait = call i64 @get(ptr %waits, i64 %missing)
+  %expected = call i64 @get(ptr %waits, i64 %index)
+  call void @fault(ptr %sim, i64 $DIVERGENT_SHUFFLE, i64 %who, i64 %wait, i64 %waiter, i64 %expected)
+  ret i32 0
+pass:
+  %offered.at = call ptr @word(ptr %sim, i64 $OFFERED)
+  %received.at = call ptr @word(ptr %sim, i64 $RECEIVED)
+  %offered = load <32 x i64>, ptr %offered.at, align 8
+  %takes.part = bitcast i32 %ready to <32 x i1>
+  %garbage = bitcast <256 x i8> splat (i8 $GARBAGE) to <32 x i64>
+  %received = select <32 x i1> %takes.part, <32 x i64> %offered, <32 x i64> %garbage
+  store <32 x i64> %received, ptr %received.at, align 8
+  %votes = trunc <32 x i64> %offered to <32 x i1>
+  %votes.bits = bitcast <32 x i1> %votes to i32
+  %ballot = and i32 %votes.bits, %ready
+  %ballot.wide = zext i32 %ballot to i64
+  call void @set(ptr %sim, i64 $BALLOT, i64 %ballot.wide)
+  %all = load <32 x i64>, ptr %waits, align 8
+  %odd = trunc <32 x i64> %all to <32 x i1>
+  %odd.bits = bitcast <32 x i1> %odd to i32
+  %syncing = and i32 %odd.bits, %ready
+  %syncs = icmp ne i32 %syncing, 0
+  %shuffles = icmp ne i32 %syncing, %ready
+  %advance = select i1 %syncs, i64 $EPOCH, i64 0
+  call i64 @bump(ptr %sim, i64 $STEP_STAMP, i64 %advance)
+  call void @count.if(ptr %sim, i64 $SHUFFLES, i1 %shuffles)
+  ret i32 %ready
+}
+
+; Runs a warp through its pauses and collectives, to a barrier or its end, and says which.
 define internal i64 @run.warp(ptr %sim, ptr %start, ptr %args, i64 %first, i64 %lanes, i1 %begins) {
 entry:
   %waits = call ptr @word(ptr %sim, i64 $WAITS)
+  call void @advance(ptr %sim, i64 $WARP_STAMP)
+  %beyond = shl i64 1, %lanes
+  %present.wide = sub i64 %beyond, 1
+  %present = trunc i64 %present.wide to i32
   br label %round
 round:
   %fresh = phi i1 [%begins, %entry], [false, %sound], [false, %exchange]
-  %everyone = phi i1 [true, %entry], [false, %sound], [true, %exchange]
+  %running = phi i32 [%present, %entry], [%paused, %sound], [%ready, %exchange]
   br label %lane
 lane:
-  %index = phi i64 [0, %round], [%index.next, %ran]
-  %earlier.paused = phi i1 [false, %round], [%any.paused, %ran]
-  %before = call i64 @get(ptr %waits, i64 %index)
-  %was.paused = icmp eq i64 %before, $PAUSED
-  %runs = or i1 %everyone, %was.paused
-  br i1 %runs, label %run, label %ran
-run:
+  %left = phi i32 [%running, %round], [%rest, %lane]
+  %index.narrow = call i32 @llvm.cttz.i32(i32 %left, i1 true)
+  %index = zext i32 %index.narrow to i64
   %thread = add i64 %first, %index
   %after = call i64 @run.thread(ptr %sim, ptr %start, ptr %args, i64 %thread, i1 %fresh)
   call void @set(ptr %waits, i64 %index, i64 %after)
-  br label %ran
-ran:
-  %wait = phi i64 [%before, %lane], [%after, %run]
-  %paused = icmp eq i64 %wait, $PAUSED
-  %any.paused = or i1 %earlier.paused, %paused
-  %index.next = add i64 %index, 1
-  %more = icmp ult i64 %index.next, %lanes
+  %rest = call i32 @without.lowest(i32 %left)
+  %more = icmp ne i32 %rest, 0
   br i1 %more, label %lane, label %stopped
 stopped:
   call void @count.log(ptr %sim)
@@ -125,39 +201,41 @@ stopped:
   %faulted = call i1 @faulted(ptr %sim)
   br i1 %faulted, label %done, label %sound
 sound:
-  br i1 %any.paused, label %round, label %compare
+  %all = load <32 x i64>, ptr %waits, align 8
+  %are.paused = icmp eq <32 x i64> %all, splat (i64 $PAUSED)
+  %paused.bits = bitcast <32 x i1> %are.paused to i32
+  %paused = and i32 %paused.bits, %present
+  %any.paused = icmp ne i32 %paused, 0
+  br i1 %any.paused, label %round, label %unpaused
+unpaused:
+  %are.waiting = icmp slt <32 x i64> %all, splat (i64 $PAUSED)
+  %waiting.bits = bitcast <32 x i1> %are.waiting to i32
+  %waiting = and i32 %waiting.bits, %present
+  %any.waiting = icmp ne i32 %waiting, 0
+  br i1 %any.waiting, label %exchange, label %compare
+exchange:
+  %ready = call i32 @exchange(ptr %sim, i64 %first, i32 %waiting, i32 %present)
+  %goes.on = icmp ne i32 %ready, 0
+  br i1 %goes.on, label %round, label %done
 compare:
-  %each = phi i64 [0, %sound], [%each.next, %compare]
+  %each = phi i64 [0, %unpaused], [%each.next, %compare]
   %own = call i64 @get(ptr %waits, i64 %each)
   %who = add i64 %first, %each
   call void @agree(ptr %sim, i64 %who, i64 %own, i64 %expected)
   %each.next = add i64 %each, 1
   %uncompared = icmp ult i64 %each.next, %lanes
-  br i1 %uncompared, label %compare, label %compared
-compared:
-  %diverged = call i1 @faulted(ptr %sim)
-  %at.shuffle = icmp slt i64 %expected, $PAUSED
-  %shuffles = select i1 %diverged, i1 false, i1 %at.shuffle
-  br i1 %shuffles, label %exchange, label %done
-exchange:
-  %offered = call ptr @word(ptr %sim, i64 $OFFERED)
-  %received = call ptr @word(ptr %sim, i64 $RECEIVED)
-  %bytes = mul i64 %lanes, 8
-  call void @llvm.memset.p0.i64(ptr %received, i8 $GARBAGE, i64 256, i1 false)
-  call void @llvm.memcpy.p0.p0.i64(ptr %received, ptr %offered, i64 %bytes, i1 false)
-  call i64 @bump(ptr %sim, i64 $SHUFFLES, i64 1)
-  br label %round
+  br i1 %uncompared, label %compare, label %done
 done:
   ret i64 %expected
 }
 
 define internal void @run.block(ptr %sim, ptr %start, ptr %args, i64 %threads) {
 entry:
-  %epoch = call i64 @bump(ptr %sim, i64 $PHASE_STAMP, i64 $EPOCH)
-  call void @set(ptr %sim, i64 $BLOCK_STAMP, i64 %epoch)
+  call void @advance(ptr %sim, i64 $BLOCK_STAMP)
   br label %phase
 phase:
   %fresh = phi i1 [true, %entry], [false, %barrier]
+  call void @advance(ptr %sim, i64 $PHASE_STAMP)
   br label %warp
 warp:
   %first = phi i64 [0, %phase], [%first.next, %sound]
@@ -178,27 +256,27 @@ stopped:
   %ended = icmp eq i64 %wait, $ENDED
   br i1 %ended, label %done, label %barrier
 barrier:
-  call i64 @bump(ptr %sim, i64 $PHASE_STAMP, i64 $EPOCH)
   call i64 @bump(ptr %sim, i64 $BARRIERS, i64 1)
   br label %phase
 done:
   ret void
 }
 
-define void @polymagic_grid(ptr %sim, ptr %start, ptr %args, i64 %blocks, i64 %threads) {
+; Runs the blocks from `first` up to `stop`.
+define void @polymagic_grid(ptr %sim, ptr %start, ptr %args, i64 %first, i64 %stop, i64 %threads) {
 entry:
-  %epoch = call i64 @bump(ptr %sim, i64 $PHASE_STAMP, i64 $EPOCH)
-  call void @set(ptr %sim, i64 $LAUNCH_STAMP, i64 %epoch)
+  call void @advance(ptr %sim, i64 $LAUNCH_STAMP)
   %group = call i64 @get(ptr %sim, i64 $GROUP)
   call void @set(ptr %sim, i64 $LAUNCH_GROUP, i64 %group)
   %frames = call ptr @word(ptr %sim, i64 $FRAMES)
   br label %block
 block:
-  %index = phi i64 [0, %entry], [%index.next, %block]
+  %index = phi i64 [%first, %entry], [%index.next, %block]
+  call void @set(ptr %sim, i64 $BLOCK, i64 %index)
   call void @unravel(ptr %sim, i64 %index, i64 $BLOCK_X, i64 $GRID_X)
   call void @run.block(ptr %sim, ptr %start, ptr %args, i64 %threads)
   %index.next = add i64 %index, 1
-  %last = icmp eq i64 %index.next, %blocks
+  %last = icmp eq i64 %index.next, %stop
   %faulted = call i1 @faulted(ptr %sim)
   %over = or i1 %last, %faulted
   br i1 %over, label %sweep, label %block

@@ -7,9 +7,11 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from polymagic.codegen import targets
 from polymagic.codegen.llvm import backend
+from polymagic.codegen.llvm.by_hand import SITE_MARKER
 from polymagic.codegen.llvm.kernels import STATEMENT_MARKER
 from polymagic.errors import DeviceError
 from polymagic.runtime.sim.layout import OFFSET_BITS, WARP, WIDEST_ACCESS, WIDEST_PIECE, WORD, Event, Wait
@@ -28,7 +30,7 @@ _REGISTERS = {
     intrinsic: place.replace(".", "_").upper() for place, (intrinsic, _) in _TARGET.registers.items()
 }
 _BARRIER = re.findall(r"@([\w.]+)", _TARGET.barrier[0])[0]
-_SHUFFLE = _TARGET.shuffle[0]
+_COLLECTIVES = {each[1]: name for name, each in _TARGET.collectives.items()} | {_TARGET.shuffle[0]: "xor"}
 _BANK_BYTES = 4
 
 # The native functions that a kernel calls, with their declarations.
@@ -54,24 +56,42 @@ sim.pause:
 
 @dataclass(frozen=True)
 class SharedArray:
-    """An array in shared memory, whose place among the allocations is `number`."""
+    """An array in shared memory, whose place among the allocations is `number`.
+
+    `position` is its place among the `shared` arrays of a hand-written kernel.
+    """
 
     number: int
     name: str
     size: int
     itemsize: int
+    position: int
+
+
+class Site(NamedTuple):
+    """An access of `size` bytes, or a branch, with its `origin` in `Tables.sites` if it has one.
+
+    If it is in shared memory, so many lanes are served `together`.
+    """
+
+    event: Event
+    together: int
+    size: int
+    origin: int
 
 
 @dataclass
 class Kernel:
     """What the simulator knows of an instrumented kernel.
 
-    `sites` has the event of each access and branch, and how many lanes shared memory serves at once.
+    `sites` has each access and branch. `waits` has for each barrier and collective its number in
+    `Tables.sites`, or 0 unless the kernel is hand-written.
     """
 
     parameters: list[str]
     shared: list[SharedArray] = field(default_factory=list)
-    sites: list[tuple[Event, int]] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    waits: dict[int, int] = field(default_factory=dict)
 
 
 def instrument(llvm_ir: str) -> tuple[str, dict[str, Kernel]]:
@@ -98,7 +118,8 @@ def instrument(llvm_ir: str) -> tuple[str, dict[str, Kernel]]:
             if uses:
                 own = re.sub(r"(\.\d+)+$", "", variable.name.removeprefix(f"{name}."))
                 itemsize = _size(re.sub(r"\[\d+ x ", "", str(variable.global_value_type)))
-                kernel.shared.append(SharedArray(number, own, backend.size_of(variable, _TARGET), itemsize))
+                size, position = backend.size_of(variable, _TARGET), re.findall(r"\.(\d+)", variable.name)
+                kernel.shared.append(SharedArray(number, own, size, itemsize, int([*position, 0][0])))
         parts += [*_Rewriter(name, kernel).function(arguments, body), *_starter(name, arguments)]
     return re.sub(_SPACE, "", "\n".join(parts)), kernels
 
@@ -140,7 +161,8 @@ def _loop_heads(blocks: Mapping[str, Sequence[str]]) -> set[str]:
 
 class _Rewriter:
     def __init__(self, name: str, kernel: Kernel) -> None:
-        self._name, self._sites = name, kernel.sites
+        self._name, self._sites, self._waits = name, kernel.sites, kernel.waits
+        self._origin = 0
         self._lines: list[str] = []
         self._numbers = itertools.count(1)
         self._label = ""
@@ -175,10 +197,14 @@ class _Rewriter:
             self._do(f"{call['result']} = load i32, ptr {self._word(_REGISTERS[call['name']])}")
         elif call and call["name"] == STATEMENT_MARKER:
             self._do(f"store i64 1, ptr {self._word('WORKED')}")
+        elif call and call["name"] == SITE_MARKER:
+            self._origin = int(call["arguments"].split()[-1])
+            if self._origin:
+                self._do(f"store i64 1, ptr {self._word('WORKED')}")
         elif call and call["name"] == _BARRIER:
             self._suspend(Wait.ENDED + next(self._numbers))
-        elif call and call["name"] == _SHUFFLE:
-            self._shuffle(call)
+        elif call and call["name"] in _COLLECTIVES:
+            self._collective(_COLLECTIVES[call["name"]], call)
         elif branch := _BRANCH.match(line):
             self._branch(branch)
         elif line == "  ret void":
@@ -206,23 +232,32 @@ class _Rewriter:
         check = f"@polymagic_{'shared' if shared else 'global'}_{event.name.lower()}"
         # The first piece is checked last, so that its address leads nowhere if any has a fault.
         for offset in reversed(range(0, size, piece)):
-            site = self._site(event, WARP * _BANK_BYTES // max(piece, _BANK_BYTES) if shared else 0)
+            site = self._site(event, WARP * _BANK_BYTES // max(piece, _BANK_BYTES) if shared else 0, piece)
             at = self._get(f"getelementptr i8, ptr {access['pointer']}, i64 {offset}")
             real = self._get(f"call ptr {check}(ptr %sim, ptr {at}, i64 {piece}, i64 {site})")
         line = re.sub(r", !.*", "", line[: access.start("pointer")] + real + line[access.end("pointer") :])
         plain = event != Event.ATOMIC and " atomic " not in line
         self._lines.append(re.sub(r", align \d+", ", align 1", line) if plain else line)
 
-    def _shuffle(self, call: re.Match[str]) -> None:
-        _, value, mask, _ = (argument.split()[-1] for argument in call["arguments"].split(", "))
-        self._do(f"store i32 {value}, ptr {self._of_lane('OFFERED', '0')}")
-        self._suspend(Wait.PAUSED - next(self._numbers))
-        self._get(f"load i32, ptr {self._of_lane('RECEIVED', mask)}", call["result"])
-
-    def _of_lane(self, words: str, mask: str) -> str:
-        """The address of the word of the lane whose number is this one's xor the mask."""
+    def _collective(self, name: str, call: re.Match[str]) -> None:
+        """Rewrite a collective, or a shuffle by "xor", to offer its word, wait, and take its result."""
+        mask, *operands = (argument.split()[-1] for argument in call["arguments"].split(", "))
         own = self._get(f"load i32, ptr {self._word('LANE')}")
-        lane = self._get(f"and i32 {self._get(f'xor i32 {own}, {mask}')}, {WARP - 1}")
+        self._do(f"store i32 {mask}, ptr {self._of_lane('MASKS', own)}")
+        if name != "sync":
+            word = self._get(f"zext i1 {operands[0]} to i32") if name == "ballot" else operands[0]
+            self._do(f"store i32 {word}, ptr {self._of_lane('OFFERED', own)}")
+        self._suspend(Wait.PAUSED - 2 * next(self._numbers) - (name != "sync"))
+        if name == "ballot":
+            votes = self._get(f"load i32, ptr {self._word('BALLOT')}")
+            self._get(f"and i32 {votes}, {mask}", call["result"])
+        elif name != "sync":
+            source = self._get(f"xor i32 {own}, {operands[1]}") if name == "xor" else operands[1]
+            self._get(f"load i32, ptr {self._of_lane('RECEIVED', source)}", call["result"])
+
+    def _of_lane(self, words: str, lane: str) -> str:
+        """The address of a lane's word."""
+        lane = self._get(f"and i32 {lane}, {WARP - 1}")
         return self._get(f"getelementptr i64, ptr {self._word(words)}, i32 {lane}")
 
     def _branch(self, branch: re.Match[str]) -> None:
@@ -236,7 +271,7 @@ class _Rewriter:
                 place = places.setdefault(label, len(places))
                 taken = self._get(f"icmp eq {type} {value}, {case}")
                 outcome = self._get(f"select i1 {taken}, i64 {place}, i64 {outcome}")
-        self._do(f"call void @polymagic_note(ptr %sim, i64 {self._site(Event.BRANCH, 0)}, i64 {outcome})")
+        self._do(f"call void @polymagic_note(ptr %sim, i64 {self._site(Event.BRANCH)}, i64 {outcome})")
         self._lines.append(branch.string)
 
     def _pause_if_full(self) -> None:
@@ -249,13 +284,14 @@ class _Rewriter:
         self._begin(onwards)
 
     def _suspend(self, wait: int) -> None:
+        self._waits[wait] = self._origin
         self._do(f"store i64 {wait:d}, ptr {self._word('WAIT')}")
         how, resumed = self._get("call i8 @llvm.coro.suspend(token none, i1 false)"), self._fresh()
         self._do(f"switch i8 {how}, label %sim.pause [i8 0, label %{resumed}]")
         self._begin(resumed)
 
-    def _site(self, event: Event, together: int) -> int:
-        self._sites.append((event, together))
+    def _site(self, event: Event, together: int = 0, size: int = 0) -> int:
+        self._sites.append(Site(event, together, size, self._origin))
         return len(self._sites) - 1
 
     def _word(self, name: str) -> str:

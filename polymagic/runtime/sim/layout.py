@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import enum
 
+import numpy as np
+
 from polymagic.runtime.device.counters import Accesses, Work
 
 WARP = 32
@@ -21,12 +23,14 @@ WORK = [field.name for field in dataclasses.fields(Work)]
 ACCESSES = [field.name for field in dataclasses.fields(Accesses)]
 
 _SINGLE = """THREAD_X THREAD_Y THREAD_Z BLOCK_X BLOCK_Y BLOCK_Z GRID_X GRID_Y GRID_Z SIZE_X SIZE_Y SIZE_Z
-    THREAD LANE STAMP PHASE_STAMP BLOCK_STAMP LAUNCH_STAMP TABLE ALLOCATIONS EXEMPT WAIT WORKED
+    THREAD LANE BLOCK STAMP STEP_STAMP WARP_STAMP PHASE_STAMP BLOCK_STAMP LAUNCH_STAMP TABLE ALLOCATIONS EXEMPT WAIT WORKED
     SITES SITE_COUNT OCCURRENCES LOG DEPTH FULL GROUP LAUNCH_GROUP
-    FAULT FAULT_ADDRESS FAULT_THREAD FAULT_OTHER"""
+    FAULT FAULT_ADDRESS FAULT_THREAD FAULT_OTHER FAULT_DETAIL FAULT_STAMP BALLOT
+    TRACE TRACED TRACE_ROOM VISITS FUEL WATCH_START WATCH_STOP WATCH_FROM WATCH_UNTIL"""
 _LENGTHS = dict.fromkeys([*_SINGLE.split(), *map(str.upper, WORK)], 1) | {
     "SINK": WIDEST_ACCESS // 8,
     "WAITS": WARP,
+    "MASKS": WARP,
     "OFFERED": WARP,
     "RECEIVED": WARP,
     "FRAMES": MOST_THREADS,
@@ -41,6 +45,13 @@ _COLUMNS = "MEMORY BYTES SHADOW SHIFT UPDATERS UPDATED MARKS"
 COLUMN = {name: k for k, name in enumerate([*_COLUMNS.split(), *map(str.upper, ACCESSES)])}
 
 
+# A site is one instruction that accesses memory or branches. If that is shared memory, so many lanes are served
+# `TOGETHER`. Its `COST` is in sectors or in passes, and `TURNS` counts the sets of lanes that were served.
+SITE = {name: k for k, name in enumerate("EVENT TOGETHER REQUESTS LANES COST TURNS".split())}
+# What a trace keeps of an access.
+RECORD = np.dtype([(name, np.int64) for name in ("site", "thread", "address", "phase", "block")])
+
+
 class Event(enum.IntEnum):
     """What an instrumented instruction does. The accesses are in the order of their counters."""
 
@@ -51,7 +62,10 @@ class Event(enum.IntEnum):
 
 
 class Wait(enum.IntEnum):
-    """Why a thread stopped. A barrier has a number above these, and a shuffle one below."""
+    """Why a thread stopped. A barrier has a number above these, and a collective one below.
+
+    That of a warp's sync is odd, and any two of those match.
+    """
 
     PAUSED = -1
     ENDED = 0
@@ -64,12 +78,16 @@ class Fault(enum.IntEnum):
     DIVERGENT_BARRIER = 4
     DIVERGENT_SHUFFLE = 5
     INTERRUPTED = 6
+    EXHAUSTED = 7
 
 
 CONSTANTS = {
     **WORD,
     **COLUMN,
     **{member.name: member.value for member in (*Event, *Wait, *Fault)},
+    **{f"SITE_{name}": k for name, k in SITE.items()},
+    "SITE_WORDS": len(SITE),
+    "MOST_THREADS": MOST_THREADS,
     "ROW": len(COLUMN),
     "EPOCH": EPOCH,
     "GARBAGE": GARBAGE,

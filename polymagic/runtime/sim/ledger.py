@@ -9,7 +9,7 @@ from typing import NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.runtime.device.counters import Accesses, Counters
+from polymagic.runtime.device.counters import Accesses, Cost, Counters, Reference
 from polymagic.runtime.sim.layout import ACCESSES, WORK
 
 
@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     work: bytes
     arrays: tuple[str, ...]
     accesses: bytes
+    references: tuple[tuple[Reference, Cost], ...] = ()
 
 
 class Ledger(Sequence[Counters]):
@@ -59,7 +60,10 @@ def _summed(entries: Iterable[tuple[Entry, int]], launches: Sequence[Counters]) 
     work, working_threads = np.zeros(len(WORK), np.int64), 0
     nothing = np.zeros(len(ACCESSES), np.int64)
     arrays: dict[str, NDArray[np.int64]] = collections.defaultdict(nothing.copy)
+    references: dict[Reference, Cost] = collections.defaultdict(Cost)
     for entry, times in entries:
+        for reference, cost in entry.references:
+            references[reference] += Cost(*(times * count for count in vars(cost).values()))
         own = np.frombuffer(entry.work, np.int64)
         work += times * own
         working_threads = max(working_threads, int(own[WORK.index("working_threads")]))
@@ -71,4 +75,5 @@ def _summed(entries: Iterable[tuple[Entry, int]], launches: Sequence[Counters]) 
         **dict(totals, working_threads=working_threads),
         arrays={name: Accesses(*row.tolist()) for name, row in arrays.items() if row.any()},
         launches=launches,
+        references=dict(sorted(references.items())),
     )

@@ -59,7 +59,7 @@ define internal i1 @faulted(ptr %sim) alwaysinline {
   ret i1 %faulted
 }
 
-define internal void @fault(ptr %sim, i64 %kind, i64 %thread, i64 %address, i64 %other) cold noinline {
+define internal void @fault(ptr %sim, i64 %kind, i64 %thread, i64 %address, i64 %other, i64 %detail) cold noinline {
   %later = call i1 @faulted(ptr %sim)
   br i1 %later, label %done, label %record
 record:
@@ -67,6 +67,9 @@ record:
   call void @set(ptr %sim, i64 $FAULT_THREAD, i64 %thread)
   call void @set(ptr %sim, i64 $FAULT_ADDRESS, i64 %address)
   call void @set(ptr %sim, i64 $FAULT_OTHER, i64 %other)
+  call void @set(ptr %sim, i64 $FAULT_DETAIL, i64 %detail)
+  %step = call i64 @get(ptr %sim, i64 $STEP_STAMP)
+  call void @set(ptr %sim, i64 $FAULT_STAMP, i64 %step)
   br label %done
 done:
   ret void

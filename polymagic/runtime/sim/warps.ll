@@ -78,7 +78,7 @@ done:
 }
 
 ; An access is aligned and has at most 16 bytes, so it lies in one sector.
-define internal void @count.sectors(ptr noalias %sim, ptr %group, i32 %lanes, i64 %event) {
+define internal void @count.sectors(ptr noalias %sim, ptr %site, ptr %group, i32 %lanes, i64 %event) {
 entry:
   %number = call i64 @bump(ptr %sim, i64 $GROUP, i64 1)
   %launch = call i64 @get(ptr %sim, i64 $LAUNCH_GROUP)
@@ -107,6 +107,7 @@ sector:
   %touched = call i64 @llvm.umax.i64(i64 %read, i64 %written)
   call i64 @bump(ptr %row, i64 %accesses, i64 %count)
   call i64 @bump(ptr %row, i64 %sectors, i64 1)
+  call i64 @bump(ptr %site, i64 $SITE_COST, i64 1)
   %untouched = icmp ule i64 %touched, %launch
   call void @count.if(ptr %row, i64 $DISTINCT_SECTORS, i1 %untouched)
   br i1 %reads, label %mark.read, label %past.read
@@ -132,7 +133,7 @@ done:
 
 ; Lanes that are served together take as many passes as their busiest bank has different words. Atomics share
 ; no word. Accesses are aligned, so two that meet in any bank meet in their first.
-define internal void @count.passes(ptr noalias %sim, ptr %group, i32 %lanes, i64 %event) {
+define internal void @count.passes(ptr noalias %sim, ptr %site, ptr %group, i32 %lanes, i64 %event) {
 entry:
   %banks = alloca [32 x i8]
   store <32 x i8> zeroinitializer, ptr %banks, align 1
@@ -166,6 +167,7 @@ new:
 pass:
   %extra = icmp ne i8 %passes, 0
   call i64 @bump(ptr %row, i64 $SHARED_PASSES, i64 1)
+  call i64 @bump(ptr %site, i64 $SITE_COST, i64 1)
   call void @count.if(ptr %row, i64 $BANK_CONFLICTS, i1 %extra)
   br label %advance
 advance:
@@ -177,23 +179,26 @@ done:
   ret void
 }
 
-; A site has two words: its event and, if it is in shared memory, how many lanes are served together.
 define internal void @count.group(ptr %sim, ptr %site, ptr %group, i32 %lanes) {
 entry:
-  %event = call i64 @get(ptr %site, i64 0)
-  %together = call i64 @get(ptr %site, i64 1)
+  %event = call i64 @get(ptr %site, i64 $SITE_EVENT)
+  %together = call i64 @get(ptr %site, i64 $SITE_TOGETHER)
   %branches = icmp eq i64 %event, $BRANCH
   br i1 %branches, label %branch, label %access
 branch:
   call void @count.branch(ptr %sim, ptr %group, i32 %lanes)
   ret void
 access:
+  %lanes.wide = zext i32 %lanes to i64
+  %count = call i64 @llvm.ctpop.i64(i64 %lanes.wide)
+  call i64 @bump(ptr %site, i64 $SITE_REQUESTS, i64 1)
+  call i64 @bump(ptr %site, i64 $SITE_LANES, i64 %count)
   %beyond = shl i64 1, %together
   %first.part = sub i64 %beyond, 1
   %is.global = icmp eq i64 %together, 0
   br i1 %is.global, label %global, label %part
 global:
-  call void @count.sectors(ptr %sim, ptr %group, i32 %lanes, i64 %event)
+  call void @count.sectors(ptr %sim, ptr %site, ptr %group, i32 %lanes, i64 %event)
   ret void
 part:
   %wide = phi i64 [%first.part, %access], [%wide.next, %advance]
@@ -202,7 +207,8 @@ part:
   %active = icmp ne i32 %own, 0
   br i1 %active, label %serve, label %advance
 serve:
-  call void @count.passes(ptr %sim, ptr %group, i32 %own, i64 %event)
+  call i64 @bump(ptr %site, i64 $SITE_TURNS, i64 1)
+  call void @count.passes(ptr %sim, ptr %site, ptr %group, i32 %own, i64 %event)
   br label %advance
 advance:
   %wide.next = shl i64 %wide, %together
@@ -224,7 +230,7 @@ next:
   %more = icmp ult i64 %index, %count
   br i1 %more, label %take, label %done
 take:
-  %site = getelementptr [2 x i64], ptr %sites, i64 %index
+  %site = getelementptr [$SITE_WORDS x i64], ptr %sites, i64 %index
   %at = getelementptr [32 x i16], ptr %occurrences, i64 %index
   %reached = load <32 x i16>, ptr %at, align 2
   store <32 x i16> zeroinitializer, ptr %at, align 2

@@ -30,7 +30,7 @@ def with_definitions(body: ir.Block, arguments: Set[ir.Storage]) -> tuple[ir.Blo
                 found.add(stmt := replace(stmt))
                 done.add(stmt.var)
             elif new:
-                entering = own_mentions(stmt).union(*map(exposed, blocks(stmt)))
+                entering = own_mentions(stmt).union(*map(exposed, blocks(stmt))) if blocks(stmt) else new
                 for var in by_age(var for var in new if last[var] > position or var in entering):
                     found.add(zero := ir.Assign(var, const(0, var.type)))
                     done.add(var)
@@ -38,7 +38,8 @@ def with_definitions(body: ir.Block, arguments: Set[ir.Storage]) -> tuple[ir.Blo
             stmt = rebuild(stmt, block=lambda inner, left=new - done: tuple(defined(inner, left)))  # type: ignore[misc]
             yield replace(part, body=(stmt,)) if isinstance(part, ir.Instance) else stmt
 
-    own = {stmt.var for stmt in statements(body) if isinstance(stmt, ir.Assign)}
+    setters = (stmt for stmt in statements(body) if isinstance(stmt, ir.Assign | ir.Store | ir.Collective))
+    own = assigned(tuple(setters))
     return tuple(defined(body, own - arguments)), found
 
 
