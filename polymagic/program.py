@@ -81,7 +81,11 @@ class Program(TunableFunction):
         if self._entry.function and pickling.is_pickling(self._entry):  # it is among its own globals
             return pickling.itself, (self._entry.function,)
         parts = self._cell, self._entry, self.options, self._variables, self._functions.values()
-        return _unpickled, (pickling.dumps(*parts),), {"tuning": self.tuning}
+        return (
+            _unpickled,
+            (pickling.dumps(*parts),),
+            {"tuning": self.tuning, "configuration": self.configuration},
+        )
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         if split := self.split(args, kwargs):

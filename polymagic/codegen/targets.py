@@ -24,7 +24,7 @@ class Target:
     table with the position in that.
     `kernel_attributes` takes a block's sides and its number of threads. `shuffle` has an intrinsic on 32 bits
     and its arguments, which take the value and the mask of lanes, or that mask as AMD encodes it.
-    `collectives` has for each `ir.Collective` the type of its result, its intrinsic and any further arguments.
+    `collectives` has for each `ir.Collective` the type of its result, its intrinsic and any last arguments.
     """
 
     triple: str

@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends import c, llvm, mlir, python
+from polymagic.frontends import c, cuda, llvm, mlir, python
 from polymagic.frontends.entry import LARGEST_SOURCE, Cell
 from polymagic.ir.collector import rare_collections
 
-LANGUAGES = ("c", "python", "llvm", "mlir")
+LANGUAGES = ("c", "cuda", "python", "llvm", "mlir")
 # Openings that no line of C has.
 _PYTHON = r"^[ \t]*(def \w+ ?\(|for [\w, ()]+ in |(import|from) \w|while [^;{]*:[ \t]*(#.*)?$)"
-_MLIR = r'(^|\{)[ \t]*("func\.func"|(func\.)?func +(\w+ +)?@)'
+_MLIR = r'(^|\{)[ \t]*("(func|gpu)\.func"|((func|gpu)\.)?func +(\w+ +)?@)'
 
 
 @rare_collections()
@@ -40,6 +40,8 @@ def read(
         return replace(mlir.read(text), lang=lang)
     if lang == "c":
         return replace(c.read(text, defines), lang=lang)
+    if lang == "cuda" and language(text) != "python":  # Numba's kernels are Python
+        return replace(cuda.read(text, defines), lang=lang)
     return python.read(text, defines, {} if variables is None else variables)
 
 
@@ -52,6 +54,8 @@ def language(text: str) -> str:
         return "python"
     if re.search(_MLIR, code, re.MULTILINE):
         return "mlir"
+    if re.search(r"\b__global__\b", code):
+        return "cuda"
     try:  # statements on slices, for one
         return "python" if ast.parse(text.strip()).body else "c"
     except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -120,6 +120,7 @@ class Entry:
     One that declares its types has `declared`. Any other must `gather` its inputs from the arguments
     and the notebook's variables, and can only `check` its syntax before that. Python can run in the
     interpreter where it cannot be compiled: it has its `function`, or the `definition` of its bare loops.
+    One that `is_kernel` was written by hand for a GPU, and translates to an open kernel (see `ir.kernels`).
     """
 
     name: str
@@ -130,6 +131,7 @@ class Entry:
     helper: bool = False
     function: Callable[..., Any] | None = None
     definition: Any = None
+    is_kernel: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ _MOST_BOUNDED, _MOST_UNROLLED = 1 << 14, 1 << 10
 
 
 def place(what: str, side: str) -> ir.Expr:
-    """The number of the "thread" or of the "block", or the "size" of a block or of the "grid", on one side."""
+    """The number of the "thread" or the "block", or the "size" of a block or the "grid", on one side."""
     return ir.Op(f"{what}.{side}", (), I64)
 
 
@@ -142,7 +142,9 @@ def as_compare_and_swap(store: ir.Store) -> ir.Block:
         "dec": lambda: select(op("or", op("eq", old, 0), op("lt", value, old)), value, op("sub", old, 1)),
     }[str(store.atomic)]()
     how = "bitcast" if type.is_float else "cast"
-    swap = replace(store, index=index, value=op(how, new, type=word), atomic="cas", old=seen, expected=assumed)
+    swap = replace(
+        store, index=index, value=op(how, new, type=word), atomic="cas", old=seen, expected=assumed
+    )
     body = ir.Assign(assumed, seen), ir.Assign(old, op(how, assumed, type=type)), swap
     source = ir.SourceLoop("retry", store.span or Span(1), hidden=True)
     return (

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from polymagic.compiled.in_place import InPlaceFunction
+from polymagic.compiled.launching import LaunchableFunction
 
 if TYPE_CHECKING:
     from polymagic.timing import Timings
 
 
-class TunableFunction(InPlaceFunction):
+class TunableFunction(LaunchableFunction):
     """A compiled function with the `tuning` that chose its schedule, if a search did."""
 
     tuning: Timings | None = None

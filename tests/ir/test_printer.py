@@ -45,6 +45,7 @@ def test_every_kind_of_node():
         ir.Assign(k, cast(ir.Op("thread.x", (), I64), INDEX)),
         ir.Packed((load,)),
         ir.Barrier(),
+        ir.Collective(n, "ballot", (ONE, TRUE)),
         ir.Store(A, (ZERO,), x, atomic="add"),
     )
     block = (
@@ -92,5 +93,6 @@ def test_every_kind_of_node():
         "  packed:",
         "    x = T[k]",
         "  barrier",
+        "  n = warp ballot(1, true)",
         "  A[0]? = x {atomic=add}",
     ]

@@ -74,7 +74,9 @@ class _OpenCLC(CPrinter):
         type, verb = store.value.type, str(store.atomic)
         cast = "" if type == store.array.type else f"({self._spaces[store.array]} {self.type(type)} *)"
         value = f"{self.text(store.expected)}, {value}" if store.expected else value
-        return f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS.get(verb, verb)}({cast}&{element}, {value})"
+        return (
+            f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS.get(verb, verb)}({cast}&{element}, {value})"
+        )
 
     def spell(self, expr: ir.Expr) -> Spelling:
         match expr:

@@ -37,10 +37,12 @@ def parameters_of(function: Node) -> list[Node]:
     return [] if function.name == "main" and len(nodes) == 2 else nodes
 
 
-def translate(unit: Unit, function: Node, statics: Statics, bare: Bare | None = None) -> ir.Function:
+def translate(
+    unit: Unit, function: Node, statics: Statics, bare: Bare | None = None, make: type[Function] | None = None
+) -> ir.Function:
     revisions: Revisions = {}
     while True:
-        translator = _Function(unit, revisions, statics)
+        translator = (make or Function)(unit, revisions, statics)
         try:
             return verifier.after("the C front end", translator.translate(function, bare))
         except Revised as revised:
@@ -54,7 +56,9 @@ def translate(unit: Unit, function: Node, statics: Statics, bare: Bare | None = 
             ) from None
 
 
-class _Function(Parameters):
+class Function(Parameters):
+    """The whole C translator."""
+
     def translate(self, function: Node, bare: Bare | None) -> ir.Function:
         self.enter(function, ())
         self._results: list[ir.Var] = []

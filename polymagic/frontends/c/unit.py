@@ -61,6 +61,8 @@ def _parse(text: str, flags: list[str]) -> Any:
 class Unit:
     """A unit that clang has parsed: `text`, with `insert` at character `at` and `tail` after it."""
 
+    flags: tuple[str, ...] = _FLAGS
+
     def __init__(
         self, text: str, defines: Mapping[str, object], at: int = 0, insert: str = "", tail: str = ""
     ) -> None:
@@ -68,7 +70,7 @@ class Unit:
         self._bytes, self._end = text.encode(), len(text.rstrip())
         self._lines = [0, *(found.end() for found in re.finditer("\n", text))]
         self._gap = len(text[:at].encode()), len(insert.encode())
-        flags = [*_FLAGS, *(_define(*item) for item in defines.items())]
+        flags = [*self.flags, *(_define(*item) for item in defines.items())]
         if insert:
             flags.append("-fno-builtin")
         whole = text[:at] + insert + text[at:] + tail
@@ -88,8 +90,8 @@ class Unit:
         self.types = types.Types()
         # Where code from a header is taken to be: at the call in the cell that led to it.
         self.caller = Span(1)
-        self._uses: dict[str, Uses] = {}
-        self._clauses: dict[str, dict[object, tuple[bool, ...]]] = {}
+        self._uses: dict[object, Uses] = {}
+        self._clauses: dict[object, dict[object, tuple[bool, ...]]] = {}
 
     @staticmethod
     def _ours(location: Any) -> bool:
@@ -188,8 +190,8 @@ class Unit:
             raise SourceError.of_all(errors)
 
     def uses(self, function: Node) -> Uses:
-        if function.name not in self._uses:
-            self._uses[function.name] = uses = Uses()
+        if function.key not in self._uses:
+            self._uses[function.key] = uses = Uses()
             count, labels = 0, set()
             for node in function.walk():
                 if node.kind == "COMPOUND_STMT" and (count := count + len(node.children)) > MOST_STATEMENTS:
@@ -208,19 +210,19 @@ class Unit:
                     labels.add(node.name)
                 elif node.kind == "GOTO_STMT" and node.children[0].name in labels:
                     uses.loops.add(node.children[0].name)
-        return self._uses[function.name]
+        return self._uses[function.key]
 
     def clauses(self, function: Node, loop: Node) -> list[Node | None]:
         """The start, test and step of a `for`. The tree omits missing ones, and does not say which."""
         given = loop.children[:-1]
         if len(given) in (0, 3):
             return [*given, None, None, None][:3]
-        if function.name not in self._clauses:
+        if function.key not in self._clauses:
             loops = [node.key for node in function.walk() if node.kind == "FOR_STMT"]
             headers = _for_headers(only_code(function.printed()))
-            self._clauses[function.name] = dict(zip(loops, headers, strict=True))
+            self._clauses[function.key] = dict(zip(loops, headers, strict=True))
         rest = iter(given)
-        return [next(rest) if present else None for present in self._clauses[function.name][loop.key]]
+        return [next(rest) if present else None for present in self._clauses[function.key][loop.key]]
 
 
 def _for_headers(code: str) -> list[tuple[bool, ...]]:

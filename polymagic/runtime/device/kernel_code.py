@@ -27,7 +27,7 @@ class Versions:
     tables: Tables
 
     def llvm_ir(self, arch: str, literally: bool = False) -> str:
-        """The optimised IR. If `literally`, hand-written kernels keep and mark each access of their source."""
+        """The optimised IR. If `literally`, hand-written kernels keep and mark their source's accesses."""
         target = targets.gpu(arch)
         if any(launch.by_hand for launch in self.switches):
             text = lower_by_hand(self.switches, target, self.fast_math, self.tables, literally)

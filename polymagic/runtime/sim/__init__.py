@@ -59,7 +59,7 @@ class _Module:
     sites: Sequence[ir.Node] = ()
 
     def origins(self, call: KernelCall) -> Origins | None:
-        return self.source and Origins(self.source, self.sites, self.kernels[call.name], call.args)
+        return Origins(self.source, self.sites, self.kernels[call.name], call.args) if self.source else None
 
 
 class _Allocation:
@@ -197,14 +197,20 @@ class Simulator(Device):
             has_failed = self._allocations[exempt].memory.view(np.int64)[Slot.FAILURE]
             if has_failed and (fault in _AFTERMATH or (origins and fault != Fault.INTERRUPTED)):
                 return  # The fault stays set, so later launches write nothing. The host raises the failure.
-            incident, told = reports.Incident({k: int(state[at]) for k, at in WORD.items()}, grid, block), None
+            incident, told = (
+                reports.Incident({k: int(state[at]) for k, at in WORD.items()}, grid, block),
+                None,
+            )
             if origins and rewind:
                 told = reports.in_the_source(incident, origins, lambda *some: self.trace(call, rewind, *some))
             names = {number: each.name for number, each in (self._allocations | arrays).items()}
             raise DeviceError(f"{name}: {told or reports.in_bytes(incident, names)}")
         rows = [self._table[number, _ACCESSES] for number in arrays]
         costs = tuple(origins.costs(workspace.sites)) if origins else ()
-        accesses, named = b"".join(row.tobytes() for row in rows), tuple(each.name for each in arrays.values())
+        accesses, named = (
+            b"".join(row.tobytes() for row in rows),
+            tuple(each.name for each in arrays.values()),
+        )
         self._ledger.add(Entry(state[_WORK].tobytes(), named, accesses, costs))
         for row in (*rows, workspace.sites[:, SITE["REQUESTS"] :]):
             row.fill(0)

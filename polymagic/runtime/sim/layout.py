@@ -23,8 +23,8 @@ WORK = [field.name for field in dataclasses.fields(Work)]
 ACCESSES = [field.name for field in dataclasses.fields(Accesses)]
 
 _SINGLE = """THREAD_X THREAD_Y THREAD_Z BLOCK_X BLOCK_Y BLOCK_Z GRID_X GRID_Y GRID_Z SIZE_X SIZE_Y SIZE_Z
-    THREAD LANE BLOCK STAMP STEP_STAMP WARP_STAMP PHASE_STAMP BLOCK_STAMP LAUNCH_STAMP TABLE ALLOCATIONS EXEMPT WAIT WORKED
-    SITES SITE_COUNT OCCURRENCES LOG DEPTH FULL GROUP LAUNCH_GROUP
+    THREAD LANE BLOCK STAMP STEP_STAMP WARP_STAMP PHASE_STAMP BLOCK_STAMP LAUNCH_STAMP
+    TABLE ALLOCATIONS EXEMPT WAIT WORKED SITES SITE_COUNT OCCURRENCES LOG DEPTH FULL GROUP LAUNCH_GROUP
     FAULT FAULT_ADDRESS FAULT_THREAD FAULT_OTHER FAULT_DETAIL FAULT_STAMP BALLOT
     TRACE TRACED TRACE_ROOM VISITS FUEL WATCH_START WATCH_STOP WATCH_FROM WATCH_UNTIL"""
 _LENGTHS = dict.fromkeys([*_SINGLE.split(), *map(str.upper, WORK)], 1) | {
@@ -45,8 +45,8 @@ _COLUMNS = "MEMORY BYTES SHADOW SHIFT UPDATERS UPDATED MARKS"
 COLUMN = {name: k for k, name in enumerate([*_COLUMNS.split(), *map(str.upper, ACCESSES)])}
 
 
-# A site is one instruction that accesses memory or branches. If that is shared memory, so many lanes are served
-# `TOGETHER`. Its `COST` is in sectors or in passes, and `TURNS` counts the sets of lanes that were served.
+# A site is one instruction that accesses memory or branches. Shared memory serves so many lanes `TOGETHER`.
+# Its `COST` is in sectors or in passes, and `TURNS` counts the sets of lanes that were served.
 SITE = {name: k for k, name in enumerate("EVENT TOGETHER REQUESTS LANES COST TURNS".split())}
 # What a trace keeps of an access.
 RECORD = np.dtype([(name, np.int64) for name in ("site", "thread", "address", "phase", "block")])

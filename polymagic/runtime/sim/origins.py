@@ -60,7 +60,9 @@ class Origins:
         return f"waits at the {what} at line {node.span and node.span.line}"
 
     def arrays(self) -> list[Placed]:
-        values = dict(zip(kernel_arguments(self._launch), (each.item() for each in self._args[1:]), strict=True))
+        values = dict(
+            zip(kernel_arguments(self._launch), (each.item() for each in self._args[1:]), strict=True)
+        )
         known = {var: value for var, value in values.items() if isinstance(var, ir.Var)}
         addresses = {array: at for array, at in values.items() if isinstance(array, ir.Array)}
         for own in self.kernel.shared:

@@ -75,7 +75,9 @@ def in_bytes(incident: Incident, names: Mapping[int, str]) -> str:
     return "interrupted"
 
 
-def in_the_source(incident: Incident, origins: Origins, replay: Callable[[range, Watch], Trace]) -> str | None:
+def in_the_source(
+    incident: Incident, origins: Origins, replay: Callable[[range, Watch], Trace]
+) -> str | None:
     """Describe a fault by its lines and its element. `replay` runs some blocks anew, from the first on."""
     state, kind = incident.state, incident.kind
     who = incident.name(state["FAULT_THREAD"])
@@ -104,6 +106,8 @@ def in_the_source(incident: Incident, origins: Origins, replay: Callable[[range,
     other = f"{incident.name(record['thread'], record['block'])} {_VERBS[rival.verb]} it at line {rival.line}"
     if kind == Fault.RACE and incident.is_across_blocks:
         return f"race on {element}: {other}, and {own}. Nothing orders two blocks of one launch."
-    if kind == Fault.RACE or (record["phase"] == state["PHASE_STAMP"] and record["thread"] != state["FAULT_THREAD"]):
+    if kind == Fault.RACE or (
+        record["phase"] == state["PHASE_STAMP"] and record["thread"] != state["FAULT_THREAD"]
+    ):
         return f"race on {element}: {other}, and {own}, with no barrier between them"
     return f"{element} is read before it is written: {own}, and only later {other}"
