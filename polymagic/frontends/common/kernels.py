@@ -16,6 +16,7 @@ from polymagic.ir.operations import LIBRARY_MATH, ONE, ZERO, cast, const, dense,
 from polymagic.ir.traverse import by_age, mentioned, rewrite, statements
 from polymagic.ir.types import BOOL, I32, U64, Type
 
+PLACES = {"threadIdx": "thread", "blockIdx": "block", "blockDim": "size", "gridDim": "grid"}
 FULL_MASK = const(U32.highest, U32)
 _MOST_PRIVATE_BYTES = 1 << 16
 # A kernel cannot have the name of a function that its own code may call.

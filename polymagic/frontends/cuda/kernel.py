@@ -6,7 +6,7 @@ from polymagic.frontends.c import types
 from polymagic.frontends.c.functions import Bare
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.values import Value
-from polymagic.frontends.common.kernels import KernelWriter, open_kernel
+from polymagic.frontends.common.kernels import PLACES, KernelWriter, open_kernel
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.cuda.memory import DeviceMemory
 from polymagic.ir import kernels
@@ -14,7 +14,6 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.operations import cast, op
 from polymagic.ir.types import Type
 
-PLACES = {"threadIdx": "thread", "blockIdx": "block", "blockDim": "size", "gridDim": "grid"}
 _ATOMICS = {
     f"atomic{name}": {"Exch": "exchange"}.get(name, name.lower())
     for name in "Add Sub Exch Min Max And Or Xor Inc Dec CAS".split()

@@ -6,11 +6,13 @@ import functools
 import re
 
 from polymagic.errors import SourceError, Span
+from polymagic.frontends.common.kernels import open_kernel
 from polymagic.frontends.common.views import Pointer
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import Cell, Entry
 from polymagic.frontends.llvm.addresses import NOT_A_NUMBER, Distance, Value
 from polymagic.frontends.llvm.control import Control
+from polymagic.frontends.llvm.kernels import Kernel, is_kernel
 from polymagic.frontends.llvm.memory import Knowledge, Revised, Statics
 from polymagic.frontends.llvm.module import Function, Module, plain
 from polymagic.frontends.llvm.rerolling import rerolled
@@ -43,6 +45,7 @@ def read(text: str) -> Cell:
             tuple(map(_name, _parameters(module, function))),
             functools.partial(_translate, module, function, statics),
             helper=name in called or name == "@main",
+            is_kernel=is_kernel(function),
         )
         for name, function in module.functions.items()
     }
@@ -63,10 +66,10 @@ def _name(parameter: Operand) -> str:
 
 
 def _translate(module: Module, function: Function, statics: Statics) -> ir.Function:
-    knowledge = Knowledge()
+    knowledge, make = Knowledge(), Kernel if is_kernel(function) else Control
     while True:
         try:
-            with (attempt := Control(module, knowledge, statics)).at(function.line):
+            with (attempt := make(module, knowledge, statics)).at(function.line):
                 return _function(attempt, function)
         except Revised:
             continue
@@ -132,9 +135,9 @@ def _function(translation: Control, function: Function) -> ir.Function:
         translation.statics.memory[array] = data[: len(data) - len(data) % array.type.size].view(
             array.type.dtype
         )
-    body = rerolled(
-        tuple(translation.code), results, lambda a, b: translation.module.never_alias(a.span, b.span)
-    )
+    module, body = translation.module, tuple(translation.code)
+    if not isinstance(translation, Kernel):
+        body = rerolled(body, results, lambda a, b: module.never_alias(a.span, b.span))
     translated = ir.Function(
         plain(function.name),
         tuple(_parameter(translation, each) for each in inputs),
@@ -145,4 +148,6 @@ def _function(translation: Control, function: Function) -> ir.Function:
         outcome,
         externals=tuple(translation.externals.values()),
     )
+    if isinstance(translation, Kernel):
+        translated = open_kernel(translated, translation.shared.values(), module.text, translation.volatile)
     return verifier.after("the LLVM front end", translated)

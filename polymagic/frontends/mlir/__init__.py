@@ -7,6 +7,7 @@ import functools
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.entry import Cell, Entry
 from polymagic.frontends.mlir.functions import translate
+from polymagic.frontends.mlir.gpu import Gpu, is_kernel, launched
 from polymagic.frontends.mlir.unit import Unit, symbol, walk
 
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
@@ -22,9 +23,17 @@ def read(text: str) -> Cell:
         for node in walk(function)
         if (attribute := _CALLEES.get(node.name))
     }
+    launches = (
+        node for each in unit.functions.values() for node in walk(each) if node.name == "gpu.launch_func"
+    )
+    called.update(map(launched, launches if unit.has_gpu else ()))
     entries = {
         name: Entry(
-            name, unit.parameters(node), functools.partial(translate, unit, node), helper=name in called
+            name,
+            unit.parameters(node),
+            functools.partial(translate, unit, node, Gpu),
+            helper=name in called,
+            is_kernel=is_kernel(node),
         )
         for name, node in unit.functions.items()
     }

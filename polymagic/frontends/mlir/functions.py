@@ -48,24 +48,26 @@ _CONTROL: dict[str, Callable[[Control, Node], list[Value]]] = {
 _TERMINATORS = (
     "func.return", "affine.yield", "linalg.yield", "memref.alloca_scope.return",
     "scf.yield", "scf.condition", "scf.reduce", "scf.reduce.return", "scf.forall.in_parallel",
-    "tensor.yield", "stablehlo.return",
+    "tensor.yield", "stablehlo.return", "gpu.return", "gpu.terminator",
 )  # fmt: skip
 _HINTS = {
     "cf": "Use structured control flow: mlir-opt --lift-cf-to-scf",
-    "gpu": "Write `scf.parallel` with a `mapping`.",
+    "gpu": "Pass memrefs from Python, which are copied as needed, and reduce with `gpu.shuffle` or atomics.",
 }
 
 
-def translate(unit: Unit, function: Node) -> ir.Function:
+def translate(unit: Unit, function: Node, make: type[Function]) -> ir.Function:
     try:
-        return verifier.after("the MLIR front end", _Function(unit).translate(function))
+        return verifier.after("the MLIR front end", make(unit).translate(function))
     except RecursionError:
         span = unit.span(function.location) or Span(1)
         cause = f"`@{symbol(function)}` is nested too deeply"
         raise SourceError(cause, span, unit.text, "Split it into steps.") from None
 
 
-class _Function(Control):
+class Function(Control):
+    """The part of the MLIR translator that reads a function and dispatches its operations."""
+
     def translate(self, function: Node) -> ir.Function:
         self._active, self._count = [symbol(function)], 0
         self._parameters: list[ir.Parameter] = []
@@ -74,7 +76,7 @@ class _Function(Control):
         self._returned: set[ir.Array] = set()
         block, given = function.regions[0].blocks[0], []
         with self._at(function.location):
-            for name, argument in zip(self.unit.parameters(function), block.arguments, strict=True):
+            for name, argument in zip(self.unit.parameters(function), block.arguments, strict=False):
                 with self._at(argument.location):
                     given.append(self._parameter(name, argument.type))
             returned = self.region(function.regions[0], given)

@@ -19,6 +19,7 @@ from polymagic.ir.types import Type
 # An operation of MLIR's own bindings.
 Node = Any
 
+_FUNCTIONS = "func.func", "gpu.func"
 _OLD_SYNTAX = re.compile(
     r"""\s*(%[^=]*=\s*)?"?(func\s|(std|loop)\.\w|(constant|alloca?|dealloc|load|store|dim|subview|select|cmp[if]
     |(add|sub|mul)[if]|(div|rem|neg|abs)f|(divi|remi)_\w+|index_cast|sitofp|fptosi|sqrt|exp|affine\.terminator)\b)""",
@@ -75,7 +76,7 @@ class Unit:
         self.globals: dict[str, Node] = {}
         self.arrays: dict[str, ir.Array] = {}
         self.constants: dict[Any, ir.Array] = {}
-        self.has_tensors = "tensor" in text
+        self.has_tensors, self.has_gpu = "tensor" in text, "gpu.launch" in text
         self.statics: dict[ir.Array, NDArray[Any]] = {}
         refuse_if_fatal(plain := prepared(text), text)
         context = bindings.Context()
@@ -97,12 +98,12 @@ class Unit:
     def _gather(self, module: Node) -> None:
         for node in children(module):
             span = self.span(node.location) or Span(1)
-            if node.name == "builtin.module":
+            if node.name in ("builtin.module", "gpu.module"):
                 self._gather(node)
-            elif node.name == "memref.global" or (node.name == "func.func" and len(node.regions[0].blocks)):
+            elif node.name == "memref.global" or (node.name in _FUNCTIONS and len(node.regions[0].blocks)):
                 if symbol(node) in self.functions | self.globals:
                     raise SourceError(f"`@{symbol(node)}` is defined in two modules", span, self.text)
-                (self.functions if node.name == "func.func" else self.globals)[symbol(node)] = node
+                (self.functions if node.name in _FUNCTIONS else self.globals)[symbol(node)] = node
             elif node.name != "func.func" and not node.name.startswith(("transform.", "sdy.mesh")):
                 raise SourceError(f"`{node.name}` is not supported outside a `func.func`", span, self.text)
 
@@ -126,7 +127,8 @@ class Unit:
 
     def parameters(self, function: Node) -> tuple[str, ...]:
         names: dict[str, None] = {}
-        for k, argument in enumerate(function.regions[0].blocks[0].arguments):
+        count = len(function.attributes["function_type"].value.inputs)
+        for k, argument in enumerate(list(function.regions[0].blocks[0].arguments)[:count]):
             name = self.argument_name(argument, f"arg{k}")
             while name in names:
                 name += "_"

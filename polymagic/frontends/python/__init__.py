@@ -21,6 +21,7 @@ from polymagic.frontends.entry import (
     code_of,
     is_data,
 )
+from polymagic.frontends.python import cuda_jit, cuda_names
 from polymagic.frontends.python.definitions import (
     MISSING,
     Definition,
@@ -158,7 +159,8 @@ def _inputs(
 
     def translated(kinds: Kinds) -> ir.Function:
         with _naming_decorators(found.definitions):
-            return translate(definition, found.keys, kinds)
+            make = cuda_jit.Kernel if definition.function and cuda_names.is_kernel(definition) else None
+            return translate(definition, found.keys, kinds, make)
 
     watches = [*defaults, *found.watches] if definition.function else None
     return Inputs(found.values, translated, strict, strided=True, watches=watches)
@@ -179,7 +181,11 @@ def _entry(name: str, first: Definition, helper: bool = False) -> Entry:
         with _naming_decorators([first]):
             _check(first)
 
-    return Entry(name, first.parameters, gather=gather, check=check, helper=helper, function=first.function)
+    entry = Entry(name, first.parameters, gather=gather, check=check, helper=helper, function=first.function)
+    is_kernel = cuda_names.is_kernel(first)
+    return replace(
+        entry, is_kernel=is_kernel, helper=not is_kernel if cuda_names.jit_of(first.decorators) else helper
+    )
 
 
 def _entry_in_cell(stmt: ast.FunctionDef, value: Any, helper: bool, text: str) -> Entry:

@@ -25,7 +25,10 @@ class Builder(Writer):
     """The part of the Python translator that emits assignments and checks.
 
     `span` is that of the node being translated. `steady` variables keep their value while in use.
+    If `stores_wrap`, as in Numba, storing an integer that does not fit is no error.
     """
+
+    stores_wrap = False
 
     def __init__(self) -> None:
         super().__init__()

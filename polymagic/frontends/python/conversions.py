@@ -130,7 +130,7 @@ def _as_numpy_truncates(value: ir.Expr, type: Type) -> ir.Expr:
 
 def stored(b: Builder, x: Scalar, dtype: Dtype) -> Scalar:
     """Convert as `A[i] = x` does, which for a signed integer type is by way of a Python `int`."""
-    if dtype.type.kind != "i" or x.dtype.level not in (1, 2):
+    if dtype.type.kind != "i" or x.dtype.level not in (1, 2) or b.stores_wrap:
         return forced(b, x, dtype)
     return Scalar(((fitted if x.dtype.level == 1 else truncated)(b, x.expr, dtype.type),), dtype)
 

@@ -44,17 +44,17 @@ def translate(
     definition: Definition,
     keys: Mapping[tuple[Definition, tuple[str, ...]], str],
     kinds: Kinds,
-    make: Callable[[], _Function] | None = None,
+    make: Callable[[], Function] | None = None,
 ) -> ir.Function:
     """Translate with what `make` gives, and again if that finds equal extents or temporaries to store.
 
     What is refused for want of a constant, or for having two types, may follow from the arguments. It is then
     translated for more of what they are in this call, but for no more than it needs.
     """
-    made: list[_Function] = []
+    made: list[Function] = []
 
-    def attempt(sizes: Sizes, repeated: Set[Origin] = frozenset()) -> tuple[_Function, ir.Function]:
-        made.append(translator := (make or _Function)())
+    def attempt(sizes: Sizes, repeated: Set[Origin] = frozenset()) -> tuple[Function, ir.Function]:
+        made.append(translator := (make or Function)())
         translator.sizes, translator.arrays.repeated = sizes, repeated
         return translator, translator.translate(definition, keys, kinds)
 
@@ -80,7 +80,7 @@ def translate(
         ) from None
 
 
-class _Function(Nested):
+class Function(Nested):
     def translate(self, definition: Definition, keys: Mapping[Any, str], kinds: Kinds) -> ir.Function:
         self._parameters: list[ir.Parameter] = []
         self._extents: list[ir.Var] = []

@@ -44,6 +44,11 @@ def is_plain_dispatcher(thing: Any) -> bool:
     )
 
 
+def is_cuda_dispatcher(thing: Any) -> bool:
+    """Whether Numba's `cuda.jit` made an object, for a GPU or for its own simulator."""
+    return type(thing).__name__ in ("CUDADispatcher", "FakeCUDAKernel") and hasattr(thing, "py_func")
+
+
 def plain(thing: Any) -> Any:
     """`range` for Numba's `prange`, NumPy's type for one of Numba's, and anything else as it is."""
     if str(getattr(thing, "__module__", "")).partition(".")[0] != "numba":

@@ -15,7 +15,7 @@ from polymagic.frontends.entry import Inputs, Kinds, is_data
 from polymagic.frontends.python import functions
 from polymagic.frontends.python.costs import Read, attribute
 from polymagic.frontends.python.definitions import MISSING, Definition, dotted, span_of
-from polymagic.frontends.python.functions import _Function
+from polymagic.frontends.python.functions import Function
 from polymagic.frontends.python.names import Names, bound, mentioned
 from polymagic.frontends.python.outlines import LOOPS, Site, exposed, within
 from polymagic.frontends.python.outside import Outside, Path
@@ -36,7 +36,7 @@ class Untranslatable(Exception):
         self.error, self.place = error, place
 
 
-class _Translator(_Function):
+class _Translator(Function):
     """The translator, but it remembers where it stopped, and bare loops give back only their `results`."""
 
     def __init__(self, results: Names | None) -> None:

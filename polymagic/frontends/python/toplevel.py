@@ -10,10 +10,10 @@ import linecache
 import types
 from collections import ChainMap
 from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, cast
 
 from polymagic.errors import SourceError, Span
-from polymagic.frontends.python import numba_names
+from polymagic.frontends.python import cuda_names, numba_names
 from polymagic.frontends.python.definitions import MISSING, attach, dotted, parse, span_of
 from polymagic.frontends.python.names import bound
 
@@ -75,6 +75,7 @@ class TopLevel:
 
     def run(self, stmt: ast.stmt) -> None:
         """Run one statement. A missing Numba is no error, which lets its kernels be pasted in."""
+        written = stmt
         if isinstance(stmt, ast.FunctionDef):
             stmt = copy.copy(stmt)
             stmt.decorator_list = [each for each in stmt.decorator_list if not self._changes_nothing(each)]
@@ -89,7 +90,10 @@ class TopLevel:
             under = "".join(f", under `@{ast.unparse(each)}`" for each in decorators)
             raise self._error(f"{type(error).__name__}: {error}{under}", [*decorators, stmt][0]) from None
         if plain and not (plain.args.vararg or plain.args.kwarg):
-            attach(self.value(plain.name), plain, self._text)
+            is_for_a_gpu = isinstance(written, ast.FunctionDef) and cuda_names.jit_of(written.decorator_list)
+            attach(
+                self.value(plain.name), cast(ast.FunctionDef, written) if is_for_a_gpu else plain, self._text
+            )
 
     def _error(self, cause: str, node: ast.AST, hint: str = "") -> SourceError:
         return SourceError(cause, span_of(node, self._text.split("\n")), self._text, hint)
@@ -102,6 +106,8 @@ class TopLevel:
         call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
         if not (path := dotted(call.func)):
             return False
+        if cuda_names.within_cuda(path) == ("jit",):  # the translator reads it for itself
+            return True
         if (thing := self.value(path[0])) is MISSING:  # pasted without its imports
             name = path[-1] if path[:-1] in ((), ("numba",), ("nb",), ("polymagic",)) else ""
         else:

@@ -16,6 +16,7 @@ def unwrapped(value: Any) -> Any:
 
     `__wrapped__` alone does not say: a wrapper may do anything around it.
     """
+    value = value.py_func if numba_names.is_cuda_dispatcher(value) else value
     while isinstance(value, Transparent | staticmethod) or numba_names.is_plain_dispatcher(value):
         if not hasattr(value, "__wrapped__"):
             break
