@@ -46,9 +46,13 @@ def _odd_tail(odd: Callable[[Real], Real]) -> Callable[[Real], Real]:
     return lambda z: (_over_root(odd)(z) - 1) / z
 
 
+def _erfcx(x: Real) -> Real:
+    return mp.exp(x * x) * mp.erfc(x)
+
+
 def _flat_erfc(t: Real) -> Real:
     x = 3 * (1 + t) / (1 - t)
-    return (x + 0.5) * mp.exp(x * x) * mp.erfc(x)
+    return (x + 0.5) * _erfcx(x)
 
 
 def _stirling(inverse: Real) -> Real:
@@ -58,7 +62,8 @@ def _stirling(inverse: Real) -> Real:
 
 def approximations(p: int) -> dict[str, Approximation]:
     """What to approximate for significands of `p` bits. Intervals allow for the roundings of a reduction."""
-    r, s, angle, vanishes = 0.3467, 0.02944, 0.625, {24: 10.25, 53: 27.5}[p]
+    r, s, angle = 0.3467, 0.02944, 0.625
+    saturates, vanishes = {24: (4, 10.25), 53: (6, 27.5)}[p]
     return {
         "exp": Approximation(lambda x: (mp.expm1(x) - x) / x**2, -r, r, p + 3, lambda x: x**2 / mp.exp(x)),
         "expm1": Approximation(
@@ -74,6 +79,9 @@ def approximations(p: int) -> dict[str, Approximation]:
         "asin": Approximation(_odd_tail(mp.asin), 0, 0.25, p + 4, lambda z: z),
         "atan": Approximation(_odd_tail(mp.atan), 0, 0.25, p + 4, lambda z: z),
         "erf": Approximation(_over_root(mp.erf), 0, 1, p + 5, pairs=2),
+        "erfcx": Approximation(
+            lambda t: _erfcx(1 + t), 0, saturates - 1, p + 4, lambda t: mp.exp(-((1 + t) ** 2))
+        ),
         "erfc": Approximation(_flat_erfc, -5 / 7, (vanishes - 3) / (vanishes + 3), p + 5, pairs=1),
         "stirling": Approximation(_over_root(_stirling), 0, 1 / 64, p + 11, mp.sqrt, pairs=1),
         "sinc": Approximation(lambda z: mp.sincpi(mp.sqrt(z)), 0, 0.25, p + 10, pairs=3),

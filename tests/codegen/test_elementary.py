@@ -155,6 +155,21 @@ def test_llvm_vectorises_calls_even_on_a_condition():
     assert np.array_equal(x, want)
 
 
+def test_pythons_checks_run_as_vectors_and_raise_from_any_lane():
+    text = """import math
+def f(x, y):
+    for i in range(len(x)):
+        y[i] = math.sqrt(x[i]) + math.log(x[i]) * math.exp(x[i])"""
+    program, x, y = polymagic.compile(text, target="cpu"), np.linspace(0.1, 9, 99), np.zeros(99)
+    assert {"sqrt", "log", "exp"} <= vector_calls(program, x, y)
+    program(x, y)
+    np.testing.assert_allclose(y, [math.sqrt(a) + math.log(a) * math.exp(a) for a in x], rtol=1e-14)
+    for place in (0, 5, 50, 98):
+        for value, raised in [(-1, ValueError), (0, ValueError), (710, OverflowError)]:
+            with pytest.raises(raised, match="line 4"):
+                program(np.where(np.arange(99) == place, value, x), y)
+
+
 @both_types
 def test_gpus_need_no_library_and_spill_nothing(dtype):
     program = polymagic.compile(source(dtype))

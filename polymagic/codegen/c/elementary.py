@@ -8,10 +8,20 @@ from collections.abc import Callable, Iterator
 from polymagic.codegen.elementary import Routine
 from polymagic.ir import nodes as ir
 from polymagic.ir.text import Printer
-from polymagic.ir.traverse import blocks, mentioned, operands, rebuild, statements, substitute, walk
+from polymagic.ir.traverse import (
+    blocks,
+    mentioned,
+    operands,
+    rebuild,
+    rewrite,
+    size,
+    statements,
+    substitute,
+    walk,
+)
 from polymagic.ir.types import Type
 
-_LONGEST = 8  # the most nodes of an expression that is written where it is used
+_LARGEST = 9  # the most nodes of an assignment whose value is written where it is used
 
 
 def function_name(name: str, type: Type) -> str:
@@ -32,7 +42,8 @@ def _live(block: ir.Block, needed: set[ir.Storage]) -> ir.Block:
 
 def compacted(routine: Routine) -> Routine:
     """The same function, with each short value that is used once written in the place of its variable."""
-    body = _live(routine.body, mentioned(routine.result))
+    plain = rewrite(routine.body, lambda n: n.args[0] if isinstance(n, ir.Op) and n.name == "usually" else n)
+    body = _live(plain, mentioned(routine.result))
     uses = Counter(node for node in walk((*body, routine.result)) if isinstance(node, ir.Var))
     sets = Counter(stmt.var for stmt in statements(body) if isinstance(stmt, ir.Assign))
     values: dict[ir.Var, ir.Expr] = {}
@@ -40,8 +51,11 @@ def compacted(routine: Routine) -> Routine:
     def shortened(block: ir.Block) -> Iterator[ir.Stmt]:
         for stmt in block:
             stmt = rebuild(stmt, lambda e: substitute(e, values), lambda inner: tuple(shortened(inner)))
-            is_single = isinstance(stmt, ir.Assign) and uses[stmt.var] == sets[stmt.var] == 1
-            if is_single and isinstance(stmt, ir.Assign) and len(list(walk(stmt.value))) <= _LONGEST:
+            if (
+                isinstance(stmt, ir.Assign)
+                and uses[stmt.var] == sets[stmt.var] == 1
+                and size((stmt,)) <= _LARGEST
+            ):
                 values[stmt.var] = stmt.value
             else:
                 yield stmt

@@ -35,9 +35,14 @@ def precise_exp(x: Pair) -> tuple[Pair, Term]:
     return ordered_sum(1.0, excess.hi).corrected(excess.lo), k
 
 
+def rounded_exp(x: Pair) -> tuple[Term, Term]:
+    """`e**r` and `k`."""
+    r, k = _reduced(x)
+    return _near_one(r), k
+
+
 def exp(x: Term) -> Term:
-    r, k = _reduced(Pair.of(x))
-    return scaled(_near_one(r), k)
+    return scaled(*rounded_exp(Pair.of(x)))
 
 
 def exp2(x: Term) -> Term:

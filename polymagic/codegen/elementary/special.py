@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from polymagic.codegen.elementary.coefficients import LN_TAU
-from polymagic.codegen.elementary.exponentials import precise_exp
+from polymagic.codegen.elementary.exponentials import precise_exp, rounded_exp
 from polymagic.codegen.elementary.logarithms import precise_log
 from polymagic.codegen.elementary.pairs import Pair, chosen, exact_product, exact_sum
-from polymagic.codegen.elementary.polynomials import precise_polynomial
-from polymagic.codegen.elementary.scaling import is_odd, scaled
+from polymagic.codegen.elementary.polynomials import polynomial, precise_polynomial
+from polymagic.codegen.elementary.scaling import is_odd, power_of_two, scaled
 from polymagic.codegen.elementary.tracing import (
     Term,
     all_replaced,
@@ -22,8 +22,8 @@ from polymagic.codegen.elementary.tracing import (
     where,
 )
 
-# From here on, erfc rounds to zero.
-_VANISHES = {32: 10.25, 64: 27.5}
+# By the width of the type: from where erf rounds to one, and from where erfc rounds to zero.
+_SATURATES, _VANISHES = {32: 4.0, 64: 6.0}, {32: 10.25, 64: 27.5}
 
 
 def _slope(x: Term) -> Pair:
@@ -48,7 +48,13 @@ def erf(x: Term) -> Term:
         slope, raised = _slope(size), size * 2.0**64  # or the low product might underflow
         return fma(raised, slope.hi, raised * slope.lo) * 2.0**-64
 
-    return copysign(either(size < 1, near_zero, lambda: 1 - _tail(at_most(size, 6.0))), x)
+    def far_out() -> Term:
+        """Beside 1, erfc needs no pairs, and its factor may be coarser as the Gaussian falls."""
+        near = at_most(size, _SATURATES[x.trace.type.bits])
+        bell, k = rounded_exp(-exact_product(near, near))
+        return fma(-bell, polynomial("erfcx", near - 1) * power_of_two(k), 1.0)
+
+    return copysign(either(size < 1, near_zero, far_out), x)
 
 
 def erfc(x: Term) -> Term:

@@ -108,7 +108,7 @@ def _completed(module: Any, target: Target) -> Any:
     if not any(function.name.startswith(calls.PREFIX) for function in module.functions):
         return module
     counts = Counter(calls.called(str(module)))
-    inlined = library.inlined(counts, target)
+    inlined = library.inlined(counts)
     for variant in counts:
         module.link_in(llvm.parse_bitcode(_definition(variant, target)))
         function = module.get_function(variant.symbol)

@@ -12,19 +12,19 @@ from polymagic.codegen.targets import Target
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import statements
 
-# The operations that inlining may add to a module. Each takes LLVM about 20 microseconds.
+# The operations that inlining may add to a module.
 _MOST_INLINED = 3000
 
 
-def inlined(calls: Mapping[Variant, int], target: Target) -> list[Variant]:
+def inlined(calls: Mapping[Variant, int]) -> list[Variant]:
     """The variants to copy into their callers, given how often each is called. The cheapest come first.
 
-    On a CPU that is only done for vectors, since a scalar's call costs little beside its body.
+    A function that is also called on wider vectors only finishes their loops, and stays a call.
     """
     costs = {
-        variant: count * sum(1 for _ in statements(variant.routine.body))
-        for variant, count in calls.items()
-        if variant.lanes or target.kernel_convention
+        each: count * sum(1 for _ in statements(each.routine.body))
+        for each, count in calls.items()
+        if not any(other[:2] == each[:2] and other.lanes > each.lanes for other in calls)
     }
     left = _MOST_INLINED
     return [each for each in sorted(costs, key=costs.__getitem__) if (left := left - costs[each]) >= 0]

@@ -9,7 +9,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import stored
 from polymagic.machine.processor import Processor
 from polymagic.schedule.auto.composer import Composer
-from polymagic.schedule.auto.cpu import traits
+from polymagic.schedule.auto.cpu import checked, traits
 from polymagic.schedule.auto.locality import Walk, walks
 from polymagic.schedule.capabilities import has_inner_loops, has_scratch, jam_obstacle
 from polymagic.schedule.nodes import Band, Node
@@ -80,7 +80,10 @@ class Loops:
 
     def leave_to_llvm(self, node: Node, member: Member) -> None:
         """Leave an innermost parallel loop to LLVM's vectoriser."""
-        if not has_scratch(node.scop, node.statements):
+        if lanes := checked.lanes(node, member, self.processor):
+            why = "its checks can test a vector at a time"
+            self.composer.direct("vectorize", node.statements[0], {member: lanes}, why)
+        elif not has_scratch(node.scop, node.statements):
             self.composer.direct("vectorize", node.statements[0], [member], "it is innermost and parallel")
 
     def arrangement(self, band: Band) -> Arrangement:
