@@ -140,6 +140,19 @@ def test_a_constant_gives_the_same_bits_as_a_variable():
     np.testing.assert_array_equal(*z)
 
 
+def test_a_function_of_constants_leaves_the_stack_static():
+    text = """#include <math.h>
+    void f(int n, int at[n], double x[n]) {
+      for (int i = 0; i < n; i++) {
+        double scale = x[i] * log(3.0), row[40];
+        for (int j = 0; j < 40; j++) row[j] = scale * j;
+        x[i] = row[at[i]];
+      }
+    }"""
+    ptx = polymagic.compile(text).code("ptx", arch="sm_90")
+    assert "__local_depot" in ptx and "alloca" not in ptx
+
+
 def vector_calls(program, *args):
     text = program.bind(args, {})[0].host_llvm("cpu")
     return set(re.findall(r"call .*@(?:elementary|llvm)\.(\w+)\.v\d+f", text))

@@ -76,7 +76,8 @@ def call(out: FunctionBuilder, target: Target, name: str, args: Sequence[Value])
 def _call(out: FunctionBuilder, variant: Variant, args: Sequence[Value], early: bool = False) -> Value:
     result = Value(f"%{out.fresh(variant.name)}", variant.type, variant.lanes)
     line = f"  {result.name} = call {result.type_name} @{variant.symbol}({', '.join(map(str, args))})"
-    (out.prologue if early else out.lines).append(line)
+    # Not in the prologue, where inlining would cut the later stack slots off from the first block.
+    out.lines.insert(0 if early else len(out.lines), line)
     return result
 
 

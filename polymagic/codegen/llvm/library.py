@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from polymagic.codegen.llvm.arithmetic import Arithmetic
-from polymagic.codegen.llvm.builder import FunctionBuilder, ModuleBuilder, Value
+from polymagic.codegen.llvm.builder import FunctionBuilder, ModuleBuilder, Value, type_name
 from polymagic.codegen.llvm.calls import PURE, Variant
 from polymagic.codegen.targets import Target
 from polymagic.ir import nodes as ir
@@ -24,7 +24,9 @@ def inlined(calls: Mapping[Variant, int]) -> list[Variant]:
     costs = {
         each: count * sum(1 for _ in statements(each.routine.body))
         for each, count in calls.items()
-        if not any(other[:2] == each[:2] and other.lanes > each.lanes for other in calls)
+        if not any(
+            (other.name, other.type) == (each.name, each.type) and other.lanes > each.lanes for other in calls
+        )
     }
     left = _MOST_INLINED
     return [each for each in sorted(costs, key=costs.__getitem__) if (left := left - costs[each]) >= 0]
@@ -46,7 +48,7 @@ class _Definition:
         self.values: dict[ir.Var, Value] = {}
         sets = Counter(s.var for s in statements(variant.routine.body) if isinstance(s, ir.Assign))
         self.slots = {
-            var: self.out.slot(Value("", var.type, variant.lanes).type_name, "merged", start=None)
+            var: self.out.slot(type_name(var.type, variant.lanes), "merged", start=None)
             for var, count in sets.items()
             if count > 1
         }
