@@ -209,15 +209,14 @@ class LaunchableFunction(InPlaceFunction):
         device = next(able, None) or Simulator()
         return Run(device.target), device
 
-    def after_launch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """A hook for subclasses, which runs after a call of hand-written code."""
+    def before_launch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """A hook for subclasses, which runs before each call of hand-written code."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self._launches:
             return super().__call__(*args, **kwargs)
+        self.before_launch(args, kwargs)
         pipeline, arguments = self.bind(args, kwargs)
         call = self.prepare(pipeline, arguments)
         self.last_run = (self._unconfigured or self).last_run = call.run
-        result = call(arguments)
-        self.after_launch(args, kwargs)
-        return result
+        return call(arguments)

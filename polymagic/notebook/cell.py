@@ -69,6 +69,9 @@ class CellProgram(Program):
             display(whole or first["summary"], raw=True)
             self._warned.update(pipeline.function.remarks)
             display(Explorer(explored, first))
+        self._show_stages(args, kwargs)
+
+    def _show_stages(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         for stage in self._settings.show:
             display(
                 Code(
@@ -86,6 +89,23 @@ class CellProgram(Program):
         if self._original() is self:
             self._timer.offer(self, args, kwargs)
         if self._settings.time:
+            self._time(args, kwargs)
+
+    def before_launch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        settings = self._settings
+        is_wanted = settings.show or not settings.quiet
+        if is_wanted and (pipeline := self.bind(args, kwargs)[0]) not in self._described:
+            self._described.add(pipeline)
+            if not settings.quiet:
+                from polymagic.views.model.observed import ObservedKernel
+                from polymagic.views.widget.explorer import Explorer
+                from polymagic.views.widget.first_display import first_display
+
+                first = first_display(observed := ObservedKernel(self, args, kwargs))
+                display(first["summary"], raw=True)
+                display(Explorer(observed, first))
+            self._show_stages(args, kwargs)
+        if settings.time:
             self._time(args, kwargs)
 
     def before_call_in_place(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -193,6 +213,8 @@ def _define_functions(
         raise SourceError.of_all(refusals[name] for name in roots)
     if settings.name and len(usable) > 1:
         raise ValueError(f"--name needs a cell with one function to call, and this has {', '.join(usable)}")
+    for name in (name for name in usable if settings.tune and programs[name].is_by_hand):
+        raise ScheduleError(f"`{name}` is written by hand for a GPU, so it has no schedule to tune")
     for name in (name for name in usable if settings.schedule and cell.entries[name].declared):
         try:
             programs[name].inspect((), {})[0].script("serial")
@@ -216,6 +238,9 @@ def _define_functions(
         if name in refusals:
             for each in (refusals[name], *refusals[name].others):
                 say(f"`{name}` cannot be called: line {each.line}: {each.cause}")
+        elif programs[name].is_by_hand:
+            how = f"{name}[grid, block](...)" if cell.entries[name].is_kernel else f"{name}(...)"
+            say(f"{programs[name].title} is written by hand for a GPU. Launch it as {how}")
         elif cell.entries[name].declared:
             programs[name].describe((), {})
         else:

@@ -21,6 +21,7 @@ _FOREIGN = re.compile(
     r"""^[ \t]*(
         define\ [^;\n]{0,500}@
       | (module\b[^{\n]{0,200}\{\s{0,99})? (func\.func\ |func\ +@|"func\.func")
+      | (extern\ "C"\ )?__global__\s | gpu\.(func|module)\ @
       | for\s{0,9}\([^;:\n]{0,500};
       | while\s{0,9}\([^\n]{0,500}\)\s{0,99}\{
       | (\w{1,99}+[\s*]{1,99}+){1,9}\w{1,99}+\s{0,9}\([^{};]{0,2000}\)\s{0,99}\{
@@ -43,7 +44,7 @@ def _looks_foreign(cell: str) -> bool:
 
 class Shell(ZMQInteractiveShell):  # type: ignore[misc]
     def is_foreign(self, cell: str) -> bool:
-        """Whether a cell is plainly C, LLVM IR or MLIR. Whatever IPython can parse is not."""
+        """Whether a cell is plainly C, CUDA C, LLVM IR or MLIR. Whatever IPython can parse is not."""
         if not _looks_foreign(cell):
             return False
         try:

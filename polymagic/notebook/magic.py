@@ -70,7 +70,7 @@ class PolyaccMagics(Magics):
     @no_var_expand
     @cell_magic
     def polyacc(self, line: str, cell: str) -> None:
-        """Compile C, Python, LLVM IR or MLIR. Functions become callable, and bare loops run at once."""
+        """Compile C, CUDA C, Python, LLVM IR or MLIR. Functions become callable, and bare loops run."""
         parser = line_parser()
         parser.set_defaults(
             target=self.target,

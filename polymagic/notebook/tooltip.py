@@ -19,7 +19,9 @@ def tooltip(program: Program, with_source: bool) -> str:
     """
     parts = []
     try:
-        for pipeline in program.specialisations():
+        if program.is_by_hand:
+            parts.append(f"{program.title}\n\nIt is written by hand for a GPU, and has no plan.")
+        for pipeline in () if program.is_by_hand else program.specialisations():
             plan = make_plan(pipeline, None, program.options)
             parts.append(f"{_signature(program.name, pipeline.function)}\n\n{plan!r}")
         if split := program.last_split():

@@ -77,7 +77,7 @@ def measure(
     work = None
     with judge.reporting():
         judge.prepare()
-        if isinstance(judge, ProgramRunner):
+        if isinstance(judge, ProgramRunner) and not judge.is_by_hand:
             work = counts.work(judge.pipeline, judge.arguments)
         expected = judge.call(method.check_limit).outcome() if method.check_limit else None
     spent, first = dict.fromkeys(runners, 0.0), dict[Runner, float]()

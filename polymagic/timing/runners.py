@@ -16,6 +16,7 @@ import numpy as np
 
 from polymagic.compiled.function import CompiledFunction
 from polymagic.compiled.in_place import InPlaceFunction
+from polymagic.compiled.launching import MappedPipeline
 from polymagic.compiled.variables import undoing
 from polymagic.errors import FallbackWarning
 from polymagic.frontends.entry import BARE, is_array
@@ -148,7 +149,8 @@ class ProgramRunner(Runner):
         if call.device and result.target in (*DEVICE_TARGETS, "sim"):
             kernels = call.device.source(self.pipeline.kernel_code().shown())
         result.code_sha256 = hashlib.sha256(call.code.fingerprint + kernels.encode()).hexdigest()
-        self.exact = not result.fast_math
+        self.is_by_hand = isinstance(self.pipeline, MappedPipeline)
+        self.exact = not (result.fast_math or self.is_by_hand)  # a kernel may add in its own order
 
     def call(self, limit: float) -> Sample:
         call, copies = self.program.prepare(self.pipeline, self.arguments), copied(self.arguments)

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from polymagic.compiled import offload
 from polymagic.compiled.function import CompiledFunction
+from polymagic.compiled.launching import LaunchableFunction
 from polymagic.runtime.arguments.copies import copied_bytes
 from polymagic.timing import jobs
 from polymagic.timing.results import Result, Size, size_label
@@ -43,13 +44,27 @@ def serial(program: CompiledFunction) -> CompiledFunction:
     return program.using(target="serial", fast_math=False, schedule=None)
 
 
+def _is_by_hand(contender: Contender) -> bool:
+    return isinstance(contender, LaunchableFunction) and contender.is_by_hand
+
+
+def _reference(program: CompiledFunction, contenders: Mapping[str, Contender]) -> CompiledFunction:
+    """What says which results are right: the first program of plain loops, or else the simulator."""
+    programs = (each for each in (program, *contenders.values()) if isinstance(each, CompiledFunction))
+    loops = next((each for each in programs if not _is_by_hand(each)), None)
+    return serial(loops) if loops else program.using(target="sim", fast_math=False)
+
+
 def _listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
 
 
 def _real_targets(program: CompiledFunction) -> list[str]:
     """The targets worth timing: the CPU's, an attached GPU's, and "opencl" if it is the program's."""
-    targets = ["serial", "cpu", *(gpu.target for gpu in offload.gpus(program.options))]
+    targets = [
+        *(() if _is_by_hand(program) else ("serial", "cpu")),
+        *(gpu.target for gpu in offload.gpus(program.options)),
+    ]
     return list(dict.fromkeys([*targets, "opencl"] if program.options.target == "opencl" else targets))
 
 
@@ -59,7 +74,8 @@ def _variants(program: CompiledFunction, targets: Any, threads: Any, schedules: 
     `serial` has no schedule, and only the CPU's targets have threads.
     """
     if targets is None:
-        targets = _real_targets(program) + (["sim"] if program.options.target == "sim" else [])
+        targets = _real_targets(program)
+        targets += ["sim"] if program.options.target == "sim" or not targets else []
     if not isinstance(schedules, Mapping | None):
         schedules = {text or "default": text for text in _listed(schedules)}
     found: dict[str, Contender] = {}
@@ -86,7 +102,7 @@ def _at_size(
 ) -> list[Result]:
     measure(
         results,
-        serial(program),
+        _reference(program, contenders),
         contenders,
         CallArguments.of(make_args(size)),
         size_label(size),
@@ -189,8 +205,9 @@ def compare(
         why = f"its outputs take {size >> 20:,} MB, and copies may take {MOST_BYTES >> 20} MB"
         timings.notes.append(f"not timed: {why}")
         return timings
-    if program.options.target == "sim":
-        timings.notes.append("the simulator is not timed, since its time says nothing of a GPU's")
     contenders = _variants(program, _real_targets(program), None, None)
-    measure(timings.results, serial(program), contenders, CallArguments(args, kwargs), "", method)
+    if program.options.target == "sim" or not contenders:
+        timings.notes.append("the simulator is not timed, since its time says nothing of a GPU's")
+    if contenders:
+        measure(timings.results, _reference(program, {}), contenders, CallArguments(args, kwargs), "", method)
     return timings

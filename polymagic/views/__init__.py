@@ -17,11 +17,11 @@ __all__ = ["draw_isl", "explore", "figure"]
 
 
 def explore(program: TunableFunction, /, *args: Any, **kwargs: Any) -> Explorer:
-    from polymagic.views.model.explored import ExploredProgram
     from polymagic.views.widget.explorer import Explorer
     from polymagic.views.widget.first_display import first_display
+    from polymagic.views.widget.sessions import subject_of
 
-    explored = ExploredProgram.of(program, args, kwargs)
+    explored = subject_of(program, args, kwargs)
     return Explorer(explored, first_display(explored))
 
 
@@ -34,11 +34,10 @@ def figure(
     """
     from polymagic.errors import ScheduleError
     from polymagic.views.draw.figures import draw
-    from polymagic.views.model.explored import ExploredProgram
     from polymagic.views.model.state import State
-    from polymagic.views.widget.session import Session
+    from polymagic.views.widget.sessions import session_of, subject_of
 
-    session = Session(ExploredProgram.of(program, args, {}), State())
+    session = session_of(subject_of(program, args, {}), State())
     session.change({"tab": view, **settings})
     if session.state.refusal and view != "schedule":
         raise ScheduleError(session.state.refusal)

@@ -3,14 +3,13 @@
 import itertools
 
 import polymagic
-from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.state import State
-from polymagic.views.widget.session import Session
+from polymagic.views.widget.sessions import session_of, subject_of
 
 
 def session(source, *args, options=None, **settings):
     program = polymagic.compile(source, **options or {}) if isinstance(source, str) else source
-    found = Session(ExploredProgram.of(program, args, {}), State())
+    found = session_of(subject_of(program, args, {}), State())
     found.change(settings)
     return found
 

@@ -230,7 +230,9 @@ class Simulator(Device):
         def rewind() -> None:
             for memory, copy in saved:
                 memory[:] = copy
-            self._state[WORD["STEP_STAMP"]] = epoch
+            self._state[[WORD["STEP_STAMP"], WORD["FAULT"]]] = epoch, 0
+            if self._is_interrupted:
+                raise DeviceError(f"{call.name}: interrupted")
 
         return rewind
 
@@ -239,9 +241,6 @@ class Simulator(Device):
         rewind()
         for shared in (workspace := self._prepare(call)).shared.values():
             shared.memory.fill(0)
-        self._state[WORD["FAULT"]] = 0
-        if self._is_interrupted:
-            raise DeviceError(f"{call.name}: interrupted")
         recorder = Recorder(self._state, len(workspace.sites), watch)
         self._run(call, blocks)
         return recorder.finished()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -26,13 +27,23 @@ class Placed(NamedTuple):
     strides: tuple[int, ...]
     is_shared: bool
 
+    def subscripts(self, addresses: NDArray[np.int64]) -> NDArray[np.int64]:
+        """A row of subscripts for each of some addresses at which the array has an element."""
+        shape, strides = np.array(self.shape, np.int64), np.array(self.strides, np.int64)
+        left = (addresses - self.address) // self.itemsize - np.minimum(0, (shape - 1) * strides).sum()
+        index = np.zeros((len(left), len(shape)), np.int64)
+        for axis in (axis for axis in np.argsort(-abs(strides)) if strides[axis] and shape[axis] > 1):
+            index[:, axis], left = np.divmod(left, abs(strides[axis]))
+        index = np.where(strides < 0, shape - 1 - index, index)
+        return index[(left == 0) & ((index >= 0) & (index < shape)).all(axis=1)]
+
+    def address_of(self, index: Sequence[int]) -> int:
+        return self.address + self.itemsize * sum(map(operator.mul, index, self.strides))
+
     def element(self, address: int) -> str | None:
         """The element at an address, as the source would subscript it, if the array has one there."""
-        index, left = [0] * len(self.shape), (address - self.address) // self.itemsize
-        for axis in sorted(range(len(index)), key=lambda axis: -self.strides[axis]):
-            index[axis], left = divmod(left, self.strides[axis]) if self.strides[axis] > 0 else (0, left)
-        is_inside = not left and all(0 <= k < n for k, n in zip(index, self.shape, strict=True))
-        return self.name + "".join(f"[{k}]" for k in index) if is_inside else None
+        found = self.subscripts(np.array([address]))
+        return self.name + "".join(f"[{k}]" for k in found[0]) if len(found) else None
 
 
 class Origins:

@@ -16,6 +16,7 @@ from polymagic.views.model.points import Mask, Point
 from polymagic.views.page import Part
 
 WIDTH = 880
+TIMES = " \N{MULTIPLICATION SIGN} "
 Place = tuple[float, float]
 Path = Sequence[Place]
 

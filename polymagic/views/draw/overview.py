@@ -13,9 +13,9 @@ from polymagic.scop.model import loop_names
 from polymagic.views.draw.canvas import Canvas, Cells, spaced
 from polymagic.views.draw.window import Window
 from polymagic.views.model.context import TabContext
-from polymagic.views.model.focus import launch_name, short
+from polymagic.views.model.focus import launch_name
 from polymagic.views.model.order import levels
-from polymagic.views.model.points import Mask, mesh
+from polymagic.views.model.points import Mask, mesh, short
 
 _SIDE, _MOST_RUNS = 244, 600
 # The most samples along a side and in all, and the most tiles along a side that are outlined.
@@ -145,7 +145,7 @@ def _name_tiles(
             words = (
                 ("wave", str(thread.outer[-1]))
                 if kernel.is_wavefront
-                else ("block", short(thread.block, kernel))
+                else ("block", short(thread.block, len(kernel.axes)))
             )
             width, height = own[middle[0]].sum() * cells.width, own[:, middle[1]].sum() * cells.height
             lines = [" ".join(words)] if width > 6 * len("".join(words)) + 12 else list(words)

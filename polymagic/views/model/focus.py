@@ -13,7 +13,17 @@ import numpy as np
 from polymagic.ir import nodes as ir
 from polymagic.machine.gpu import WARP
 from polymagic.scop.model import OUT, Access, Statement
-from polymagic.views.model.points import Coordinates, Mask, Point, as_set, first_few, least, pinned, shape_of
+from polymagic.views.model.points import (
+    Coordinates,
+    Mask,
+    Point,
+    as_set,
+    first_few,
+    least,
+    pinned,
+    shape_of,
+    short,
+)
 from polymagic.views.model.region_plan import RegionPlan, title_of
 from polymagic.views.model.sample import Sample
 from polymagic.views.model.state import Pick
@@ -214,12 +224,6 @@ def element_name(array: ir.Array, index: Point) -> str:
     return array.name + "".join(f"[{k}]" for k in index)
 
 
-def short(index: Point, kernel: Kernel) -> str:
-    """The text of a block's or a thread's index, without the axes that the kernel does not use."""
-    used = index[: max(1, len(kernel.axes))]
-    return str(used[0]) if len(used) == 1 else str(used)
-
-
 def launch_name(kernel: Kernel, outer: Point) -> str:
     counters = ", ".join(f"{member.name}={value}" for member, value in zip(kernel.outer, outer, strict=True))
     return f"{kernel.name} at {counters}" if counters else kernel.name
@@ -227,5 +231,5 @@ def launch_name(kernel: Kernel, outer: Point) -> str:
 
 def thread_name(thread: Thread) -> str:
     kernel, (warp, lane) = thread.kernel, divmod(thread.number, WARP)
-    place = f"{short(thread.index, kernel)} of block {short(thread.block, kernel)}"
+    place = f"{short(thread.index, len(kernel.axes))} of block {short(thread.block, len(kernel.axes))}"
     return f"{place}, lane {lane} of warp {warp}, in {launch_name(kernel, thread.outer)}"

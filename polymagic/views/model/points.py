@@ -109,6 +109,11 @@ def hull(boxes: Iterable[Sequence[range]]) -> list[range]:
     ]
 
 
+def short(index: Point, axes: int) -> str:
+    """The text of a block's or a thread's index, along only the axes that a kernel uses."""
+    return str(index[:axes] if axes > 1 else index[0])
+
+
 def around(centre: int, width: int, whole: range) -> range:
     """A window of at most `width` values of a range, near its `centre`."""
     start = max(whole.start, min(centre - width // 2, whole.stop - width))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from polymagic import frontends
@@ -36,28 +36,34 @@ def tab(context: TabContext) -> Iterator[page.Part]:
 
 
 def source(context: TabContext, reasons: bool = False) -> page.Part:
-    """The source as a listing with a verdict on each loop, cut to the lines around loops if it is long."""
-    explored, loops = context.explored, collections.defaultdict(list)
-    for loop in explored.plan.loops:
-        loops[loop.line].append(loop)
-    texts = explored.source.rstrip().split("\n")
+    """The source as a listing, if asked with a verdict on each loop."""
+    explored, remarks = context.explored, collections.defaultdict(list)
+    if reasons:
+        selectable = explained(explored)
+        for loop in explored.plan.loops:
+            remarks[loop.line].append(_remark(explored, loop, (loop.name, loop.line) in selectable))
+        for array in explored.plan.temporaries:
+            remarks[array.line].append(_fate(array))
+    loops = [loop.line for loop in explored.plan.loops]
+    return annotated(explored.title, explored.source, remarks, context.lines, loops)
+
+
+def annotated(
+    title: str, text: str, remarks: Mapping[int, list[Any]], selected: Sequence[int], wanted: Iterable[int]
+) -> page.Part:
+    """A listing of some source with remarks by line. A long one starts just before the `wanted` lines."""
+    texts = text.rstrip().split("\n")
     shown = range(1, len(texts) + 1)
     if len(texts) > _MOST_LINES:
-        shown = shown[max(0, min(loops, default=0) - 5) :][:_MOST_LINES]
-    language = frontends.language(explored.source)
+        shown = shown[max(0, min(wanted, default=0) - 5) :][:_MOST_LINES]
+    language = frontends.language(text)
     tokens = highlighted(texts[shown.start - 1 : shown.stop - 1], _LEXERS.get(language, language))
-    selectable, lines = explained(explored) if reasons else {}, []
-    for number, own in zip(shown, tokens, strict=True):
-        line = page.line(own, number, number)
-        remarks = [
-            _remark(explored, each, (each.name, each.line) in selectable) for each in loops[number] if reasons
-        ]
-        remarks += [_fate(each) for each in explored.plan.temporaries if reasons and each.line == number]
-        if remarks:
-            line["remarks"] = remarks
-        lines.append(line)
+    lines = [
+        page.line(own, number, number) | ({"remarks": remarks[number]} if number in remarks else {})
+        for number, own in zip(shown, tokens, strict=True)
+    ]
     cut = f", lines {shown.start} to {shown.stop - 1} of {len(texts)}" if len(shown) < len(texts) else ""
-    return page.listing(explored.title + cut, lines, context.lines)
+    return page.listing(title + cut, lines, selected)
 
 
 def _remark(explored: ExploredProgram, loop: LoopPlan, has_dependence: bool) -> dict[str, Any]:

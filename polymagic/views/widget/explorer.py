@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
 
 from polymagic.views import assets
-from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.state import Pick, State
 from polymagic.views.page import note
+from polymagic.views.widget.kernel_session import KernelSession
 from polymagic.views.widget.lifetime import close_with_cell
 from polymagic.views.widget.session import Session
+from polymagic.views.widget.sessions import Subject, session_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,15 +31,16 @@ class Explorer(anywidget.AnyWidget):
     modules = traitlets.Dict().tag(sync=True)
     page = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, explored: ExploredProgram, first: Mapping[str, Any]) -> None:
+    def __init__(self, explored: Subject, first: Mapping[str, Any]) -> None:
         super().__init__(page=first["page"], modules=assets.modules())
         self._picture = first["picture"]
-        self._session: Session | None = Session(explored, State(tab=first["page"]["tab"]))
+        self._session: Session | KernelSession | None = session_of(explored, State())
+        self._session.state = replace(self._session.state, tab=first["page"]["tab"])
         self.on_msg(_receive)
         close_with_cell(self)
 
     @property
-    def session(self) -> Session:
+    def session(self) -> Session | KernelSession:
         if self._session is None:
             raise ValueError("this explorer is closed, as it is when its cell runs again")
         return self._session
@@ -56,7 +59,7 @@ class Explorer(anywidget.AnyWidget):
         """A view as it stands, by default the one that is open."""
         from polymagic.views.draw.figures import draw
 
-        copy = Session(self.session.explored, self.session.state)
+        copy = session_of(self.session.explored, self.session.state)
         copy.change({"tab": view or copy.state.tab})
         return draw(copy.parts(copy.state.tab), theme)
 

@@ -6,13 +6,13 @@ import base64
 import io
 from typing import Any
 
-from polymagic.views.model.explored import ExploredProgram
+from polymagic.views.model.observed import ObservedKernel
 from polymagic.views.model.state import State
-from polymagic.views.widget.session import Session
-from polymagic.views.widget.summary import summary
+from polymagic.views.widget.sessions import Subject, session_of
+from polymagic.views.widget.summary import launch_summary, summary
 
 
-def first_display(explored: ExploredProgram) -> dict[str, Any]:
+def first_display(explored: Subject) -> dict[str, Any]:
     """Work out all that a cell shows first, as a value that JSON can hold.
 
     It has the `summary` and the `picture` as display bundles, and the widget's first `page`. An `Explorer`
@@ -20,12 +20,12 @@ def first_display(explored: ExploredProgram) -> dict[str, Any]:
     """
     from polymagic.views.draw.figures import draw
 
-    session = Session(explored, State())
+    session = session_of(explored, State())
     page = session.page()
     pictures = [part for part in page["parts"] if part["type"] == "picture"]
     if pictures:
         pictures += [part for part in session.parts("grid") if part["type"] == "picture"]
-    else:
+    elif "summary" in page["tabs"]:
         session.change({"tab": "summary"})
         page = session.page()
     draw(pictures or page["parts"]).savefig(
@@ -36,4 +36,9 @@ def first_display(explored: ExploredProgram) -> dict[str, Any]:
         "image/png": base64.b64encode(png.getvalue()).decode(),
         "text/plain": f"<the {shown} of {explored.title}>",
     }
-    return {"summary": summary(explored.title, explored.plan), "picture": picture, "page": page}
+    text = (
+        launch_summary(explored)
+        if isinstance(explored, ObservedKernel)
+        else summary(explored.title, explored.plan)
+    )
+    return {"summary": text, "picture": picture, "page": page}
