@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from polymagic.errors import DeviceError, ExitError, FallbackWarning, ScheduleError, SourceError
+from polymagic.errors import DeviceError, ExitError, FallbackWarning, PassError, ScheduleError, SourceError
 from polymagic.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ __all__ = [
     "DeviceError",
     "ExitError",
     "FallbackWarning",
+    "PassError",
     "Program",
     "ScheduleError",
     "SourceError",

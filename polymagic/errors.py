@@ -94,6 +94,10 @@ class ScheduleError(Exception):
         self.violation = violation
 
 
+class PassError(Exception):
+    """A user's pass raised, or returned IR that cannot be compiled."""
+
+
 class DeviceError(RuntimeError):
     """The GPU cannot be used, or the simulator found a fault in a kernel."""
 
@@ -113,5 +117,5 @@ class FallbackWarning(UserWarning):
 # What a user's source or variables can cause. Anything else is a fault of ours, and keeps its traceback.
 USERS_ERRORS = (
     SourceError, ScheduleError, DeviceError, TypeError, ValueError, IndexError, ArithmeticError, MemoryError,
-    AssertionError, ExitError,
+    AssertionError, ExitError, PassError,
 )  # fmt: skip

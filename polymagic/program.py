@@ -6,9 +6,11 @@ import functools
 import json
 import pickle
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
+
+import islpy as isl
 
 from polymagic.codegen import targets
 from polymagic.codegen.llvm.backend import COMPILING, object_code
@@ -16,12 +18,13 @@ from polymagic.compiled import offload, pickling
 from polymagic.compiled.function import MACHINES
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.frontends import python
-from polymagic.options import Options
+from polymagic.options import Options, Pass
 from polymagic.report import export
 from polymagic.report.listings import listing, steps_text
 from polymagic.report.plan import Plan, joined_plan, make_plan
 from polymagic.roofline import H100, Card, Roofline, roofline_of
 from polymagic.runtime.arguments.copies import copied
+from polymagic.scop.named import NamedScop, names_of, nests_of
 from polymagic.tuning.tunable import TunableFunction
 
 if TYPE_CHECKING:
@@ -37,18 +40,21 @@ def compile(
     function: str | None = None,
     target: str = "auto",
     fast_math: bool = False,
-    schedule: str | None = None,
+    schedule: str | isl.Schedule | isl.UnionMap | None = None,
     defines: Mapping[str, object] | None = None,
     threads: int | None = None,
     device: str | None = None,
     strict: bool = False,
+    passes: Sequence[Pass] = (),
 ) -> Program:
     """Make a `Program` of one function of the source, or of its bare loops.
 
     `function` may be left out if only one function, `main` aside, is not called by another. Python that
-    cannot be compiled runs in the interpreter, in its place, unless `strict` refuses it.
+    cannot be compiled runs in the interpreter, in its place, unless `strict` refuses it. Each of the `passes`
+    takes and returns LLVM IR as text, before it is optimised.
     """
-    options = Options(target, bool(fast_math), schedule, threads, dict(defines or {}), device, bool(strict))
+    given: Any = schedule, threads, dict(defines or {}), device, bool(strict), passes
+    options = Options(target, bool(fast_math), *given)
     return Program.from_source(source, options, lang, function)
 
 
@@ -105,6 +111,13 @@ class Program(TunableFunction):
         if (stage, arch, self.options.target) == ("steps", None, "auto"):  # a call may run on either
             return steps_text(pipeline, ["cpu", "gpu"])
         return listing(pipeline, stage, MACHINES[self.options.target], arch)
+
+    def scops(self, /, *args: Any, **kwargs: Any) -> list[NamedScop]:
+        """The model of each nest as islpy objects in the source's names, for writing a `schedule` in."""
+        model = self.inspect(args, kwargs)[0].model()
+        with COMPILING:
+            names = names_of(model)
+            return [names[region].named(region.loop.source.span.line) for region in nests_of(model)]
 
     def explore(self, /, *args: Any, **kwargs: Any) -> Any:
         """The explorer, a widget with linked views of the plan."""
@@ -176,6 +189,8 @@ class Program(TunableFunction):
         them and checks the result, and a data file is written beside it."""
         if not isinstance(path, str | PathLike):
             raise TypeError(f"export's first argument must be the file's path, not {type(path).__name__}")
+        if self.options.passes:
+            raise ValueError("an exported file is CUDA C, which passes over LLVM IR cannot change")
         pipeline, arguments = self.inspect(args, kwargs)
         serial = self.using(target="serial", fast_math=False, schedule=None)
         export.write(

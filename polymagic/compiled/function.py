@@ -24,7 +24,7 @@ from polymagic.frontends.python import sizes
 from polymagic.frontends.python.definitions import Overlay
 from polymagic.ir import nodes as ir
 from polymagic.machine.gpu import Limits
-from polymagic.options import DEVICE_TARGETS, Options
+from polymagic.options import DEVICE_TARGETS, Options, Passes
 from polymagic.runtime.arguments.arrays import View
 from polymagic.runtime.arguments.kinds import classify
 from polymagic.runtime.arguments.signature import Arguments
@@ -74,7 +74,7 @@ class CompiledFunction(Transparent):
         self._cell, self._entry, self.options, self._variables = cell, entry, options, variables
         self._functions: dict[Kinds, ir.Function] = {}
         self._versions: dict[Kinds, list[Kinds]] = {}
-        self._pipelines: dict[tuple[Kinds, bool, tuple[Step, ...], Limits], Pipeline] = {}
+        self._pipelines: dict[tuple[Kinds, bool, tuple[Step, ...], Limits, Passes], Pipeline] = {}
         self._fast_paths = FastPaths()
         self._warned: set[str] = set()
         self.schedule = text(parse(options.schedule))
@@ -154,7 +154,13 @@ class CompiledFunction(Transparent):
         return parse(self.options.schedule)
 
     def _pipeline(self, kinds: Kinds) -> Pipeline:
-        key = kinds, self.options.fast_math, self._steps(kinds), offload.limits(self.options)
+        key = (
+            kinds,
+            self.options.fast_math,
+            self._steps(kinds),
+            offload.limits(self.options),
+            self.options.passes,
+        )
         return self._pipelines.get(key) or self._pipelines.setdefault(
             key, Pipeline(self._functions[kinds], *key[1:])
         )

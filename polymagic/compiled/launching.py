@@ -27,7 +27,7 @@ from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.operations import TRUE, reach
 from polymagic.ir.traverse import rewrite
 from polymagic.lower.gpu.transfers import with_host_needs
-from polymagic.options import Options
+from polymagic.options import Options, Passes
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.call import Run
 from polymagic.runtime.device.interface import Device
@@ -117,8 +117,8 @@ class MappedPipeline(Pipeline):
         function = self.mapped(kind).function
         with COMPILING:
             if "host" not in self.built:  # A call on a device has no use for a dry run.
-                image = compile_host(replace(function, body=()), function, self.fast_math, listens=True)
-                self.built["host"] = HostCode(function, image, self.fast_math)
+                image = compile_host(replace(function, body=()), function, self.fast_math, True, self.passes)
+                self.built["host"] = HostCode(function, image, self.fast_math, self.passes)
         return self.built["host"]  # type: ignore[no-any-return]
 
 
@@ -138,7 +138,7 @@ class LaunchableFunction(InPlaceFunction):
         options = replace(options, strict=True) if entry.is_kernel else options
         super().__init__(cell, entry, options=options, variables=variables)
         self._configured: dict[object, ir.Function] = {}
-        self._mapped: dict[tuple[ir.Function, bool], MappedPipeline] = {}
+        self._mapped: dict[tuple[ir.Function, bool, Passes], MappedPipeline] = {}
         self._launches = entry.is_kernel or any(map(kernels.is_by_hand, self._functions.values()))
         self._check_target()
 
@@ -188,8 +188,10 @@ class LaunchableFunction(InPlaceFunction):
             if (key := (kinds, given.block, given.shared_bytes)) not in self._configured:
                 self._configured[key] = kernels.configured(function, given.block, given.shared_bytes)
             function = self._configured[key]
-        if (own := (function, self.options.fast_math)) not in self._mapped:
-            self._mapped[own] = MappedPipeline(*own, ())
+        if (own := (function, self.options.fast_math, self.options.passes)) not in self._mapped:
+            self._mapped[own] = MappedPipeline(
+                function, self.options.fast_math, (), passes=self.options.passes
+            )
         return self._mapped[own]
 
     def _bind(

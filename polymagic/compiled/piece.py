@@ -14,7 +14,7 @@ import numpy as np
 
 from polymagic.compiled.function import CompiledFunction
 from polymagic.compiled.pipeline import Pipeline
-from polymagic.errors import DeviceError, ScheduleError, SourceError
+from polymagic.errors import DeviceError, PassError, ScheduleError, SourceError
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Same
 from polymagic.frontends.python.pieces import Piece
 from polymagic.frontends.streams import Stream
@@ -37,7 +37,7 @@ _BYTES_IN_A_NANOSECOND = 8
 # gets this many such calls, and one more for every so many that took a fast path.
 _FULL_CHECK, _FREE_CHECKS, _HITS_FOR_A_CHECK = 500_000, 16, 64
 # What the interpreter would not raise too.
-_OURS = DeviceError, ScheduleError, SourceError, Warning
+_OURS = DeviceError, PassError, ScheduleError, SourceError, Warning
 
 Cells = Mapping[str, types.CellType]
 

@@ -14,6 +14,7 @@ from polymagic.errors import SourceError, Span
 from polymagic.ir import nodes as ir
 from polymagic.ir.digest import Digest
 from polymagic.machine.gpu import Limits
+from polymagic.options import NO_PASSES, Passes
 from polymagic.runtime import cache
 from polymagic.runtime.arguments.signature import Signature
 from polymagic.runtime.device.kernel_code import KernelCode
@@ -52,13 +53,15 @@ class Pipeline:
         fast_math: bool,
         steps: tuple[Step, ...],
         limits: Limits = targets.CUDA_LIMITS,
+        passes: Passes = NO_PASSES,
     ) -> None:
         self.function, self.fast_math, self.steps, self.limits = function, fast_math, steps, limits
+        self.passes = passes
         self.built: dict[Hashable, Any] = {}
 
     def under(self, steps: tuple[Step, ...]) -> Pipeline:
         """A new pipeline for the same function, with these steps."""
-        return Pipeline(self.function, self.fast_math, steps, self.limits)
+        return Pipeline(self.function, self.fast_math, steps, self.limits, self.passes)
 
     @_stage
     def digest(self) -> Digest:
@@ -66,7 +69,9 @@ class Pipeline:
 
     def kept(self, key: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
         """Through the cache on disk. The translated function stands for all that went into it: source,
-        macros, kinds of arguments, constants and helpers."""
+        macros, kinds of arguments, constants and helpers. Nothing can stand for a user's passes."""
+        if self.passes:
+            return build()
         return cache.kept((self.digest().text, self.fast_math, text(self.steps), *key), build)
 
     @_stage
@@ -103,21 +108,26 @@ class Pipeline:
         """A GPU's host program is not cached, since it refers to kernels, which are compiled as they run."""
 
         def image() -> Image:
-            return compile_host(self.function, self.mapped(kind).function, self.fast_math, kind == "gpu")
+            return compile_host(
+                self.function, self.mapped(kind).function, self.fast_math, kind == "gpu", self.passes
+            )
 
         if kind == "gpu":
-            return HostCode(self.mapped(kind).function, image(), self.fast_math)
+            return HostCode(self.mapped(kind).function, image(), self.fast_math, self.passes)
         content = self.kept(
             ("code", kind), lambda: serialisation.to_bytes(image(), self.digest(), self.model())
         )
         return HostCode(
-            self.function, serialisation.from_bytes(content, self.digest(), self.model), self.fast_math
+            self.function,
+            serialisation.from_bytes(content, self.digest(), self.model),
+            self.fast_math,
+            self.passes,
         )
 
     @_stage
     def host_llvm(self, kind: Machine) -> str:
-        return str(host_module(self.mapped(kind).function, self.fast_math, Tables()))
+        return str(host_module(self.mapped(kind).function, self.fast_math, Tables(), passes=self.passes))
 
     @_stage
     def kernel_code(self) -> KernelCode:
-        return KernelCode(self.gpu().function.body, self.fast_math)
+        return KernelCode(self.gpu().function.body, self.fast_math, self.passes)

@@ -68,7 +68,8 @@ class Matcher:
             return actions
         from polymagic.frontends import LANGUAGES
 
-        return actions if set(line.split()) & set(LANGUAGES) else [*LANGUAGES, *actions]
+        languages = [*LANGUAGES, "isl"]
+        return actions if set(line.split()) & set(languages) else [*languages, *actions]
 
     def _in_python(self, text: str) -> Iterable[str]:
         """Complete within the quotes of an argument of `compile`, `polyacc`, or a program's method."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import keyword
+import re
 import shlex
 import traceback
 from typing import Any, NoReturn
@@ -15,6 +16,9 @@ from traitlets import Bool, Enum, Int, Unicode
 
 from polymagic.errors import USERS_ERRORS
 from polymagic.options import STAGES, TARGETS
+
+# A set or a map. A block of C would end in a semicolon or a brace.
+_ISL = re.compile(r"\s*(\[[\w\s,]*\]\s*->\s*)?\{\s*\w*\[[^{}]*[^;{}\s]\s*\}\s*")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,7 +74,10 @@ class PolyaccMagics(Magics):
     @no_var_expand
     @cell_magic
     def polyacc(self, line: str, cell: str) -> None:
-        """Compile C, CUDA C, Python, LLVM IR or MLIR. Functions become callable, and bare loops run."""
+        """Compile C, CUDA C, Python, LLVM IR or MLIR. Functions become callable, and bare loops run.
+
+        A cell of isl's notation is drawn, with the loops that scan it.
+        """
         parser = line_parser()
         parser.set_defaults(
             target=self.target,
@@ -93,10 +100,12 @@ class PolyaccMagics(Magics):
         settings = parser.parse_args(words)
 
         from polymagic.notebook.cell import run_cell
+        from polymagic.notebook.isl_cell import run_isl_cell
 
         shell: Any = self.shell
         try:
-            run_cell(cell, settings, shell.user_ns)
+            is_isl = settings.lang == "isl" or (settings.lang is None and _ISL.fullmatch(cell))
+            (run_isl_cell if is_isl else run_cell)(cell, settings, shell.user_ns)
         except USERS_ERRORS as error:
             from polymagic.frontends.python.toplevel import FILE_PREFIX
 

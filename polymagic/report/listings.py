@@ -13,8 +13,10 @@ from polymagic.compiled.pipeline import Machine, Pipeline
 from polymagic.ir.operations import product
 from polymagic.ir.text import text
 from polymagic.options import STAGES
+from polymagic.report.changes import differences, makers
 from polymagic.schedule.listing import described, section
-from polymagic.scop.model import OUT, Statement
+from polymagic.scop.model import Statement
+from polymagic.scop.named import Names, names_of
 from polymagic.scop.regions import Region
 
 _IN_C = "host", "cuda", "opencl"
@@ -35,9 +37,9 @@ def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> 
     with backend.COMPILING:
         if stage in ("model", "dependences"):
             describer = _model if stage == "model" else _dependences
-            return "\n\n".join(
-                "\n".join([_title(r), *describer(r)]) for r in pipeline.model().regions.values()
-            )
+            return "\n\n".join("\n".join(describer(*each)) for each in names_of(pipeline.model()).items())
+        if stage == "changes":
+            return "\n\n".join(differences(pipeline, kind, arch, makers(pipeline)).values())
         if stage == "schedule":
             schedules = pipeline.mapped(kind).schedules
             return "\n\n".join(f"{_title(r)}\n{described(each.tree)}" for r, each in schedules.items())
@@ -109,7 +111,7 @@ def _by_statement(lines: list[str], regions: Iterator[Region]) -> Iterator[tuple
             statements = {s.name: s for s in region.scop.statements}
             yield line, region.loop.source.span.line
         else:
-            named = [statements[name] for name in re.findall(r"\bS\d+\b", line) if name in statements]
+            named = [statements[name] for name in re.findall(r"\bS\d+(?=\b|_\d)", line) if name in statements]
             head = re.match(r" *(?:parallel|for) (\w+?)(?:\.\d+)?(?:_tile\d*|_phase)?[ :]", line)
             loops = (loop.source for s in named for loop in s.loops if head and loop.counter.name == head[1])
             spans = [*(loop.span for loop in loops if loop), *(s.span for s in reversed(named) if s.span)]
@@ -122,28 +124,33 @@ def _title(region: Region) -> str:
     return f"{title}, with {', '.join(names)}" if names else title
 
 
-def _body(thing: object) -> str:
-    """isl's text without its list of parameters, which the title gives."""
-    return "{" + str(thing).partition("{")[2]
+def _heading(region: Region, names: Names) -> str:
+    """The title of a region in the source's names, with what any parameter that is no variable stands for."""
+    pairs = ((names.parameters[own], meaning) for own, meaning in names.meanings.items())
+    others = ", ".join(f"{name} = {meaning}" for name, meaning in pairs if name != meaning)
+    return f"# loops at line {region.loop.source.span.line}" + (f", with {others}" if others else "")
 
 
-def _model(region: Region) -> Iterator[str]:
+def _model(region: Region, names: Names) -> Iterator[str]:
+    """Each line is a comment, or a set or a map that isl can read."""
     scop = region.scop
+    yield _heading(region, names)
     for statement in scop.statements:
-        line = f"line {statement.span.line}, " if statement.span else ""
-        counters = ", ".join(counter.name for counter in statement.counters)
-        yield f"{statement.name} ({line}in {counters}): {_body(statement.domain)}"
+        instances = names.instances(statement)
+        domain = names.renamed(statement.domain.apply(instances))
+        yield f"{domain}  # line {statement.span.line}" if statement.span else str(domain)
         for access in statement.accesses:
             verb = f"{'' if access.certain and access.exact else 'may '}{'write' if access.write else 'read'}"
-            relation = access.relation.gist_domain(statement.domain).set_tuple_name(OUT, access.storage.name)
-            yield f"    {verb} {_body(relation)}{', private' if access.storage in scop.private else ''}"
+            relation = names.access(access, instances).gist_domain(domain).drop_unused_params()
+            yield f"    {relation}  # {verb}{', private' if access.storage in scop.private else ''}"
     for assumption in scop.assumptions:
-        yield f"unless {assumption.reason}: {_body(assumption.violated)}"
+        yield from (f"# unless {assumption.reason}:", str(names.renamed(assumption.violated)))
 
 
-def _dependences(region: Region) -> Iterator[str]:
-    for dependence in region.scop.dependences:
-        kind = "flow" if dependence.kind == "flow" else "anti or output"
-        yield f"{kind} of {dependence.storage.name}: {_body(dependence.relation)}"
+def _dependences(region: Region, names: Names) -> Iterator[str]:
+    yield _heading(region, names)
+    for d in region.scop.dependences:
+        yield f"# {'flow' if d.kind == 'flow' else 'anti or output'} of {d.storage.name}:"
+        yield str(names.dependence(d, names.instances(d.source), names.instances(d.sink)))
     if not region.scop.dependences:
-        yield "none"
+        yield "# none"

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import islpy as isl
 
+from polymagic.schedule.strip_mining import tiled_by
 from polymagic.schedule.transformations import Argument, Entangled, Inapplicable
 from polymagic.schedule.tree import (
     Directives,
@@ -17,6 +18,7 @@ from polymagic.schedule.tree import (
     Private,
     Sequence,
     Tree,
+    chain,
     loops,
     parts,
     restricted,
@@ -92,6 +94,8 @@ def _ordered(old: Tree, times: Times, level: int) -> Tree:
     if None not in places.values():
         groups = itertools.groupby(sorted(statements, key=lambda s: places[s] or 0), places.__getitem__)
         return sequence(_ordered(restricted(old, set(group)), times, level + 1) for _, group in groups)
+    if tiled := _as_tiles(old, times, level):
+        return tiled
     member = Member(
         "step", {s: times[s][level] for s in statements}, dict.fromkeys(statements, (f"c{level}",))
     )
@@ -105,6 +109,25 @@ def _ordered(old: Tree, times: Times, level: int) -> Tree:
             member = replace(member, name=loop.member.name, labels=labels, source=loop.member.source)
             directives = replace(loop.directives, parallel=False)
     return Loop(member, _ordered(old, times, level + 1), directives)
+
+
+def _as_tiles(old: Tree, times: Times, level: int) -> Tree | None:
+    """The tree from a level on, if that coordinate counts the tiles of a loop that is directly inside."""
+    length = min(len(times[s]) for s in old.statements)
+    tiles, *later = ({s: times[s][d] for s in old.statements} for d in range(level, length))
+    if not (found := tiled_by(tiles, later)):
+        return None
+    position, size, whole = found
+    position += level + 1
+    inside = _ordered(
+        old, {s: [*times[s][:position], f, *times[s][position + 1 :]] for s, f in whole.items()}, level + 1
+    )
+    for loop in (each for each in chain(inside) if f"c{position}" in each.member.labels[old.statements[0]]):
+        member = loop.member.tiles(size)
+        return Loop(
+            replace(member, labels={s: (f"c{level}", *own) for s, own in member.labels.items()}), inside
+        )
+    return Loop(Member("step", tiles, dict.fromkeys(tiles, (f"c{level}",))), inside)
 
 
 def _still_needed(old: Tree, times: Times) -> Tree:

@@ -70,6 +70,7 @@ FORMS = {
     "split": Form("split(i=k, j=k)", do.split, (LOOP,), orders=True),
     "wavefront": _ordering("wavefront(i, j)", do.wavefront, range(2, 25)),
     "affine": Form("affine({ S0[t, i] -> [t, t + i] })", affine, count=range(1, 2), takes="map", orders=True),
+    "refine": Form("refine", count=range(1), takes="nothing"),
     "unroll": Form("unroll(k=4)", do.direct("unroll"), range(1, 65), orders=True),
     "parallel": _ordering("parallel(i, j)", do.direct("parallel")),
     "reduce": _promoting("reduce(total)", None),

@@ -10,13 +10,14 @@ from dataclasses import replace
 from polymagic.errors import ScheduleError
 from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import mentioned, statements
-from polymagic.schedule import legality
+from polymagic.schedule import isl_input, legality
 from polymagic.schedule.catalogue import Target
 from polymagic.schedule.steps import SECTION, Step, suggestion
 from polymagic.schedule.transformations import Entangled, Inapplicable
 from polymagic.schedule.tree import Loop, as_written, loops, spelling
 from polymagic.schedule.value import Schedule
 from polymagic.scop.budget import GaveUp, budget
+from polymagic.scop.named import names_of, nests_of
 from polymagic.scop.reductions import shared_by
 from polymagic.scop.regions import Model, Region, Requests
 from polymagic.scop.verdicts import verdicts
@@ -81,7 +82,7 @@ class Script:
 
     def __init__(self, model: Model, steps: Sequence[Step], target: Target | None) -> None:
         self._model, self.target, self.labels = model, target, labels(model.function)
-        nests = [region for region in model.regions.values() if region.scop.statements and not region.opened]
+        nests = nests_of(model)
         self.given = {each: Schedule(each.scop, as_written(each.scop, self.labels)) for each in nests}
         self.exact: set[Region] = set()
         self.asked: list[Step] = []
@@ -126,6 +127,8 @@ class Script:
 
     def _apply(self, step: Step, regions: Sequence[Region]) -> None:
         """Apply a step to each of these nests that has any of its names. It must suit one of them."""
+        if isl_input.is_named(step):
+            return self._apply_named(step, regions)
         if step.form.target in (None, self.target):
             self._require_names(step, regions)
             self.asked.append(step)
@@ -144,6 +147,15 @@ class Script:
                 raise legality.entanglement(step, region.scop, error.unit) from None
         if refusal and not applied:
             raise refusal
+
+    def _apply_named(self, step: Step, regions: Sequence[Region]) -> None:
+        names = names_of(self._model)
+        with _checking(step):
+            isl_input.require_statements(step, (names[region] for region in regions))
+            own = {region: isl_input.for_nest(step, names[region]) for region in regions}
+        for region, each in own.items():
+            if each:
+                self._apply(each, [region])
 
     def _confined(self, step: Step, schedule: Schedule) -> Step | None:
         """The step with only the names that mean something in this nest, if any do."""

@@ -69,8 +69,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def parse(schedule: str | None) -> tuple[Step, ...]:
     """The steps and the section headings of a schedule's text, in which `#` starts a comment."""
-    if not isinstance(schedule, str | None):
-        raise TypeError(f"a schedule is text, such as 'tile(i=32)', not {type(schedule).__name__}")
     written = (schedule or "").removeprefix("\N{BYTE ORDER MARK}")
     lines = (" ".join(line.partition("#")[0].split()) for line in written.splitlines())
     found = (part.strip() for part in _STEP.findall("\n".join(filter(None, lines))))
@@ -110,7 +108,7 @@ def _step(part: str) -> Step:
     if scope and not form.is_scoped:
         raise ScheduleError(f"`{shown}` cannot be confined to some statements with `in`")
     if form.takes == "map":
-        if not re.fullmatch(r"\{[^{}]*\}", inside) or len(inside) > _LONGEST_MAP:
+        if not re.fullmatch(r"(\[[\w\s,']*\]\s*->\s*)?\{[^{}]*\}", inside) or len(inside) > _LONGEST_MAP:
             raise wrong
         return Step(verb, ((" ".join(inside.split()), None),))
     items = inside.removesuffix(",").split(",") if inside else []

@@ -272,6 +272,15 @@ def items(statements: Iterable[Statement], depth: int) -> list[list[Statement]]:
     return [list(group) for _, group in groups]
 
 
+def owners(scop: Scop, statements: Iterable[Statement]) -> dict[Statement, tuple[Statement, int]]:
+    """What a scheduler sees of each statement: the first of its outermost unit, and the loops around that."""
+    found = {s: (s, len(s.loops)) for s in statements}
+    for unit in sorted(scop.units, key=lambda unit: -unit.loop.depth):
+        if unit.statements[0] in found:
+            found |= dict.fromkeys(unit.statements, (unit.statements[0], unit.loop.depth + 1))
+    return found
+
+
 def union(maps: Iterable[isl.Map]) -> isl.UnionMap:
     return functools.reduce(isl.UnionMap.union, map(isl.UnionMap.from_map, maps), isl.UnionMap("{ }"))
 

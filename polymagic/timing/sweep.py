@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from polymagic.compiled import offload
 from polymagic.compiled.function import CompiledFunction
 from polymagic.compiled.launching import LaunchableFunction
+from polymagic.options import schedule_text
 from polymagic.runtime.arguments.copies import copied_bytes
 from polymagic.timing import jobs
 from polymagic.timing.results import Result, Size, size_label
@@ -24,7 +25,7 @@ from polymagic.timing.timings import Timings
 
 MOST_BYTES = 1 << 29
 # The options that are recorded only where they are set.
-_OPTIONAL = "device", "strict"
+_OPTIONAL = "device", "strict", "passes"
 
 
 def empty_timings(program: CompiledFunction, settings: Mapping[str, object]) -> Timings:
@@ -41,7 +42,7 @@ def progress_bar(total: float, title: str, shown: bool) -> Any:
 
 
 def serial(program: CompiledFunction) -> CompiledFunction:
-    return program.using(target="serial", fast_math=False, schedule=None)
+    return program.using(target="serial", fast_math=False, schedule=None, passes=())
 
 
 def _is_by_hand(contender: Contender) -> bool:
@@ -52,7 +53,7 @@ def _reference(program: CompiledFunction, contenders: Mapping[str, Contender]) -
     """What says which results are right: the first program of plain loops, or else the simulator."""
     programs = (each for each in (program, *contenders.values()) if isinstance(each, CompiledFunction))
     loops = next((each for each in programs if not _is_by_hand(each)), None)
-    return serial(loops) if loops else program.using(target="sim", fast_math=False)
+    return serial(loops) if loops else program.using(target="sim", fast_math=False, passes=())
 
 
 def _listed(values: Any) -> list[Any]:
@@ -77,7 +78,7 @@ def _variants(program: CompiledFunction, targets: Any, threads: Any, schedules: 
         targets = _real_targets(program)
         targets += ["sim"] if program.options.target == "sim" or not targets else []
     if not isinstance(schedules, Mapping | None):
-        schedules = {text or "default": text for text in _listed(schedules)}
+        schedules = {text or "default": text for text in map(schedule_text, _listed(schedules))}
     found: dict[str, Contender] = {}
     for target in _listed(targets):
         counts = (_listed(threads) if target in ("cpu", "auto") else []) or [None]

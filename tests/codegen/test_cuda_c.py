@@ -96,7 +96,7 @@ def test_every_stage_has_text():
         "void f(int n, double *A) { for (int i = 1; i < n; i++) A[i] = exp(A[i - 1]); }"
     )
     expected = {
-        "model": "write { S0[i0] -> A[i0] }", "dependences": "flow of A", "schedule": "for i", "host": "kernel0<<<",
+        "model": "{ S0[i] -> A[i] }  # write", "dependences": "flow of A", "schedule": "for i", "host": "kernel0<<<",
         "cuda": "__global__", "llvm": "ptx_kernel", "ptx": ".entry kernel0", "asm": "exp",
     }  # fmt: skip
     assert [stage for stage, words in expected.items() if words not in program.code(stage)] == []

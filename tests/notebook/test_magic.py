@@ -1,3 +1,4 @@
+import islpy as isl
 import numpy as np
 import pytest
 from IPython.core.error import UsageError
@@ -211,3 +212,20 @@ def test_a_cells_schedule_is_checked_at_once_and_spares_helpers(shell):
         run(shell, f"%%polyacc --quiet --schedule 'tile(i=4)'\n{source}\nvoid g(int *A) {{ A[0] = 1; }}")
     with pytest.raises(UsageError, match="quotes"):
         shell.run_cell_magic("polyacc", "--schedule tile(i=4, j=2)", source)
+
+
+def test_a_cell_of_isl_is_drawn_with_the_loops_that_scan_it(shell):
+    triangle = "[n] -> { S[row, column] : 0 <= column <= row < n }"
+    outputs = run(shell, f"%%polyacc isl -D n=4 --name points\n# a -> b\n{triangle}")
+    assert pictures(outputs) == 1 and shell.user_ns["points"].is_equal(isl.UnionSet(triangle))
+    assert "for (int column = 0; column <= row; column += 1)" in outputs[-1]["text/plain"]
+    (loops,) = run(shell, "%%polyacc --quiet\n{ S[i, j] -> [j, i] : 0 <= j < i < 9 }")
+    assert "S(c1, c0);" in loops["text/plain"]
+    assert "lower bound" in run(shell, "%%polyacc isl --quiet\n{ [i] : i < 3 }")[0]["text/plain"]
+    for cell, error, words in [
+        ("\n{ S[i] : i < n }", ValueError, "not isl's notation"),
+        (f"-D n=x\n{triangle}", ValueError, "whole number"),
+        (f"-D m=3\n{triangle}", TypeError, "no parameter `m`"),
+    ]:
+        with pytest.raises(error, match=words):
+            run(shell, f"%%polyacc isl {cell}")

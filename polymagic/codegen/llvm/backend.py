@@ -71,6 +71,12 @@ def parse(text: str, target: Target) -> Any:
     return module
 
 
+def parse_whole(text: str) -> Any:
+    """Read and verify a module that states its own target."""
+    (module := llvm.parse_assembly(text)).verify()
+    return module
+
+
 def optimize(module: Any, target: Target, level: int = 3) -> Any:
     options = llvm.create_pipeline_tuning_options(level)
     options.loop_vectorization = not target.kernel_convention

@@ -125,7 +125,9 @@ class Device(abc.ABC):
         """Load one version of a kernel, compiling it when it is first needed. The time limit starts anew."""
         if (key := (self.identity, launch, switches)) not in kernels.loaded:
             with COMPILING:
-                source = self.source(Versions({launch: switches}, kernels.fast_math, kernels.tables))
+                source = self.source(
+                    Versions({launch: switches}, kernels.fast_math, kernels.tables, kernels.passes)
+                )
                 kernels.loaded[key] = self.load(source)
             self._deadline = time.monotonic() + self.late_compiling + self._limit
         return kernels.loaded[key]

@@ -196,6 +196,8 @@ class OpenCL(Device):
         return os.getpid() == self._process
 
     def shortfall(self, kernels: KernelCode) -> str | None:
+        if kernels.passes:
+            return f"{self.name} runs OpenCL C, which passes over LLVM IR cannot change"
         for requirement in (each for each in self.lacks if each in kernels.requirements):
             where = f" (line {line})" if (line := kernels.requirements[requirement]) else ""
             return f"{self.name} lacks {requirement.feature}, and this program {requirement.use}{where}"

@@ -10,13 +10,14 @@ from typing import Any
 
 from polymagic.codegen import targets
 from polymagic.codegen.abi import ENTRY, KERNEL_SLOTS, Slot, Tables
-from polymagic.codegen.llvm import backend, effort
+from polymagic.codegen.llvm import backend, effort, user_passes
 from polymagic.codegen.llvm.host import lower_host
 from polymagic.ir import nodes as ir
 from polymagic.ir.dry_run import dry_run
 from polymagic.ir.liveness import captured, exposed
 from polymagic.ir.traverse import statements
 from polymagic.ir.types import U64, Number
+from polymagic.options import NO_PASSES, Passes
 from polymagic.runtime.host import foreign
 from polymagic.runtime.host.results import reader
 from polymagic.runtime.slots import layout, picker
@@ -28,13 +29,17 @@ _MOST_VERDICTS = 256
 _MOST_DRY_LOOPS = 16
 
 
-def host_module(function: ir.Function, fast_math: bool, tables: Tables, level: int = 3) -> Any:
-    return _module(function.body, function.inputs, function.results, fast_math, tables, level)[0]
+def host_module(
+    function: ir.Function, fast_math: bool, tables: Tables, level: int = 3, passes: Passes = NO_PASSES
+) -> Any:
+    return _module(function.body, function.inputs, function.results, fast_math, tables, level, passes)[0]
 
 
-def _object(function: ir.Function, fast_math: bool, tables: Tables, level: int = 3) -> bytes:
+def _object(
+    function: ir.Function, fast_math: bool, tables: Tables, level: int = 3, passes: Passes = NO_PASSES
+) -> bytes:
     parts = function.body, function.inputs, function.results
-    return backend.native_object(*_module(*parts, fast_math, tables, level))
+    return backend.native_object(*_module(*parts, fast_math, tables, level, passes))
 
 
 def _module(
@@ -43,11 +48,13 @@ def _module(
     results: Sequence[ir.Var],
     fast_math: bool,
     tables: Tables,
-    level: int = 3,
+    level: int,
+    passes: Passes,
 ) -> tuple[Any, int]:
     """Lower and optimise a body, and return the LLVM module and the level for its machine code."""
     target = targets.host()
     text, level, final = effort.rationed(lower_host(body, inputs, results, target, fast_math, tables), level)
+    text = user_passes.applied(passes, text, target)
     return backend.optimize(backend.parse(text, target), target, level), final
 
 
@@ -61,8 +68,14 @@ class Image:
     bounds: tuple[int, ...]
 
 
-def compile_host(source: ir.Function, mapped: ir.Function, fast_math: bool, listens: bool = False) -> Image:
-    code = _object(mapped, fast_math, tables := Tables(listens=listens))
+def compile_host(
+    source: ir.Function,
+    mapped: ir.Function,
+    fast_math: bool,
+    listens: bool = False,
+    passes: Passes = NO_PASSES,
+) -> Image:
+    code = _object(mapped, fast_math, tables := Tables(listens=listens), passes=passes)
     dry = dry_run(source)
     read = exposed(dry.body)
     bounds = tuple(k for k, storage in enumerate(dry.inputs) if storage in read)
@@ -74,10 +87,12 @@ class HostCode:
     """A function as native code in this process, until this object dies. Its fallbacks join it when they
     are first needed."""
 
-    def __init__(self, function: ir.Function, image: Image, fast_math: bool) -> None:
+    def __init__(
+        self, function: ir.Function, image: Image, fast_math: bool, passes: Passes = NO_PASSES
+    ) -> None:
         self.inputs, self.results = function.inputs, function.results
         self.read = reader(function.outcome, {var: k for k, var in enumerate(self.results)})
-        self._fast_math, self.tables = fast_math, image.tables
+        self._fast_math, self.tables, self._passes = fast_math, image.tables, passes
         self.fingerprint = hashlib.sha256(image.code).digest()
         calls = [stmt for stmt in statements(function.body) if isinstance(stmt, ir.Foreign)]
         self._imports = foreign.addresses(calls)
@@ -117,6 +132,8 @@ class HostCode:
     def fallback(self, stmt: ir.Fallback) -> int:
         if stmt not in self._fallbacks:
             inputs = captured(stmt.body, stmt.results)
-            module, level = _module(stmt.body, inputs, stmt.results, self._fast_math, self.tables)
+            module, level = _module(
+                stmt.body, inputs, stmt.results, self._fast_math, self.tables, 3, self._passes
+            )
             self._fallbacks[stmt] = backend.load(module, [ENTRY], self._imports, level)
         return int(self._fallbacks[stmt][ENTRY])

@@ -25,7 +25,9 @@ _ACCESS = re.compile(
 )
 _CALL = re.compile(r"^  (?:(?P<result>%\S+) = )?(?:tail )?call [^@]*@(?P<name>[\w.]+)\((?P<arguments>.*)\)")
 _BRANCH = re.compile(r"^  (?:br|switch) (?P<type>i\d+) (?P<value>[^,]+), label (?P<default>%[\w.$-]+)")
-_UNCHECKED = re.compile(r"  (%\S+ = )?(load|store|cmpxchg|atomicrmw|(tail )?call) .*(addrspace|llvm\.nvvm)")
+_UNCHECKED = re.compile(
+    r"  (%\S+ = )?(load|store|cmpxchg|atomicrmw|(tail )?call) .*(addrspace|llvm\.nvvm|llvm\.\w*trap| asm )"
+)
 _REGISTERS = {
     intrinsic: place.replace(".", "_").upper() for place, (intrinsic, _) in _TARGET.registers.items()
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 from polymagic.ir import nodes as ir
@@ -29,7 +30,8 @@ def candidates(
 
     Those that are not `ambitious` promote nothing, and make the least code.
     """
-    keeps_order = any(step.form.orders for step in given.steps)
+    orders = [step for step in given.steps if step.form.orders]
+    keeps_order = bool(orders) and not (given.has("refine") and all(map(_is_linear, orders)))
 
     def completed(ordered: Schedule, ambitious: bool) -> Schedule:
         composer = Composer(ordered)
@@ -40,8 +42,13 @@ def candidates(
         return composer.schedule
 
     attempts = (True, False) if ambitious and not given.has("plain") else (False,)
-    for ordered in [given] if keeps_order else _orders(given, isinstance(machine, Processor), note):
+    for ordered in [given] if orders else _orders(given, isinstance(machine, Processor), note):
         yield from (functools.partial(completed, ordered, each) for each in attempts)
+
+
+def _is_linear(step: Step) -> bool:
+    """Whether it gives an order with no tiles of its own, such as isl's scheduler makes."""
+    return step.verb == "affine" and not re.search(r"floor|ceil|mod|exists|[/%]", step.names[0])
 
 
 def with_source_mapping(given: Schedule, loop: ir.While, labels: Mapping[ir.SourceLoop, str]) -> Schedule:

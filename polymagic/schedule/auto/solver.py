@@ -18,7 +18,7 @@ from polymagic.schedule.tree import Loop, Sequence, parts, sequence
 from polymagic.scop.affine import number
 from polymagic.scop.budget import GaveUp, budget, raise_price
 from polymagic.scop.dependences import maps
-from polymagic.scop.model import IN, OUT, SET, Statement, iterations, union
+from polymagic.scop.model import IN, OUT, SET, Statement, iterations, owners, union
 
 _BUDGET, _FEW_COLUMNS = 300_000, 24
 _LARGEST_COEFFICIENT = 4
@@ -74,13 +74,12 @@ def _times(node: Node) -> Times:
     isl sees each outermost unit as one statement, whose inside keeps its loops.
     """
     statements = [s for s in node.scop.statements if s in node.statements]
-    owners: dict[Statement, tuple[str, int]] = {s: (s.name, len(s.loops)) for s in statements}
-    for unit in sorted(node.scop.units, key=lambda unit: -unit.loop.depth):
-        if unit.statements[0] in owners:
-            owners |= dict.fromkeys(unit.statements, (unit.statements[0].name, unit.loop.depth + 1))
-    if len(set(owners.values())) > _MOST_STATEMENTS:
+    owned = owners(node.scop, statements)
+    if len(set(owned.values())) > _MOST_STATEMENTS:
         raise GaveUp(f"isl's scheduler is too slow for more than {_MOST_STATEMENTS} statements in one loop")
-    contract = {s: iterations(s, depth).set_tuple_name(OUT, name) for s, (name, depth) in owners.items()}
+    contract = {
+        s: iterations(s, depth).set_tuple_name(OUT, owner.name) for s, (owner, depth) in owned.items()
+    }
     domain = union(contract.values()).range().coalesce()
     between = union(
         d.relation.apply_domain(contract[d.source]).apply_range(contract[d.sink]) for d in node.dependences

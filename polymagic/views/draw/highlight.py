@@ -17,10 +17,13 @@ LEXERS = {
     "ptx": "ptx",
     "amdgcn": "gas",
     "asm": "gas",
+    "changes": "diff",
 }
 _COLOURS = [
     (Kinds.Comment, "muted"), (Kinds.Keyword.Type, "second"), (Kinds.Keyword, "first"),
     (Kinds.Operator.Word, "first"), (Kinds.Name.Builtin, "second"), (Kinds.Literal, "third"),
+    (Kinds.Generic.Inserted, "second"), (Kinds.Generic.Deleted, "illegal"),
+    (Kinds.Generic.Subheading, "muted"),
 ]  # fmt: skip
 _LONGEST_LINE = 400
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,14 +29,15 @@ _USUAL = 6
 def picture(thing: Any, parameters: Mapping[str, int]) -> Part:
     try:
         with COMPILING, budget(_BUDGET, "drawing"):
-            return _picture(*_fixed(_parsed(thing), parameters))
+            return _picture(*_fixed(parsed(thing), parameters))
     except GaveUp as reason:
         raise ValueError(f"it cannot be drawn, because {reason}") from None
 
 
-def _parsed(thing: Any) -> isl.UnionSet | isl.UnionMap:
+def parsed(thing: Any) -> isl.UnionSet | isl.UnionMap:
+    """A set or a map, or its text, as a union."""
     if isinstance(thing, str):
-        kind = isl.UnionMap if "->" in thing.partition("{")[2] else isl.UnionSet
+        kind = isl.UnionMap if "->" in re.sub("#.*", "", thing).partition("{")[2] else isl.UnionSet
         try:
             return kind(thing)
         except isl.Error:

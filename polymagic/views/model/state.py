@@ -41,7 +41,7 @@ class State:
     `corner` is where the window of iterations starts, or is sliced, along each loop. `history` has the
     schedules before this one, `refusal` says why the latest was not taken, and `refused_text` has it if it
     was typed. `line` is the source line that the pick was made by. With no `stage`, the kernels are shown in
-    the target's own language. `machine` says whose steps and loops are listed.
+    the target's own language. `machine` says whose steps and loops are listed, and `maker` whose changes.
     """
 
     tab: str = "iterations"
@@ -56,6 +56,7 @@ class State:
     turn: int = 25
     order: str = "source"
     stage: str | None = None
+    maker: str = "mapping"
     plot: str = "bars"
     history: tuple[str, ...] = ()
     refusal: str = ""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from polymagic.compiled.function import MACHINES
-from polymagic.errors import DeviceError, ScheduleError
+from polymagic.errors import DeviceError, PassError, ScheduleError
 from polymagic.options import STAGES
+from polymagic.report.changes import differences, makers
 from polymagic.report.listings import linked_listing
 from polymagic.views import page
 from polymagic.views.draw.highlight import LEXERS, highlighted
@@ -17,17 +18,18 @@ from polymagic.views.tabs.summary import source
 _MOST_LINES = 2500
 # Steps and isl's notation read well enough as Python.
 _NOTATION = "python"
-_OF_SCHEDULES = "steps", "schedule"
+_OF_SCHEDULES = "steps", "schedule", "changes"
 
 
 def tab(context: TabContext) -> Iterator[page.Part]:
     name = context.state.stage or ("opencl" if context.explored.options.target == "opencl" else "cuda")
     yield page.controls([page.switch("stage", "stage", STAGES, name)])
     if name in _OF_SCHEDULES:
-        yield page.controls([machine_control(context)])
+        made_by = page.switch("maker", "made by", makers(context.explored.pipeline), context.state.maker)
+        yield page.controls([machine_control(context), *([made_by] if name == "changes" else [])])
     try:
         yield page.beside(source(context), stage(context, name))
-    except (DeviceError, ScheduleError) as error:
+    except (DeviceError, PassError, ScheduleError) as error:
         yield page.note(str(error), "error")
 
 
@@ -38,13 +40,18 @@ def machine_control(context: TabContext) -> page.Control:
 def stage(context: TabContext, name: str) -> page.Part:
     explored = context.explored
     kind = context.state.machine if name in _OF_SCHEDULES else MACHINES[explored.options.target]
-    if (name, kind) not in explored.listings:
-        linked = linked_listing(explored.pipeline, name, kind, None)
+    title = f"changes by {context.state.maker}" if name == "changes" else name
+    if (title, kind) not in explored.listings:
+        if name == "changes":
+            (text,) = differences(explored.pipeline, kind, None, [context.state.maker]).values()
+            linked: list[tuple[str, int | None]] = [(line, None) for line in text.split("\n")]
+        else:
+            linked = linked_listing(explored.pipeline, name, kind, None)
         tokens = highlighted([text for text, _ in linked[:_MOST_LINES]], LEXERS.get(name, _NOTATION))
         lines = [page.line(own, None, line) for own, (_, line) in zip(tokens, linked, strict=False)]
         more = f'… and {len(linked) - _MOST_LINES:,} more lines, which code("{name}") gives'
         lines += [page.line([(more, "muted")])] if len(linked) > _MOST_LINES else []
-        explored.listings[name, kind] = (
+        explored.listings[title, kind] = (
             lines if any(text for text, _ in linked) else [page.line([("(nothing)", "muted")])]
         )
-    return page.listing(name, explored.listings[name, kind], context.lines)
+    return page.listing(title, explored.listings[title, kind], context.lines)

@@ -10,6 +10,7 @@ from typing import Any
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.errors import ScheduleError, Violation
 from polymagic.options import STAGES
+from polymagic.report.changes import makers
 from polymagic.scop.budget import GaveUp, budget
 from polymagic.scop.model import Statement
 from polymagic.views import page
@@ -59,6 +60,8 @@ class Session:
             _ = self.explored.plan
             with suppress(ScheduleError):  # which the listing of that machine's steps will tell
                 self.explored.pipeline.mapped(self.state.machine)
+                if self.state.stage == "changes":
+                    self.explored.pipeline.mapped("serial")
             try:
                 with budget(_BUDGET, "drawing"):
                     yield
@@ -127,6 +130,10 @@ class Session:
                 if value not in _WORDS[kind]:
                     raise ValueError(f"{kind} must be one of {', '.join(_WORDS[kind])}, not {value!r}")
                 self._set(**{kind: value})
+            case "maker":
+                if value not in (known := makers(self.explored.pipeline)):
+                    raise ValueError(f"maker must be one of {', '.join(known)}, not {value!r}")
+                self._set(maker=value)
             case "turn":
                 self._set(turn=int(value))
             case "nest":
