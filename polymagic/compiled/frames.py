@@ -35,14 +35,14 @@ class Frame:
         self, execution: Execution, routine: Routine, caller: Frame | None, is_guarded: bool
     ) -> None:
         self._execution, self._routine, self._caller = execution, routine, caller
-        self._history, self._is_guarded = execution.history, is_guarded
+        self._history, self._counts, self._is_guarded = execution.history, execution.counts, is_guarded
         self._skipped: list[int] = []
         self.result: list[Any] = []
         self.exit = 0
 
     def enter(self, variables: types.FunctionType) -> tuple[list[bool], Frame]:
         """Start with the cells that are in the closure of `variables`."""
-        routine, switches = self._routine, self._history.on
+        routine, switches = self._routine, self._counts.on
         assert routine.rewritten
         self._cells = dict(zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True))
         self._globals = variables.__globals__
@@ -81,12 +81,12 @@ class Frame:
                 if pause:
                     pause[1] = 0
                 return True
-        elif site not in self._history.futile:
+        elif site not in self._counts.futile:
             self._history.note(self._routine.container_in(site, self._read))
-        self._history.futile[site] += 1
-        if (futile := self._history.futile[site]) >= PATIENCE:
+        self._counts.futile[site] += 1
+        if (futile := self._counts.futile[site]) >= PATIENCE:
             may_yet_pay = (site.has_loop or nanoseconds > 0) and futile < HOT
-            self._on[k] = may_yet_pay or site in self._history.covered
+            self._on[k] = may_yet_pay or site in self._counts.covered
             length = min(2 * pause[1] + 1, PATIENCE) if pause else 1
             self._execution.pauses[site] = [length, length]
         return False
@@ -96,7 +96,7 @@ class Frame:
 
         Once a site has had its trial, a loop whose length is a guess is left to its resumption, which counts.
         """
-        routine, attempts = self._routine, self._history.attempts
+        routine, attempts = self._routine, self._counts.attempts
         if attempts[site] < PATIENCE:
             return routine.worth(site, self._read)
         assert routine.rewritten
@@ -146,7 +146,7 @@ class Frame:
 
         The hook is switched off once its calls have cost much more than their iterations have saved.
         """
-        each, futile = self._routine.cost(site).of_one_trip(self._read), self._history.futile
+        each, futile = self._routine.cost(site).of_one_trip(self._read), self._counts.futile
         self._cells |= {TRIPS: types.CellType(0), EXIT: types.CellType(0)}
         debt, nanoseconds = futile[site], each * most_trips
         least = LEAST_REPEATED if site.exits else _PAYS_WITH_LOOP
@@ -157,8 +157,8 @@ class Frame:
         return has_run
 
     def _attempt(self, site: Site, nanoseconds: int) -> bool:
-        routine, history, stale, error = self._routine, self._history, None, None
-        history.attempts[site] += 1
+        routine, history, counts, stale, error = self._routine, self._history, self._counts, None, None
+        counts.attempts[site] += 1
         while True:
             choice = routine.choice(site, self._read, self._cells, stale)
             if not isinstance(choice, CompiledPiece):
@@ -168,8 +168,10 @@ class Frame:
             try:
                 if choice not in history.pieces:
                     history.pieces[choice] = choice.sighting(args, self._cells, nanoseconds)
+                if choice not in counts.pieces:
+                    counts.pieces.add(choice)
                     for each in choice.piece.sites[1:]:
-                        history.covered.add(each)
+                        counts.covered.add(each)
                         self._on[each.number] = True
                 results, run = choice.run(args, self._cells, nanoseconds, self._is_guarded or site.is_guarded)
                 break
@@ -187,10 +189,10 @@ class Frame:
         self._execution.add(run)
         self._assign(results)
         self._skipped = [each.number for each in reversed(choice.piece.sites[1:])]
-        history.futile[site] = 0
+        counts.futile[site] = 0
         frame: Frame | None = self
         while frame:
-            history.futile[frame._routine], frame = 0, frame._caller
+            counts.futile[frame._routine], frame = 0, frame._caller
         return True
 
     def _assign(self, results: dict[str, Any]) -> None:
@@ -212,10 +214,10 @@ class Frame:
         routine = self._execution.routine_of(function) if type(function) is types.FunctionType else None
         if routine is None or routine.rewritten is None:
             if routine:
-                self._history.on.setdefault(routine, [])
+                self._counts.on.setdefault(routine, [])
             self._on[k] = False
             return value
-        futile = self._history.futile
+        futile = self._counts.futile
         futile[routine] = calls = futile[routine] + 1
         if calls > PATIENCE and calls % PATIENCE:
             if not routine.has_loop and (is_method or function is value):

@@ -23,29 +23,19 @@ PATIENCE = 64
 
 
 @dataclass(eq=False)
-class History:
-    """What calls with arguments of one form have shown: the pieces that ran, and the lines that did not.
+class Counts:
+    """How often the hooks have been of use, and which of them are still on.
 
-    `error` is why the function is not compiled whole. `on` has the switches of each routine's hooks, and
-    `futile` counts the visits of a site, or the calls of a helper, since it last ran a piece. `attempts`
-    counts the visits that have looked for one.
+    `on` has the switches of each routine's hooks, and `futile` counts the visits of a site, or the calls of a
+    helper, since it last ran a piece. `attempts` counts the visits that have looked for one.
     """
 
-    error: Exception
-    has_run: bool = False
-    pieces: dict[CompiledPiece, Sighting] = field(default_factory=dict)
-    lines: dict[tuple[str | None, int], Interpreted] = field(default_factory=dict)
     on: dict[Routine, list[bool]] = field(default_factory=dict)
     futile: Counter[Site | Routine] = field(default_factory=Counter)
     attempts: Counter[Site] = field(default_factory=Counter)
-    # How many more calls run the function as it is, with no hooks.
-    plain_calls: int = 0
-    # The later statements of pieces, whose hooks must stay on so that they can be skipped.
+    # The pieces so far, and their later statements, whose hooks must stay on so that they can be skipped.
+    pieces: set[CompiledPiece] = field(default_factory=set)
     covered: set[Site] = field(default_factory=set)
-
-    def note(self, line: Interpreted | None) -> None:
-        if line:
-            self.lines.setdefault((line.helper, line.line), line)
 
     def has_tried_every_loop(self) -> bool:
         loops = (site for each in self.on for site in each.sites if site.has_loop and site.may_compile)
@@ -54,13 +44,42 @@ class History:
         )
 
 
+@dataclass(eq=False)
+class History:
+    """What calls with arguments of one form have shown: the pieces that ran, and the lines that did not.
+
+    `error` is why the function is not compiled whole. `routines` are those that the calls have entered.
+    """
+
+    error: Exception
+    has_run: bool = False
+    pieces: dict[CompiledPiece, Sighting] = field(default_factory=dict)
+    lines: dict[tuple[str | None, int], Interpreted] = field(default_factory=dict)
+    routines: dict[Routine, None] = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
+    # How many more calls run the function as it is, with no hooks.
+    plain_calls: int = 0
+
+    def may_round_otherwise(self) -> bool:
+        return any(piece.may_round_otherwise for piece in list(self.pieces))
+
+    def note(self, line: Interpreted | None) -> None:
+        if line:
+            self.lines.setdefault((line.helper, line.line), line)
+
+
 class Execution:
-    """The state of one call. `routine_of` gives the routine of a user's function, and None for any other."""
+    """The state of one call. `routine_of` gives the routine of a user's function, and None for any other.
+
+    Where it shows in the bits whether a piece or Python did some work, each call has `counts` of its own, and
+    so divides the work as the first one did.
+    """
 
     def __init__(
         self, history: History, target: str, routine_of: Callable[[types.FunctionType], Routine | None]
     ) -> None:
         self.history, self.routine_of = history, routine_of
+        self.counts = Counts() if history.may_round_otherwise() else history.counts
         self.run, self._has_compiled = Run(target), False
         self.iterations: dict[tuple[Routine, int], int] = {}
         # For a site, the visits that are still to be left to the interpreter, and how many the pause had.
@@ -88,15 +107,16 @@ class Execution:
         """Complete the `run`, stop counting iterations in such calls, and give the loops that were hot."""
         history = self.history
         history.has_run = True
+        history.routines |= dict.fromkeys(self.counts.on)
         if history.plain_calls:
             history.plain_calls -= 1
-        elif not self._has_compiled and history.has_tried_every_loop():
+        elif not (self._has_compiled or history.may_round_otherwise()) and self.counts.has_tried_every_loop():
             history.plain_calls = PATIENCE
         if self.run.target == "sim":
             self.run.counters = _total(self._counted)
         hot = []
         for (routine, k), count in self.iterations.items():
-            history.on[routine][k] = False
+            self.counts.on[routine][k] = False
             if count >= HOT and routine.rewritten:
                 hot.append((routine, routine.rewritten.loops[k]))
         return hot

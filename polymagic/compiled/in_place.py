@@ -321,7 +321,7 @@ class InPlaceFunction(CompiledFunction):
                 e.source == error.source and e.lines[0] <= error.line <= e.lines[1] for e in found
             )
             met += [] if is_compiled else [routine.line(error)]
-        routines = dict.fromkeys(filter(None, [routine, *history.on]))
+        routines = dict.fromkeys(filter(None, [routine, *history.routines]))
         lines: dict[tuple[str | None, int], Interpreted] = {}
         for each in (*(line for one in routines for line in one.evident), *met):
             lines.setdefault((each.helper, each.line), each)

@@ -19,7 +19,8 @@ from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Same
 from polymagic.frontends.python.pieces import Piece
 from polymagic.frontends.streams import Stream
 from polymagic.ir import nodes as ir
-from polymagic.ir.traverse import contains, mentioned
+from polymagic.ir.operations import LIBRARY_MATH, const
+from polymagic.ir.traverse import assigned, contains, mentioned, walk
 from polymagic.options import Options
 from polymagic.runtime.arguments.arrays import address_of, view
 from polymagic.runtime.arguments.signature import Arguments
@@ -111,7 +112,7 @@ def steps_for(function: ir.Function, steps: Sequence[Step]) -> tuple[Step, ...]:
 class CompiledPiece(CompiledFunction):
     """A `Piece` under a program's options, with a bounded number of specialisations.
 
-    `warned` has the warnings that the program has given.
+    `warned` has the warnings that the program has given. It `may_round_otherwise` than Python would.
     """
 
     def __init__(self, piece: Piece, name: str, source: str, options: Options, warned: set[str]) -> None:
@@ -122,6 +123,7 @@ class CompiledPiece(CompiledFunction):
         self._written_names: set[str] = set()
         self._prepared: set[Pipeline] = set()
         self._hits = self._checks = 0
+        self.may_round_otherwise = options.fast_math
 
     def _steps(self, kinds: Kinds) -> tuple[Step, ...]:
         return steps_for(self._functions[kinds], parse(self.options.schedule))
@@ -146,6 +148,7 @@ class CompiledPiece(CompiledFunction):
             check_results(function := inputs.translate(kinds))
             if not contains(function.body, ir.While):
                 raise NoWork
+            self.may_round_otherwise |= any(map(_may_round_otherwise, walk(function.body)))
             return function
 
         return replace(inputs, translate=translate)
@@ -178,7 +181,7 @@ class CompiledPiece(CompiledFunction):
                 arrays[k] if type(arrays[k]) is np.ndarray else view("", arrays[k]).array for k in places
             ]
         # The simulator has no fast paths, and its time does not matter.
-        if nanoseconds < _FULL_CHECK and self.options.target != "sim":
+        if nanoseconds < _FULL_CHECK and self.options.target != "sim" and not self.may_round_otherwise:
             if self._checks >= _FREE_CHECKS + self._hits // _HITS_FOR_A_CHECK:
                 raise Declined
             self._checks += 1
@@ -230,6 +233,18 @@ class _SameCode(Same):
 
     def _key(self) -> object:
         return id(self.code), self.place
+
+
+def _may_round_otherwise(node: ir.Node) -> bool:
+    """Whether a node may be a library function, a sum of floats that NumPy orders, or a complex array."""
+    match node:
+        case ir.Op(name):
+            return name in LIBRARY_MATH or name == "fma"
+        case ir.While(_, body, source):
+            return source.hidden and any(var.type.is_float for var in assigned(body))
+        case ir.Load(array) | ir.Store(array):
+            return array.type.is_float and array.shape[-1] == const(2)
+    return False
 
 
 def _saved(arrays: Sequence[Any], nanoseconds: int, is_guarded: bool) -> list[tuple[Any, Any]] | None:

@@ -579,6 +579,19 @@ def test_a_piece_runs_only_while_it_pays(monkeypatch, body, least, most):
     assert least <= len(runs) <= most
 
 
+@pytest.mark.filterwarnings("ignore::polymagic.FallbackWarning")
+@pytest.mark.parametrize("steps", [1, 100])
+def test_a_repeated_call_repeats_its_bits(steps):
+    program = compiled(
+        "def f(x, steps):\n sums = []\n for _ in json.loads(str([0] * steps)):\n  t = (x * 3).sum(); sums.append(t)\n return sums"
+        if steps > 1
+        else "def f(x, steps):\n {}\n t = (x * 3).sum()\n return [t]"
+    )
+    x = np.resize([2.0**60, 1, -(2.0**60), 1, 0], 10_000)
+    first, *others = (program(x, steps) for _ in range(1 + 100 // steps))
+    assert first[0] == 12_000 != (x * 3).sum() and all(each == first for each in others)
+
+
 def test_a_loop_with_rare_side_exits_is_not_hot():
     with warnings.catch_warnings(action="error"):
         compiled("def f(x):\n for i in range(2_000_000):\n  x[0] += 1\n  if i % 1000 == 0: {}")(ramp())

@@ -195,6 +195,51 @@ def test_empty_arrays_and_single_elements():
     assert_like_numpy(text, sizes=[(0, 3), (1, 3)])
 
 
+def test_the_dtype_or_the_rank_that_only_corner_cases_have():
+    text = """
+        np.bincount(k, x, 2); np.array([i * 2 for i in range(n)]); np.array([[v * w for v in y] for w in x])
+        np.sum([u[i] for i in range(0, n, 2)]); np.array([row + 1 for row in I], np.int8); np.select([h > 0], [n])
+        np.where(h > 0, n, 2); np.where(n, y[0], h) * 2; np.digitize(h, s); np.nan_to_num(h); ≈np.sinc(h); np.nanmax(y)
+        t = np.where(h > 0, h, 0); alias = t; t += 1; alias + 0
+    """
+    assert_like_numpy(text, sizes=[(4, 3), (0, 3)])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return np.cross(A[:, :2], A[0, :2]), np.cross(A[0, :3], A[1, :2])",
+        "return (np.bincount(k[k > n], x[k > n], 2),)",
+        "return (np.array([j for j in range(k.min())]),)",
+        "return (math.trunc(B[0, 0]),)",
+        "return (round(A[0, 0] > 0),)",
+    ],
+)
+def test_what_the_sizes_do_not_tell_is_left_to_numpy(body):
+    source = f"import math\ndef f(A, B, k, x, n):\n    {body}"
+    arguments = tuple(map(values().get, "ABkxn"))
+    with pytest.raises(polymagic.SourceError, match="line 4"):
+        compiled(source)(*arguments)
+    got, want = (Outcome.of(f, arguments) for f in (compiled(source).using(strict=False), by_numpy(source)))
+    assert not differences(got, want, [body] * len(want.results))
+
+
+UNREAD = """
+    row = A[n]; A[n, :0] = 1; C[0][n][:0]; row = A[1:][n - 1]; t = I[k[0] + n, 0]; x[-n - 1]; np.take(A, n, 0); A[n, k[:0]]
+    len(x[k + n]); A[:, :0][k + n]; A[k + n, :0] = 0; y[0] = np.where(k > n, u[k + n], 0).sum()
+"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_a_subscript_is_checked_though_nothing_is_read_through_it(target):
+    lines = [*items_of(UNREAD), "for i in range(n): t = k[i + 1]; u[i] = t if i + 1 < n else 0"]
+    branches = "".join(f"    if case == {k}:\n        {line}\n" for k, line in enumerate(lines))
+    source = f"def f(case, {', '.join(values())}):\n{branches}"
+    for function in compiled(source, target), by_numpy(source):
+        for k, line in enumerate(lines):
+            assert type(Outcome.of(function, (k, *values().values())).error) is IndexError, line
+
+
 def test_a_temporary_keeps_the_value_that_it_was_made_with():
     text = """
         t = A * 2; v = t[1:]; w = t + 1; A[0] = 7; t + A; t[1] = 0; v + w[1:]; low = x < 0; x[:] = 1; x[low] = 5

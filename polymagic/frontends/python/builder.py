@@ -42,6 +42,8 @@ class Builder(Writer):
         self.spare: set[ir.Var] = set()
         # Arrays of no dimensions that were read where Python would have kept the array, and the places.
         self.read_early: dict[ir.Array, Span] = {}
+        # The loads whose subscripts the user wrote.
+        self.subscripted: set[ir.Expr] = set()
         # What the statement being translated assigns, to name a new array after.
         self.wanted_name: str = TEMPORARY
 
@@ -101,6 +103,11 @@ class Builder(Writer):
         # One that fails stays a test, so that the code after it is never modelled as if it had passed.
         if self.sizes.decided(cond) != TRUE:
             self.code.append(ir.Check(cond, error, message, self.span))
+
+    def surely(self, cond: ir.Expr) -> bool:
+        """Whether a condition follows from the sizes of the arguments."""
+        self.sizes.enlist(cond)
+        return self.sizes.decided(cond) == TRUE
 
     def check_equal(
         self, first: Sequence[ir.Expr], second: Sequence[ir.Expr], error: type[Exception], message: str

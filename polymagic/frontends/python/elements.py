@@ -42,7 +42,14 @@ def store(b: Builder, view: View, index: Index, value: Scalar) -> None:
 
 def by_value(b: Builder, value: Value) -> Value:
     """The number in an array of no dimensions, and any other value as it is."""
-    return load(b, value) if isinstance(value, View) and not value.shape else value
+    if not isinstance(value, View) or value.shape:
+        return value
+    formula = b.arrays.formula(value.array)
+    return (
+        formula.element(())
+        if formula and (formula.shape, formula.dtype) == ((), value.dtype)
+        else load(b, value)
+    )
 
 
 def read_early(b: Builder, value: Value) -> Value:

@@ -25,6 +25,7 @@ from polymagic.frontends.python import (
     selection,
     sequences,
     shapes,
+    unread,
     wrappers,
 )
 from polymagic.frontends.python.definitions import (
@@ -83,6 +84,8 @@ class Expressions(Frames, abc.ABC):
         super().__init__()
         self.outside: dict[tuple[Definition, tuple[str, ...]], Value] = {}
         self.sharing = lists.Sharing()
+        # The expressions that have a subscript after them, as `A[i]` has in `A[i][j]`.
+        self._subscripted_again: set[ast.expr] = set()
 
     @abc.abstractmethod
     def inline(
@@ -162,7 +165,9 @@ class Expressions(Frames, abc.ABC):
             case ast.Subscript():
                 if isinstance(found := self.subscript(node), selection.Masked | selection.Indexed):
                     return found.read()
-                return load(self, found) if isinstance(found, View) and found.is_element else found
+                if isinstance(found, View) and found.is_element:
+                    self.subscripted.update((found := load(self, found)).parts)
+                return found
             case ast.UnaryOp(ast.Not(), operand):
                 return Scalar((op("not", self.condition(operand)),), PY_BOOL)
             case ast.UnaryOp(operator, operand):
@@ -311,6 +316,7 @@ class Expressions(Frames, abc.ABC):
 
     def subscript(self, node: ast.Subscript) -> Value | selection.Masked | selection.Indexed:
         """Translate `owner[...]`. Numbers and slices make a view of an array, even of one element."""
+        self._subscripted_again.add(node.value)
         owner = self.value(node.value)
         if isinstance(node.ctx, ast.Store) and not isinstance(owner, View | Lazy):
             raise Refusal(f"{describe(owner)} cannot be changed here", "Use an array from np.zeros.")
@@ -343,7 +349,10 @@ class Expressions(Frames, abc.ABC):
         if isinstance(owner, View) and selection.is_advanced(keys):
             return selection.subscripted(self, owner, keys)
         if isinstance(owner, View):
-            return arrays.subscript(self, owner, keys)
+            view = arrays.subscript(self, owner, keys)
+            if not (view.is_element or node in self._subscripted_again or self.frame.definition.is_routine):
+                unread.check_row(self, view)
+            return view
         if not (isinstance(owner, tuple) and len(keys) == 1):
             raise Refusal(f"{describe(owner)} cannot be subscripted like this", "Use a NumPy array.")
         return sequences.item(self, owner, keys[0])

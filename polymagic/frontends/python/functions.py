@@ -10,7 +10,7 @@ from typing import Any
 from polymagic.errors import SourceError, Span
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.entry import Kind, Kinds
-from polymagic.frontends.python import lists
+from polymagic.frontends.python import lists, unread
 from polymagic.frontends.python.definitions import Definition
 from polymagic.frontends.python.joins import check_rows, layout
 from polymagic.frontends.python.names import Names, bound
@@ -125,7 +125,7 @@ class Function(Nested):
     def _finished(self) -> ir.Block:
         """Fill the gaps, and let an array outlive its declaration if a view points to it."""
         body = self._filled(tuple(self.code))
-        needed, self.gaps = set(mentioned(body)), {}
+        needed, self.gaps = mentioned(body) | self.arrays.unchecked, {}
         for deferred in reversed(self.arrays.deferred):
             if not needed.isdisjoint(deferred.sets):
                 with self.apart() as code:
@@ -137,7 +137,8 @@ class Function(Nested):
         self._check_early_reads(body)
         self._check_doubts(body)
         numbers = {each.storage for each in self._parameters if isinstance(each.storage, ir.Var)}
-        body = hoisted(without_unread(body, self.spare), numbers.union(self._extents))
+        body = without_unread(body, self.spare)
+        body = hoisted(unread.with_checks(self, body), numbers.union(self._extents))
         return with_lasting_memory(declared_early(body, set(self._extents)), self._returned)
 
     def _filled(self, block: ir.Block, drops_others: bool = False) -> ir.Block:

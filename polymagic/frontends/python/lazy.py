@@ -210,7 +210,7 @@ def evaluated(b: Builder, value: Arrayish, name: str, has_formula: bool = True) 
         write()
         return result
     b.defer([result.array], write)
-    if source.shape and not reason:
+    if not reason:
         element = _once(b, result.array, source.element)
         b.arrays.define(result.array, replace(source, shape=result.shape, element=element))
     return result

@@ -91,6 +91,17 @@ def _integer(rounding: str, b: Builder, x: Scalar) -> Scalar:
     return Scalar((truncated(b, whole),), PY_INT, nonnegative=x.nonnegative)
 
 
+def _by_method(method: str, rounding: str) -> Function:
+    """A function that rounds by a special method, which only some of NumPy's types have."""
+
+    def function(b: Builder, x: Scalar) -> Scalar:
+        if not (x.dtype.weak or hasattr(real_only(x).dtype.numpy.type, method)):
+            raise Refusal(f"{x.dtype} has no `{method}`", "Use int().")
+        return _integer(rounding, b, x)
+
+    return function
+
+
 def _float(b: Builder, x: Scalar) -> Scalar:
     return Scalar((cast(real_only(x).expr, F64),), PY_FLOAT, nonnegative=x.nonnegative)
 
@@ -270,7 +281,8 @@ _COMPARISONS = {
 # These take numbers only.
 ON_SCALARS: dict[Any, Function] = {
     **{getattr(math, own): _math(name, 1 + (name in _PAIRS)) for own, name in _MATH_NAMES.items()},
-    **{getattr(math, name): functools.partial(_integer, name) for name in ("floor", "ceil", "trunc")},
+    **{getattr(math, name): functools.partial(_integer, name) for name in ("floor", "ceil")},
+    math.trunc: _by_method("__trunc__", "trunc"),
     **{getattr(math, name): _test(name, weak=True) for name in ("isnan", "isinf", "isfinite")},
     math.log: _log,
     math.degrees: lambda b, x: _scaled(180, math.pi)(b, _float(b, x)),
@@ -278,7 +290,7 @@ ON_SCALARS: dict[Any, Function] = {
     cmath.exp: lambda b, z: complexes.exp(b, _complex(b, z)),
     cmath.phase: lambda b, z: Scalar((op("atan2", *_complex(b, z).parts[::-1]),), PY_FLOAT),
     int: functools.partial(_integer, "trunc"),
-    round: functools.partial(_integer, "rint"),
+    round: _by_method("__round__", "rint"),
     float: _float,
     complex: _complex,
     bool: lambda b, x: Scalar((x.truth,), PY_BOOL),

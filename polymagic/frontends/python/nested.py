@@ -21,6 +21,7 @@ from polymagic.frontends.python.elements import new_array
 from polymagic.frontends.python.joins import Scope
 from polymagic.frontends.python.loops import MOST_UNROLLED
 from polymagic.frontends.python.names import Names, bound, mentioned, peeled, visible
+from polymagic.frontends.python.refusals import TwoTypes
 from polymagic.frontends.python.statements import Statements
 from polymagic.frontends.python.values import (
     NONE,
@@ -223,19 +224,20 @@ class Nested(Statements):
             and not isinstance(node.elt, ast.ListComp)
         ):
             return self.invoke(function, *self.arguments(call, [self._list_of(node, items)]), call)
+        dtype: Value = NONE
         if is_made := function.value in (np.array, np.asarray):
             (_, *rest), kwargs = self.arguments(call, [NONE])
-            array = self._array_of(node, items, dtype := kwargs.get("dtype", (*rest, NONE)[0]))
-            args = [array, *rest]
-        else:
-            array = self._array_of(node, items, dtype := NONE)
-            args, kwargs = self.arguments(call, [array])
-        if len(array.shape) > 1 or not (dtype != NONE or array.dtype == Dtype(F64)):
-            # NumPy would make floats of one dimension, and a variable has one type.
-            self.check(
-                op("lt", 0, array.shape[0]), ValueError, "an empty comprehension has no dtype or shape"
-            )
-        return self.invoke(Fixed(np.asarray) if is_made else function, args, kwargs, call)
+            dtype = kwargs.get("dtype", (*rest, NONE)[0])
+        array = self._array_of(node, items, dtype)
+        is_like_empty = len(array.shape) == 1 and (dtype != NONE or array.dtype == Dtype(F64))
+        if not (is_like_empty or self.surely(op("lt", 0, items.count))):
+            if not self.surely(op("le", items.count, 0)):
+                cause = "this comprehension may be empty, and NumPy then gives it another dtype or shape"
+                raise TwoTypes(cause, "Give np.array a dtype, or fill an array from np.zeros in a loop.")
+            array = parameters.new_from(self, Items(), dtype)
+        if is_made:
+            return self.invoke(Fixed(np.asarray), [array, *rest], kwargs, call)
+        return self.invoke(function, *self.arguments(call, [array]), call)
 
     def _array_of(self, node: ast.ListComp, items: Iteration, dtype: Value) -> View:
         """The array that NumPy makes of a comprehension's list."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from polymagic.frontends.common import views
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, folds, lazy, mixed, parameters, reductions
+from polymagic.frontends.python import arrays, folds, lazy, mixed, parameters, reductions, unread
 from polymagic.frontends.python.arrays import Key, Slice
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index, forced, stored
@@ -28,7 +28,7 @@ from polymagic.frontends.python.values import (
     describe,
 )
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, op, select
+from polymagic.ir.operations import ZERO, all_of, op, select
 from polymagic.ir.traverse import substitute
 from polymagic.ir.types import BOOL, I64
 
@@ -175,6 +175,7 @@ class Indexed:
             skipped if key == Fixed(...) else int(k not in advanced or _is_array(key))
             for k, key in enumerate(plain)
         ]
+        unread.check_row(b, basic)
         indices = {
             sum(widths[:k]): key for k, key in enumerate(plain) if isinstance(key, View | Lazy) and key.shape
         }
@@ -207,11 +208,38 @@ class Indexed:
 
         return locate
 
+    def _checking(self, indices: Sequence[Lazy]) -> Callable[[Index], Index]:
+        """A locator. The subscripts get a loop of their own to check them, if the rows that they choose may
+        be empty or if it is never called."""
+        b, view, locate = self.b, self.view, self._locator(indices)
+        rest = [extent for d, extent in enumerate(view.shape) if d not in self.indices]
+
+        def check(index: Index) -> None:
+            place = locate([*[ZERO] * self.start, *index, *[ZERO] * (len(rest) - self.start)])
+            unread.check_element(b, view.array, ((place[d], view.shape[d]) for d in self.indices))
+
+        b.arrays.unchecked.add(marker := ir.Var("checked", BOOL))
+        b.defer([marker], lambda: for_each(b, self.common, check, "check", hidden=True))
+        has_elements = b.surely(all_of(op("lt", 0, extent) for extent in rest))
+
+        def located(index: Index) -> Index:
+            if has_elements:
+                b.arrays.unchecked.discard(marker)
+            return locate(index)
+
+        return located
+
     def read(self) -> Lazy:
         indices = [lazy.stretched(self.b, each, self.common) for each in self.indices.values()]
-        found = lazy.rearranged(lazy.loaded(self.b, self.view), self.shape, self._locator(indices))
-        reads = (*found.elsewhere, *(view for each in indices for view in each.reads))
-        return replace(found, elsewhere=reads, weight=sum(1 + each.weight for each in indices), raises=True)
+        locate, view = self._checking(indices), self.view
+
+        def element(index: Index) -> Number:
+            self.b.subscripted.update((found := load(self.b, view, locate(index))).parts)
+            return found
+
+        reads = (view, *(read for each in indices for read in each.reads))
+        weight = sum(1 + each.weight for each in indices)
+        return Lazy(self.shape, view.dtype, element, (), elsewhere=reads, weight=weight, raises=True)
 
     def _apart(self, array: Arrayish, shape: Sequence[ir.Expr]) -> Lazy:
         """An array that the stores cannot change, in some shape."""
@@ -223,7 +251,7 @@ class Indexed:
     def write(self, value: Value, combine: Callable[[Scalar, Number], Number] | None = None) -> None:
         """Of repeated subscripts the last wins, unless each value is to `combine` with the old one."""
         b, view = self.b, self.view
-        locate = self._locator([self._apart(each, self.common) for each in self.indices.values()])
+        locate = self._checking([self._apart(each, self.common) for each in self.indices.values()])
         if isinstance(number := by_value(b, value), Number):
             how = stored if number is value else forced
             own = b.kept(number if combine else converted(b, how, number, view.dtype))

@@ -76,6 +76,8 @@ class Temporaries:
     # The array of each assignment so far.
     writes: list[ir.Array] = field(default_factory=list)
     deferred: list[Deferred] = field(default_factory=list)
+    # What stands for each deferred check of index arrays that no load or store has made needless.
+    unchecked: set[ir.Storage] = field(default_factory=set)
     doubts: dict[ir.Array, Doubt] = field(default_factory=dict)
     origins: dict[ir.Array, Origin] = field(default_factory=dict)
     uses: list[Use] = field(default_factory=list)

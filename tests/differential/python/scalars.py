@@ -236,8 +236,6 @@ def _agree(text, x, y, got, want):
         return type(want) is complex or (x < 0 and want is OverflowError) or (type(y) is int and y < 0)
     if weak and got is OverflowError and re.match("x /[^/]", text) and max(abs(x), abs(y)) > 2**53:
         return True
-    if want is TypeError and text in ("round(x)", "math.trunc(x)"):
-        return True
     if isinstance(want, type) or isinstance(got, type):
         return got is want
     if type(got) is not type(want):

@@ -13,6 +13,7 @@ from polymagic.frontends.python.routines.loops import mapped
 from polymagic.frontends.python.routines.primitives import (
     Primitive,
     constant,
+    either,
     flag,
     into,
     is_sequence,
@@ -20,7 +21,7 @@ from polymagic.frontends.python.routines.primitives import (
     require,
 )
 from polymagic.frontends.python.routines.registry import implements
-from polymagic.frontends.python.values import NONE, Scalar, Value
+from polymagic.frontends.python.values import NONE, Lazy, Number, Scalar, Value
 
 
 @implements(np.where)
@@ -30,7 +31,10 @@ def where(b: Builder, condition: Value, /, *sides: Value) -> Value:
         raise Refusal("`where` takes a condition, and both sides or neither")
     if not sides:
         return selection.nonzero(b, condition)
-    return lazy.elementwise(b, library.ELEMENTWISE[np.where], *parameters.operands(b, (condition, *sides)))
+    if not isinstance(found := either.translate(b, condition, *sides), Number):
+        return found
+    number, dtype = b.kept(found), parameters.wanted(NONE, [found])
+    return lazy.evaluated(b, Lazy((), dtype, lambda _: number, ()), b.wanted_name)
 
 
 @implements(np.clip, method=True)
@@ -125,7 +129,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
         own(limits.max if posinf is None else posinf),
         own(limits.min if neginf is None else neginf),
     )
-    return np.where(np.isnan(x), own(nan), np.where(np.isinf(x), np.where(x > 0, highest, lowest), x))
+    return either(np.isnan(x), own(nan), either(np.isinf(x), either(x > 0, highest, lowest), x))
 
 
 @implements(np.angle)
@@ -138,7 +142,7 @@ def angle(z: Any, deg: Any = False) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     turn = np.pi * np.asarray(x)
-    return np.where(turn == 0, turn.dtype.type(1), np.sin(turn) / turn)
+    return either(turn == 0, turn.dtype.type(1), np.sin(turn) / turn)
 
 
 @implements(np.divmod)
@@ -149,7 +153,7 @@ def divmod_(x1: Any, x2: Any, /) -> Any:
 @implements(np.modf)
 def modf(x: Any, /) -> Any:
     x = np.copysign(x, x)
-    return np.copysign(np.where(np.isinf(x), x.dtype.type(0), x - np.trunc(x)), x), np.trunc(x)
+    return np.copysign(either(np.isinf(x), x.dtype.type(0), x - np.trunc(x)), x), np.trunc(x)
 
 
 @implements(np.polyval)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polymagic.frontends.python.routines.primitives import flag, flat, refuse, require, whole
+from polymagic.frontends.python.routines.primitives import flag, flat, refuse, require, surely, whole
 from polymagic.frontends.python.routines.registry import implements
 from polymagic.frontends.python.routines.searching import bisect
 
@@ -22,7 +22,10 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     for i in range(len(x)):
         low, high = np.minimum(low, x[i]), np.maximum(high, x[i])
     require(low >= 0, ValueError, "`bincount` takes no negative elements")
-    counts = np.zeros(max(int(high) + 1, whole(minlength)), np.int64 if weights is None else np.float64)
+    is_whole = weights is None or surely(len(x) == 0)
+    if not (is_whole or surely(len(x) > 0)):
+        refuse("`bincount` with weights gives integers if there are none, and there may be none here")
+    counts = np.zeros(max(int(high) + 1, whole(minlength)), np.int64 if is_whole else np.float64)
     if weights is not None:
         require(np.shape(weights) == x.shape, ValueError, "the weights do not have the shape of the array")
         weights = flat(weights)

@@ -13,6 +13,7 @@ from polymagic.frontends.python.routines.primitives import (
     is_sequence,
     refuse,
     require,
+    surely,
     unfilled,
 )
 from polymagic.frontends.python.routines.registry import implements
@@ -75,6 +76,8 @@ def kron(a: Any, b: Any) -> Any:
 @implements(np.cross)
 def cross(a: Any, b: Any) -> Any:
     a, b = np.asarray(a), np.asarray(b)
+    if surely(a.shape[-1] == 2) or surely(b.shape[-1] == 2):
+        refuse("`cross` of vectors of length 2 is not supported", "Write a[0] * b[1] - a[1] * b[0].")
     require(a.shape[-1] == 3 and b.shape[-1] == 3, ValueError, "a cross product takes vectors of length 3")
     if a.ndim == b.ndim == 1:
         return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])

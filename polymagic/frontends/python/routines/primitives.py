@@ -7,10 +7,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from polymagic.frontends.common import views
 from polymagic.frontends.common.views import Axis
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import arrays, lazy, mixed, parameters, selection, shapes, ufuncs
+from polymagic.frontends.python import (
+    arrays,
+    lazy,
+    library,
+    mixed,
+    parameters,
+    selection,
+    shapes,
+    ufuncs,
+    unread,
+)
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import as_index
 from polymagic.frontends.python.elements import by_value, load, new_array
@@ -68,6 +80,19 @@ def require(b: Builder, holds: Number, error: Value, message: Value) -> Value:
     cond, text = mixed.truth_of(b, holds), _constant(message)
     b.check(usually(cond, text) if b.is_steady(cond) else cond, _constant(error), text)
     return NONE
+
+
+@Primitive
+def surely(b: Builder, holds: Number) -> Value:
+    """Whether a condition follows from the sizes of the arguments, as a constant."""
+    return literal(b.surely(mixed.truth_of(b, holds)))
+
+
+@Primitive
+def either(b: Builder, condition: Value, then: Value, otherwise: Value) -> Value:
+    """`np.where`, but for numbers it gives a number."""
+    operands = parameters.operands(b, (condition, then, otherwise))
+    return lazy.elementwise(b, library.ELEMENTWISE[np.where], *operands)
 
 
 @Primitive
@@ -192,7 +217,11 @@ def chosen(b: Builder, a: Value, axis: Value, key: Value) -> Value:
     if selection.is_advanced(keys):
         return selection.subscripted(b, view, keys).read()
     found = arrays.subscript(b, view, keys)
-    return load(b, found) if found.is_element else found
+    if found.is_element:
+        b.subscripted.update((number := load(b, found)).parts)
+        return number
+    unread.check_row(b, found)
+    return found
 
 
 @Primitive

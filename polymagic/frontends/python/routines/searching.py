@@ -11,6 +11,7 @@ from polymagic.frontends.python.routines.primitives import (
     axis_of,
     chosen,
     coordinates,
+    either,
     flag,
     flat,
     into,
@@ -57,7 +58,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     found = searchsorted(
         bins[np.where(rises, coordinates(len(bins)), coordinates(len(bins), 0, -1, -1))], x, side
     )
-    return np.where(rises, found, len(bins) - found)
+    return either(rises, found, len(bins) - found)
 
 
 def _interpolated(key: Any, given: Any) -> Any:

@@ -10,6 +10,7 @@ from polymagic.frontends.python.routines.joining import resized
 from polymagic.frontends.python.routines.primitives import (
     axis_of,
     diagonal_of,
+    either,
     flag,
     into,
     is_sequence,
@@ -104,7 +105,7 @@ def _skipping_nan(extreme: Any, worst: float) -> Any:
         found = extreme(_without_nan(a, worst), axis, keepdims=keepdims)
         if a.dtype.kind != "f":
             return found
-        return np.where(np.any(a == a, axis, keepdims=keepdims), found, a.dtype.type(np.nan))
+        return either(np.any(a == a, axis, keepdims=keepdims), found, a.dtype.type(np.nan))
 
     return function
 
