@@ -37,10 +37,6 @@ def total(x):
     return t
 def doubled(x):
     return 2 * x
-def search(x):
-    i = 0
-    while x[i] < 1:
-        i += 1
 """
 T = TypeVar("T")
 
@@ -58,8 +54,8 @@ def calls() -> None:
     x, y, tiny = np.ones(8), np.ones(8), np.ones((4, 4))
     c, three = polymagic.compile(_AXPY), polymagic.compile(_KERNELS["3mm"].source)
     serial, matrices = c.using(target="serial"), [tiny.copy() for _ in range(7)]
-    axpy, total, doubled, search = (
-        polymagic.compile(_PYTHON, function=name) for name in ("axpy", "total", "doubled", "search")
+    axpy, total, doubled = (
+        polymagic.compile(_PYTHON, function=name) for name in ("axpy", "total", "doubled")
     )
     lengths = (np.ones(n) for n in range(9, 10**6))
     cases: dict[str, Callable[[], object]] = {
@@ -71,7 +67,6 @@ def calls() -> None:
         "Python, by keyword": lambda: axpy(a=2.0, x=x, y=y),
         "Python, returns a number": lambda: total(x),
         "Python, returns a new array": lambda: doubled(x),
-        "not proved small": lambda: search(x),
         "a shape not seen before": lambda: total(next(lengths)),
     }
     table = Table(["call on tiny arrays", "microseconds"], 27)

@@ -1,5 +1,6 @@
 """gcc as the oracle for C, and seeded arrays to compare on."""
 
+import collections
 import contextlib
 import ctypes
 import io
@@ -13,7 +14,7 @@ from unittest import SkipTest, mock
 import numpy as np
 
 import polymagic
-from polymagic.runtime.host.executable import HostCode
+from polymagic.runtime.host import team
 
 TARGETS = ("serial", "cpu", "sim")
 RESULTS = {
@@ -68,9 +69,12 @@ def bits(value):
     )
 
 
+_EAGER_TEAMS = collections.defaultdict(list)
+
+
 def on_every_thread():
-    """A small call would run its tasks in order, which hides a race."""
-    return mock.patch.object(HostCode, "is_small", lambda *_: False)
+    """A brief loop would run its tasks in order, which hides a race."""
+    return mock.patch.multiple(team, _BRIEF=0, _idle=_EAGER_TEAMS)
 
 
 def assert_like_gcc(source, *calls, targets=TARGETS):

@@ -23,18 +23,24 @@ class Slot(enum.IntEnum):
     REQUEST = 4
     FORK = 5
     THREADS = 6
-    TEAM = 7
+    HEED = 7
     CALLBACK = 8
     DETAILS = 9
     ANSWER = 10
-    PATIENCE = 11
-    HEARD = 12
+    MEMORY = 11
+    ALLOCATE = 12
+    HEAP = 13
+    FUNCTION = 14
+    CALLER = 15
+    BRIEF = 16
 
 
 PLACES = [f"{what}.{side}" for what in ("thread", "block") for side in "xyz"]
 FAILED_PLACE = 4
 KERNEL_SLOTS = FAILED_PLACE + len(PLACES)
 ENTRY = "polymagic_entry"
+# The bits of the word `STOP`: that the call is to end, and on the host that it is time to `LISTEN`.
+STOPPED, DUE = 1, 2
 # The request that the team of threads makes for its workers. Those of a module count from 1.
 START_WORKERS = 0
 # A request that asks for nothing. Python takes an interrupt only while it runs, and this lets it run.
@@ -67,13 +73,13 @@ FOREIGN = "polymagic_foreign_"
 class Tables:
     """What the numbers in some generated code stand for. All count from 1.
 
-    Code that `listens` also makes the request `LISTEN` from its loops, so it may run on the calling thread.
+    Code that `tracks` makes a request for each `Allocate` too, since a device may need a copy.
     `sites` are the accesses and barriers of hand-written kernels, for the simulator.
     """
 
     failures: list[Failure] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
-    listens: bool = False
+    tracks: bool = False
     sites: list[ir.Node] = field(default_factory=list)
 
     def failure(self, failure: Failure) -> int:

@@ -284,7 +284,7 @@ class CompiledFunction(Transparent):
             is_choice = self.options.target == "auto" and attached.gpus(self.options.device)
             strict = inputs.strict if inputs else ()
             with contextlib.suppress(NoFastPath):
-                given, decisive = (names, args, kwargs), call.code.bounds if is_choice else ()
+                given, decisive = (names, args, kwargs), pipeline.bounds() if is_choice else ()
                 self._fast_paths.add(
                     FastPath(signature, call, given, watches, strict, arguments, decisive), args, kwargs
                 )

@@ -117,7 +117,7 @@ class MappedPipeline(Pipeline):
         function = self.mapped(kind).function
         with COMPILING:
             if "host" not in self.built:  # A call on a device has no use for a dry run.
-                image = compile_host(replace(function, body=()), function, self.fast_math, True, self.passes)
+                image = compile_host(function, self.fast_math, True, self.passes)
                 self.built["host"] = HostCode(function, image, self.fast_math, self.passes)
         return self.built["host"]  # type: ignore[no-any-return]
 

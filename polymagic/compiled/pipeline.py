@@ -13,6 +13,7 @@ from polymagic.compiled.mapping import Mapped, mapped
 from polymagic.errors import SourceError, Span
 from polymagic.ir import nodes as ir
 from polymagic.ir.digest import Digest
+from polymagic.ir.liveness import deciding_integers
 from polymagic.machine.gpu import Limits
 from polymagic.options import NO_PASSES, Passes
 from polymagic.runtime import cache
@@ -79,6 +80,11 @@ class Pipeline:
         return Signature(self.function)
 
     @_stage
+    def bounds(self) -> set[ir.Storage]:
+        """The integers that decide how much work a call is."""
+        return deciding_integers(self.function.body)
+
+    @_stage
     def model(self) -> Model:
         return build_model(self.function, self.fast_math, requests(self.function, self.steps))
 
@@ -108,9 +114,7 @@ class Pipeline:
         """A GPU's host program is not cached, since it refers to kernels, which are compiled as they run."""
 
         def image() -> Image:
-            return compile_host(
-                self.function, self.mapped(kind).function, self.fast_math, kind == "gpu", self.passes
-            )
+            return compile_host(self.mapped(kind).function, self.fast_math, kind == "gpu", self.passes)
 
         if kind == "gpu":
             return HostCode(self.mapped(kind).function, image(), self.fast_math, self.passes)
@@ -126,7 +130,8 @@ class Pipeline:
 
     @_stage
     def host_llvm(self, kind: Machine) -> str:
-        return str(host_module(self.mapped(kind).function, self.fast_math, Tables(), passes=self.passes))
+        tables = Tables(tracks=kind == "gpu")
+        return str(host_module(self.mapped(kind).function, self.fast_math, tables, passes=self.passes))
 
     @_stage
     def kernel_code(self) -> KernelCode:

@@ -15,7 +15,7 @@ def with_lasting_memory(body: ir.Block, returned: Set[ir.Array] = frozenset()) -
 
     def rule(node: ir.Node) -> ir.Node:
         return (
-            ir.Allocate(node.array, node.span)
+            ir.Allocate(node.array, node.span, node.zeroed)
             if isinstance(node, ir.Declare) and node.array in lasting
             else node
         )

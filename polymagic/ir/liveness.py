@@ -141,6 +141,24 @@ def without_unread(block: ir.Block, spare: Set[ir.Var]) -> ir.Block:
     )
 
 
+def deciding_integers(block: ir.Block) -> set[ir.Storage]:
+    """The integers that lead to a loop's test, a new array's size, or a branch that reads no memory."""
+    sources: dict[ir.Storage, set[ir.Storage]] = {}
+    found: set[ir.Storage] = set()
+    for stmt in statements(block):
+        if isinstance(stmt, ir.While | ir.Declare | ir.Allocate):
+            found |= own_mentions(stmt)
+        elif isinstance(stmt, ir.Assign | ir.If) and all(map(_is_integer, own := own_mentions(stmt))):
+            (sources.setdefault(stmt.var, set()) if isinstance(stmt, ir.Assign) else found).update(own)
+    while more := sources.keys() & found:
+        found = found.union(*map(sources.pop, more))
+    return set(filter(_is_integer, found))
+
+
+def _is_integer(storage: ir.Storage) -> bool:
+    return isinstance(storage, ir.Var) and not storage.type.is_float
+
+
 def _is_dead(stmt: ir.Stmt, after: Live) -> bool:
     unused = isinstance(stmt, ir.Assign) and stmt.var not in after
     empty = isinstance(stmt, ir.If | ir.Scope) and not any(blocks(stmt))

@@ -253,10 +253,11 @@ class Declare:
 
 @dataclass(frozen=True, eq=False)
 class Allocate:
-    """Gives an array zeroed memory that lasts while any view points into it, or beyond the call."""
+    """Gives an array memory that lasts while any view points into it, or beyond the call."""
 
     array: Array
     span: Span | None = None
+    zeroed: bool = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -153,12 +153,3 @@ def test_integers_that_break_a_premise_leave_the_fast_path():
     program, a = compiled(window), values(9)
     for ends in [(1, 5), (2, 7), (2, 9), (1, 5), (-3, 5), (5, 2), (1, 2**40), (1, 5), (0, 0), (-20, -1)]:
         assert outcome(program, a, *ends) == outcome(window, a, *ends), ends
-
-
-def test_a_program_of_many_loops_is_still_proved_small():
-    source = "def f(a):\n" + "".join(f"    a[{k}:] += {k}\n" for k in range(20))
-    program, a = polymagic.compile(source, target="cpu"), np.zeros(30)
-    program(a)
-    assert a.tolist() == np.minimum(np.arange(30).cumsum(), 190).tolist()
-    code = program.specialisations()[0].host_code("cpu")
-    assert code.is_small(code.pack([0, 30])) and not code.is_small(code.pack([0, 10**7]))

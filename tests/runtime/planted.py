@@ -43,7 +43,7 @@ def run(data, *host):
     needs = [ir.Need(array, "device", ZERO, product(array.shape), TRUE, True) for array in data]
     body = (*needs, *host)
     function = ir.Function("f", tuple(map(ir.Parameter, data)), (), (), body, ())
-    code = HostCode(function, compile_host(function, function, False), False)
+    code = HostCode(function, compile_host(function, False), False)
     call = DeviceCall(Run("sim"), code, 1, Simulator(), KernelCode(body, False))
     call(Arguments({}, {array: View(array.name, data[array]) for array in data}, set(data)))
     return call.run

@@ -126,4 +126,4 @@ def test_code_is_unloaded_with_its_program(monkeypatch):
     assert argument() is None and not unloaded
     del program
     gc.collect()
-    assert len(unloaded) == 2  # the function and its dry run
+    assert len(unloaded) == 1

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import polymagic
-from polymagic.runtime.host.results import Heap
+from polymagic.runtime.host import process
 
 SHIFT = """float f(int n, float a, int k, _Bool on, const double x[n], double y[n]) {
   for (int i = 0; i < n; i++) y[i] = on ? a * x[i] + k : 0;
@@ -164,12 +164,12 @@ def test_a_failure_leaves_nothing_behind_for_the_next_call():
 
 
 def test_an_interrupt_during_a_request_reaches_the_caller(monkeypatch):
-    program, x = polymagic.compile("def f(x):\n    return x + 1"), np.zeros(2)
-    program(x)
+    program = polymagic.compile("#include <time.h>\nint f(int x) { return x + (time(0) > 0); }")
+    program(1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Heap, "allocate", lambda *_: signal.raise_signal(signal.SIGINT))
-        program(x)
-    assert program(x).tolist() == [1, 1]
+        patch.setattr(process, "serve", lambda *_: signal.raise_signal(signal.SIGINT))
+        program(1)
+    assert program(1) == 2
 
 
 def test_small_calls_from_many_threads_do_not_mix():

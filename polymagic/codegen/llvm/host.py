@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from polymagic.codegen.abi import ENTRY, FOREIGN, LISTEN, Failure, Request, Slot, Tables
+from polymagic.codegen.abi import ENTRY, FOREIGN, Failure, Request, Slot, Tables
 from polymagic.codegen.llvm.builder import ModuleBuilder, Value, type_name
 from polymagic.codegen.llvm.expressions import Unit
 from polymagic.codegen.llvm.statements import Statements, failure_recorder
@@ -17,12 +17,13 @@ from polymagic.codegen.targets import Target
 from polymagic.errors import Span
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import captured, kernel_arguments
-from polymagic.ir.operations import can_allocate, cast, const, evaluate, op, product, reach
+from polymagic.ir.operations import can_allocate, cast, evaluate, op, product, reach
 from polymagic.ir.traverse import by_age, statements
 from polymagic.ir.types import BOOL, I64
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 4096, 1 << 16
-_LISTEN_EVERY = 1 << 12
+# What a service touches. Saying so keeps LLVM's hands free in the loops around its call.
+_ELSEWHERE = "nounwind memory(inaccessiblemem: readwrite)"
 
 
 def lower_host(
@@ -52,14 +53,15 @@ class _Host(Statements):
         self.out.jump("exit")
 
     def poll(self, iterations: int = 1) -> None:
-        if self.unit.tables.listens:
-            out, patience = self.out, self.out.word("%state", Slot.PATIENCE)
-            left = out.get(f"sub i64 {out.get(f'load i64, ptr {patience}')}, {iterations}")
-            out.do(f"store i64 {left}, ptr {patience}")
-            with out.when(out.get(f"icmp slt i64 {left}, 0"), rarely=True):
-                out.do(f"store i64 {_LISTEN_EVERY}, ptr {patience}")
-                out.get(f"call ptr {self._service(Slot.REQUEST)}(ptr %state, i64 {LISTEN}, ptr null)")
-        super().poll()
+        """The flag is also raised when Python is due a turn, after which the code may go on."""
+        out = self.out
+        flag = out.get("load volatile i64, ptr %state")
+        with out.when(out.get(f"icmp ne i64 {flag}, 0"), rarely=True):
+            stops = out.get(
+                f"call preserve_mostcc i1 {self._service(Slot.HEED)}(ptr %state) cold {_ELSEWHERE}"
+            )
+            out.do(f"br i1 {stops}, label %exit, label %{(going := out.fresh('going'))}")
+            out.begin(going)
 
     def define(
         self,
@@ -155,12 +157,8 @@ class _Host(Statements):
                 self.block(body)
             case ir.Declare():
                 self._declare(stmt)
-            case ir.Allocate(array):
-                self._check_size(array, stmt.span)
-                answer = self._request(
-                    stmt, [product(array.shape), const(len(self._holders)), *self._holders]
-                )
-                self.point(array, answer, "ptr")
+            case ir.Allocate():
+                self._allocate(stmt)
             case ir.Foreign(var, _, args, is_request=True):
                 self.assign(var, Value(self.out.get(f"ptrtoint ptr {self._request(stmt, args)} to i64"), I64))
             case ir.Foreign(var, function, args):
@@ -211,10 +209,24 @@ class _Host(Statements):
         if array not in self._heap:
             self._heap[array] = out.slot("ptr", "heap")
         out.call("void", "free", f"ptr {out.get(f'load ptr, ptr {self._heap[array]}')}")
-        needed = self.value(op("max", op("mul", product(array.shape), array.type.size), 1))
-        memory = (
-            out.call("ptr", "calloc", needed, "i64 1") if stmt.zeroed else out.call("ptr", "malloc", needed)
-        )
+        arguments = self._bytes(stmt)
+        memory = out.get(f"call noalias ptr {self._service(Slot.MEMORY)}({arguments}) {_ELSEWHERE}")
         out.do(f"store ptr {memory}, ptr {self._heap[array]}")
-        self.require(Value(out.get(f"icmp ne ptr {memory}, null"), BOOL), no_memory)
+        self._point_to_new(array, memory, no_memory)
+
+    def _allocate(self, stmt: ir.Allocate) -> None:
+        array, no_memory = stmt.array, self._check_size(stmt.array, stmt.span)
+        arguments = f"{self._bytes(stmt)}, ptr {self._packed(self._holders)}, i64 {len(self._holders)}"
+        memory = self.out.get(f"call ptr {self._service(Slot.ALLOCATE)}(ptr %state, {arguments})")
+        self._point_to_new(array, memory, no_memory)
+        if self.unit.tables.tracks:
+            self._request(stmt, [array, product(array.shape)])
+
+    def _bytes(self, stmt: ir.Declare | ir.Allocate) -> str:
+        """The arguments that tell the runtime how much memory an array needs, and whether it is zeroed."""
+        size = op("max", op("mul", product(stmt.array.shape), stmt.array.type.size), 1)
+        return f"{self.value(size)}, i1 {stmt.zeroed:d}"
+
+    def _point_to_new(self, array: ir.Array, memory: str, no_memory: Failure) -> None:
+        self.require(Value(self.out.get(f"icmp ne ptr {memory}, null"), BOOL), no_memory)
         self.point(array, memory, "ptr")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from polymagic.codegen.abi import Slot, Tables
+from polymagic.codegen.abi import LISTEN, STOPPED, Slot, Tables
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import out_of_bounds
@@ -18,13 +19,13 @@ from polymagic.runtime.calls.coherence import Transfer
 from polymagic.runtime.device.counters import Counters
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.device.launches import Launched
-from polymagic.runtime.host import foreign, process
+from polymagic.runtime.host import foreign, heap, process
 from polymagic.runtime.host.executable import HostCode
-from polymagic.runtime.host.results import Heap, Memory, Views
+from polymagic.runtime.host.results import Memory, Views
 from polymagic.runtime.host.team import Team
 
-_STOP = int(Slot.STOP)
-_NO_MEMORY = Memory(Heap(), (), lambda _: (), lambda *_: None)
+_STOP, _HEAP = int(Slot.STOP), int(Slot.HEAP)
+_NO_MEMORY = Memory((), (), lambda _: (), lambda *_: None)
 
 
 @dataclass
@@ -63,7 +64,7 @@ class Call:
     all that there is to time."""
 
     device: Device | None = None
-    _heap: Heap | None = None
+    _generators: tuple[object, ...] = ()
     _output: process.Output | None = None
     _is_silent = False
 
@@ -93,14 +94,10 @@ class Call:
         return foreign.locked(arrays or [view.original for _, view in views(arrays)], len(self.code.streams))
 
     def _run(self, slots: Any, arrays: Sequence[Any], views: Views, limit: float) -> Any:
-        small = self.code.is_small(slots)
-        self._team = team = Team.alone(self._threads) if small else Team(self._threads, alone=False)
-        team.serve = self._serve
+        self._began, self._limit = time.monotonic(), limit
+        self._team = team = Team.hire(self._threads, self.code.entry, self._serve)
         try:
-            if small:
-                self.code.entry(team.state, slots)
-            else:
-                team.lead(lambda: self.code.entry(team.state, slots), lambda: None, limit, self._show_output)
+            team.run(team.state, slots)
             return self._outcome(slots, arrays, views)
         finally:
             team.dismiss()
@@ -113,30 +110,22 @@ class Call:
 
     def _outcome(self, slots: Any, arrays: Sequence[Any], views: Views) -> Any:
         team, code = self._team, self.code
-        if team.state[_STOP] or team.error:
+        if team.state[_STOP] & STOPPED or team.error:
             if team.error:
                 raise team.error
             raise_failure(code.tables, team.state)
             raise KeyboardInterrupt
         if not code.results:
             return code.read((), _NO_MEMORY)
-        return code.read(
-            code.unpack(slots), Memory(self._heap or _NO_MEMORY.heap, arrays, views, self._fetch)
-        )
+        blocks = heap.taken(team.state) if team.state[_HEAP] else ()
+        return code.read(code.unpack(slots), Memory(blocks, arrays, views, self._fetch))
 
     def _fetch(self, address: int, size: int) -> None:
         """Bring a block of the heap to the host."""
 
-    def _allocate(self, array: ir.Array, slots: Any) -> tuple[int, list[tuple[int, int]]]:
-        """Allocate a block of the heap, and return its address and the blocks that were freed."""
-        self._heap = heap = self._heap or Heap()
-        freed = heap.keep_only(slots[2 : 2 + slots[1]])
-        return heap.allocate(array, slots[0]), freed
-
     def _make_generator(self, call: ir.Foreign, slots: Any) -> int:
-        """Give the address of a new generator, which lasts as long as the heap does."""
-        self._heap = heap = self._heap or Heap()
-        heap.objects.append(stream := foreign.serve(call, slots))
+        """Give the address of a new generator, which lasts as long as the call."""
+        self._generators += (stream := foreign.serve(call, slots),)
         return address_of(stream)
 
     def _fall_back(self, fallback: ir.Fallback, slots: Any) -> int:
@@ -147,9 +136,12 @@ class Call:
 
     def _serve(self, number: int, slots: Any) -> int:
         """Answer a request of the native code's, with anything but 0."""
+        if number == LISTEN:
+            self._show_output()
+            if time.monotonic() > self._began + self._limit:
+                raise TimeoutError(f"stopped after {self._limit:.3g} s")
+            return 1
         request = self.code.tables.requests[number - 1]
-        if isinstance(request, ir.Allocate):
-            return self._allocate(request.array, slots)[0]
         if isinstance(request, ir.Foreign) and request.function in process.FUNCTIONS:
             self._output = self._output or process.Output(self._is_silent)
             return 1 + process.serve(request, slots, self._output)

@@ -20,6 +20,7 @@ from polymagic.runtime.calls.coherence import Coherence, Footprint
 from polymagic.runtime.device.interface import Device, thread_name
 from polymagic.runtime.device.kernel_code import KernelCode
 from polymagic.runtime.device.launches import Launcher
+from polymagic.runtime.host import heap
 from polymagic.runtime.host.executable import HostCode
 from polymagic.runtime.host.results import Views
 from polymagic.runtime.host.team import Team
@@ -109,7 +110,7 @@ class DeviceCall(Call):
             with device.reporting():
                 raise
         finally:
-            self._heap = self._state = None
+            self._generators, self._state = (), None
             if launcher:
                 run.launches, run.replayed = launcher.launched, launcher.replayed
         return result
@@ -127,8 +128,8 @@ class DeviceCall(Call):
         self._state = state = device.new_state()
         self._checked, run.device = 0, device.label
         launcher.begin(state)
-        self._team = team = Team.alone(self._threads)
-        team.serve = self._request
+        self._blocks: set[tuple[int, int]] = set()
+        self._team = team = Team.hire(self._threads, self.code.entry, self._request)
         try:
             if device.blocks:
                 team.lead(
@@ -147,7 +148,7 @@ class DeviceCall(Call):
             self._show_output()
 
     def _host_program(self, slots: Any) -> None:
-        self.code.entry(self._team.state, slots)
+        self._team.run(self._team.state, slots)
         if self._team.error:
             raise self._team.error
         # A kernel's failure came before any of the host's, and may be its cause.
@@ -212,11 +213,10 @@ class DeviceCall(Call):
         elif type(request) is ir.Track:
             coherence.track(request.array, slots[0], slots[1], request.zeroed)
         elif type(request) is ir.Allocate:
-            address, freed = self._allocate(request.array, slots)
-            for block in freed:
-                coherence.forget(*block)
-            coherence.track(request.array, address, slots[0], zeroed=True)
-            return address
+            before, self._blocks = self._blocks, set(heap.extents(self._team.state))
+            for freed in sorted(before - self._blocks):
+                coherence.forget(*freed)
+            coherence.track(request.array, slots[0], slots[1], zeroed=True)
         else:
             self._check_kernels()
             return self._serve(number, slots)

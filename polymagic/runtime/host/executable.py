@@ -9,37 +9,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from polymagic.codegen import targets
-from polymagic.codegen.abi import ENTRY, KERNEL_SLOTS, Slot, Tables
+from polymagic.codegen.abi import ENTRY, Tables
 from polymagic.codegen.llvm import backend, effort, user_passes
 from polymagic.codegen.llvm.host import lower_host
 from polymagic.ir import nodes as ir
-from polymagic.ir.dry_run import dry_run
-from polymagic.ir.liveness import captured, exposed
+from polymagic.ir.liveness import captured
 from polymagic.ir.traverse import statements
 from polymagic.ir.types import U64, Number
 from polymagic.options import NO_PASSES, Passes
 from polymagic.runtime.host import foreign
 from polymagic.runtime.host.results import reader
-from polymagic.runtime.slots import layout, picker
-
-# Called with the state and the slots, as arrays. Declaring their types would double the time of a call.
-_SIGNATURE = ctypes.CFUNCTYPE(None)
-_MOST_VERDICTS = 256
-# Optimising a dry run of more loops takes longer than it could save, since it runs once for each size.
-_MOST_DRY_LOOPS = 16
+from polymagic.runtime.slots import layout
 
 
 def host_module(
     function: ir.Function, fast_math: bool, tables: Tables, level: int = 3, passes: Passes = NO_PASSES
 ) -> Any:
     return _module(function.body, function.inputs, function.results, fast_math, tables, level, passes)[0]
-
-
-def _object(
-    function: ir.Function, fast_math: bool, tables: Tables, level: int = 3, passes: Passes = NO_PASSES
-) -> bytes:
-    parts = function.body, function.inputs, function.results
-    return backend.native_object(*_module(*parts, fast_math, tables, level, passes))
 
 
 def _module(
@@ -60,27 +46,20 @@ def _module(
 
 @dataclass(frozen=True)
 class Image:
-    """The object code of a mapped function and of its source's dry run, which reads the `bounds` slots."""
+    """The object code of a mapped function, and the C functions that it calls."""
 
     code: bytes
     tables: Tables
-    dry_run: bytes
-    bounds: tuple[int, ...]
+    foreign: tuple[ir.Foreign, ...]
 
 
 def compile_host(
-    source: ir.Function,
-    mapped: ir.Function,
-    fast_math: bool,
-    listens: bool = False,
-    passes: Passes = NO_PASSES,
+    mapped: ir.Function, fast_math: bool, tracks: bool = False, passes: Passes = NO_PASSES
 ) -> Image:
-    code = _object(mapped, fast_math, tables := Tables(listens=listens), passes=passes)
-    dry = dry_run(source)
-    read = exposed(dry.body)
-    bounds = tuple(k for k, storage in enumerate(dry.inputs) if storage in read)
-    loops = sum(isinstance(stmt, ir.While) for stmt in statements(dry.body))
-    return Image(code, tables, _object(dry, False, Tables(), 1 if loops <= _MOST_DRY_LOOPS else 0), bounds)
+    tables = Tables(tracks=tracks)
+    module, level = _module(mapped.body, mapped.inputs, mapped.results, fast_math, tables, 3, passes)
+    calls = tuple(stmt for stmt in statements(mapped.body) if isinstance(stmt, ir.Foreign))
+    return Image(backend.native_object(module, level), tables, calls)
 
 
 class HostCode:
@@ -94,19 +73,12 @@ class HostCode:
         self.read = reader(function.outcome, {var: k for k, var in enumerate(self.results)})
         self._fast_math, self.tables, self._passes = fast_math, image.tables, passes
         self.fingerprint = hashlib.sha256(image.code).digest()
-        calls = [stmt for stmt in statements(function.body) if isinstance(stmt, ir.Foreign)]
-        self._imports = foreign.addresses(calls)
+        self._imports = foreign.addresses(image.foreign)
         # The arguments that it draws random numbers from.
-        self.streams = {arg.array for call in calls for arg in call.args if isinstance(arg, ir.Address)}
-        self._libraries = [
-            backend.Library(image.code, [ENTRY], self._imports),
-            backend.Library(image.dry_run, [ENTRY]),
-        ]
-        self.entry, self._dry_run = (_SIGNATURE(library[ENTRY]) for library in self._libraries)
+        self.streams = {a.array for call in image.foreign for a in call.args if isinstance(a, ir.Address)}
+        self._library = backend.Library(image.code, [ENTRY], self._imports)
+        self.entry = self._library[ENTRY]
         self._fallbacks: dict[ir.Fallback, Any] = {}
-        # The integers that decide how much work a call is.
-        self.bounds, self._bounds = {self.inputs[k] for k in image.bounds}, picker(image.bounds)
-        self._verdicts: dict[tuple[int, ...], bool] = {}
         self.slots = ctypes.c_int64 * (len(self.inputs) + len(self.results) + 1)
         self.arguments = layout(U64 if isinstance(each, ir.Array) else each.type for each in self.inputs)
         self._results = layout(var.type for var in self.results)
@@ -118,16 +90,6 @@ class HostCode:
 
     def unpack(self, slots: Any) -> tuple[Any, ...]:
         return self._results.unpack_from(slots, self.arguments.size)
-
-    def is_small(self, slots: Any) -> bool:
-        """Whether the work of a call is proved to be small."""
-        if (small := self._verdicts.get(bounds := self._bounds(slots))) is None:
-            state, own = (ctypes.c_int64 * KERNEL_SLOTS)(), self.slots.from_buffer_copy(slots)
-            self._dry_run(state, own)
-            if len(self._verdicts) >= _MOST_VERDICTS:
-                self._verdicts.clear()
-            small = self._verdicts[bounds] = bool(own[len(self.inputs)]) and not state[Slot.STOP]
-        return small
 
     def fallback(self, stmt: ir.Fallback) -> int:
         if stmt not in self._fallbacks:

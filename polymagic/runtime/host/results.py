@@ -1,9 +1,9 @@
-"""The memory that a call allocates to outlive it, and the Python objects that it returns."""
+"""The Python objects that a call returns."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,34 +11,11 @@ from numpy.typing import NDArray
 
 from polymagic.ir import nodes as ir
 from polymagic.runtime.arguments.arrays import View, address_of, array_at
+from polymagic.runtime.host.heap import Block
 from polymagic.runtime.slots import picker
 
 Values = Sequence[Any]
 Views = Callable[[Sequence[Any]], Iterable[tuple[int, View]]]
-
-
-@dataclass
-class Heap:
-    blocks: dict[int, NDArray[Any]] = field(default_factory=dict)
-    objects: list[object] = field(default_factory=list)
-
-    def allocate(self, array: ir.Array, count: int) -> int:
-        block = np.zeros(max(count, 1), array.type.dtype)
-        self.blocks[address := address_of(block)] = block
-        return address
-
-    def owner(self, address: int) -> tuple[int, NDArray[Any]] | None:
-        for start, block in self.blocks.items():
-            if start <= address < start + block.nbytes:
-                return start, block
-        return None
-
-    def keep_only(self, addresses: Collection[int]) -> list[tuple[int, int]]:
-        """Free the blocks that none of these points into, and give their addresses and sizes."""
-        if not self.blocks:
-            return []
-        held = {found[0] for found in map(self.owner, addresses) if found}
-        return [(start, self.blocks.pop(start).nbytes) for start in list(self.blocks) if start not in held]
 
 
 @dataclass(slots=True)
@@ -51,7 +28,7 @@ class Memory:
     result that is not simply one of the `arrays`, which are arguments that the code used in place.
     """
 
-    heap: Heap
+    heap: Sequence[Block]
     arrays: Sequence[NDArray[Any]]
     views: Views
     fetch: Callable[[int, int], None]
@@ -59,9 +36,10 @@ class Memory:
     def array(
         self, address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
     ) -> Any:
-        if self.heap.blocks and 0 not in shape and (found := self.heap.owner(address)):
-            self.fetch(found[0], found[1].nbytes)
-            return np.ndarray(shape, dtype, found[1], address - found[0], strides)
+        for start, size, owner in self.heap:
+            if start <= address < start + size and 0 not in shape:
+                self.fetch(start, size)
+                return array_at(address, shape, strides, dtype, True, owner)
         for given in self.arrays:
             if address_of(given) == address and (given.shape, given.strides, given.dtype) == (
                 shape,
