@@ -196,8 +196,7 @@ def _by_cpython(k, line, samples):
         except (ArithmeticError, ValueError, TypeError) as error:
             yield next(c for c in type(error).__mro__ if c.__module__ == "builtins")
         else:
-            result = variables[f"r{k}"]
-            yield result[()] if isinstance(result, np.ndarray) else result  # np.where's has no dimensions
+            yield variables[f"r{k}"]
 
 
 def _is_complex(*values):
@@ -240,6 +239,8 @@ def _agree(text, x, y, got, want):
         return got is want
     if type(got) is not type(want):
         return False
+    if isinstance(want, np.ndarray):
+        return _agree(text, x, y, got[()], want[()])
     if not isinstance(want, float | complex | np.inexact):
         return got == want
     if _is_complex(want) and re.search("multiply|square", text) and np.isfinite(want):
