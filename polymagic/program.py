@@ -191,6 +191,8 @@ class Program(TunableFunction):
             raise TypeError(f"export's first argument must be the file's path, not {type(path).__name__}")
         if self.options.passes:
             raise ValueError("an exported file is CUDA C, which passes over LLVM IR cannot change")
+        if self.is_by_hand:
+            raise TypeError(f"`{self.name}` is written by hand for a GPU, and only plain loops are exported")
         pipeline, arguments = self.inspect(args, kwargs)
         serial = self.using(target="serial", fast_math=False, schedule=None)
         export.write(

@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("compile", help="print a file's plan or a stage, without running it").add_argument
     add("file", type=Path, metavar="FILE", help="C, Python, LLVM IR or MLIR")
     add("--show", action="append", choices=STAGES, metavar="STAGE", help=f"one of {', '.join(STAGES)}")
-    add("--lang", help="c, python, llvm or mlir, if it is not to be guessed")
+    add("--lang", help="c, cuda, python, llvm or mlir, if it is not to be guessed")
     add("--function", metavar="NAME", help="which function, if several could be meant")
     add("--args", default="", help='arguments as in a Python call, such as "A=np.zeros((9, 9)), steps=3"')
     add("--arch", help="such as sm_90, gfx942 or cpu")

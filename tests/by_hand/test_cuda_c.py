@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import polymagic
+from benchmarks.suite import KERNELS
 from polymagic import ptxas
+from tests.by_hand import read_back
 
 RANDOM = np.random.default_rng(0)
 
@@ -192,6 +194,22 @@ def test_the_ptx_assembles(source):
         assert "PATH" in str(error)
         pytest.skip("there is no ptxas")
     assert usage[kernel.name].stack_bytes == 0
+
+
+@pytest.mark.parametrize("name", ["gemm", "nussinov", "trisolv"])
+def test_our_own_cuda_c_reads_back_and_gives_the_same_bits(name):
+    (kernel,) = (each for each in KERNELS if each.name == name)
+    assert read_back.check(kernel.source, *kernel.arguments("small"))
+
+
+def test_large_private_arrays_run_or_are_refused(target):
+    source = "__global__ void k(int *x) { int a[16000] = {}; a[x[threadIdx.x]] = 7; __syncthreads(); x[threadIdx.x] = a[3]; }"
+    try:
+        polymagic.compile(source, target=target)[1, 1024](x := np.full(1024, 3, "i4"))
+    except polymagic.DeviceError as error:
+        assert target == "opencl" and "too little stack" in str(error)
+    else:
+        assert (x == 7).all()
 
 
 def test_a_kernel_runs_through_cupy(cupy):

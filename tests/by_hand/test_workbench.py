@@ -1,5 +1,7 @@
 """Hand-written kernels in the explorer, in a notebook and in a benchmark."""
 
+import json
+
 import numpy as np
 import pytest
 from IPython.utils.capture import capture_output
@@ -67,6 +69,17 @@ def test_the_explorer_shows_a_fault_and_leaves_the_arrays_alone():
     wild = session(KERNEL[(2, 2), (32, 32)], 64, *given[1:])
     assert "IndexError" in parts(wild, "memory", "note")[0]["text"] and picture(wild, "memory")
     assert not given[2].any()
+
+
+def test_the_widget_answers_a_browsers_messages_with_json():
+    explorer, answers = KERNEL[(2, 2), (32, 32)].explore(*arguments(40)), []
+    explorer.send = answers.append
+    element, thread = {"kind": "element", "at": [2, 0, 1]}, {"kind": "thread", "at": [0, 1, 1, 0, 33]}
+    for change in ({"pick": element}, {"tab": "grid"}, {"corner:x": 1}, {"line": 7}, {"pick": thread}):
+        explorer._handle_custom_msg({"id": 1, "change": change}, [])
+        assert [part["type"] for part in json.loads(json.dumps(explorer.page))["parts"]].count("picture") == 1
+    explorer._handle_custom_msg({"id": 2, "describe": thread}, [])
+    assert answers[-1] == {"id": 2, "lines": [["thread", "(1, 1) of block (1, 1)"], ["warp", "1, lane 1"]]}
 
 
 def test_a_cell_is_recognised_and_its_first_launch_is_explored(shell):  # noqa: F811

@@ -46,6 +46,7 @@ class _ByHand(Kernel):
     def __init__(self, unit: Unit, launch: ir.Launch, literally: bool) -> None:
         super().__init__(unit)
         self._literally, self._volatile = literally, set(launch.volatile)
+        self._last = {f"thread.{side}": n - 1 for side, n in zip("xyz", launch.block, strict=True)}
         self._access: ir.Load | ir.Store | None = None
         self.pointer_types = dict.fromkeys(launch.shared, unit.target.pointer("shared"))
         self.pointer_types |= {
@@ -88,6 +89,9 @@ class _ByHand(Kernel):
         if isinstance(expr, ir.Address):
             pointer = f"{self.pointer_type(expr.array)} {self.base(expr.array)}"
             return Value(self.out.get(f"ptrtoint {pointer} to i64"), I64)
+        if isinstance(expr, ir.Op) and expr.name in self._last:  # so that LLVM can drop checks of subscripts
+            last = f"i64 {self._last[expr.name]}"
+            return Value(self.out.call("i64", "llvm.umin.i64", super().value(expr), last), I64)
         with self._making(expr) if isinstance(expr, ir.Load) else nullcontext():
             return super().value(expr)
 

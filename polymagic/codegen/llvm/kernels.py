@@ -38,6 +38,12 @@ def shared_bytes(launch: ir.Launch) -> int:
     return sum(_count(array) * array.type.size for array in launch.shared)
 
 
+def private_bytes(launch: ir.Launch) -> int:
+    """The size of one thread's own arrays."""
+    own = {stmt.array for stmt in statements(launch.body) if isinstance(stmt, ir.Declare)}
+    return sum(_count(array) * array.type.size for array in own)
+
+
 def _count(array: ir.Array) -> int:
     count = evaluate(product(array.shape), {})
     assert count is not None

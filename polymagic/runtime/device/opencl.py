@@ -21,7 +21,7 @@ import numpy as np
 
 from polymagic.codegen.abi import KERNEL_SLOTS, Slot
 from polymagic.codegen.c.opencl import WIDE_ATOMICS
-from polymagic.codegen.llvm.kernels import shared_bytes
+from polymagic.codegen.llvm.kernels import private_bytes, shared_bytes
 from polymagic.codegen.targets import CUDA_LIMITS
 from polymagic.errors import DeviceError
 from polymagic.runtime.device.interface import AFTER_FORK, Device, Dim3
@@ -38,6 +38,8 @@ _OFFSET_BITS = 44
 _STATE = 1 << _OFFSET_BITS
 # Bytes of local memory that the plan leaves free, for what stands in for shuffles and for padding.
 _LOCAL_RESERVE = 4352
+# A driver for a CPU keeps the private arrays of a whole group on one stack, and crashes if that overflows.
+_GROUP_STACK = 1 << 21
 # Seconds. Some drivers let no write reach a running kernel, which is then left to end by itself.
 _PATIENCE = 0.5
 # The process that started OpenCL.
@@ -205,6 +207,9 @@ class OpenCL(Device):
             return f"{self.name} has groups of {self.limits.threads} threads, too few for {launch.name}"
         for launch in (each for each in kernels.launches if shared_bytes(each) > self.limits.shared_bytes):
             return f"{self.name} has too little local memory for {launch.name}"
+        for launch in (each for each in kernels.launches if each.by_hand and not self.is_gpu):
+            if private_bytes(launch) * math.prod(launch.block) > _GROUP_STACK:
+                return f"{self.name} has too little stack for the private arrays of a block of {launch.name}"
         return None
 
     def free_bytes(self) -> float:

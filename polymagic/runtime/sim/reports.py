@@ -85,7 +85,8 @@ def in_the_source(
         own, other = (origins.stop(state[word]) for word in ("FAULT_ADDRESS", "FAULT_DETAIL"))
         stops = f"{incident.name(state['FAULT_OTHER'])} {other}, but {who} {own}"
         if kind == Fault.DIVERGENT_BARRIER:
-            return f"divergent barrier: {stops}. Every thread of a block must reach the same barrier."
+            rule = "Every thread of a block must reach the same barrier, so none may return before it."
+            return f"divergent barrier: {stops}. {rule}"
         return f"divergent warp: {stops}. Every lane that the mask names must take part."
     if kind not in (Fault.RACE, Fault.UNWRITTEN) or not (access := origins.reference(state["FAULT_DETAIL"])):
         return None

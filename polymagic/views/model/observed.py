@@ -27,7 +27,7 @@ from polymagic.views.model.points import Point
 from polymagic.views.model.traffic import BANKS, WORD, Request
 
 # The accesses that are worth a wait, the most that are kept of one block, and the most bytes of arrays.
-_ACCESSES, _KEPT, _BYTES = 1 << 22, 1 << 20, 1 << 26
+_ACCESSES, _KEPT, _BYTES = 1 << 23, 1 << 20, 1 << 26
 _SECONDS = 10
 VERBS = {"load": "read", "store": "write", "atomic": "update"}
 

@@ -83,9 +83,12 @@ def _tab(context: KernelContext, picture: Callable[[KernelContext], page.Part]) 
 
 
 def in_words(cost: Cost) -> str:
-    each = f"{cost.sectors / cost.requests:.3g} sectors each, {cost.sectors:,} in all"
-    rest = each if cost.sectors else f"{cost.bank_conflicts:,} bank conflicts"
-    return f"{cost.requests:,} request{'s' * (cost.requests > 1)}, {rest}"
+    def counted(number: float, noun: str) -> str:
+        return f"{number:,.12g} {noun}{'s' * (number != 1)}"
+
+    each = f"{counted(round(cost.sectors / cost.requests, 1), 'sector')} each, {cost.sectors:,} in all"
+    rest = each if cost.sectors else counted(cost.bank_conflicts, "bank conflict")
+    return f"{counted(cost.requests, 'request')}, {rest}"
 
 
 def coverage(survey: Survey) -> str:
