@@ -328,3 +328,14 @@ def test_sums_are_as_accurate_as_numpys_and_the_same_on_every_target(dtype):
         allowed = max(abs(float(x.sum()) - exact), float(np.spacing(dtype(abs(exact)))) / 2)
         assert all(abs(float(total) - exact) <= allowed for total in (first[0], first[1], first[3]))
         assert abs(float(first[2]) - max(exact, 0)) <= allowed
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_complex_powers_have_numpys_infinities_and_zeros():
+    parts = [0.0, -0.0, 0.5, -2.5, np.inf, -np.inf, np.nan]
+    x, y = np.meshgrid(*[[complex(a, b) for a in parts for b in parts]] * 2)
+    got, want = polymagic.compile("def f(x, y):\n return x**y", target="serial", strict=True)(x, y), x**y
+    np.testing.assert_allclose(got.view(float), want.view(float), rtol=1e-13, atol=1e-15)
+    # A zero that takes its sign from a NaN has another on each kind of machine.
+    settled = (want == 0) & ~np.isnan((y * np.log(x)).imag)
+    assert np.array_equal(np.signbit(got[settled].view(float)), np.signbit(want[settled].view(float)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from polymagic.frontends.python.builder import Builder
@@ -34,7 +34,8 @@ def _exp(b: Builder, x: ir.Expr, y: ir.Expr) -> Parts:
     size = b.saved(op("exp", x))
     is_lost = b.saved(all_of([op("eq", op("abs", x), _INFINITY), op("ne", op("sub", y, y), 0)]))
     real = select(is_lost, size, _mul(size, op("cos", y)))
-    imaginary = select(is_lost, op("sub", size, size), _mul(size, op("sin", y)))
+    side = select(op("eq", y, y), y, 1)  # the sign of a NaN differs between targets
+    imaginary = select(is_lost, op("copysign", op("sub", size, size), side), _mul(size, op("sin", y)))
     return real, select(op("eq", y, 0), y, imaginary)
 
 
@@ -90,6 +91,30 @@ FUNCTIONS = {
 }  # fmt: skip
 
 
+def _product(b: Builder, z: Scalar, w: Scalar) -> Scalar:
+    """The product in C's `cpow`, which unlike NumPy's own is infinite if a factor is."""
+
+    def multiplied(p: ir.Expr, q: ir.Expr, r: ir.Expr, s: ir.Expr) -> Parts:
+        return op("sub", _mul(p, r), _mul(q, s)), op("add", _mul(p, s), _mul(q, r))
+
+    def is_infinite(*parts: ir.Expr) -> ir.Expr:
+        return any_of(op("eq", op("abs", part), const(math.inf, part.type)) for part in parts)
+
+    def direction(own: Sequence[ir.Expr]) -> Iterator[ir.Expr]:
+        for part in own:
+            unit = op("copysign", cast(is_infinite(part), part.type), part)
+            yield b.saved(select(any_of([is_infinite(*own), op("ne", part, part)]), unit, part))
+
+    first, second = b.kept(z).parts, b.kept(w).parts
+    plain = [b.saved(part) for part in multiplied(*first, *second)]
+    terms = (*first, *second, *(_mul(p, r) for p in first for r in second))
+    is_lost = b.saved(all_of([*(op("ne", part, part) for part in plain), is_infinite(*terms)]))
+    again = (
+        _mul(part, const(math.inf, part.type)) for part in multiplied(*direction(first), *direction(second))
+    )
+    return replace(z, parts=tuple(select(is_lost, *sides) for sides in zip(again, plain, strict=True)))
+
+
 def power(b: Builder, z: Scalar, w: Scalar, binary: Callable[[str, Scalar, Scalar], Scalar]) -> Scalar:
     """NumPy's power of two complex numbers of one type, given Python's operators."""
     type = z.dtype.type
@@ -105,7 +130,7 @@ def power(b: Builder, z: Scalar, w: Scalar, binary: Callable[[str, Scalar, Scala
         return (*code, *(ir.Assign(var, part) for var, part in pairs if isinstance(var, ir.Var)))
 
     def general() -> Scalar:
-        found = exp(b, binary("mul", w, log(b, z)))
+        found = exp(b, _product(b, w, log(b, z)))
         at_zero = select(op("lt", 0, w.expr), const(0, type), const(math.nan, type))
         return replace(z, parts=tuple(select(z.truth, part, at_zero) for part in found.parts))
 

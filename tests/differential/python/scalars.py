@@ -245,8 +245,11 @@ def _agree(text, x, y, got, want):
         return got == want
     if _is_complex(want) and re.search("multiply|square", text) and np.isfinite(want):
         return abs(got - want) <= 2 * np.finfo(want).eps * abs(want)  # NumPy's own loops may fuse
-    if _is_complex(want) and re.search(r"power|\*\*", text) and got == want and not np.isfinite([x, y]).all():
-        return True  # C leaves open the signs of zeros in a power with an infinity
+    if _is_complex(want) and re.search(r"power|\*\*", text) and got == want == 0:
+        with np.errstate(all="ignore"):
+            angle = (np.complex128(y) * np.log(np.complex128(x))).imag
+        if angle != angle:
+            return True  # the imaginary part has the sign of that NaN, which depends on the machine
     return all(_close(text, *parts) for parts in [(got.real, want.real), (got.imag, want.imag)])
 
 
