@@ -130,6 +130,7 @@ class Signature:
                 bound.arrays[storage] = self.array(parameter, value)
             elif name in self._not_sizes:
                 raise TypeError(f"{self.title} is missing `{name}`")
+        unpacker.check_rows(bound.arrays, self.written)
         self._match_shapes(bound)
         return bound
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +27,7 @@ class Unpacker:
     def __init__(self) -> None:
         self.copy_back: list[Callable[[], None]] = []
         self._packed: dict[tuple[int, Any], NDArray[Any]] = {}
+        self._rows: dict[ir.Array, list[View]] = {}
 
     def array(self, parameter: ir.Parameter, value: Any, is_written: bool) -> Any:
         """The array for a parameter, given its argument. That of a null pointer is None."""
@@ -36,7 +39,7 @@ class Unpacker:
         if value is None and parameter.nullable:
             return None
         if parameter.rows and isinstance(value, list | tuple) and value and all(map(_has_rows, value)):
-            return self._stacked(name, value, is_written)
+            return self._stacked(array, name, value, is_written)
         if part.record is None:
             return value
         if is_array(value) and not (part.by_value and value.size != 1):
@@ -51,8 +54,26 @@ class Unpacker:
             self.copy_back.append(lambda: _unpack(packed, value))
         return _member(array, part, view(name, packed))
 
-    def _stacked(self, name: str, rows: Any, is_written: bool) -> NDArray[Any]:
-        views = sorted((view(name, row) for row in _rows(rows)), key=lambda each: each.first)
+    def check_rows(self, arrays: Mapping[ir.Array, View], written: Set[ir.Array]) -> None:
+        """Refuse a list of rows that overlaps another argument, if the copy would hide a write."""
+        for array, rows in self._rows.items():
+            for other, found in arrays.items():
+                if found.address == arrays[array].address or written.isdisjoint((array, other)):
+                    continue
+                theirs = self._rows.get(other, [found])
+                # Rows are in the order of their addresses, so few of the others can reach one.
+                reach = list(itertools.accumulate((each.last for each in theirs), max))
+                for row in rows:
+                    end = bisect.bisect_left(theirs, row.last, key=operator.attrgetter("first"))
+                    if any(map(row.overlaps, theirs[bisect.bisect_right(reach, row.first) : end])):
+                        raise ValueError(
+                            f"a row of `{array.name}` overlaps `{other.name}`; pass a copy of one"
+                        )
+
+    def _stacked(self, array: ir.Array, name: str, rows: Any, is_written: bool) -> NDArray[Any]:
+        views = self._rows[array] = sorted(
+            (view(name, row) for row in _rows(rows)), key=lambda each: each.first
+        )
         if len({(each.array.shape, each.array.dtype) for each in views}) > 1:
             raise ValueError(f"the rows of `{name}` must all have one length and one dtype")
         if is_written and any(map(View.overlaps, views, views[1:])):
