@@ -129,6 +129,21 @@ def test_loops_that_were_edited_apart_keep_their_meaning(old, new):
     agrees(edited, "serial", *map(sized, (1, 5, 7) if new.endswith("ne") else (1, 5, 7, 8)))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "n"),
+    [
+        (r"(%min\.iters\.check = icmp ult i64 %\w+), \d+", r"\1, 1", 1),
+        (r"(icmp eq i64 %index\.next), %n\.vec", r"\1, %n", 9),
+    ],
+    ids=["no whole vector", "a bound that it steps over"],
+)
+def test_a_loop_that_was_edited_to_miss_its_end_raises(old, new, n):
+    edited, count = re.subn(old, new, optimised(NEST), count=1)
+    assert count
+    with pytest.raises(IndexError), warnings.catch_warnings(action="ignore"):
+        polymagic.compile(edited, target="serial")(*sized(n)())
+
+
 # Its vector loop is no copy of the scalar one where `A` is a little ahead of `B`, and nothing tests that.
 UNCHECKED = """define void @f(i64 %n, ptr %A, ptr %B) {
 entry:
@@ -151,6 +166,24 @@ exit:
 def test_a_vector_loads_all_its_lanes_before_it_stores_any():
     with warnings.catch_warnings(action="ignore"):
         agrees(UNCHECKED, "cpu", lambda: (10, (whole := np.arange(12))[1:], whole))
+
+
+def test_a_vector_loop_with_no_test_before_it_raises_for_a_count_of_zero():
+    more = """%rest = icmp eq i64 %n, %most
+  br i1 %rest, label %done, label %last
+last:
+  %p = getelementptr i64, ptr %B, i64 %most
+  %q = getelementptr i64, ptr %A, i64 %most
+  %one = load i64, ptr %p
+  store i64 %one, ptr %q
+  br label %done
+done:
+  ret void"""
+    program = agrees(
+        UNCHECKED.replace("ret void", more), "serial", lambda: (5, np.arange(9), np.ones(9, int))
+    )
+    with pytest.raises(IndexError), warnings.catch_warnings(action="ignore"):
+        program(1, np.arange(9), np.ones(9, int))
 
 
 def table(*lines):
@@ -193,6 +226,11 @@ VECTORS = table(
     f"i64: %r = call i64 @llvm.vector.reduce.xor.v4i64({V} %x)",
     "i64: %s = call double @llvm.vector.reduce.fadd.v4f64(double 0.1, <4 x double> %z);"
     " %r = bitcast double %s to i64",
+    *(
+        f"i64: %s = sitofp i64 %a to double; %t = call double @llvm.powi.f64.i32(double %s, i32 {n});"
+        " %r = bitcast double %t to i64"
+        for n in (0, 7, -5)
+    ),
     f"{V}: %r = call {V} @llvm.masked.load.v4i64.p0(ptr align 8 %at, <4 x i1> %m, {V} splat (i64 3))",
     f"{V}: %s = and {V} %x, splat (i64 63); %t = getelementptr i64, ptr %A, {V} %s;"
     f" %r = call {V} @llvm.masked.gather.v4i64.v4p0(<4 x ptr> align 8 %t, <4 x i1> %m, {V} %x)",
@@ -317,6 +355,14 @@ def test_clang_at_o3_is_as_parallel_as_at_o1(body):
     )
     makers = (lambda n=n: (n, np.arange(500.0), np.arange(500.0) % 7) for n in (1, 4, 19))
     assert verdicts(agrees(high, "cpu", *makers)) == verdicts(polymagic.compile(low))
+
+
+@needs_clang
+def test_a_pointer_that_walks_while_it_is_below_an_end():
+    text = through_clang(
+        "void f(long n, double *A, double *B) { for (double *e = A + n; A < e;) *A++ = *B++ / 3; }", "-O3"
+    )
+    assert verdicts(agrees(text, "cpu", *map(sized, (0, 1, 4, 19)))) == ["parallel"]
 
 
 RUST = """#[no_mangle] pub fn f(n: usize, a: &[f64], b: &mut [f64]) {

@@ -130,6 +130,10 @@ class Calls(Instructions, abc.ABC):
             return target
         if name.startswith("llvm.threadlocal.address"):
             return self.value(operands[0])
+        if re.fullmatch(r"llvm\.um(in|ax)\.i64", name):
+            match [*map(self.value, operands)]:
+                case Pointer() as p, Pointer() as q if p.array is q.array:  # where a walking pointer ends
+                    return Pointer(p.array, op(stem[1:], p.offset, q.offset))
         numeric = all(each.type.kind != "ptr" for each in operands)
         args = [self.number(each) for each in operands] if numeric else []
         return intrinsics.call(name, args, operands[0].type if operands else type, type, self.code)

@@ -303,7 +303,7 @@ class Instructions(Addresses, abc.ABC):
         if isinstance(a, Wide) and isinstance(b, Wide):
             return wide.binary(opcode, a, b, first.type.number, lambda part: named("part", part, self.code))
         if not (isinstance(a, ir.Expr) and isinstance(b, ir.Expr)):
-            return self.moved(opcode, a, b)
+            return self.moved("sub", b, a) if (opcode, b) == ("xor", const(-1)) else self.moved(opcode, a, b)
         if opcode == "and" and (arrays := self._below(first)) and arrays[::-1] == self._below(second):
             return self.unless_apart(*arrays, op("and", a, b))
         if opcode == "ashr" and (narrowed := self._sign_extension(first, second)):

@@ -40,7 +40,7 @@ def call(name: str, args: Sequence[ir.Expr], given: IrType, type: IrType, code: 
         case "fmuladd":
             return op("add", op("mul", a, b), args[2])
         case "powi":
-            return op("pow", a, cast(b, a.type))
+            return _whole_power(a, b, code)
         case "minimum" | "maximum":
             return signless.extreme(stem[:3], a, b)
         case "usub.sat":
@@ -100,6 +100,16 @@ def with_overflow(
     if as_unsigned:
         return result, op("lt", z, x) if name == "add" else op("lt", x, y)
     return result, op("ne", op("lt", z, x), op("lt", y, 0) if name == "add" else op("lt", 0, y))
+
+
+def _whole_power(base: ir.Expr, exponent: ir.Expr, code: list[ir.Stmt]) -> ir.Expr:
+    """`llvm.powi` by repeated squaring, which rounds as LLVM's own code and its run-time library do."""
+    count, result = op("abs", cast(exponent, I64)), op("cast", 1, type=base.type)
+    for bit in range(int(count.value).bit_length() if isinstance(count, ir.Const) else exponent.type.bits):
+        base = named("square", op("mul", base, base), code) if bit else base
+        is_set = op("ne", op("and", count, 1 << bit), 0)
+        result = named("power", select(is_set, op("mul", result, base), result), code)
+    return select(op("lt", exponent, 0), op("div", 1, result), result)
 
 
 def _saturated(name: str, a: ir.Expr, b: ir.Expr, bits: int) -> ir.Expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 # The factor of each variable by its number. That of `CONSTANT` is added as it is.
 Row = Mapping[int, int]
@@ -24,8 +24,13 @@ def combined(*parts: tuple[int, Row]) -> Row:
     return {variable: factor for variable, factor in total.items() if factor}
 
 
-def has_no_solution(zeros: Iterable[Row], nonnegative: Iterable[Row]) -> bool:
-    """Whether it is certain that some rows cannot be zero while others are not negative."""
+def has_no_solution(
+    zeros: Iterable[Row], nonnegative: Iterable[Row], spend: Callable[[int], None] = lambda rows: None
+) -> bool:
+    """Whether it is certain that some rows cannot be zero while others are not negative.
+
+    It tells `spend` how many rows each step leaves.
+    """
     equalities, rows = list(zeros), list(nonnegative)
     try:
         while True:
@@ -35,6 +40,7 @@ def has_no_solution(zeros: Iterable[Row], nonnegative: Iterable[Row]) -> bool:
             if not equalities and not 0 < len(rows) <= _MOST_ROWS:
                 return False
             rows = rows if equalities else _without_a_variable(rows)
+            spend(len(rows))
     except _Contradiction:
         return True
 

@@ -3,6 +3,7 @@
 Each path through the code is executed symbolically, with the plain loop beside it. Whatever stands between
 two loops must equal a whole number of plain iterations, and so must any one iteration of each loop.
 At the end, the number of those must be the same function of the inputs on every path that can be taken.
+That number is known only as far as it wraps, so each loop must also be seen to end before it could.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from polymagic.frontends.llvm.rerolling.candidates import Plain, stores_in
 from polymagic.frontends.llvm.rerolling.execution import State, carried_by, steps_of
-from polymagic.frontends.llvm.rerolling.facts import Exit, compared, prover, unit_strides
+from polymagic.frontends.llvm.rerolling.facts import ENDLESS, Exit, compared, prover, unit_strides
 from polymagic.frontends.llvm.rerolling.solver import refutes
 from polymagic.frontends.llvm.rerolling.terms import NO, YES, Term, Unproved, linear
 from polymagic.ir import nodes as ir
@@ -44,12 +45,14 @@ class _Path:
 
 
 class Proof:
-    """An attempt to prove one guess. It holds wherever the code ends, and its arrays do not overlap."""
+    """An attempt to prove one guess. It holds wherever the arrays do not overlap."""
 
     def __init__(self, guess: Plain, no_alias: NoAlias) -> None:
         self.guess, self.terms, self._no_alias = guess, guess.entry.terms, no_alias
         self._firsts = {var: guess.entry.value(var) for var in guess.steps}
         self._paths = 0
+        # Each loop on each path: its test, what is known before it, and how many plain iterations it joins.
+        self._passed: list[tuple[Exit, _Path, int]] = []
 
     def conclude(
         self, code: ir.Block, state: State, facts: Sequence[Term], results: Sequence[ir.Var]
@@ -75,7 +78,7 @@ class Proof:
             else:
                 self._rule_out(end)
         for count in self._counts(possible, state):
-            if all(self._is_count(count, end) for end in possible):
+            if all(self._is_count(count, end) for end in possible) and self._ends_by(count):
                 return count, {var: found[0] for var, found in sources.items()}
         raise Unproved
 
@@ -84,17 +87,24 @@ class Proof:
             raise Unproved
 
     def _is_count(self, count: Term, end: _Path) -> bool:
-        other = self.terms.apply("ne", (linear(end.trips), count), BOOL)
-        if other == NO or refutes(self.terms, (other, *end.facts)):
-            return True
-        # A count that comes from addresses is known only modulo 2**61, and no run is as long as that.
-        apart = self.terms.apply("ne", (linear(end.trips * 8), linear(count.poly * 8)), BOOL)
-        large = self.terms.apply("lt", (linear(1 << 61, U64), linear(count.poly, U64)), BOOL)
-        return all(refutes(self.terms, (each, *end.facts)) for each in (apart, large))
+        """Whether a path makes so many iterations, modulo 2**61 if the number comes from addresses."""
+        pairs = ((linear(end.trips * scale), linear(count.poly * scale)) for scale in (1, 8))
+        others = (self.terms.apply("ne", pair, BOOL) for pair in pairs)
+        return any(other == NO or refutes(self.terms, (other, *end.facts)) for other in others)
+
+    def _ends_by(self, count: Term) -> bool:
+        """Whether each loop ends before the count could wrap, wherever the plain loop ends."""
+        ends = self.terms.apply("lt", (linear(count.poly - 1, U64), linear(ENDLESS, U64)), BOOL)
+        return all(
+            refutes(self.terms, (*overrun, ends, *path.facts), products=False)
+            for exit, path, each in self._passed
+            for overrun in exit.overruns(path.trips, each, count.poly, path.facts)
+        )
 
     def _counts(self, ends: Sequence[_Path], state: State) -> list[Term]:
-        """Guess the number of iterations: one that a path has made, or one that was cut by a mask."""
+        """Guess the number of iterations: one that a path has made, a loop's bound, or one cut by a mask."""
         found = [linear(end.trips) for end in ends]
+        found += [linear(path.trips + exit.bound) for exit, path, _ in self._passed if exit.bound]
         for atom in (atom for end in ends for atom in end.trips.atoms()):
             name, args = self.terms.definitions.get(atom, ("", ()))
             if name == "and":
@@ -219,6 +229,7 @@ class Proof:
                 actual, plain, count = self._iteration(loop, actual, plain, path.trips, trip.poly, facts)
         if any(actual.value(var) != plain.value(total) for var, total in pairs.items()):
             raise Unproved
+        self._passed.append((exit, path, count))
         ended, trips = self.terms.negated(actual.value(loop.cond)), path.trips + (trip.poly + 1) * count
         actual, plain = actual.at(epoch := object()), plain.at(epoch)
         if not exit.pace:

@@ -13,6 +13,8 @@ from polymagic.ir.types import BOOL, Type
 
 # The cases for a whole function. The other limits are for one question.
 _ALL_CASES = 4000
+# A step of elimination that makes so many rows counts as one more case.
+_ROWS_IN_A_CASE = 300
 _MOST_CASES, _MOST_VARIABLES, _DEEPEST, _MOST_TURNS = 400, 40, 12, 10
 
 
@@ -48,10 +50,16 @@ def _range(poly: Poly) -> tuple[int, int]:
     return poly.interval(lambda atom: (atom.type.lowest, atom.type.highest))
 
 
-def refutes(terms: Terms, facts: Iterable[Term]) -> bool:
-    """Whether the facts cannot all hold. What is not linear, or past the limits, may have any value."""
-    formula, limit = _Formula(terms), min(terms.cases + _MOST_CASES, _ALL_CASES)
+def refutes(terms: Terms, facts: Iterable[Term], products: bool = True) -> bool:
+    """Whether the facts cannot all hold. What is not linear, or past the limits, may have any value.
+
+    Without `products` it passes over the comparisons that have some, as most tests of overlap do.
+    """
+    formula, limit = _Formula(terms, products), min(terms.cases + _MOST_CASES, _ALL_CASES)
     claims = [claim for fact in facts for claim in formula.holds(fact, True)]
+
+    def spend(rows: int) -> None:
+        terms.cases += rows // _ROWS_IN_A_CASE
 
     def is_empty(parts: _Claims) -> bool:
         terms.cases += 1
@@ -59,7 +67,8 @@ def refutes(terms: Terms, facts: Iterable[Term]) -> bool:
         choices = [part for part in parts if not isinstance(part, _Constraint)]
         if terms.cases > limit:
             return False
-        if has_no_solution((c.row for c in known if c.is_zero), (c.row for c in known if not c.is_zero)):
+        zeros, others = ([c.row for c in known if c.is_zero == wanted] for wanted in (True, False))
+        if has_no_solution(zeros, others, spend):
             return True
         return bool(choices) and all(is_empty([*known, *side, *choices[1:]]) for side in choices[0])
 
@@ -72,8 +81,8 @@ class _Formula:
     `definitions` constrain its variables, and `wraps` has the cases for how often a sum passes its type.
     """
 
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, terms: Terms, products: bool) -> None:
+        self._terms, self._products = terms, products
         self.definitions: list[_Constraint | tuple[_Claims, ...]] = []
         self.wraps: list[tuple[_Claims, ...]] = []
         self._rows: dict[Hashable, Row] = {}
@@ -100,6 +109,8 @@ class _Formula:
             if (name == "and") == wanted:
                 return [*first, *second]
             return [(first, second)] if first and second else []
+        if not self._products and any(arg.poly.degree > 1 for arg in args):
+            return []
         if name in ("lt", "eq") and args[0].type.is_integer and self._has_room():
             a, b = map(self.value, args)
             if name == "lt":

@@ -98,6 +98,16 @@ class Terms:
         parts = ((tuple(a for a in monomial if not is_one(a)), k) for monomial, k in term.poly.terms.items())
         return linear(Poly(parts), term.type)
 
+    def low_bits(self, poly: Poly, unit: int) -> Poly:
+        """A simpler polynomial that is congruent to another modulo a power of two."""
+        values = {}
+        for atom in poly.atoms():
+            name, args = self.definitions.get(atom, ("", ()))
+            mask = -1 if name == "wrap" else args[1].poly.constant if name == "and" else None
+            if mask is not None and mask % unit in (0, unit - 1) and unit < 1 << atom.type.bits:
+                values[atom] = self.low_bits(args[0].poly, unit) if mask % unit else Poly()
+        return Poly((monomial, k % unit) for monomial, k in poly.replace(values).terms.items())
+
     def negated(self, cond: Term) -> Term:
         return self.apply("not", [cond], BOOL)
 
