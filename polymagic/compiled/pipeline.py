@@ -25,7 +25,7 @@ from polymagic.schedule.script import Script, requests
 from polymagic.schedule.steps import Step, text
 from polymagic.scop.regions import Model
 from polymagic.scop.search import build_model
-from polymagic.scop.verdicts import Known, Verdict, verdicts
+from polymagic.scop.verdicts import Addresses, Known, Verdict, verdicts
 
 Machine = Literal["serial", "cpu", "gpu"]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -96,10 +96,12 @@ class Pipeline:
         """
         return Script(self.model(), self.steps, None if kind == "serial" else kind)
 
-    def verdicts(self, arguments: Known | None = None) -> dict[ir.SourceLoop, Verdict]:
+    def verdicts(
+        self, arguments: Known | None = None, addresses: Addresses | None = None
+    ) -> dict[ir.SourceLoop, Verdict]:
         model = self.model()
         with backend.COMPILING:
-            return verdicts(model, arguments)
+            return verdicts(model, arguments, addresses)
 
     def gpu(self) -> Mapped:
         return self.mapped("gpu")

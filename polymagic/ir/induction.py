@@ -2,7 +2,7 @@
 
 Front ends write every loop as a `While`. One whose variables advance by fixed steps until a linear
 condition fails becomes a `For`, whether the source had a counter, a walking pointer or both. A count
-of a triangle's points gets its closed form too, and so does a value that the next iteration only reads.
+of a triangle's points gets its closed form too.
 """
 
 from __future__ import annotations
@@ -12,13 +12,11 @@ from collections.abc import Iterator, Mapping, Set
 from polymagic.ir import nodes as ir
 from polymagic.ir.forward import Values
 from polymagic.ir.liveness import exposed
-from polymagic.ir.operations import CHECKED, ZERO, cast, ceil_div, fold, op, select
+from polymagic.ir.operations import CHECKED, ZERO, cast, ceil_div, fold, op
 from polymagic.ir.polynomial import Fit, Poly, congruent, exact
 from polymagic.ir.traverse import assigned, by_age, may_fail, mentioned, rebuild, stored, substitute, walk
 from polymagic.ir.types import BOOL, I64
 
-# A value is followed through this many iterations, as a window of so many earlier elements needs.
-_LONGEST_DELAY = 4
 # The square of this fits in 64 bits.
 _MOST_ROWS = 1 << 30
 
@@ -34,14 +32,14 @@ def count_loops(block: ir.Block, changing: Set[ir.Array], failures: Mapping[ir.S
         stmt = rebuild(stmt, block=lambda inner: count_loops(inner, changing, failures))
         counted = None
         if isinstance(stmt, ir.While) and failures[stmt.source] < 2:
-            counted = _Induction(stmt, changing, cautious=failures[stmt.source] > 0).counted()
+            counted = Induction(stmt, changing, cautious=failures[stmt.source] > 0).counted()
         result += counted or (stmt,)
     return tuple(result)
 
 
 def advanced(loop: ir.While, trips: ir.Expr, others: Set[ir.Var]) -> ir.Block | None:
     """Code that moves a loop's variables on by some iterations, if all but the `others` have fixed steps."""
-    induction = _Induction(loop, stored(loop.body), cautious=True)
+    induction = Induction(loop, stored(loop.body), cautious=True)
     if induction.firsts.keys() - others - induction.steps.keys():
         return None
     return induction.after(Poly.of(trips), induction.steps.keys() - others)
@@ -63,7 +61,7 @@ def _conjuncts(cond: ir.Expr) -> Iterator[ir.Expr]:
             yield cond
 
 
-class _Induction:
+class Induction:
     """The analysis of one `While` loop's induction variables, from which `counted` builds a `For`.
 
     `firsts` stand for the values with which the variables enter an iteration, and later the loop. `ends`
@@ -141,31 +139,7 @@ class _Induction:
             else:
                 del self.growing[var]
 
-    def _delayed(self, trips: Poly) -> dict[ir.Var, ir.Expr]:
-        """The values, after some iterations, of the variables that only hand on what the one before read."""
-        found: list[ir.Var] = []
-
-        def value(var: ir.Var, trips: Poly) -> ir.Expr:
-            if var in self.steps:
-                return self._value(var, trips)
-            read = [v for v in (*self.steps, *found) if self.firsts[v] in mentioned(self.ends[var])]
-            earlier = substitute(self.ends[var], {self.firsts[v]: value(v, trips - 1) for v in read})
-            return select(op("eq", trips.expr(), 0), self.firsts[var], earlier)
-
-        for _ in range(_LONGEST_DELAY):
-            others = [var for var in self.firsts if var not in (*self.steps, *found)]
-            unknown = self.changing | {self.firsts[var] for var in others}
-            found += [v for v in others if v in self.ends and mentioned(self.ends[v]).isdisjoint(unknown)]
-        # Beside a recurrence the loop stays sequential, and reading again would only cost time.
-        carried = {self.firsts[var] for var in self.firsts if var.type.is_float and var not in found}
-        for var in (var for var in self.firsts if self.firsts[var] in carried and var in self.ends):
-            end = self.ends[var]
-            terms = [x for x in end.args if x is not self.firsts[var]] if isinstance(end, ir.Op) else [end]
-            if not carried.isdisjoint(mentioned(tuple(terms))):
-                return {}
-        return {var: value(var, trips) for var in found}
-
-    def _value(self, var: ir.Var, trips: Poly, tested: bool = False) -> ir.Expr:
+    def value(self, var: ir.Var, trips: Poly, tested: bool = False) -> ir.Expr:
         """An induction variable's value after some iterations, in closed form.
 
         Where it is tested the guard keeps it from overflowing. Elsewhere it keeps its checks.
@@ -186,7 +160,7 @@ class _Induction:
 
     def after(self, trips: Poly, variables: Set[ir.Var]) -> ir.Block:
         saved = (ir.Assign(self.firsts[var], var) for var in by_age(variables))
-        return (*saved, *(ir.Assign(var, self._value(var, trips)) for var in by_age(variables)))
+        return (*saved, *(ir.Assign(var, self.value(var, trips)) for var in by_age(variables)))
 
     def counted(self) -> ir.Block | None:
         loop, firsts, steps = self.loop, self.firsts, self.steps
@@ -197,7 +171,7 @@ class _Induction:
         if not tested or not mentioned(cond).isdisjoint(unknown):
             return None
         cond = substitute(
-            cond, {firsts[var]: self._value(var, Poly.of(self.trip), tested=True) for var in steps}
+            cond, {firsts[var]: self.value(var, Poly.of(self.trip), tested=True) for var in steps}
         )
         counts: list[Poly] = []
         for test in (tests := list(_conjuncts(cond))):
@@ -223,16 +197,15 @@ class _Induction:
             stop, end = (end + 1).expr(), end + 1
         if self.growing:
             self._assume((end - start).expr(), 0, _MOST_ROWS)
-        current = {var: self._value(var, Poly.of(counter) - start) for var in (*steps, *self.growing)}
-        delayed = self._delayed(Poly.of(counter) - start)
+        current = {var: self.value(var, Poly.of(counter) - start) for var in (*steps, *self.growing)}
         shown = next((now for var, now in current.items() if var.name == name), current[lead])
-        body = (*(ir.Assign(var, now) for var, now in (current | delayed).items()), *self.guesses, *loop.body)
+        body = (*(ir.Assign(var, now) for var, now in current.items()), *self.guesses, *loop.body)
         # A bound's own operands keep their values, so it can be evaluated again afterwards.
         return (
-            *(ir.Assign(firsts[var], var) for var in current | delayed),
+            *(ir.Assign(firsts[var], var) for var in current),
             *self.assumptions,
             ir.For(counter, start.expr(), stop, body, source=loop.source, shown=shown),
-            *(ir.Assign(var, self._value(var, end - start), loop.source.span) for var in current),
+            *(ir.Assign(var, self.value(var, end - start), loop.source.span) for var in current),
         )
 
     def _assume(self, value: ir.Expr, low: int, high: int, final: bool = False) -> None:

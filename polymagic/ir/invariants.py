@@ -12,7 +12,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import all_of, any_of, op, usually
+from polymagic.ir.operations import all_of, any_of, balanced, usually
 from polymagic.ir.traverse import may_fail, mentioned, rebuild, statements, substitute
 from polymagic.ir.types import BOOL
 
@@ -23,12 +23,7 @@ def hoisted(body: ir.Block, arguments: Set[ir.Var]) -> ir.Block:
     rest = hoister.block(body, set(), in_loop=False)
     if not hoister.has_gained:
         return body
-    return (*hoister.start, ir.Assign(hoister.all_pass, _conjunction(hoister.flags)), *rest)
-
-
-def _conjunction(flags: list[ir.Var]) -> ir.Expr:
-    half = len(flags) // 2
-    return op("and", _conjunction(flags[:half]), _conjunction(flags[half:])) if half else all_of(flags)
+    return (*hoister.start, ir.Assign(hoister.all_pass, balanced(all_of, hoister.flags)), *rest)
 
 
 class _Hoister:

@@ -25,7 +25,16 @@ BRIEF = 9
 
 
 class Coined(str):
-    """A name that is not the user's, and so is kept out of explanations."""
+    """A name that is not the user's. Explanations give its `meaning` instead, or else leave it out.
+
+    A `remedy` says how to free a loop that depends on nothing else.
+    """
+
+    meaning = remedy = ""
+
+    def standing_for(self, meaning: str, remedy: str = "") -> Coined:
+        self.meaning, self.remedy = meaning, remedy
+        return self
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,12 +49,15 @@ class Named:
 
     @property
     def is_coined(self) -> bool:
-        return isinstance(self.name, Coined) or " " in self.name or "'" in self.name
+        """Whether nothing can be said of it in the user's terms."""
+        return (
+            not self.name.meaning if isinstance(self.name, Coined) else " " in self.name or "'" in self.name
+        )
 
     @property
     def title(self) -> str:
         """What an explanation calls a variable or an array."""
-        return "an intermediate result" if self.is_coined else f"`{self.name}`"
+        return "an intermediate result" if self.is_coined else getattr(self.name, "meaning", f"`{self.name}`")
 
     def __hash__(self) -> int:
         return self.serial
@@ -92,6 +104,10 @@ class SourceLoop(Named):
     hidden: bool = False
     origin: str = ""
     processor: str | None = None
+
+    @property
+    def title(self) -> str:
+        return "a loop" if self.hidden else f"loop {self.name}"
 
 
 # Expressions

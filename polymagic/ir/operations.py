@@ -214,6 +214,14 @@ def fold(name: str, values: Iterable[Expr]) -> Expr:
     return functools.reduce(functools.partial(op, name), values)
 
 
+def balanced(combine: Callable[[Sequence[Expr]], Expr], values: Sequence[Expr]) -> Expr:
+    """Apply a fold such as `all_of` by halves, so that the result is not as deep as the values are many."""
+    half = len(values) // 2
+    return combine(
+        values if half < 2 else [balanced(combine, part) for part in (values[:half], values[half:])]
+    )
+
+
 def total(terms: Iterable[Expr]) -> Expr:
     return fold("add", [ZERO, *terms])
 

@@ -185,14 +185,17 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
     placements = [
         each for each in mapped.placements if each.directed or not running.isdisjoint(each.statements)
     ]
-    for loop, verdict in pipeline.verdicts(known).items():
-        roles = tuple(dict.fromkeys(role for each in placements for role in _roles(loop, each)))
+    views = arguments.arrays.items() if arguments else ()
+    in_place = {array: view.address for array, view in views if view.is_dense or array.layout != "dense"}
+    for loop, verdict in pipeline.verdicts(known, in_place).items():
+        launched = [] if verdict.falls_back else placements
+        roles = tuple(dict.fromkeys(role for each in launched for role in _roles(loop, each)))
         word: Verdict = (
             "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
         )
         word = "parallel" if verdict.parallel else "wavefront" if "wave" in roles else word
         word, why = "reduction" if verdict.reduces else word, verdict.reason
-        if not verdict.parallel and any(loop in each.directed for each in mapped.placements):
+        if not verdict.parallel and any(loop in each.directed for each in launched):
             claimed = loop in pipeline.model().requests.claimed
             ground = "you claim with assume_parallel" if claimed else "it is proved"
             word, why = "parallel", f"the source maps it to the GPU, and {ground} that it has no conflict"

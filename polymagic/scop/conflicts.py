@@ -5,34 +5,40 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.operations import all_of, any_of, balanced, cast, fold, op
 from polymagic.ir.traverse import assigned, mentioned, statements, stored
+from polymagic.ir.types import F32
 from polymagic.scop import ranges
 from polymagic.scop.budget import GaveUp, budget
 from polymagic.scop.dependences import maps
 from polymagic.scop.examples import obstacles, why_sequential
+from polymagic.scop.guard import succeeds
 from polymagic.scop.model import IN, OUT, Dependence, Loop, Scop, iterations, union
+from polymagic.scop.native import LARGEST_PARAMETER
 from polymagic.scop.regions import Region, Requests
 from polymagic.scop.search import build_model
 
-_BUDGET = 200_000
+_BUDGET, _LIMIT = 200_000, LARGEST_PARAMETER // 2
 
 
 @dataclass(frozen=True)
 class Finding:
     """The result of testing whether a loop's iterations are independent.
 
-    `conflict` tells of iterations that touch one element. A loop with none need not be `proved`.
+    `conflict` tells of iterations that touch one element. A loop with none need not be `proved`. The proof
+    holds if the `checks` pass where the loop starts.
     """
 
     conflict: str = ""
     proved: bool = False
+    checks: ir.Block = ()
 
 
 def examine(loop: ir.While, region: Region, function: ir.Function) -> Finding:
     finding = _modelled(loop, region, function)
     if not (finding.proved or finding.conflict) and (store := _unmoved_store(loop)):
         line = f" (line {store.span.line})" if store.span else ""
-        return Finding(f"the subscripts of a store to `{store.array.name}`{line} do not depend on it")
+        return Finding(f"the subscripts of a store to {store.array.title}{line} do not depend on it")
     return finding
 
 
@@ -69,8 +75,20 @@ def _modelled(loop: ir.While, region: Region, function: ir.Function) -> Finding:
         if (own := build_model(alone, False, Requests()).regions.get(loop)) is None:
             return Finding()
         finding = _examine(loop, own)
-        return replace(finding, proved=finding.proved and _needs_no_guard(own.scop))
+        return replace(finding, proved=finding.proved and _needs_no_guard(own.scop), checks=_limits(own))
     return _examine(loop, region)
+
+
+def _limits(region: Region) -> ir.Block:
+    """Code that raises unless a region's parameters are as small as the model takes them to be."""
+    tests = []
+    for monomial in region.scop.parameters.unbounded():
+        # Any device has single precision, and half the limit leaves room for its rounding.
+        size = op("abs", fold("mul", [cast(atom, F32) for atom in monomial]))
+        tests.append(any_of([op("not", all_of(map(succeeds, monomial))), op("le", size, _LIMIT)]))
+    what = f"a number in a bound or a subscript of this mapped loop is beyond 2**{_LIMIT.bit_length() - 1}"
+    check = ir.Check(balanced(all_of, tests), OverflowError, what, region.loop.source.span)
+    return (*region.before, check) if tests else ()
 
 
 def _needs_no_guard(scop: Scop) -> bool:
@@ -78,13 +96,15 @@ def _needs_no_guard(scop: Scop) -> bool:
 
     The region around it tests that arrays do not overlap, and its kernel checks each subscript.
     """
+    if scop.inspections:
+        return False
     claims = [*scop.control, *(claim for access in scop.guarded for claim in access.fits)]
     try:
         with budget(_BUDGET, "proving what it assumes"):
             if not all(ranges.is_affine(claim, scop.parameters) for claim in claims):
                 return False
             failures = [ranges.violations(claim, scop.parameters).params() for claim in claims]
-            failures += (assumption.violated for assumption in scop.assumptions)
+            failures += (assumption.violated for assumption in (*scop.assumptions, *scop.premises))
             return all(map(scop.parameters.context().is_disjoint, failures))
     except GaveUp:
         return False
@@ -111,7 +131,7 @@ def _examine(loop: ir.While, region: Region) -> Finding:
             # The model gives iterations their own copies of a scratch array, which the source does not.
             for storage in filter(is_common, region.scop.private):
                 if _written_twice(region.scop, storage, modelled):
-                    return Finding(f"several of them write the same element of `{storage.name}`")
+                    return Finding(f"several of them write the same element of {storage.title}")
             exact = [part for dependence in carried for part in _exact_parts(dependence)]
     except GaveUp:
         return Finding()

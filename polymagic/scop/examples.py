@@ -79,7 +79,7 @@ def why_sequential(
     """
     values = {atom: evaluate(atom, known) for atom in scop.parameters.atoms} if known else {}
     given = {atom: int(value) for atom, value in values.items() if value is not None}
-    is_alone = len({d.storage for d in found}) == 1
+    is_alone = len({d.storage.title for d in found}) == 1
 
     def example(dependence: Dependence, sizes: Sizes) -> str:
         pairs = dependence.relation.intersect_params(scop.parameters.fixed(sizes))
@@ -102,7 +102,8 @@ def why_sequential(
     except GaveUp:
         pass
     lines = _lines([a for a in found[0].sink.accesses if a.storage is found[0].storage])
-    return f"an iteration may touch an element of {found[0].storage.title} that another writes{lines}"
+    what = "an element" if isinstance(found[0].storage, ir.Array) else "a value"
+    return f"an iteration may touch {what} of {found[0].storage.title} that another writes{lines}"
 
 
 def _lines(accesses: Sequence[Access]) -> str:
@@ -143,13 +144,15 @@ def _example(
     prefix = "" if loop.counter.is_coined else f"{loop.counter.name}="
     earlier, later = (f"{prefix}{counter_value(loop, place, values)}" for place in places)
     element, hint = storage.title, ""
-    if not (first.exact and second.exact):
+    if remedy := getattr(storage.name, "remedy", ""):
+        hint = f"; {remedy}" if is_alone else ""
+    elif not (first.exact and second.exact):
         element, hint = f"an element of {element}", "; a subscript is not linear, so it could be any"
     elif (
         isinstance(storage, ir.Array)
         and second.counters == sink.counters
         and storage not in scop.expanded
-        and not storage.is_coined
+        and not (storage.is_coined or isinstance(storage.name, ir.Coined))
     ):
         indices = (
             ranges.value_at(s, places[1], scop.parameters, values) for s in second.subscripts if s is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import islpy as isl
@@ -17,6 +17,7 @@ from polymagic.ir.operations import (
     ZERO,
     all_of,
     any_of,
+    balanced,
     can_allocate,
     cast,
     const,
@@ -28,7 +29,6 @@ from polymagic.ir.operations import (
     product,
     select,
 )
-from polymagic.ir.polynomial import Poly, type_range
 from polymagic.ir.text import text
 from polymagic.ir.traverse import by_age, contains, may_divide_by_zero, may_fail, operands, walk
 from polymagic.ir.types import F64, I64
@@ -40,7 +40,7 @@ MayOverlap = Callable[[ir.Array, ir.Array], bool]
 
 
 @dataclass(frozen=True)
-class _Test:
+class Test:
     """One test of a guard, and the reason to give if it fails.
 
     If it `implicates` the bounds, the parameters are trustworthy when it fails, and an access may be
@@ -56,8 +56,8 @@ class _Test:
 class Guard:
     """The code that tests a SCoP's assumptions at run time, and the explanation of its failures.
 
-    `code` sets the hoisted parameters, and leaves in `failed` the number of the first test that fails, or
-    0. `arrays` are all that the nest uses from outside, and `written` those it writes.
+    `code` sets the hoisted parameters, and leaves in `failed` the number of the first of the `tests` that
+    fails, or 0. `arrays` are all that the nest uses from outside, and `written` those it writes.
     """
 
     def __init__(
@@ -70,13 +70,13 @@ class Guard:
         for premise in scop.premises:
             reasons[premise.reason] = reasons[premise.reason].union(premise.violated).coalesce()
         later = [
-            *(_Test(self._meets(violated), reason) for reason, violated in reasons.items()),
-            _Test(self._any_fails(_distinct(scop.control)), "a counter or a bound would wrap around", True),
-            _Test(self._any_fails(fits), "a subscript would wrap around", True),
-            _Test(self._any_fails(bounds), "a subscript may be out of bounds", True),
-            *(_Test(self._meets(a.violated), a.reason) for a in scop.assumptions),
+            *(Test(self._meets(violated), reason) for reason, violated in reasons.items()),
+            Test(self._any_fails(_distinct(scop.control)), "a counter or a bound would wrap around", True),
+            Test(self._any_fails(fits), "a subscript would wrap around", True),
+            Test(self._any_fails(bounds), "a subscript may be out of bounds", True),
+            *(Test(self._meets(a.violated), a.reason) for a in scop.assumptions),
             *(
-                _Test(op("not", can_allocate(d.array)), f"`{d.array.name}` has no valid size")
+                Test(op("not", can_allocate(d.array)), f"{d.array.title} has no valid size")
                 for d in scop.locals
             ),
         ]
@@ -86,29 +86,29 @@ class Guard:
             if isinstance(var, ir.Var) and var != atom
         }
         hoists = [
-            _Test(FALSE, "", then=(ir.Assign(v, select(succeeds(atom), atom, 0)),))
+            Test(FALSE, "", then=(ir.Assign(v, select(succeeds(atom), atom, 0)),))
             for atom, v in hoisted.items()
         ]
         # One that would fail is left at zero, which matters only where the source would evaluate it too.
         failures = [
-            _Test(
+            Test(
                 all_of([op("not", succeeds(atom)), self._reached(atom)]),
                 f"`{text(atom)}` cannot be evaluated ahead",
             )
             for atom in hoisted
         ]
-        overlaps = list(_overlaps(arrays, written, may_overlap))
+        aliases = list(overlaps(arrays, written, may_overlap))
         # A value that is loaded ahead is only to be trusted if nothing can overwrite it.
         loads = any(isinstance(node, ir.Load) for node in walk(tuple(hoisted)))
         others = [*hoists, *self._limits(), *failures, *later]
-        tests = overlaps + others if loads else others + overlaps
+        tests = aliases + others if loads else others + aliases
         for each in scop.inspections:
-            tests += [_Test(FALSE, "", then=each.code), _Test(op("not", each.holds), each.reason)]
-        self._tests = [test for test in tests if test.then or test.fails != FALSE]
+            tests += [Test(FALSE, "", then=each.code), Test(op("not", each.holds), each.reason)]
+        self.tests = [test for test in tests if test.then or test.fails != FALSE]
 
         self.failed, end = ir.Var("failed", I64), ir.Label("tested")
         steps: list[ir.Stmt] = []
-        for number, test in enumerate(self._tests, 1):
+        for number, test in enumerate(self.tests, 1):
             if test.fails != FALSE:
                 steps.append(ir.If(test.fails, (ir.Assign(self.failed, const(number)), ir.Leave(end))))
             steps += test.then
@@ -143,30 +143,25 @@ class Guard:
                 violated = violated.union(ranges.violations(claim, self._parameters).params())
             else:
                 tests.append(ranges.may_fail(claim, self._parameters))
-        return _balanced([self._meets(violated), *dict.fromkeys(tests)])
+        return balanced(any_of, [self._meets(violated), *dict.fromkeys(tests)])
 
-    def _limits(self) -> Iterator[_Test]:
-        for monomial in dict.fromkeys(
-            [*((atom,) for atom in self._parameters.atoms), *self._parameters.names]
-        ):
-            if max(map(abs, Poly([(monomial, 1)]).interval(type_range))) > LARGEST_PARAMETER:
-                size = op("abs", fold("mul", [cast(self._parameters.atoms[atom], F64) for atom in monomial]))
-                reason = f"`{text(product(monomial))}` is beyond 2**{LARGEST_PARAMETER.bit_length() - 1}"
-                yield _Test(
-                    op("lt", LARGEST_PARAMETER, size), reason, not may_fail(tuple(self._parameters.atoms))
-                )
+    def _limits(self) -> Iterator[Test]:
+        for monomial in self._parameters.unbounded():
+            size = op("abs", fold("mul", [cast(self._parameters.atoms[atom], F64) for atom in monomial]))
+            reason = f"`{text(product(monomial))}` is beyond 2**{LARGEST_PARAMETER.bit_length() - 1}"
+            yield Test(op("lt", LARGEST_PARAMETER, size), reason, not may_fail(tuple(self._parameters.atoms)))
 
     @property
     def legend(self) -> tuple[str, ...]:
         """Describe the evidence. That of one guard can be explained by another with the same legend."""
-        return (*map(text, self._atoms), *(test.reason for test in self._tests))
+        return (*map(text, self._atoms), *(test.reason for test in self.tests))
 
     def explain(self, evidence: Sequence[int]) -> str:
         """Say why the original order must run, or raise IndexError if that order is sure to."""
         return self._explain(tuple(evidence))
 
     def _account(self, evidence: tuple[int, ...]) -> str:
-        test, values = self._tests[evidence[0] - 1], dict(zip(self._atoms, evidence[1:], strict=True))
+        test, values = self.tests[evidence[0] - 1], dict(zip(self._atoms, evidence[1:], strict=True))
         if test.implicates and self._is_faithful(values):
             for access in self._scop.guarded:
                 if access.certain:
@@ -206,12 +201,6 @@ def _distinct(claims: Iterable[Range]) -> list[Range]:
     return list({(id(c.domain), c.value, c.low, c.high): c for c in claims}.values())
 
 
-def _balanced(tests: Sequence[ir.Expr]) -> ir.Expr:
-    """The disjunction of some tests, as an expression that is not as deep as they are many."""
-    half = len(tests) // 2
-    return any_of(tests) if len(tests) < 4 else any_of([_balanced(tests[:half]), _balanced(tests[half:])])
-
-
 def succeeds(expr: ir.Expr) -> ir.Expr:
     """A test that evaluating an expression would raise no error."""
     if not may_fail(expr):
@@ -235,10 +224,10 @@ def succeeds(expr: ir.Expr) -> ir.Expr:
     return all_of(tests)
 
 
-def _overlaps(arrays: set[ir.Array], written: set[ir.Array], may_overlap: MayOverlap) -> Iterator[_Test]:
+def overlaps(arrays: Set[ir.Array], written: Set[ir.Array], may_overlap: MayOverlap) -> Iterator[Test]:
     for array in by_age(written & arrays):
         if array.layout == "tangled":
-            yield _Test(TRUE, f"elements of `{array.name}` share memory")
+            yield Test(TRUE, f"elements of `{array.name}` share memory")
     for first, second in itertools.combinations(by_age(arrays), 2):
         if (first in written or second in written) and may_overlap(first, second):
-            yield _Test(overlap(first, second), f"`{first.name}` and `{second.name}` overlap")
+            yield Test(overlap(first, second), f"{first.title} and {second.title} overlap")

@@ -120,7 +120,7 @@ class Inspector:
         if any(loop.source in self._recounted for loop in uses[0].loops[: depth + 1]):
             return None
         parts = self._tests(uses, depth)
-        reason = f"iterations of loop {source.name} may touch the same element of `{array.name}`"
+        reason = f"iterations of {source.title} may touch the same element of {array.title}"
         code = tuple(stmt for part in parts for stmt in part.code)
         return Inspection(code, all_of(part.holds for part in parts), reason) if parts else None
 
@@ -138,7 +138,32 @@ class Inspector:
             apart = self._ranges_apart(uses, depth, [use.loops[goal].var for use in uses])
             if apart and (test := self._injective(uses, depth, goal)):
                 return [test, apart]
+        # The rows of a triangle that is packed by columns interleave too, but its columns do not.
+        if inner and (turned := self._interchanged(uses, depth)):
+            for d in range(len(uses[0].index)):
+                apart = self._ranges_apart(turned, depth, [use.index[d] for use in turned])
+                if apart and (test := self._injective(turned, depth + 1, depth + 1)):
+                    return [test, apart]
         return []
+
+    def _interchanged(self, uses: Sequence[_Use], depth: int) -> list[_Use]:
+        """The uses in a triangle, or a few more, with its loop at `depth` and the next in the other order."""
+        outer, inner = uses[0].loops[depth : depth + 2]
+        if any(use.loops[depth + 1 :] != (inner,) for use in uses) or inner.source in self._recounted:
+            return []
+        bounds = (exact(end, []) for end in (inner.start, inner.stop))
+        moving = {term for end in bounds for term in end.collect(lambda atom: outer.var in mentioned(atom))}
+        if moving - {()} != {(outer.var,)}:
+            return []
+        corners = [{outer.var: end} for end in (outer.start, op("sub", outer.stop, 1))]
+        start = fold("min", [substitute(inner.start, corner) for corner in corners])
+        stop = fold("max", [substitute(inner.stop, corner) for corner in corners])
+        across = ir.For(column := ir.Var(inner.var.name, I64), start, stop, ())
+        is_upper = outer.var in mentioned(inner.start)
+        down = _part_where(op("le", inner.start, column) if is_upper else op("lt", column, inner.stop), outer)
+        self._loops |= {loop.var: [loop] for loop in (across, down)}
+        names, loops = {inner.var: column, outer.var: down.var}, (*uses[0].loops[:depth], across, down)
+        return [_Use(substitute(use.index, names), loops, use.write) for use in uses]
 
     def _is_readable(self, expr: ir.Expr, use: _Use, known: int) -> bool:
         """Whether the guard can bound an expression, while it runs through the `known` outer loops."""
@@ -205,11 +230,13 @@ class Inspector:
                 highs.append(select(runs, intervals.of(key).high, -_FAR))
             low, high = intervals.named(fold("min", lows)), intervals.named(fold("max", highs))
             apart = intervals.named(any_of([op("lt", most, low), op("lt", high, least)]))
+            # A range tells nothing alone, and then of itself and the one before.
+            is_telling = intervals.named(op("and", op("le", low, high), op("le", least, most)))
             intervals.code += [
                 ir.Assign(least, op("min", least, low)),
                 ir.Assign(most, op("max", most, high)),
             ]
-            return apart, select(op("le", low, high), const(1), ZERO)
+            return apart, select(is_telling, const(2), ZERO)
 
         start = ir.Assign(least, const(_FAR)), ir.Assign(most, const(-_FAR))
         test = self._test(uses[0].loops[: depth + 1], judge, {}, start)

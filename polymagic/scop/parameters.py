@@ -70,6 +70,11 @@ class Parameters:
         low, high = Poly([(monomial, 1)]).interval(type_range)
         return max(low, -LARGEST_PARAMETER), min(high, LARGEST_PARAMETER)
 
+    def unbounded(self) -> list[Monomial]:
+        """The atoms and their products whose types alone do not keep them within the model's limit."""
+        every = dict.fromkeys([*((atom,) for atom in self.atoms), *self.names])
+        return [m for m in every if max(map(abs, Poly([(m, 1)]).interval(type_range))) > LARGEST_PARAMETER]
+
     def interval(self, atom: ir.Expr) -> tuple[int, int]:
         """The least and the greatest value that the guard lets an atom have."""
         if atom in self.atoms:

@@ -62,7 +62,7 @@ def find_dependences(
             if free or (condition.is_empty() and _hides_nothing(scop, storage, loop, parallel)):
                 _make_private(scop, storage, loop, zeroed=storage in unproved)
                 if not condition.is_empty():
-                    reason = f"a loop that sets `{storage.name}` has no iterations"
+                    reason = f"a loop that sets {storage.title} has no iterations"
                     scop.assumptions.append(Assumption(condition, reason))
             elif condition.is_empty() and can_expand(scop, storage, loop, parallel):
                 expand(scop, storage, loop)

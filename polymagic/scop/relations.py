@@ -53,7 +53,7 @@ def _relate_blocks(scop: Scop, array: ir.Array, pairs: list[tuple[Statement, Acc
     scop.strides[array] = strides
     scop.recovered.add(array)
     if any(access.write for access in accesses):
-        reason = f"a subscript of `{array.name}` leaves its block"
+        reason = f"a subscript of {array.title} leaves its block"
         scop.assumptions.append(Assumption(_rows_overlap(scop, accesses, rows), reason))
 
 
@@ -82,7 +82,7 @@ def _relate_flat(scop: Scop, array: ir.Array, pairs: list[tuple[Statement, Acces
         )
         usual = scop.parameters.fixed(scop.parameters.sample(8))
         if not any(length.constant for length in lengths) or violated.is_disjoint(usual) or not constant_rows:
-            scop.assumptions.append(Assumption(violated, f"a subscript of `{array.name}` leaves its row"))
+            scop.assumptions.append(Assumption(violated, f"a subscript of {array.title} leaves its row"))
             return
 
 

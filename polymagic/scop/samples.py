@@ -39,8 +39,8 @@ def passes(test: Test, sizes: Set[ir.Storage], always: bool) -> bool:
     """Whether a test passes for some sample, or `always`. `sizes` are what the loops' bounds are made of."""
     code = without_dead_code(rewrite(test.code, _without_memory), {test.apart, test.iterations})
     variables = [var for var in by_age(exposed(code)) if isinstance(var, ir.Var)]
-    runs = (_run(code, known) for known in _samples(variables, sizes))
-    outcomes = (run[test.apart] for run in runs if run and run[test.iterations] >= _FEWEST_ITERATIONS)
+    runs = (run(code, known) for known in _samples(variables, sizes))
+    outcomes = (end[test.apart] for end in runs if end and end[test.iterations] >= _FEWEST_ITERATIONS)
     return bool(next(outcomes, False)) and all(outcomes) if always else any(outcomes)
 
 
@@ -68,13 +68,15 @@ def _samples(variables: list[ir.Var], sizes: Set[ir.Storage]) -> Iterator[dict[i
         yield {var: var.type.convert(value) for var, value in values.items()}
 
 
-def _run(code: ir.Block, known: dict[ir.Var, Number]) -> dict[ir.Var, Number] | None:
+def run(code: ir.Block, known: dict[ir.Var, Number]) -> dict[ir.Var, Number] | None:
     """Run the first iterations of each loop. It gives None if some value cannot be told."""
     for stmt in code:
         if isinstance(stmt, ir.For):
-            start, stop = (int(evaluate(end, known) or 0) for end in (stmt.start, stmt.stop))
-            for known[stmt.var] in range(start, stop)[:_LONGEST_LOOP]:
-                if _run(stmt.body, known) is None:
+            start, stop = (evaluate(end, known) for end in (stmt.start, stmt.stop))
+            if start is None or stop is None:
+                return None
+            for known[stmt.var] in range(int(start), int(stop))[:_LONGEST_LOOP]:
+                if run(stmt.body, known) is None:
                     return None
         elif isinstance(stmt, ir.Assign) and (value := evaluate(stmt.value, known)) is not None:
             known[stmt.var] = value

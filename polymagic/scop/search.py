@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
@@ -34,7 +34,7 @@ from polymagic.scop.independence import Inspector
 from polymagic.scop.model import Scop
 from polymagic.scop.privatisation import find_dependences
 from polymagic.scop.regions import ENDS_EARLY, UNCOUNTED, Model, Region, Requests
-from polymagic.scop.trials import annotate, bears_out, candidates, parallel_in
+from polymagic.scop.trials import annotate, bears_out, candidates, parallel_in, unless_overlapping
 
 _BUDGET, _ALLOWANCE = 700_000, 4_000_000
 # What the passes over the IR cost for each node, again for each loop around it, and for a test of overlap.
@@ -95,14 +95,14 @@ def _try_variants(loop: ir.While, values: Values, live: Live, model: Model) -> N
         if remaining() < _ALLOWANCE / 2:
             return
         trial = Model(model.function, model.fast_math, model.requests, tried=(*model.tried, variant))
-        (liveness := Liveness()).before(code := (*variant.code, *variant.rest), live)
+        (liveness := Liveness()).before((*variant.code, *variant.rest), live)
         inside = {stmt: after | model.aliased for stmt, after in liveness.after.items()}
         _search(variant.code, values.copy(), inside, trial)
         if parallel_in(variant.code, trial) > parallel and bears_out(variant, trial):
             annotate(variant, values.known(), trial)
             model.forget(loop)
             model.absorb(trial)
-            model.variants[loop] = code
+            model.variants[loop] = unless_overlapping(variant, loop, live, model)
             return
 
 
@@ -186,6 +186,21 @@ def _has_ring(loop: ir.While) -> bool:
     return len({isinstance(n.args[1], ir.Const) for n in found if n.type.is_integer}) == 2
 
 
+def _what_moves(moves: Sequence[ir.Rebind | ir.Allocate], entering: Live) -> str:
+    """The reason for a loop that changes where arrays are. A view that it hands on tells most."""
+
+    def rank(stmt: ir.Rebind | ir.Allocate) -> tuple[bool, ...]:
+        is_view = isinstance(stmt, ir.Rebind)
+        return not (is_view and stmt.array in entering), is_view, stmt.array.is_coined
+
+    array = (stmt := min(moves, key=rank)).array
+    if isinstance(stmt, ir.Rebind):
+        name = "a pointer or a view" if array.is_coined else array.title
+        return f"{name} moves from one array to another in it"
+    where = f" (line {stmt.span.line})" if stmt.span else ""
+    return f"it allocates memory for {array.title}{where}, which may be kept beyond the iteration"
+
+
 def _bodies(scop: Scop) -> ir.Block:
     return tuple(stmt for statement in scop.statements for stmt in statement.body)
 
@@ -207,15 +222,13 @@ def _region(
         )
     if exits(whole):
         raise GaveUp(ENDS_EARLY)
-    if moved := [s.array for s in statements(whole) if isinstance(s, ir.Rebind | ir.Allocate)]:
-        array = min(moved, key=lambda each: (each.is_coined, each not in exposed(whole)))
-        name = "a pointer or a view" if array.is_coined else f"`{array.name}`"
-        raise GaveUp(f"{name} moves from one array to another in it")
+    if moves := [s for s in statements(whole) if isinstance(s, ir.Rebind | ir.Allocate)]:
+        raise GaveUp(_what_moves(moves, exposed(whole)))
     for stmt in statements(whole):
         if isinstance(stmt, ir.Declare) and stmt.array in live:
-            raise GaveUp(f"`{stmt.array.name}` is declared in it and used after it")
+            raise GaveUp(f"{stmt.array.title} is declared in it and used after it")
         if isinstance(stmt, ir.Declare) and not mentioned(stmt.array.shape).isdisjoint(changed):
-            raise GaveUp(f"the size of `{stmt.array.name}` changes from one iteration to the next")
+            raise GaveUp(f"the size of {stmt.array.title} changes from one iteration to the next")
 
     start = {
         var: value

@@ -71,5 +71,5 @@ def _for_round_sizes(scop: Scop, source: ir.SourceLoop, carried: Sequence[Depend
     if occur(parameters.multiples(_ROUND)) or not occur(parameters.multiples(_AWKWARD, most=_AWKWARD)):
         return None
     violated = functools.reduce(isl.Set.union, (d.relation.params() for d in carried)).coalesce()
-    name = carried[0].storage.name
-    return Assumption(violated, f"at these sizes iterations of loop {source.name} share elements of `{name}`")
+    array = carried[0].storage.title
+    return Assumption(violated, f"at these sizes iterations of {source.title} share elements of {array}")

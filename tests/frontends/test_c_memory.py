@@ -97,6 +97,32 @@ def test_rows_may_be_swapped_and_returned():
     assert (made["n"], made["rows"].tolist(), made["none"]) == (3, [[0, 4], [0, 2], [0, 0]], None)
 
 
+def test_a_list_of_rows_may_not_overlap_another_argument_that_the_copy_would_mislead():
+    program = compiled("void f(double **A, double **B, double *x) { A[0][0] = 1; A[1][1] = B[0][0] + x[0]; }")
+    rows, others = list(np.zeros((2, 2))), list(np.zeros((2, 2)))
+    for arguments in [(rows, others, rows[0]), (rows, rows[::-1], np.zeros(1))]:
+        with pytest.raises(ValueError, match="a row of `A` overlaps"):
+            program(*arguments)
+    program(rows, rows, others[0])
+    program(others, rows, rows[0])
+    assert (rows[1][1], others[1][1]) == (1, 2)
+
+
+def test_widths_of_strings_and_complex_functions_at_the_ends_of_their_range():
+    source = r"""int main(void) {
+      char word[] = "polytope";
+      for (int k = -3; k < 12; k += 7) printf("[%*s|%-*s|%.*s|%*.*s|%-9.2s]\n", k, "", k, "ab", k, word, 2 * k, k, word, word);
+      double parts[] = {0, -0.0, 5e-324, -1e-310, 1, 710, -1.7e308, INFINITY, -INFINITY};
+      for (int i = 0; i < 9; i++)
+        for (int j = 0; j < 9; j++) {
+          double complex z = CMPLX(parts[i], parts[j]), r = csqrt(z), e = cexp(z);
+          printf("%.9g %.9g\n", creal(r), cimag(r));
+          if (e == e && j != 2) printf("%.9g %.9g\n", creal(e), cimag(e));
+        }
+    }"""
+    assert_prints_like_gcc(HEADERS + source, ["serial"])
+
+
 MISTAKES = {
     "after `free`": "free(p); p[0] = 1;",
     "double free": "free(p); free(q);",

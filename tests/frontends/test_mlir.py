@@ -475,6 +475,22 @@ def test_a_claim_accepts_a_conflict_that_the_sizes_avoid():
     assert A.tolist() == [0, 1, 2, 3] * 2 and shapes(program) == [((4, 1, 1), (1, 1, 1))]
 
 
+def test_a_stride_that_no_guard_tests_proves_nothing():
+    source = function(f"(%A: {V}, %e: index)", in_a_block("%k = arith.muli %j, %e : index\n" + doubled("%k")))
+    with pytest.warns(FallbackWarning):
+        agrees(source, lambda A, d: np.copyto(A, 512 * A), np.ones(1), 0, targets=["sim"])
+
+
+def test_a_proof_is_not_relied_on_for_numbers_beyond_its_limit():
+    """The three subscripts differ unless the sum wraps."""
+    body = "%k = affine.apply affine_map<(j)[d] -> ((j + d) mod 3)>(%j)[%e]\n" + doubled("%k")
+    loops = in_a_block(f"%few = arith.cmpi slt, %j, %c3 : index\nscf.if %few {{ {body} }}")
+    program = agrees(function(f"(%A: {V}, %e: index)", loops), double, data(3), 7, targets=["sim"])
+    assert shapes(program) == [((1, 1, 1), (9, 1, 1))]
+    with pytest.raises(OverflowError, match="beyond 2"):
+        program(data(3), 2**63 - 2)
+
+
 def test_a_subscript_that_could_wrap_proves_nothing():
     step = f"%far = arith.constant {1 << 62} : index\n%k = arith.muli %j, %far : index\n"
     body = step + f"%z = arith.cmpi eq, %k, %c0 : index\nscf.if %z {{ {doubled('%k')} }}"

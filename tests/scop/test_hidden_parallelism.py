@@ -29,6 +29,8 @@ GUARDED = {
     "two colours on a ring": ("for (int c = 0; c < 2; c++) for (int i = c; i < n; i += 2) A[i] = A[(i + 1) % n] - A[(i + n - 1) % n];", "i", "100 0 0 0 | 99 0 0 0"),
     "an upper triangle": ("for (int i = 0; i < n; i++) for (int j = i; j < n; j++) A[i * n - i * (i + 1) / 2 + j] += B[i] * j;", "ij", "30 0 0 0; 0 0 0 0"),
     "a triangle under a test": ("for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) if (j <= i) A[i * (i + 1) / 2 + j] += B[i];", "ij", "30 0 0 0"),
+    "an upper triangle by columns": ("for (int i = 0; i < n; i++) for (int j = i; j < n; j++) A[i + j * (j + 1) / 2] += B[i] * j;", "i", "30 0 0 0; 1 0 0 0; 0 0 0 0"),
+    "a lower triangle by columns": ("for (int i = 0; i < n; i++) for (int j = 0; j <= i; j++) A[i + j * (2 * n - j - 1) / 2] += B[i] * j;", "i", "30 0 0 0; 1 0 0 0"),
     "a running counter": ("long k = s; for (int i = t; i < n; i++) for (int j = t; j <= i; j++, k += 2) { A[k] = i; A[k + 1] += j; } return k;", "ij", "30 0 5 2; 1 0 5 2"),
     "a walking pointer": ("for (int i = 0; i < n; i++) for (int j = 0; j < i; j++) *A++ = B[i] - B[j];", "ij", "30 0 0 0"),
     "even shares": ("for (int p = 0; p < m; p++) { int lo = p * n / m, hi = (p + 1) * n / m; for (int i = lo; i < hi; i++) A[i] += p; }", "p", "999 7 0 0; 3 7 0 0; 0 7 0 0"),
@@ -74,6 +76,8 @@ def test_it_runs_in_parallel_unless_its_guard_fails(name):
         "for (int i = 0; i < n; i++) A[(i + s) % n] = A[(i + t) % n];",
         "for (int i = 0; i < n; i++) A[2 * i % n] += B[i];",
         "for (int i = 0; i < n; i++) for (int j = 0; j <= i + 1; j++) A[i * (i + 1) / 2 + j] += B[i];",
+        "for (int i = 0; i < n; i++) for (int j = i; j < n; j++) A[i + j * (j - 1) / 2] = i;",
+        "int at = 0; double best = 0; for (int i = 0; i < n; i++) { best = A[i] > best ? A[i] : best; at = A[i] > best ? i : at; } return at;",
         "for (int i = 0; i < m; i++) for (int j = i * n / m; j <= (i + 1) * n / m; j++) A[j] = A[j] / 2 + i;",
         "for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) A[K[i] + j] += B[j];",
         "int k = 0; for (int i = 0; i < n; i++) for (int j = i + 3; j < n; j++) A[k++] = i; return k;",
@@ -101,6 +105,9 @@ TIES = "np.round(f8(900) * 2)", "-np.abs(np.round(f8(900)))[::-1] * np.sign(f8(9
     [
         "double best = A[0]; for (int i = 1; i < n; i++) if (A[i] > best) { at = i; best = A[i]; } B[0] = best;",
         "double best = 0; for (int i = n - 1; i >= 0; i--) if (K[i] > 9 && A[i] <= best) { best = A[i]; at = K[i]; } B[0] = best;",
+        "at = 0; for (int i = 0; i < n; i++) at = A[i] > A[at] ? i : at;",
+        "double best = 9; for (int i = 0; i < n; i++) { at = A[i] < best ? i : at; best = A[i] < best ? A[i] : best; } B[0] = best;",
+        "double best = 0; for (int i = 0; i < n; i++) { int up = A[i] >= best; best = up ? A[i] : best; at = up ? i : at; } B[0] = best;",
         "at = 0; for (int i = 0; i < n; i++) if (fabs(A[i]) < fabs(A[at])) at = i;",
         "double best = 9; int row = -1; for (int i = 0; i < n / 3; i++) for (int j = 0; j < 3; j++) if (A[i * 3 + j] < best) { best = A[i * 3 + j]; row = i; at = j; } K[0] = row;",
         "double low = 9, high = -9; int top = 0; for (int i = 0; i < n; i++) { double x = A[i] * 2; B[i] = x; if (x < low) { low = x; at = i; } if (x > high) { high = x; top = i; } } K[0] = top;",
@@ -115,6 +122,40 @@ def test_the_position_of_an_extreme_is_that_of_the_source_among_ties_zeros_and_n
     ]
     assert verdicts(source, calls[0])["i"] == "reduction"
     assert all(map(is_parallel, assert_like_gcc(source, *calls, targets=TARGETS)[:-1]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "double best = -9; for (int i = 0; i < n; i++) { double x = A[i] + 1; B[i] = -x; if (x > best) best = x, at = i; }",
+        "double last = 0; for (int i = 0; i < n; i++) { double x = A[i]; B[i] = x - last; last = x; }",
+    ],
+)  # fmt: skip
+def test_nothing_is_read_again_from_an_array_that_is_also_the_output(body):
+    source = f"int f(int n, double *A, double *B) {{ int at = -1; {body} return at; }}"
+    runs = assert_like_gcc(
+        source, "900, f8(900), f8(900)", "900, (x := f8(900)), x", targets=["serial", *TARGETS]
+    )
+    assert is_parallel(runs[0]) and "`A` and `B` overlap" in runs[1].fallback
+
+
+def test_no_test_is_relied_on_that_the_samples_ran_for_one_iteration_only():
+    source = """void f(int w, double A[4][3]) {
+      for (int r = 0; r < 4; r++)
+        for (int s = 0; s < 3; s += w) for (int k = s; k < s + w && k < 3; k++) A[r][k] += s;
+    }"""
+    assert is_parallel(*assert_like_gcc(source, "1, f8(4, 3)", targets=["sim"]))
+
+
+@pytest.mark.parametrize(("earlier", "blamed"), [("y1", "`y1`"), ("y[i - 1]", "y[1]")])
+def test_a_delayed_value_is_not_read_again_where_the_loop_stays_sequential(earlier, blamed):
+    source = f"""void f(int n, double *x, double *y) {{
+      double x1 = 0, y1 = 0;
+      for (int i = 1; i < n; i++) {{ double now = x[i]; y[i] = y1 = now + x1 + {earlier} / 2; x1 = now; }}
+    }}"""
+    program = polymagic.compile(source, target="cpu")
+    assert program.code("model").count("-> x[") == 1
+    assert blamed in program.plan().loops[0].reason
 
 
 @pytest.mark.parametrize("update", ["if (A[i] >= B[K[i]]) B[K[i]] = A[i];", "B[K[i]] = A[i] < B[K[i]] ? A[i] : B[K[i]];"])  # fmt: skip

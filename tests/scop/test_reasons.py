@@ -1,8 +1,11 @@
 """A reason names what the user must change, at the sizes of their call, and its hint works."""
 
+import re
+
 import pytest
 
 import polymagic
+from tests.frontends.test_llvm import rotated
 from tests.oracle import arguments, is_parallel
 
 
@@ -125,3 +128,62 @@ def test_following_a_hint_about_effects_frees_the_loop(hint, before, after):
     head = headers + "void f(int n, double *x) { for (int i = 0; i < n; i++) "
     assert hint in loops(f"{head}{before} }}", "900, f8(900)")["i"].reason
     assert runs_in_parallel(f"{head}{after} }}", "900, f8(900)")
+
+
+def in_c(body):
+    headers = "#include <stdlib.h>\n#include <string.h>\n"
+    return f"{headers}void f(int n, int s, double *x, double *y) {{ {body} }}"
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "words"),
+    [
+        ("double *e = x + n; do *x *= 2; while (++x < e);", "do", "no iteration touches what another writes"),
+        ("int i = 1; do x[i] += x[i - 1]; while (i++ < n - 1);", "do", "reads x[1], which"),
+        ("double *r[n]; for (int i = 0; i < n; i++) r[i] = malloc(8); x[0] = r[0][0];", "i", "it allocates memory for `r`"),
+        ("double *r[n]; for (int k = 0; k < n; k++) r[k] = malloc(8); for (int i = 0; i < n; i++) free(r[i]);", "i", "the state of the heap"),
+        ("for (int i = 0; i < n; i++) { x[0] = y[1]; double *t = x; x = y; y = t; }", "i", "` moves from one array to another"),
+        ("for (int i = 0; i < n; i++) x[i] = rand();", "i", "reads the state of `rand`"),
+        ("for (int i = 0; i < n; i++) x[i] = drand48();", "i", "reads the state of `drand48`"),
+        ("double last = 0; for (int i = 1; i < n; i++) { y[i] = y[i - 1] + last; last = x[i]; }", "i", "reads y[1]"),
+        ("for (int i = 0; i < n; i++) switch (s) { case 0: for (int j = 0; j < 3; j++) x[i] += j; case 1: y[i] = 1; }", "i", "no iteration"),
+    ],
+)  # fmt: skip
+def test_a_reason_is_true_and_names_only_what_the_source_does(body, name, words):
+    found = loops(in_c(body), "9, 0, f8(9), f8(9)")
+    assert words in found[name].reason
+    named = {each for loop in found.values() for each in re.findall(r"`(.*?)`", loop.reason)}
+    assert named <= set(re.findall(r"\w+", body))
+
+
+def test_calling_rand_first_frees_the_loop():
+    source, call = in_c("%s for (int i = 0; i < n; i++) x[i] += %s;"), "900, 0, f8(900), f8(900)"
+    assert "draw the numbers into an array first" in loops(source % ("", "rand()"), call)["i"].reason
+    drawn = "for (int k = 0; k < n; k++) y[k] = rand();", "y[i]"
+    assert loops(source % drawn, call)["i"].verdict == "parallel"
+
+
+def test_a_value_that_llvm_made_of_an_alloca_is_called_by_that():
+    body = "%old = load double, ptr %s\n%new = fdiv double 1.0, %old\nstore double %new, ptr %s"
+    text = rotated(
+        body, before="%s = alloca double", after="%r = load double, ptr %s\nret double %r", type="double"
+    )
+    assert "reads `s`, which" in polymagic.compile(text).plan().loops[0].reason
+
+
+@pytest.mark.parametrize(
+    ("body", "good", "bad"),
+    [
+        ("x[i * s] += y[i];", "9, 2, f8(99), f8(9)", "9, 0, f8(99), f8(9)"),
+        ("x[i] += y[i];", "9, 0, (a := f8(99))[:9], a[9:]", "9, 0, (a := f8(99))[1:], a"),
+        ("for (int j = 0; j < 4; j++) x[i * s + j] += j;", "9, 4, f8(99), None", "9, 3, f8(99), None"),
+    ],
+)
+def test_the_verdict_is_sequential_for_a_call_that_fails_the_guard(body, good, bad):
+    program = polymagic.compile(in_c(f"for (int i = 0; i < n; i++) {body}"), target="sim")
+    assert program.plan(*arguments(good)).loops[0].verdict == "parallel"
+    with pytest.warns(polymagic.FallbackWarning):
+        program(*arguments(bad))
+    for loop in program.plan(*arguments(bad)).loops:
+        assert (loop.verdict, loop.gpu) == ("sequential", ())
+        assert loop.reason.endswith(program.last_run.fallback.partition("because")[2])

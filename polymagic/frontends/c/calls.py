@@ -44,7 +44,7 @@ class Calls(Output, abc.ABC):
             return self._call(functions[int(number.value) - 1], map(self.value, operands), node)
         number = self.saved(number, "function", node)
         args = [self.kept(self.value(operand), node) for operand in operands]
-        result = self.result_of(node, "result", node.type)
+        result = self.result_of(node, ir.Coined("result"), node.type)
         code: ir.Block = (
             ir.Check(FALSE, ValueError, "a pointer leads to no function of its type", self.unit.span(node)),
         )
@@ -133,7 +133,7 @@ class Calls(Output, abc.ABC):
 
     def _further_arguments(self, node: Node) -> Pointer:
         """The array that a `va_list` walks."""
-        block = self.local("va_list", U64, (const(len(self.frame.further)),), node)
+        block = self.local(ir.Coined("va_list"), U64, (const(len(self.frame.further)),), node)
         block.arguments = self.frame.further
         for k, value in enumerate(block.arguments):
             if isinstance(value, ir.Expr):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polymagic.frontends.c import types
+from polymagic.frontends.c import library, types
 from polymagic.frontends.c.calls import Calls
 from polymagic.frontends.c.initializers import Part, entries
 from polymagic.frontends.c.statics import Statics
@@ -200,7 +200,7 @@ class Declarations(Calls, abc.ABC):
         if (key := self.unit.identity(node)) not in self._globals:
             type = self.supported(self.unit.types.element(node.type), use)
             assert type
-            name = node.name.lstrip("_") if node.cursor.location.is_in_system_header else node.name
+            name = library.state_name(node.name) if node.cursor.location.is_in_system_header else node.name
             block = Block(name, "static", None, (), key, span=self.unit.span(node))
             shape = tuple(map(const, types.constant_shape(node.type)))
             block.in_words = not isinstance(type, Type) and not types.holds_pointers(type)

@@ -86,7 +86,7 @@ class Expressions(Heap, abc.ABC):
             case "STRING_LITERAL":
                 return self.string(node)
             case "COMPOUND_LITERAL_EXPR":
-                return self.variable(node, "literal", node.children[-1])
+                return self.variable(node, ir.Coined("literal"), node.children[-1])
         raise self.unsupported(node)
 
     def _member(self, pointer: Pointer, name: str, node: Node) -> Object:
@@ -228,7 +228,7 @@ class Expressions(Heap, abc.ABC):
             return cast(
                 select(left, right, FALSE) if node.operator == "&&" else select(left, TRUE, right), I32
             )
-        result = ir.Var("holds", BOOL)
+        result = ir.Var(ir.Coined("holds"), BOOL)
         undecided = result if node.operator == "&&" else op("not", result)
         self.code += [ir.Assign(result, left), ir.If(undecided, (*effects, ir.Assign(result, right)))]
         return cast(result, I32)
@@ -333,7 +333,7 @@ class Expressions(Heap, abc.ABC):
     def _statement_expression(self, node: Node) -> Value:
         parts = node.children[0].children
         has_value = types.kind(node.type) != "VOID"
-        result = self.result_of(node, "value", node.type) if types.is_pointer(node.type) else None
+        result = self.result_of(node, ir.Coined("value"), node.type) if types.is_pointer(node.type) else None
         with self.scope():
             self.statements(parts[: len(parts) - has_value])
             value = self.value(parts[-1]) if has_value else None

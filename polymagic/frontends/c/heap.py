@@ -11,7 +11,7 @@ from polymagic.frontends.c.statics import Statics
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.types import CType
 from polymagic.frontends.c.unit import Unit
-from polymagic.frontends.c.values import ALLOCATED, FREED, Block, Pointer, Scope
+from polymagic.frontends.c.values import ALLOCATED, FREED, HEAP, Block, Pointer, Scope, aspect
 from polymagic.frontends.c.variables import Revisions
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import FALSE, ONE, ZERO, const, op, product, select
@@ -32,7 +32,7 @@ class Heap(Objects, abc.ABC):
         self._counts: dict[Block, ir.Assign] = {}
 
     def allocate(self, size: ir.Expr, node: Node) -> Pointer:
-        state, scope = ir.Var("allocated", I64), Scope(None, self.loops)
+        state, scope = ir.Var(ir.Coined("allocated").standing_for(HEAP), I64), Scope(None, self.loops)
         block = Block("malloc", "heap", None, (), self.key(node), scope, self.unit.span(node), state=state)
         self.sizes[block] = words.as_index(size)
         self.spare.add(state)
@@ -54,7 +54,7 @@ class Heap(Objects, abc.ABC):
         if count == ONE and not isinstance(type, Type):
             return self.lay_out(block, type, ())
         if not self.is_steady(count) or ("late", block.key) in self.revisions:
-            self._counts[block] = ir.Assign(var := ir.Var(f"{block.name}_size", I64), count)
+            self._counts[block] = ir.Assign(var := aspect(block.name, "size"), count)
             count = var
         return self.lay_out(block, type, (count,))
 
@@ -162,7 +162,7 @@ class Heap(Objects, abc.ABC):
             assert buffer.block and target.type
             if not words.exact_quotient(words.as_index(size), target.type.size):
                 self.sizes[buffer.block] = op("add", self.sizes[buffer.block], target.type.size)
-            buffer.block.name = "memmove"
+            buffer.block.name = ir.Coined("memmove")
             self.copy_bytes(buffer, source, size, node, overlap=False)
             pointers[1] = self.retyped(buffer, target.type, node)
         self._by_elements(pointers, size, node, lambda to, start: self.copy(to, start, node))

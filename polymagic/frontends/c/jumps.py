@@ -55,7 +55,8 @@ def _loop(before: ir.Block, parts: Sequence[ir.Block], positions: range, labels:
     back = {label for k in positions for label in exits(parts[k]) if label in own and labels[label][0] <= k}
     entered = back | exits(before)
     later = [label for label, at in own.items() if at and label in entered]
-    entry, start, again, done = ir.Var("label", I64), ir.Label("start"), ir.Label("again"), ir.Label("done")
+    entry = ir.Var(ir.Coined("label"), I64)
+    start, again, done = map(ir.Label, ("start", "again", "done"))
 
     def redirected(block: ir.Block, target: ir.Label) -> ir.Block:
         code: list[ir.Stmt] = []

@@ -50,6 +50,13 @@ HINTS = {
 }
 
 
+def state_name(variable: str) -> str:
+    """The name for a global of our headers, each of which belongs to a generator of random numbers."""
+    return ir.Coined(variable.lstrip("_")).standing_for(
+        f"the state of `{'drand48' if '48' in variable else 'rand'}`", "draw the numbers into an array first"
+    )
+
+
 def _signature(stem: str) -> str:
     """The kinds of a function's parameters: floating, or any integer."""
     if stem in ("abs", "labs", "llabs") or stem.startswith("popcount"):

@@ -73,6 +73,7 @@ class Memory(Variables, abc.ABC):
         if path not in block.cells:
             type, shape = block.stored(path), block.extents(path)
             name = ".".join([block.name, *(member.name for member in path if member.name)])
+            name = ir.Coined(name) if isinstance(block.name, ir.Coined) else name
             if isinstance(type, PointerTo):
                 block.cells[path] = self.pointer_cell(block, path, name, type)
                 return block.cells[path]

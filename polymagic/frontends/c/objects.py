@@ -85,7 +85,9 @@ class Objects(Tables, abc.ABC):
     def temporary(self, node: Node, name: str, type: CType | None) -> Place | None:
         """A place for a value of this type, or None for `void`."""
         if isinstance(type, PointerTo):
-            return self.declare_pointer(f"{name}()", type.type, tuple(map(const, type.shape)), node)
+            return self.declare_pointer(
+                ir.Coined(f"{name}()"), type.type, tuple(map(const, type.shape)), node
+            )
         if isinstance(type, Type):
             return ir.Var(name, type)
         return Object(self.local(name, type, (), node).start()) if type else None

@@ -65,26 +65,38 @@ class Output(Expressions, abc.ABC):
                 numbers += self._operands(found, given, node)
                 wide = b"ll" if found["letter"] in b"diouxX" else b""
                 text += b"%" + found["layout"] + wide + found["letter"]
-            elif (
-                not isinstance(string := next(given, None), Pointer)
-                or string.type is None
-                or string.type.size > 1
-            ):
-                raise self.unit.error(node, f"`{found[0].decode()}` needs a string")
-            elif (known := _literal(string)) is not None:
-                text += (found[0] % known).replace(b"%", b"%%")
             else:
-                layout = re.fullmatch(rb"(-?\d*)(\.\d*)?", found["layout"])
-                width, most = layout.groups() if layout else (b"", None)
-                width, most = (
-                    int(width.rstrip(b"-") or 0),
-                    I32.highest if most is None else int(most[1:] or 0),
-                )
+                width, most, string = self._string(found, given, node)
+                if (known := _literal(string)) is not None and b"*" not in found["layout"]:
+                    text += (found[0] % known).replace(b"%", b"%%")
+                    continue
                 count = op("add", count, flush())
-                length = self.routine("put_string", [stream, string, const(width), const(most)], node)
+                length = self.routine("put_string", [stream, string, width, most], node)
                 text, numbers, count = b"", [], op("add", count, cast(self.number(length, node), I64))
         text += format[done:]
         return op("add", count, flush())
+
+    def _string(
+        self, conversion: re.Match[bytes], given: Iterator[Value], node: Node
+    ) -> tuple[ir.Expr, ir.Expr, Pointer]:
+        """The width, the precision and the string of a `%s`. A negative precision is none."""
+
+        def number(digits: bytes) -> ir.Expr:
+            return (
+                cast(self.number(next(given, None), node), I32)
+                if digits == b"*"
+                else const(int(digits or 0), I32)
+            )
+
+        flags, dot, precision = conversion["layout"].partition(b".")
+        width, most = number(flags.lstrip(b"-+ #0")), number(precision if dot else b"-1")
+        if (
+            not isinstance(string := next(given, None), Pointer)
+            or string.type is None
+            or string.type.size > 1
+        ):
+            raise self.unit.error(node, f"`{conversion[0].decode()}` needs a string")
+        return op("neg", op("abs", width)) if b"-" in flags else width, most, string
 
     def _operands(self, conversion: re.Match[bytes], given: Iterator[Value], node: Node) -> Iterator[ir.Expr]:
         spelled = conversion[0].decode("latin-1")

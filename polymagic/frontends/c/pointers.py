@@ -14,6 +14,7 @@ from polymagic.frontends.c.types import CType, PointerTo, Record
 from polymagic.frontends.c.unit import Unit
 from polymagic.frontends.c.values import (
     ALLOCATED,
+    HEAP,
     Block,
     Fixed,
     Index,
@@ -22,6 +23,7 @@ from polymagic.frontends.c.values import (
     PointerVariable,
     Scope,
     Table,
+    aspect,
     null,
 )
 from polymagic.frontends.c.variables import Revised, Revisions
@@ -48,7 +50,7 @@ class Pointers(Memory, abc.ABC):
         self.sizes: dict[Block, ir.Expr] = {}
         self.row_sizes: dict[ir.Named, list[tuple[Table, ir.Expr]]] = {}
         self._named: dict[Block, int] = {}
-        self._allocations = ir.Var("allocations", I64)
+        self._allocations = ir.Var(ir.Coined("allocations").standing_for(HEAP), I64)
         self.spare.add(self._allocations)
 
     @abc.abstractmethod
@@ -56,7 +58,7 @@ class Pointers(Memory, abc.ABC):
         """Make a view of pointers the table that a pointer is in."""
 
     def identity(self, block: Block) -> ir.Var:
-        self.spare.add(var := self.identities.setdefault(block, ir.Var(f"{block.name}_identity", I64)))
+        self.spare.add(var := self.identities.setdefault(block, aspect(block.name, "identity")))
         return var
 
     def new_identity(self, block: Block) -> list[ir.Stmt]:
@@ -88,7 +90,7 @@ class Pointers(Memory, abc.ABC):
     ) -> PointerVariable:
         """Make a pointer variable. The caller sets its `offset` and `given` to zero where it is declared."""
         roams, may_be_null = ((how, key) in self.revisions for how in ("roams", "null"))
-        position, given = ir.Var(name, I64), ir.Var(f"{name}_given", I64)
+        position, given = ir.Var(name, I64), aspect(name, "given")
         place = PointerVariable(name, key, type, shape, scope, position, given, roams, may_be_null)
         self.spare.add(given)
         if not roams:
@@ -114,7 +116,7 @@ class Pointers(Memory, abc.ABC):
                 raise self.unit.error(node, cause, "Swap the pointers to the numbers, or link by subscripts.")
             view = Block(place.name, "view", None, (), place.key, place.scope)
             self.lay_out(view, type, (ONE,))
-            view.shape, view.state = (ir.Var(f"{place.name}_size", I64),), ir.Var(f"{place.name}_state", I64)
+            view.shape, view.state = (aspect(place.name, "size"),), aspect(place.name, "state")
             place.value = Pointer(view, type, offset=place.offset)
         assert place.value.block
         return place.value.block

@@ -8,7 +8,7 @@ from dataclasses import replace
 from polymagic.frontends.c.comparisons import Comparisons
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.types import CType
-from polymagic.frontends.c.values import Block, Index, Pointer, Table
+from polymagic.frontends.c.values import HEAP, Block, Index, Pointer, Table
 from polymagic.frontends.c.variables import Revised
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, ZERO, cast, const, dense, op, product
@@ -72,7 +72,7 @@ class Rows(Comparisons, abc.ABC):
         if table.direct and table.forms:
             raise Revised("permuted", table.key)
         width, table.count, table.complete = (
-            ir.Var(f"{table.name}_{n}", I64) for n in ("width", "rows", "whole")
+            ir.Var(ir.Coined(f"{table.name}_{n}").standing_for(HEAP), I64) for n in ("width", "rows", "whole")
         )
         table.lives, table.is_ragged = column_of(table), ("ragged", table.key) in self.revisions
         table.owner.storage += [width, table.count, table.complete]

@@ -144,8 +144,10 @@ class Statements(Declarations):
         if node_kind == "DO_STMT" and cond == FALSE and not effects:  # a macro's `do ... while (0)`
             loop = tuple(body)
         elif node_kind == "DO_STMT":
-            last_test = ir.While(TRUE, (*body, *effects, leave), source)
-            loop = (last_test if effects else ir.While(cond, tuple(body), source, once=True),)
+            if effects:  # the test may read what they declare
+                effects.append(ir.Assign(flag := ir.Var(ir.Coined("again"), BOOL), cond))
+                cond = flag
+            loop = (ir.While(cond, (*body, *effects), source, once=True),)
         elif (
             len(effects) <= 4
             and all(isinstance(e, ir.Assign) for e in effects)
@@ -168,7 +170,7 @@ class Statements(Declarations):
         """
         subject, inside = node.children
         value = self.saved(self.arithmetic(subject), "subject", subject)
-        entry, end = ir.Var("entry", I32), ir.Label("done")
+        entry, end = ir.Var(ir.Coined("entry"), I32), ir.Label("done")
         parts: list[list[ir.Stmt]] = [[]]
         tests: list[ir.Stmt] = []
         default = None

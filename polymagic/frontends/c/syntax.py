@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from clang import cindex
 
+from polymagic.ir.nodes import Coined
 from polymagic.ir.types import Number
 
 # By the numbers of CXBinaryOperatorKind and CXUnaryOperatorKind.
@@ -79,7 +80,8 @@ class Node:
 
     @functools.cached_property
     def name(self) -> str:
-        return str(self.cursor.spelling)
+        name = str(self.cursor.spelling)
+        return Coined(name) if name.startswith("_") and self.cursor.location.is_in_system_header else name
 
     @functools.cached_property
     def type(self) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from polymagic.frontends.c.rows import BY_SUBSCRIPTS, Rows, column_of
 from polymagic.frontends.c.syntax import Node
 from polymagic.frontends.c.types import PointerTo
-from polymagic.frontends.c.values import Block, Index, Pointer, Table, null
+from polymagic.frontends.c.values import Block, Index, Pointer, Table, aspect, null
 from polymagic.frontends.c.variables import Revised
 from polymagic.frontends.common.views import within
 from polymagic.ir import nodes as ir
@@ -112,7 +112,7 @@ class Tables(Rows, abc.ABC):
                 and block.kind != "view"
                 and (loops or block.kind == "heap")
             ):
-                table.line = tuple(ir.Var(f"{table.name}'s spacing", I64) for _ in range(4))
+                table.line = tuple(aspect(table.name, "spacing") for _ in range(4))
                 table.owner.storage += table.line
         if not table.line:
             return

@@ -16,11 +16,14 @@ from polymagic.frontends.c import types
 from polymagic.frontends.c.types import CType, Member, PointerTo, Record
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ONE, ZERO, const, op, product
+from polymagic.ir.types import I64
 
 Path = tuple[Member, ...]
 Index = tuple[ir.Expr, ...]
 # The states of a block. One that is not from `malloc` is live for good.
 FREED, ALLOCATED, PERMANENT = (const(state) for state in range(3))
+# What a reason calls those states.
+HEAP = "the state of the heap"
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,12 @@ class Block:
     def start(self, shape: Index = ()) -> Pointer:
         """A pointer to the first element, or to the first row of this shape."""
         return Pointer(self, self.type, shape=shape)
+
+
+def aspect(name: str, what: str) -> ir.Var:
+    """A variable for something about a pointer or its memory, such as its size. Reasons name the pointer."""
+    meaning = getattr(name, "meaning", f"`{name}`")
+    return ir.Var(ir.Coined(f"{name}_{what}").standing_for(meaning), I64)
 
 
 def length(member: Member) -> int | None:

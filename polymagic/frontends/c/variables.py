@@ -159,7 +159,7 @@ class Variables(Writer):
         """An expression that keeps the present value of another, whatever is assigned later."""
         if self.is_steady(value):
             return value
-        self.constants.add(var := ir.Var(name, value.type))
+        self.constants.add(var := ir.Var(node.name if name == node.name else ir.Coined(name), value.type))
         self.code.append(ir.Assign(var, value, self.unit.span(node)))
         return var
 

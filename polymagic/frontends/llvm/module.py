@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from polymagic.errors import SourceError, Span
 from polymagic.frontends.llvm.passes import simplified
 from polymagic.frontends.llvm.syntax import NAME, IrType, Operand, Tokens, named_types, sizes_in
 from polymagic.ir import address_spaces
+from polymagic.ir.nodes import Coined
 
 _OPCODES = r"(?:(?:must|no)?tail )?(?:call|store|br|ret|fence|unreachable|resume|indirectbr)(?![-\w.$:])"
 _INSTRUCTION = re.compile(
@@ -236,11 +238,24 @@ class Module:
         return Span(line, len(text) - len(text.lstrip()) + 1, len(text.strip()))
 
     def spelling(self, instruction: Instruction) -> str:
-        """A value's name as the user has it: the passes renumber those that have only a number."""
+        """A value's name as the user has it: the passes renumber those that have only a number.
+
+        A value that they made of an alloca stands for that.
+        """
         written = re.match(rf"\s*(%{NAME}) *=", self.lines[instruction.line - 1])
         name = written[1] if written and instruction.result[1:].isdigit() else instruction.result
-        name = name if name[1:].isdigit() else plain(name)
-        return name if instruction.lane is None else f"{name}.{instruction.lane}"
+        own = name
+        while own and own not in self._written and not own[1:].isdigit():
+            own = own.rpartition(".")[0]
+        name, own = (each if each[1:].isdigit() else plain(each) for each in (name, own))
+        if instruction.lane is not None:
+            meaning = f"part {instruction.lane} of `{own}`"
+            return Coined(f"{name}.{instruction.lane}").standing_for(own and meaning)
+        return name if name == own else Coined(name).standing_for(own and f"`{own}`")
+
+    @functools.cached_property
+    def _written(self) -> set[str]:
+        return set(re.findall(rf"%{NAME}", self.text))
 
     def block_name(self, instruction: Instruction) -> str:
         """The label above an instruction in the user's text."""

@@ -63,9 +63,11 @@ class Builder(Writer):
             )
 
     def unique(self, name: str) -> str:
-        """A name that no other array has, so that a reason is unambiguous."""
+        """A name that no other array has, so that a listing or a schedule is unambiguous."""
         self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name}.{self._names[name]}"
+        if self._names[name] == 1:
+            return name
+        return ir.Coined(f"{name}.{self._names[name]}").standing_for(f"the memory of `{name}`")
 
     def array(self, name: str, type: Any, dynamic: Iterator[ir.Expr]) -> Memref:
         """A new array for a memref type."""

@@ -6,7 +6,7 @@ The kernel is built from the source's loops and not from the schedule tree, sinc
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import NOTHING, Liveness, exposed, kernel_arguments
@@ -43,7 +43,7 @@ from polymagic.machine.gpu import BLOCK, Limits
 from polymagic.schedule.script import labels
 from polymagic.schedule.steps import Step
 from polymagic.scop.budget import GaveUp
-from polymagic.scop.conflicts import examine
+from polymagic.scop.conflicts import Finding, examine
 from polymagic.scop.regions import Model, Region
 
 _THREADS = ("thread.x", "thread.y", "thread.z")
@@ -61,7 +61,9 @@ def lower(
 ) -> LoweredKernels:
     """One kernel with loops in these `places`, or the original order if they may not be parallel."""
     kernel = Directed(region, places, Trips(model.function), limits)
-    if why := _doubt(model, region, kernel.kept):
+    unclaimed = (loop for loop in kernel.kept if loop.source not in model.requests.claimed)
+    findings = {loop.source: examine(loop, region, model.function) for loop in unclaimed}
+    if why := _doubt(model, findings):
         note(f"they run in their original order, because {why}")
         ran = f"the loops at line {region.loop.source.span.line} ran in their original order"
         return LoweredKernels((ir.Fallback((region.loop,), (), (), lambda _: f"{ran}, because {why}"),))
@@ -69,14 +71,12 @@ def lower(
         if isinstance(loop, ir.While) and (source := loop.source) in places and loop not in kernel.kept:
             cause = "its axis is taken, it reduces, or it is not perfectly nested"
             note(f"loop {source.name} runs in order, not on {places[source]}, because {cause}")
-    code, placement = kernel.launch(name)
+    code, placement = kernel.launch(name, findings)
     return LoweredKernels(code, placements=[placement])
 
 
-def _doubt(model: Model, region: Region, loops: Iterable[ir.While]) -> str:
+def _doubt(model: Model, findings: Mapping[ir.SourceLoop, Finding]) -> str:
     """Why the mapping of these loops may not run, and the step that would let it."""
-    unclaimed = (loop for loop in loops if loop.source not in model.requests.claimed)
-    findings = {loop.source: examine(loop, region, model.function) for loop in unclaimed}
     if not (doubted := [loop for loop, finding in findings.items() if not finding.proved]):
         return ""
     first = next((loop for loop in doubted if findings[loop].conflict), doubted[0])
@@ -107,7 +107,7 @@ class Directed:
         for array in Scratch(self._body).arrays:
             raise GaveUp(f"`{array.name}` is too large for a thread, or has no fixed size")
 
-    def launch(self, name: str) -> tuple[ir.Block, Placement]:
+    def launch(self, name: str, findings: Mapping[ir.SourceLoop, Finding]) -> tuple[ir.Block, Placement]:
         block = self._block()
         known: dict[ir.Expr, ir.Expr] = {}
         for axis, size in zip(_THREADS, block, strict=True):
@@ -116,6 +116,8 @@ class Directed:
         def rule(node: ir.Node) -> ir.Node | ir.Block:
             if isinstance(node, ir.If) and node.cond == TRUE:
                 return node.then
+            if isinstance(node, ir.For) and node.source and node.source in findings:
+                return (*findings[node.source].checks, node)
             return known.get(node, node) if isinstance(node, ir.Var | ir.Op) else node
 
         code: list[ir.Stmt] = []

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 
 from polymagic.ir import nodes as ir
@@ -25,7 +24,7 @@ from polymagic.ir.traverse import (
 )
 from polymagic.ir.types import BOOL, I64, Type
 from polymagic.scop.model import Reduction
-from polymagic.scop.variants.variant import Variant, sliced
+from polymagic.scop.variants.variant import Variant, arrays_in, in_order, sliced
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,9 @@ def located(loop: ir.While, live: Set[ir.Storage]) -> Variant | None:
     The loop finds the value alone. A second finds the first iteration that has it, or the last if ties
     replace it. That one iteration is then run as it is written, which also settles the sign of a zero.
     """
-    if not any(map(_only_assigns, statements(loop.body))):
+    if not any(map(_only_assigns, statements(body := _with_tests(loop.body)))):
         return None
-    body = rewrite(Values(stored(loop.body), {}).run(loop.body), _plain)
+    body = rewrite(Values(stored(body), {}).run(body), _plain)
     (tidy,) = without_dead_code((replace(loop, body=body),), live)
     assert isinstance(tidy, ir.While)
     code, loop = _with_values(tidy)
@@ -58,14 +57,30 @@ def located(loop: ir.While, live: Set[ir.Storage]) -> Variant | None:
             return None
         code, helpers, rest = code + steps[0], [*helpers, steps[1]], [*rest, steps[2]]
     main = rewrite((loop,), lambda node: () if isinstance(node, ir.Assign) and node.var in notes else node)
-    names = " and ".join(dict.fromkeys(f"`{var.name}`" for var in by_age(notes) if not var.is_coined))
+    names = " and ".join(dict.fromkeys(var.title for var in by_age(notes) if not var.is_coined))
     remark = f"a second pass finds the iteration that sets {names or 'it'}"
     bests = frozenset(each.best for each in selections)
-    return Variant((*code, *main, *helpers), tuple(rest), bests, tuple(helpers), remark)
+    return Variant((*code, *main, *helpers), tuple(rest), bests, tuple(helpers), remark, arrays_in(loop))
 
 
 def _only_assigns(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.If) and not stmt.orelse and all(isinstance(s, ir.Assign) for s in stmt.then)
+
+
+def _with_tests(block: ir.Block) -> ir.Block:
+    """Write `at = c ? i : at` as a test, and join neighbouring tests that are sure to go the same way."""
+    code: list[ir.Stmt] = []
+    for stmt in block:
+        match stmt := rebuild(stmt, block=_with_tests):
+            case ir.Assign(var, ir.Op("select", (cond, new, old)), span) if old is var:
+                stmt = ir.If(cond, (ir.Assign(var, new, span),))
+        match code[-1:], stmt:
+            case [ir.If(cond, first) as last], ir.If(same, second) if cond == same:
+                if _only_assigns(last) and _only_assigns(stmt) and not mentioned(cond) & assigned(first):
+                    stmt = replace(last, then=first + second)
+                    code.pop()
+        code.append(stmt)
+    return tuple(code)
 
 
 def _plain(node: ir.Node) -> ir.Node:
@@ -75,6 +90,8 @@ def _plain(node: ir.Node) -> ir.Node:
             inner = _plain(ir.If(second, then))
             assert isinstance(inner, ir.If)
             return ir.If(first, (inner,))
+        case ir.Op("ne", (ir.Op("cast", (test,)), ir.Const(0))) if test.type == BOOL:
+            return test
         case ir.Op("and" | "or" as name, (ir.Var(), fixed)) if fixed == (FALSE if name == "and" else TRUE):
             return fixed
         case ir.If(cond, then, ()) if _only_assigns(node):
@@ -185,17 +202,10 @@ def screened(loop: ir.While, totals: Mapping[ir.Array, Reduction], live: Set[ir.
     assert isinstance(search, ir.While)
     if not totals or (part := sliced(search, {found}, stored(loop.body) - totals.keys())) is None:
         return None
-    names, line = " or ".join(f"`{array.name}`" for array in totals), loop.source.span.line
-    why = f"the loops at line {line} ran in their original order, because -0.0 may tie with 0.0 in {names}"
-    results = tuple(var for var in by_age(assigned((loop,))) if var in live)
-    in_order = ir.Fallback((replace(loop),), results, (), functools.partial(_say, why))
-    code = ir.Assign(found, FALSE), *part[0], part[1], ir.If(found, (in_order,), (replace(loop),))
+    slow = in_order(loop, live, f"-0.0 may tie with 0.0 in {' or '.join(array.title for array in totals)}")
+    code = ir.Assign(found, FALSE), *part[0], part[1], ir.If(found, (slow,), (replace(loop),))
     return Variant(code, (), frozenset(totals), (part[1],), "a first pass makes sure that no value is -0.0")
 
 
 def _is_negative_zero(value: ir.Expr) -> ir.Expr:
     return op("eq", op("bitcast", value, type=Type("u", value.type.bits)), 1 << value.type.bits - 1)
-
-
-def _say(reason: str, _: Sequence[int]) -> str:
-    return reason

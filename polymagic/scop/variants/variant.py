@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import exposed
-from polymagic.ir.traverse import assigned, blocks, by_age, mentioned, rebuild, rename
+from polymagic.ir.traverse import Code, assigned, blocks, by_age, mentioned, rebuild, rename
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Variant:
 
     That is so only if each of the `extremes` turns out to be a minimum or a maximum, which may then be
     taken in any order. `helpers` are the loops that prepare for that or complete it, as the `remark` says.
+    The arrays that it reads `again` must share no memory with those that the loop writes.
     """
 
     code: ir.Block
@@ -23,6 +25,22 @@ class Variant:
     extremes: frozenset[ir.Storage] = frozenset()
     helpers: tuple[ir.While, ...] = ()
     remark: str = ""
+    again: frozenset[ir.Array] = frozenset()
+
+
+def arrays_in(code: Code) -> frozenset[ir.Array]:
+    return frozenset(storage for storage in mentioned(code) if isinstance(storage, ir.Array))
+
+
+def in_order(loop: ir.While, live: Set[ir.Storage], why: str) -> ir.Fallback:
+    """The loop as it is written, for a call that a variant does not suit."""
+    results = tuple(var for var in by_age(assigned((loop,))) if var in live)
+    reason = f"the loops at line {loop.source.span.line} ran in their original order, because {why}"
+    return ir.Fallback((replace(loop),), results, (), functools.partial(_say, reason))
+
+
+def _say(reason: str, _: Sequence[int]) -> str:
+    return reason
 
 
 def sliced(loop: ir.While, results: Set[ir.Var], written: Set[ir.Array]) -> tuple[ir.Block, ir.While] | None:

@@ -11,7 +11,8 @@
 #define __SIGNED(f, size, x) __builtin_copysign##f(size, x)
 
 /* The functions on parts of type `T`, whose names end in `f`. A product or a quotient whose parts are both
-   NaN is looked at again, since Annex G wants it infinite or zero if an operand makes it so. */
+   NaN is looked at again, since Annex G wants it infinite or zero if an operand makes it so. `cexp` and
+   `csqrt` scale what might overflow, or lose digits as a denormal. */
 #define __COMPLEX(T, f) \
   T creal##f(T _Complex), cimag##f(T _Complex), cabs##f(T _Complex), carg##f(T _Complex); \
   T _Complex conj##f(T _Complex), cexp##f(T _Complex), clog##f(T _Complex), csqrt##f(T _Complex); \
@@ -22,13 +23,18 @@
   static T __polymagic_cabs##f(T _Complex _z) { return __builtin_hypot##f(__real__ _z, __imag__ _z); } \
   static T __polymagic_carg##f(T _Complex _z) { return __builtin_atan2##f(__imag__ _z, __real__ _z); } \
   static T _Complex __polymagic_cexp##f(T _Complex _z) { \
-    double _size = __builtin_exp(__real__ _z), _angle = __imag__ _z; \
-    return (T _Complex){_size * __builtin_cos(_angle), _angle ? _size * __builtin_sin(_angle) : _angle}; \
+    double _x = __real__ _z, _y = __imag__ _z; \
+    double _head = _x > 709 ? 709 : 0, _size = __builtin_exp(_x - _head), _more = __builtin_exp(_head); \
+    int _lost = __INF(_x) && !__FINITE(_y); \
+    return (T _Complex){_lost ? _size : _more * __builtin_cos(_y) * _size, \
+                        !_y ? _y : _lost ? __SIGNED(, _size - _size, _y) : _more * __builtin_sin(_y) * _size}; \
   } \
   static T _Complex __polymagic_csqrt##f(T _Complex _z) { \
     double _x = __real__ _z, _y = __imag__ _z; \
+    double _root = __builtin_fabs(_x) > 1 || __builtin_fabs(_y) > 1 ? 0.5 : 0x1p64; \
+    double _p = _x * _root * _root, _q = _y * _root * _root; \
     double _large = __INF(_y) ? __builtin_inf() \
-                              : __builtin_sqrt(__builtin_hypot(_x / 2, _y / 2) + __builtin_fabs(_x) / 2); \
+                              : __builtin_sqrt((__builtin_hypot(_p, _q) + __builtin_fabs(_p)) / 2) / _root; \
     double _small = __INF(_y) || !_large ? _large : __builtin_fabs(_y) / (2 * _large); \
     return (T _Complex){_x < 0 ? _small : _large, __SIGNED(, _x < 0 ? _large : _small, _y)}; \
   } \

@@ -33,7 +33,7 @@ static int __polymagic_take_string(char *_to, size_t _room, int _count) {
 /* `%s` for a string that is not known until the call. A negative width pads on the right. */
 static int __polymagic_put_string(FILE *_stream, const char *_text, int _width, int _most) {
   int _length = 0, _count = 0;
-  while (_length < _most && _text[_length]) _length++;
+  while (_length != _most && _text[_length]) _length++;
   if (_width > 0) _count += fprintf(_stream, "%*.0d", _width > _length ? _width - _length : 0, 0);
   for (int _k = 0; _k < _length; _k++) fputc(_text[_k], _stream);
   if (_width < 0) _count += fprintf(_stream, "%*.0d", -_width > _length ? -_width - _length : 0, 0);
