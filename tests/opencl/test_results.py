@@ -12,8 +12,9 @@ from benchmarks.suite import KERNELS
 from tests import elementary
 from tests.differential import compare, scheduled, tiled
 from tests.differential.python import programs
+from tests.frontends import test_c_memory
 from tests.frontends.test_c import PROGRAMS
-from tests.oracle import assert_like_gcc, bits, shared_library, to_c
+from tests.oracle import assert_like_gcc, assert_prints_like_gcc, bits, shared_library, to_c
 
 INTEGERS = {
     "signed char": "i1", "unsigned char": "u1", "short": "i2", "unsigned short": "u2",
@@ -50,6 +51,12 @@ def test_a_random_program_agrees_with_its_oracle(check, seed):
 def test_a_construct_of_c_has_the_bits_of_gcc(name):
     source = PROGRAMS[name].split("\n", 1)[1]
     assert_like_gcc(source, *re.findall(r"// call: (.*)", source), targets=["opencl"])
+
+
+@pytest.mark.parametrize("name", ["buffers_that_move", "rows"])
+def test_a_program_with_memory_from_the_heap_prints_what_gcc_prints(name):
+    source = test_c_memory.HEADERS + test_c_memory.PROGRAMS[name].split("\n", 1)[1]
+    assert assert_prints_like_gcc(source, ["opencl"]).launches
 
 
 def both(source, *arrays):

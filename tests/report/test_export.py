@@ -8,6 +8,7 @@ import pytest
 
 import polymagic
 from tests import elementary
+from tests.frontends.test_halves import EVERY
 from tests.report.on_mock import on_the_mock, run
 from tests.timing.programs import MATMUL, matrices
 
@@ -27,11 +28,35 @@ NAMES = """long f(int memory, int blocks[memory], int *pm) {
   return run;
 }"""
 SHIFT = "void f(int n, double *a, double *b) { for (int i = 0; i < n; i++) a[i] += b[i]; }"
+HALVES = """void f(int n, _Float16 *a, _Float16 s, double *wide) {
+  for (int i = 0; i < n; i++) { wide[i] += a[i]; a[i] = a[i] * s < 9 ? a[i] / s : wide[i]; }
+}"""
+HEAP = """#include <stdlib.h>
+typedef struct { double x; long k; } point;
+double f(int n, point *p, double *out) {
+  double **rows = malloc(n * sizeof *rows), *u = calloc(n, sizeof *u), *v = malloc(n * sizeof *v);
+  for (int i = 0; i < n; i++) rows[i] = calloc(3, sizeof **rows);
+  for (int i = 0; i < n; i++) for (int j = 0; j < 3; j++) rows[i][j] = p[i].x * j + p[i].k++;
+  for (int t = 0; t < 3; t++) {
+    for (int i = 0; i < n; i++) v[i] = u[n - 1 - i] + rows[i][t];
+    double *old = u; u = v; v = old;
+  }
+  for (int i = 0; i < n; i++) out[i] = u[i];
+  double last = v[1];
+  for (int i = 0; i < n; i++) free(rows[i]);
+  free(rows), free(u), free(v);
+  return last;
+}"""
 _line = np.arange(700.0)
 CASES = {
     "tiles": (MATMUL, matrices(70)),
     "views and results": (f"import numpy as np\n{SWAPS}", (_line[::-2] ** 2, 3)),
     "a reduction": (NAMES, (np.arange(3000, dtype="i4"), np.arange(3000, dtype="i4") // 2)),
+    "halves": (HALVES, (1 << 16, EVERY, 0.3, np.arange(65536.0) / 7)),
+    "the heap": (
+        HEAP,
+        (700, np.array([(k / 3, k) for k in range(700)], "f8,i8"), _line),
+    ),
     "overlap": (SHIFT, (699, _line[1:], _line[:-1])),
     "elementary functions": (
         elementary.source("f8"),
@@ -68,8 +93,9 @@ def test_it_notices_a_wrong_result_a_bad_subscript_and_bad_data(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc, from the CUDA toolkit, is not installed")
-def test_nvcc_builds_and_links_it(tmp_path):
-    source, arguments = CASES["views and results"]
+@pytest.mark.parametrize("name", ["views and results", "halves"])
+def test_nvcc_builds_and_links_it(name, tmp_path):
+    source, arguments = CASES[name]
     polymagic.compile(source).export(path := tmp_path / "f.cu", *arguments)
     built = subprocess.run(
         ["nvcc", "-std=c++17", "-arch=sm_90", path, "-o", tmp_path / "f"], capture_output=True
