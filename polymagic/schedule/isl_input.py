@@ -27,9 +27,12 @@ def _times(step: Step) -> list[isl.Map]:
 
 
 def require_statements(step: Step, nests: Iterable[Names]) -> None:
-    """Refuse a map that is empty, or that has a statement that none of these nests has."""
+    """Refuse a map that is empty, or has a statement twice, or one that none of these nests has."""
     known = [each.statement(s) for each in nests for s, _ in owners(each.scop, each.scop.statements).values()]
-    for name in [each.get_tuple_name(IN) or "" for each in _times(step)] or [""]:
+    given = [each.get_tuple_name(IN) or "" for each in _times(step)]
+    for name in given or [""]:
+        if name in known and given.count(name) > 1:
+            raise ScheduleError(f"in `{step}`, all the times of `{name}` must have the same length and name")
         if name not in known:
             lack = f"there is no statement `{name}`" if name else "a statement must be named"
             raise ScheduleError(f"in `{step}`, {lack}{suggestion(name, known)}")

@@ -107,6 +107,7 @@ def test_an_illegal_schedule_is_refuted_with_a_pair_of_iterations():
         ("{ S0[i, j] -> [i, j] }", r"must be \{ S0\[i\] \}"),
         ("[m] -> { S0[i] -> [m - i] }", "no parameter `m`"),
         ("{ S0[i] -> [-i] : i > 3 }", "exactly one time for each instance"),
+        ("{ S0[i] -> [i]; S0[i] -> [i, 0] }", "the same length"),
         ("{ S0[i] -> [t] : t > i }", "exactly one time for each instance"),
     ],
 )
@@ -130,3 +131,14 @@ def test_isls_tiles_are_mapped_as_those_of_the_step():
     theirs, ours = (agrees(program.using(schedule=s), call) for s in (tiled, "tile(i=16, j=16, k=8)"))
     assert theirs.last_run.launches == ours.last_run.launches and ours.last_run.launches[0].shared_bytes
     agrees(theirs.using(target="cpu"), call)
+
+
+def test_a_hyperplane_has_one_launch_for_each_of_its_times():
+    source = """void f(int n, double A[n][n]) {
+      for (int t = 0; t < 5; t++) for (int i = 1; i < n - 1; i++) for (int j = 1; j < n - 1; j++)
+        A[i][j] = A[i - 1][j] + A[i][j - 1] + A[i][j + 1] + A[i + 1][j];
+    }"""
+    program = polymagic.compile(
+        source, target="sim", schedule=isl.UnionMap("{ S0[t, i, j] -> [2t + i + j] }")
+    )
+    assert len(agrees(program, "12, f8(12, 12)").last_run.launches) == len(range(2, 2 * 4 + 10 + 10 + 1))

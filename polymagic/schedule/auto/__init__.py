@@ -16,7 +16,9 @@ from polymagic.schedule.auto.distribution import distribute
 from polymagic.schedule.auto.fusion import fuse, rejoin
 from polymagic.schedule.auto.solver import solve
 from polymagic.schedule.auto.splitting import split
+from polymagic.schedule.nodes import Node
 from polymagic.schedule.steps import Step
+from polymagic.schedule.tree import Loop
 from polymagic.schedule.value import Schedule
 from polymagic.scop.budget import GaveUp, budget
 
@@ -31,10 +33,11 @@ def candidates(
     Those that are not `ambitious` promote nothing, and make the least code.
     """
     orders = [step for step in given.steps if step.form.orders]
-    keeps_order = bool(orders) and not (given.has("refine") and all(map(_is_linear, orders)))
+    is_refined = given.has("refine") and all(map(_is_linear, orders))
 
     def completed(ordered: Schedule, ambitious: bool) -> Schedule:
         composer = Composer(ordered)
+        keeps_order = bool(orders) and (not is_refined or any(map(_is_hyperplane, given.root.descendants())))
         if isinstance(machine, Processor):
             cpu.choose(composer, machine, keeps_order, ambitious)
         else:
@@ -49,6 +52,16 @@ def candidates(
 def _is_linear(step: Step) -> bool:
     """Whether it gives an order with no tiles of its own, such as isl's scheduler makes."""
     return step.verb == "affine" and not re.search(r"floor|ceil|mod|exists|[/%]", step.names[0])
+
+
+def _is_hyperplane(node: Node) -> bool:
+    """Whether a loop frees the next one of its band, and there are parallel loops inside that band too.
+
+    Mapping band by band would leave the whole band sequential, which keeping the order does not.
+    """
+    if not isinstance(node.tree, Loop) or node.band.free or node.band.width == 1:
+        return False
+    return node.band.inside.has_parallelism and node.below(1).is_parallel(node.band.members[1])
 
 
 def with_source_mapping(given: Schedule, loop: ir.While, labels: Mapping[ir.SourceLoop, str]) -> Schedule:
