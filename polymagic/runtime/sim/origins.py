@@ -35,7 +35,7 @@ class Placed(NamedTuple):
         for axis in (axis for axis in np.argsort(-abs(strides)) if strides[axis] and shape[axis] > 1):
             index[:, axis], left = np.divmod(left, abs(strides[axis]))
         index = np.where(strides < 0, shape - 1 - index, index)
-        return index[(left == 0) & ((index >= 0) & (index < shape)).all(axis=1)]
+        return index.compress((left == 0) & ((index >= 0) & (index < shape)).all(axis=1), axis=0)
 
     def address_of(self, index: Sequence[int]) -> int:
         return self.address + self.itemsize * sum(map(operator.mul, index, self.strides))

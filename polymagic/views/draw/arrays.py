@@ -43,14 +43,14 @@ class Flow:
 
 
 class Uses(NamedTuple):
-    """The cells of a `block`, those of the selection, and some `marked` ones whose label is `mark`."""
+    """The cells of a `block`, those of the selection, and those of a `marked` element or iteration."""
 
     block: Mask
     reads: Mask
     writes: Mask
     unknown: Mask
     marked: Mask
-    mark: str
+    is_element: bool
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,9 @@ class Excerpt:
         canvas.shapes(cells.borders(self.exists - 1), stroke="faint")
         if uses.marked.any():
             canvas.shapes(cells.filled(uses.marked, least=6), stroke="ink", width=1.6)
-            canvas.key(uses.mark, "outline", "ink")
+            canvas.key(
+                "the selected element" if uses.is_element else "of the selected iteration", "outline", "ink"
+            )
         is_folded = self.line and len(self.rows) > 1
         cells.ticks(canvas, self.rows, [f"+{k}" for k in self.columns] if is_folded else self.columns)
         if self.line:

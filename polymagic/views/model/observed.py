@@ -109,7 +109,8 @@ class ObservedKernel:
         except _LaterLaunchError:
             pass
         except TimeoutError:
-            raise GaveUp(f"the simulator needs more than {_SECONDS} s for it") from None
+            self._obstacle = f"the simulator needs more than {_SECONDS} s for it"
+            raise GaveUp(self._obstacle) from None
         except (ArithmeticError, AssertionError, DeviceError, IndexError, ValueError) as error:
             failure = f"{type(error).__name__}: {error}"
         if not probe.seen:

@@ -122,12 +122,11 @@ def grid(context: KernelContext) -> page.Part:
         Role.WORKS: lambda each: each.verb != "load" and each.array not in shared,
         Role.LIT: lambda each: each.line == state.line,
     }
-    roles = np.full((len(traces), threads), Role.IDLE, np.int8)
-    for own, trace in zip(roles, traces, strict=True):
+    roles = np.full((len(shown[1]), len(shown[0]), threads), Role.IDLE, np.int8)
+    for own, trace in zip(roles.reshape(-1, threads), traces, strict=True):
         for role, test in tests.items():
             own[trace.visits[survey.sites(test), :threads].any(axis=0)] = role
         own[trace.records["thread"]] = Role.LIT
-    roles = roles.reshape(len(shown[1]), len(shown[0]), threads)
     if context.picked is not None:
         x, y, _ = (k - side.start for k, side in zip(context.block, shown, strict=True))
         roles[y, x, context.group(state.scope)] = Role.LIT
@@ -184,7 +183,7 @@ def _array(
     centre = tuple(map(int, next(each[0] for each in (picked, writes, reads, block) if len(each))))
     part = arrays.excerpt(whole, list(map(range, block.min(axis=0), block.max(axis=0) + 1)), centre)
     marks = np.array(picked, np.int64).reshape(-1, len(whole))
-    uses = arrays.Uses(*map(part.holding, (block, reads, writes, block[:0], marks)), "the selected element")
+    uses = arrays.Uses._make((*map(part.holding, (block, reads, writes, block[:0], marks)), True))
     size = TIMES.join(map(str, array.shape)) + (", shared" if array.is_shared else "")
     part.draw(canvas, flow, side, number, array.name, size, uses)
     return math.prod(part.shape) < math.prod(array.shape)

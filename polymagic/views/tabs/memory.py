@@ -126,8 +126,7 @@ def _array(
         _elements(context, array, own, exact=False),
         _elements(context, array, iteration, exact=True) if marked is None else marked,
     )
-    mark = "the selected element" if element else "of the selected iteration"
-    uses = arrays.Uses(*map(part.mask, used), mark)
+    uses = arrays.Uses._make((*map(part.mask, used), bool(element)))
     part.draw(canvas, flow, side, context.region_plan.arrays.index(array), array.name, size, uses)
     return math.prod(part.shape) < math.prod(map(len, whole))
 

@@ -54,7 +54,7 @@ class KernelSession:
 
     def _exists(self, pick: Pick) -> bool:
         survey = self.explored.survey(self.state.nest or 0)
-        sides = (len(self.explored.kernels), *survey.grid, math.prod(survey.block))
+        sides: tuple[int, ...] = (len(self.explored.kernels), *survey.grid, math.prod(survey.block))
         if pick.kind != "thread":
             is_element = pick.kind == "element" and bool(pick.at) and 0 <= pick.at[0] < len(survey.arrays)
             sides = (len(survey.arrays), *survey.arrays[pick.at[0]].shape) if is_element else (0,)
