@@ -2,8 +2,7 @@
 
 import importlib
 import os
-import timeit
-from statistics import median
+import time
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,29 @@ import numpy as np
 import polymagic
 
 SIZES, TILE = (32, 64), 16
+_CLOCKS = {"elapsed": time.perf_counter, "processor time": time.process_time}
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # which Numba reads when it is imported
 cuda: Any = importlib.import_module("numba.cuda")
 
 
-def _seconds(kernel: Any, size: int, repeats: int) -> float:
+def _seconds(kernel: Any, size: int, repeats: int) -> Any:
+    """The median of some calls, by each of the clocks."""
     a, b = np.random.default_rng(0).integers(0, 9, (2, size, size)).astype(np.float32)
-    launch, c = kernel[(size // TILE,) * 2, (TILE, TILE)], np.zeros_like(a)
-    times = timeit.repeat(lambda: launch(a, b, c), number=1, repeat=repeats)
+    launch, c, readings = kernel[(size // TILE,) * 2, (TILE, TILE)], np.zeros_like(a), []
+    for _ in range(repeats):
+        start = [clock() for clock in _CLOCKS.values()]
+        launch(a, b, c)
+        readings.append(np.subtract([clock() for clock in _CLOCKS.values()], start))
     assert np.array_equal(c, a @ b)
-    return median(times)
+    return np.median(readings, axis=0)
 
 
 def main() -> None:
     kernel = polymagic.polyacc(product, target="sim")
     for size in SIZES:
-        ours, theirs = _seconds(kernel, size, 51), _seconds(cuda.jit(product), size, 1)
-        print(f"{size}: ours {ours * 1e3:.1f} ms, Numba's {theirs:.1f} s, {theirs / ours:,.0f} times as long")
+        times = _seconds(kernel, size, 51), _seconds(cuda.jit(product), size, 1)
+        for clock, ours, theirs in zip(_CLOCKS, *times, strict=True):
+            print(f"{size}, {clock}: ours {ours * 1e3:.1f} ms, Numba's {theirs:.1f} s, {theirs / ours:,.0f}x")
 
 
 def product(a: Any, b: Any, c: Any) -> None:
