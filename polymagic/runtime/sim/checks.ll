@@ -10,25 +10,28 @@
 ; Whether nothing orders an earlier access before the running thread: it was made by another thread
 ; of this block since the last barrier, unless their warp has synced since, or in global memory by another block.
 define internal i1 @unordered(ptr %sim, i64 %earlier, i1 %shared) alwaysinline {
-  %stamp = call i64 @get(ptr %sim, i64 $STAMP)
-  %launch = call i64 @get(ptr %sim, i64 $LAUNCH_STAMP)
-  %block = call i64 @get(ptr %sim, i64 $BLOCK_STAMP)
+entry:
   %phase = call i64 @get(ptr %sim, i64 $PHASE_STAMP)
   %in.phase = icmp uge i64 %earlier, %phase
+  br i1 %in.phase, label %recent, label %old
+recent:
+  %stamp = call i64 @get(ptr %sim, i64 $STAMP)
   %other = icmp ne i64 %earlier, %stamp
   %warp = call i64 @get(ptr %sim, i64 $WARP_STAMP)
   %step = call i64 @get(ptr %sim, i64 $STEP_STAMP)
   %since.warp = sub i64 %earlier, %warp
   %synced = sub i64 %step, %warp
   %unsynced = icmp uge i64 %since.warp, %synced
-  %concurrent = and i1 %in.phase, %unsynced
-  %sibling = and i1 %concurrent, %other
+  %sibling = and i1 %unsynced, %other
+  ret i1 %sibling
+old:
+  %launch = call i64 @get(ptr %sim, i64 $LAUNCH_STAMP)
+  %block = call i64 @get(ptr %sim, i64 $BLOCK_STAMP)
   %in.launch = icmp uge i64 %earlier, %launch
   %before.block = icmp ult i64 %earlier, %block
   %other.block = and i1 %in.launch, %before.block
   %foreign = select i1 %shared, i1 false, i1 %other.block
-  %result = or i1 %sibling, %foreign
-  ret i1 %result
+  ret i1 %foreign
 }
 
 ; Add the running thread to a stamp of readers or updaters.
@@ -154,7 +157,8 @@ traced:
 untraced:
   %number = lshr i64 %address, $OFFSET_BITS
   %state = call i64 @get(ptr %sim, i64 $EXEMPT)
-  %exempt = icmp eq i64 %number, %state
+  %is.state = icmp eq i64 %number, %state
+  %exempt = select i1 %shared, i1 false, i1 %is.state
   br i1 %exempt, label %done, label %checked
 checked:
   %shadow = call ptr @pointer(ptr %row, i64 $SHADOW)
