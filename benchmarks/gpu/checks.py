@@ -26,15 +26,20 @@ from .. import trials
 from ..suite import Kernel
 from .card import Card
 
-# Each runs for as long as `steps` says: in a plain loop, among barriers, and as many launches.
+# Each runs for as long as `steps` says: in a plain loop, among barriers, as many launches, and in one block.
+_SWEEPS = (
+    "for (long t = 0; t < steps; t++) {"
+    " for (int i = 1; i < n; i++) A[0][i] = C[0][i - 1] + 1;"
+    " for (int i = 1; i < n; i++) C[0][i] = A[0][i - 1]; }"
+)
 LONG = {
     "a loop": "for (int i = 0; i < n; i++) for (long t = 0; t < steps; t++) C[0][i] = C[0][i] * 3 + 1;",
     "barriers": "for (int i = 0; i < n; i++) for (int j = 0; j < n; j++)"
     " for (long t = 0; t < steps; t++) for (int k = 0; k < n; k++) C[i][j] += A[i][k] * A[k][j];",
-    "launches": "for (long t = 0; t < steps; t++) {"
-    " for (int i = 1; i < n; i++) A[0][i] = C[0][i - 1] + 1;"
-    " for (int i = 1; i < n; i++) C[0][i] = A[0][i - 1]; }",
+    "launches": _SWEEPS,
+    "short steps": _SWEEPS,
 }
+SCHEDULES = {"launches": "plain", "short steps": "persist(t=256)"}
 HEAD = "void f(long steps, int n, int A[n][n], int C[n][n])"
 # Seconds: the work, which stays below a display's watchdog; the interrupt's time; and the longest answer.
 _WORK, _PRESS, _ANSWER = 1.8, 0.2, 0.8
@@ -76,7 +81,7 @@ def long_call(
     card: Card, kind: str, steps: int, program: polymagic.Program | None = None
 ) -> polymagic.Program:
     """It is checked against `serial`."""
-    program = program or card.compile(f"{HEAD} {{ {LONG[kind]} }}")
+    program = program or card.compile(f"{HEAD} {{ {LONG[kind]} }}", schedule=SCHEDULES.get(kind))
     got, want = (np.arange(2 * 64 * 64, dtype="i4").reshape(2, 64, 64) for _ in range(2))
     program(steps, *got), program.using(target="serial")(steps, *want)
     if not np.array_equal(got, want):

@@ -21,8 +21,8 @@ class Target:
     """A machine that LLVM compiles for, with its address spaces and intrinsics.
 
     `registers` has for each place in the grid the intrinsic that reads it, or that gives the address of a
-    table with the position in that.
-    `kernel_attributes` takes a block's sides and its number of threads. `shuffle` has an intrinsic on 32 bits
+    table with the position in that. `kernel_attributes` takes a block's sides and its number of threads, and
+    `looping_attributes` the blocks that must fit a multiprocessor. `shuffle` has an intrinsic on 32 bits
     and its arguments, which take the value and the mask of lanes, or that mask as AMD encodes it.
     `collectives` has for each `ir.Collective` the type of its result, its intrinsic and any last arguments.
     """
@@ -76,7 +76,7 @@ def cuda(arch: str = DEFAULT_ARCH) -> Target:
         kernel_convention="ptx_kernel",
         kernel_attributes='"nvvm.maxntid"="{0},{1},{2}"',
         # Or ptxas may spill registers to make room for another block.
-        looping_attributes='"nvvm.minctasm"="1"',
+        looping_attributes='"nvvm.minctasm"="{0}"',
         barrier=("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)",),
         shuffle=("llvm.nvvm.shfl.sync.bfly.i32", "i32 -1", "{value}", "i32 {mask}", "i32 31"),
         collectives={

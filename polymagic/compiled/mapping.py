@@ -64,6 +64,10 @@ class _Mapper:
         self._model, self._script, self._machine = model, script, machine
         self.result, self._promoted = Mapped(model.function), set[tuple[str, str]]()
 
+    @property
+    def _kernels(self) -> int:
+        return sum(not each.is_alternative for each in self.result.placements)
+
     def code_for(self, region: Region) -> ir.Block | None:
         def note(text: str) -> None:
             self.result.notes.append(f"loops at line {region.loop.source.span.line}: {text}")
@@ -87,7 +91,9 @@ class _Mapper:
                 continue
             if self._machine and not is_rich and region not in self._script.exact:
                 note("they get the plainest mapping, because the function has spent half of its budget")
-            launches = sum(isinstance(stmt, ir.Launch) for stmt in statements(lowered.code))
+            # A call seldom needs both a kernel and its alternative, so only one of them is compiled.
+            spare = sum(each.is_alternative for each in getattr(lowered, "placements", ()))
+            launches = sum(isinstance(stmt, ir.Launch) for stmt in statements(lowered.code)) - spare
             charge(_LAUNCH * launches + (_KERNEL_NODE if launches else _NODE_OUT) * size(lowered.code))
             idle = _idle(self._script.given[region].steps, schedule, lowered)
             declined = (*schedule.declined, *passed_over, *idle)
@@ -113,7 +119,7 @@ class _Mapper:
             legality.check(schedule, self._script.target)
         if isinstance(self._machine, Processor):
             return cpu.lower(schedule, self._machine)
-        return gpu.lower(region, schedule, self._machine, len(self.result.placements))
+        return gpu.lower(region, schedule, self._machine, self._kernels)
 
     def _as_mapped(
         self, region: Region, limits: Limits, note: Callable[[str], None]
@@ -125,7 +131,7 @@ class _Mapper:
         for step in (step for step in reversed(schedule.steps) if step.verb == "map"):
             asked = dict(step.arguments)
             places = {loop: str(asked[name]) for loop, name in labels.items() if name in asked}
-            name = f"kernel{len(self.result.placements)}"
+            name = f"kernel{self._kernels}"
             try:
                 return schedule, directed.lower(self._model, region, places, limits, name, note)
             except GaveUp as reason:

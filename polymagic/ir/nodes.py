@@ -563,6 +563,7 @@ class Launch:
     arrays that are `shared` within a block. An empty grid launches nothing.
 
     It is compiled anew for each value of its `switches`. If the first is set, its code is that of `narrowed`.
+    If all are, its registers must leave room for `occupy` blocks on a multiprocessor.
     One that was written `by_hand` comes from a front end, and may have `volatile` arrays.
     """
 
@@ -575,6 +576,7 @@ class Launch:
     narrowed: Launch | None = None
     by_hand: bool = False
     volatile: tuple[Array, ...] = ()
+    occupy: int = 1
 
 
 @dataclass(frozen=True, eq=False)

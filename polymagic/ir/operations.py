@@ -201,6 +201,13 @@ def select(cond: Expr, then: Expr | int, orelse: Expr | int) -> Expr:
     return op("select", cond, then, orelse)
 
 
+def differ(first: Expr, second: Expr) -> Expr:
+    """Whether two values have different bits, as 0.0 and -0.0 do."""
+    if first.type.is_float:
+        first, second = (op("bitcast", each, type=Type("u", each.type.bits)) for each in (first, second))
+    return op("ne", first, second)
+
+
 def all_of(conds: Iterable[Expr]) -> Expr:
     """The conjunction of some conditions, evaluated from the left and only as far as needed."""
     return functools.reduce(lambda a, b: select(a, b, FALSE), conds, TRUE)

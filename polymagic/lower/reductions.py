@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Mapping
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ZERO, dense, named, op, reach, total
+from polymagic.ir.operations import ZERO, dense, differ, named, op, reach, total
 from polymagic.ir.relocation import element, in_variable, put
 from polymagic.ir.traverse import assigned, mentioned, rename, walk
-from polymagic.ir.types import I64, Type
+from polymagic.ir.types import I64
 from polymagic.lower.promotion import Layout
 from polymagic.lower.storage import Storage
 from polymagic.scop.model import Reduction, Statement
@@ -22,13 +22,9 @@ def if_changed(reduction: Reduction, part: ir.Expr, code: ir.Block) -> ir.Stmt:
 
     A part that nothing was added to is left out, since its element may not even exist.
     """
-    bits = [
-        op("bitcast", each, type=Type("u", part.type.bits)) if part.type.is_float else each
-        for each in (part, reduction.identity)
-    ]
     if reduction.type.is_float and reduction.operation in ("min", "max"):
         return ir.If(op("eq", part, part), code)
-    return ir.If(op("ne", *bits), code)
+    return ir.If(differ(part, reduction.identity), code)
 
 
 class Reductions:

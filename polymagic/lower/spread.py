@@ -15,7 +15,7 @@ from polymagic.ir.operations import ceil_div, op, total
 from polymagic.ir.structure import when
 from polymagic.lower.generate import Bodies, Handoff, generate
 from polymagic.schedule.footprints.box import Box, outer_names, whole
-from polymagic.schedule.images import holds_for, image, parameter
+from polymagic.schedule.images import holds_for, image, parameter, within
 from polymagic.schedule.nodes import Node
 from polymagic.schedule.tree import Member, Tree
 from polymagic.scop import boxes
@@ -25,18 +25,20 @@ from polymagic.scop.native import Native
 Part = tuple[ir.Expr, ir.Expr | None]
 
 
-def hand_off(node: Node, members: Seq[Member], write: Callable[[Box], ir.Block]) -> Handoff:
+def hand_off(node: Node, members: Seq[Member], write: Callable[[Box], ir.Block], fixed: int = 0) -> Handoff:
     """What stands for a node among the loops around it.
 
-    `write` gives its code, from the box of some members.
+    `write` gives its code, from the box of some members. The first `fixed` of the loops are outside the tree
+    that is generated, and their counters are parameters.
     """
-    domain, names = image(whole(node.statements), node.outer), outer_names(len(node.outer))
+    names = outer_names(len(node.outer))
+    domain = image(within(whole(node.statements), node.outer[:fixed], names), node.outer[fixed:])
 
     def guarded(native: Native) -> ir.Block:
-        box = Box(node, members, holds_for(domain, names), native)
+        box = Box(node, members, holds_for(domain, names[fixed:]), native)
         return (*box.setup, *when(box.nonempty, write(box)))
 
-    return Handoff(domain, tuple(names), guarded)
+    return Handoff(domain, tuple(names[fixed:]), guarded)
 
 
 def code_for(

@@ -75,7 +75,10 @@ def _in_c(pipeline: Pipeline, stage: str, linked: bool) -> str:
     if stage == "host":
         return outline.host_text(pipeline.gpu().function, linked)
     if stage == "cuda":
-        return cuda_kernels.kernels_text(pipeline.kernel_code().launches, pipeline.fast_math, linked)
+        smaller = [each.kernel for each in pipeline.gpu().placements if each.is_alternative and each.tile]
+        launches = [each for each in pipeline.kernel_code().launches if each.name not in smaller]
+        note = "".join(f"// {name} is left out: it only has a smaller tile.\n" for name in smaller)
+        return cuda_kernels.kernels_text(launches, pipeline.fast_math, linked) + note
     return pipeline.kernel_code().shown().opencl_c(linked)
 
 

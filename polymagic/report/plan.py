@@ -17,7 +17,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.traverse import statements
 from polymagic.lower.gpu import staged
-from polymagic.lower.gpu.placement import Placement
+from polymagic.lower.gpu.placement import Placement, in_use
 from polymagic.options import Options
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.coherence import Transfer
@@ -135,15 +135,14 @@ def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
         return [placement.directed[loop].replace(".", " ")]
     own = [(s, each.depth) for s in placement.statements for each in s.loops if each.source is loop]
     places = [("wave" if row.source is None else "host", row) for row in placement.outer]
-    places += [
-        (f"thread {name}", row) for name, axis in zip("xyz", placement.axes, strict=False) for row in axis
-    ]
+    places += placement.places()
     # A skewed row also follows loops that it is not named after, and a fused one is named after the first.
     roles = [
         role
         for role, row in places
         if any(
-            row.follows(s, depth)
+            s in row.of
+            and row.follows(s, depth)
             and (row.source in (loop, None) or all(row.source is not e.source for e in s.loops))
             for s, depth in own
         )
@@ -187,9 +186,13 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
     ]
     views = arguments.arrays.items() if arguments else ()
     in_place = {array: view.address for array, view in views if view.is_dense or array.layout != "dense"}
+    used = in_use(mapped.placements, found.grids)
+    unused = {each.kernel for each in mapped.placements if each not in used}
     for loop, verdict in pipeline.verdicts(known, in_place).items():
-        launched = [] if verdict.falls_back else placements
-        roles = tuple(dict.fromkeys(role for each in launched for role in _roles(loop, each)))
+        # A verdict rests on the usual kernels, and the loop's place on those that these sizes launch.
+        launched = {each: _roles(loop, each) for each in placements if not verdict.falls_back}
+        roles = [role for each, own in launched.items() if not each.is_alternative for role in own]
+        actual = tuple(dict.fromkeys(role for each, own in launched.items() if each in used for role in own))
         word: Verdict = (
             "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
         )
@@ -199,7 +202,7 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
             claimed = loop in pipeline.model().requests.claimed
             ground = "you claim with assume_parallel" if claimed else "it is proved"
             word, why = "parallel", f"the source maps it to the GPU, and {ground} that it has no conflict"
-        loops.append(LoopPlan(loop.name, loop.span.line, word, why, roles, names[loop]))
+        loops.append(LoopPlan(loop.name, loop.span.line, word, why, actual, names[loop]))
     tilings = {each.kernel: each.tiling for each in mapped.placements}
     kernels = [
         KernelPlan(
@@ -216,7 +219,7 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
             staged(launch),
         )
         for launch in statements(mapped.function.body)
-        if isinstance(launch, ir.Launch)
+        if isinstance(launch, ir.Launch) and launch.name.removesuffix("_totals") not in unused
     ]
     transfers = tuple(Transfer(*key, size) for key, size in found.moved.items())
     return Plan(

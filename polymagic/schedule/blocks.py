@@ -74,6 +74,11 @@ def _with_strips(tree: Tree) -> Tree:
     return replace(inner, directives=replace(inner.directives, tile=length))
 
 
+def directed(node: Node, verb: str) -> int:
+    """The number that a step for a whole kernel gives to any of the parallel loops at a node, or else 0."""
+    return max((getattr(loop.directives, verb) for loop in node.shared), default=0)
+
+
 def axes_of(ranked: Seq[Loop]) -> list[list[Loop]]:
     """The loops on x, y and z. Those that are not bound take the free axes, from the last loop on."""
     axes = [[loop for loop in ranked if loop.directives.bind == name] for name in "xyz"]

@@ -9,12 +9,14 @@ import islpy as isl
 
 from polymagic.errors import Iteration, ScheduleError, Violation
 from polymagic.ir import nodes as ir
-from polymagic.schedule.blocks import is_packed, is_wavefront_tile
+from polymagic.schedule import teams
+from polymagic.schedule.blocks import absorbed, is_packed, is_wavefront_tile
 from polymagic.schedule.capabilities import fits_jammed, jam_obstacle
 from polymagic.schedule.catalogue import Target
 from polymagic.schedule.nodes import Node, is_forward, is_level
+from polymagic.schedule.snapshots import obstacle
 from polymagic.schedule.time_tiling import cone_of
-from polymagic.schedule.tree import Loop, Member, Private, Sequence
+from polymagic.schedule.tree import Leaf, Loop, Member, Private, Sequence, loops
 from polymagic.schedule.value import Schedule
 from polymagic.scop.dependences import within
 from polymagic.scop.examples import counter_value, deciding, sample_sizes
@@ -60,7 +62,9 @@ class _Around:
 
 def _faults(node: Node, around: _Around, target: Target | None, is_shared: bool = False) -> Iterator[_Fault]:
     tree = node.tree
-    if isinstance(tree, Sequence):
+    if isinstance(tree, Leaf):
+        yield from map(_Fault, filter(None, (obstacle(node.scop, tree.statement, k) for k in tree.snapshots)))
+    elif isinstance(tree, Sequence):
         place = {s: k for k, part in enumerate(tree.parts) for s in part.statements}
         yield from _worst((d for d in node.dependences if place[d.source] > place[d.sink]), REVERSED)
     elif isinstance(tree, Private):
@@ -90,10 +94,17 @@ def _shared_faults(node: Node, around: _Around) -> Iterator[_Fault]:
     for loop in node.shared:
         moves = loop.directives.balance and loop.member.tiled
         yield from carried(ordering, moves or loop.member)
+    # A team takes all of a loop, and not one strip of it.
+    if any(map(teams.is_spread, loops(node.tree))):
+        for inner in absorbed(node).descendants():
+            if teams.spread_loops(inner):
+                yield from carried(teams.ordering(inner), inner.loop.member)
 
 
 def _directive_faults(node: Node, around: _Around) -> Iterator[_Fault]:
     loop, asked = node.loop, node.loop.directives
+    if asked.spread and not around.one_thread:
+        yield from carried(teams.ordering(node), loop.member)
     if asked.time_tile:
         if around.one_thread or asked.jam:
             yield _Fault(f"loop {loop.label} cannot have time tiles inside {around.one_thread or 'a jam'}")

@@ -28,7 +28,8 @@ def described(tree: Tree) -> str:
     if isinstance(tree, Leaf):
         names = reference_names(tree.statement)
         several = {name for name, exact in names.values() if not exact.endswith(".1")}
-        marks = (f"{verb} {names[key][names[key][0] in several]}" for key, verb in tree.promotions.items())
+        steps = (*tree.promotions.items(), *((key, "snapshot") for key in tree.snapshots))
+        marks = (f"{verb} {names[key][names[key][0] in several]}" for key, verb in steps)
         return _marked(tree.statement.name, sorted(marks))
     inside = "\n".join(map(described, children(tree)))
     if isinstance(tree, Loop):

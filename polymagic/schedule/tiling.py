@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,6 +78,14 @@ class Tiling:
     @property
     def sizes(self) -> dict[Member, int]:
         return {member: share.size for member, share in self.shares.items()}
+
+    def halved(self) -> Tiling | None:
+        """The same threads with half as many iterations along each loop that has an even number."""
+        halves = {m: s.points // 2 for m, s in self.shares.items() if s.points % 2 == 0}
+        shares = {
+            m: Share(self.shares[m].threads, n, math.gcd(self.shares[m].run, n)) for m, n in halves.items()
+        }
+        return replace(self, shares={**self.shares, **shares}) if shares else None
 
     def thread(self, member: Member) -> Poly:
         d = list(self.shares).index(member)

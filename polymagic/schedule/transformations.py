@@ -15,6 +15,8 @@ from typing import Any
 
 import islpy as isl
 
+from polymagic.ir import nodes as ir
+from polymagic.ir.operations import dense
 from polymagic.schedule.tree import (
     Directives,
     Leaf,
@@ -130,6 +132,30 @@ def promote(verb: str) -> Callable[[Tree, Seq[Argument]], Tree]:
         return replace(tree, promotions={**tree.promotions, **own}) if own else tree
 
     return marked
+
+
+def snapshot(tree: Tree, arguments: Seq[Argument]) -> Tree:
+    """Give each named array one copy, for those of its named references that only read."""
+    leaves = [each for each in subtrees(tree) if isinstance(each, Leaf)]
+    copies = {array: copy for leaf in leaves for (array, _), copy in leaf.snapshots.items()}
+
+    def marked(tree: Tree) -> Tree:
+        if not isinstance(tree, Leaf):
+            return with_children(tree, map(marked, children(tree)))
+        own, written = (
+            dict(tree.snapshots),
+            {(a.storage, a.index) for a in tree.statement.accesses if a.write},
+        )
+        for array, index in ((a.storage, a.index) for a in tree.statement.accesses):
+            is_named = any((tree.statement, (array, index)) in each.references for each in arguments)
+            if is_named and (array, index) not in written and isinstance(array, ir.Array):
+                own[array, index] = copies.setdefault(array, dense(array.name, array.type, array.shape))
+        return replace(tree, snapshots=own)
+
+    result = marked(tree)
+    if not all(any(array in copies for _, (array, _) in each.references) for each in arguments):
+        raise Inapplicable("references that are read and not written")
+    return result
 
 
 def interchange(tree: Tree, arguments: Seq[Argument]) -> Tree:

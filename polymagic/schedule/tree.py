@@ -89,6 +89,14 @@ class Directives:
     adjacent: int = 0
     copiers: int = 0
     double_buffer: bool = False
+    occupy: int = 0
+    shrink: int = 0
+    spread: int = 0
+    teams: int = 0
+    slices: int = 0
+    persist: int = 0
+    at_least: int = 0
+    at_most: int = 0
 
     @property
     def jam(self) -> ir.Jam | None:
@@ -134,10 +142,14 @@ class Private(_Parent):
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """A statement. `promotions` has the step, such as "stage", that gives some referents other storage."""
+    """A statement. `promotions` has the step, such as "stage", that gives some referents other storage.
+
+    `snapshots` has the copy that some others read.
+    """
 
     statement: Statement
     promotions: Mapping[Referent, str] = field(default_factory=dict)
+    snapshots: Mapping[Referent, ir.Array] = field(default_factory=dict)
 
     @property
     def statements(self) -> tuple[Statement, ...]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from polymagic.errors import ScheduleError
 from polymagic.schedule.catalogue import LOOP
 from polymagic.schedule.nodes import Node
+from polymagic.schedule.snapshots import remaining, snapshots
 from polymagic.schedule.steps import Step, Value
 from polymagic.schedule.transformations import Argument
 from polymagic.schedule.tree import Loop, Referent, Tree, children, loops, spelling
@@ -45,7 +46,7 @@ class Schedule:
 
     @functools.cached_property
     def root(self) -> Node:
-        return Node(self.scop, self.tree, tuple(self.scop.dependences))
+        return Node(self.scop, self.tree, tuple(remaining(self.scop.dependences, snapshots(self.tree))))
 
     def undone(self) -> Schedule:
         """The schedule before any step: the source's own loops."""

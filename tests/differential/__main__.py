@@ -8,7 +8,7 @@ import traceback
 from polymagic.ir import verifier
 from polymagic.runtime import cache
 
-from . import compare, damaged, edited, exported, hard, hidden, memory, ordered, scheduled, tiled
+from . import compare, damaged, edited, exported, hard, hidden, memory, ordered, rows, scheduled, tiled
 from .python import arrays, effects, mixed, programs, scalars, sequences
 
 CHECKS = {
@@ -16,6 +16,7 @@ CHECKS = {
     "memory": memory.check,
     "tiled": tiled.check,
     "ordered": ordered.check,
+    "rows": rows.check,
     "hidden": hidden.check,
     "scheduled": scheduled.check,
     "edited": edited.check,

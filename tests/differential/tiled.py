@@ -11,7 +11,9 @@ from unittest import mock
 import numpy as np
 
 import polymagic
-from polymagic.lower.gpu import kernels, versions
+from polymagic.lower.gpu import cooperation, kernels, versions
+from polymagic.schedule.auto.gpu import alternatives
+from polymagic.schedule.auto.gpu import kernels as shapes
 from tests.oracle import bits, by_gcc, on_every_thread
 
 DTYPES = {"float": "f4", "double": "f8", "int": "i4", "unsigned": "u4", "long": "i8", "short": "i2"}
@@ -166,6 +168,9 @@ class Writer:
         code = "\n  ".join(nests)
         return f"for (int t = 0; t < 2; t++) {{\n  {code}\n  }}" if rng.random() < 0.15 else code
 
+    def wants_alternatives(self, seed):
+        return seed % 4 == 3
+
     def compiled(self, source):
         return polymagic.compile(source, threads=3)
 
@@ -201,6 +206,17 @@ def _as_if_huge():
         yield
 
 
+@contextlib.contextmanager
+def _as_if_long():
+    """Sizes that a test can afford get the alternatives: smaller tiles, teams, slices and persistent blocks."""
+    with (
+        mock.patch.multiple(alternatives, _TEAM=32, _SHORTEST_ROW=3, _FEWEST_STEPS=2),
+        mock.patch.multiple(cooperation, STEPS=16, _FEWEST_SLICES=2, _SLICE_ITERATIONS=1),
+        mock.patch.object(shapes, "_LONG", 3),
+    ):
+        yield
+
+
 def check(seed, targets=("cpu", "sim"), kind=Writer, device=None, make_oracle=by_gcc):
     """Raise `AssertionError` at the first disagreement. Return whether a kernel used shared memory."""
     rng = random.Random(seed)
@@ -216,6 +232,7 @@ def check(seed, targets=("cpu", "sim"), kind=Writer, device=None, make_oracle=by
     try:
         with (
             _as_if_huge() if rng.random() < 0.25 else contextlib.nullcontext(),
+            _as_if_long() if writer.wants_alternatives(seed) else contextlib.nullcontext(),
             warnings.catch_warnings(),
             on_every_thread(),
         ):

@@ -168,7 +168,8 @@ def test_rates_are_measured_once_and_kept_on_disk(monkeypatch):
 
 @pytest.mark.parametrize("kind", checks.LONG)
 def test_an_interrupt_stops_endless_kernels(kind):
-    program = polymagic.compile(f"{checks.HEAD} {{ {checks.LONG[kind]} }}", target="opencl")
+    source = f"{checks.HEAD} {{ {checks.LONG[kind]} }}"
+    program = polymagic.compile(source, target="opencl", schedule=checks.SCHEDULES.get(kind))
     program(1, *(arrays := np.ones((2, 64, 64), "i4")))
     assert bool(program.last_run.launches[0].shared_bytes) == (kind == "barriers")
     threading.Timer(0.3, _thread.interrupt_main).start()

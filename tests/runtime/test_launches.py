@@ -23,6 +23,11 @@ void f(long steps, int n, float c, float a[n], float b[n]) {
 COUNTED = SWEEPS.replace("+ a[i];", "+ a[i] + t;")
 
 
+@pytest.fixture(autouse=True)
+def a_launch_for_each_step(monkeypatch):
+    monkeypatch.setattr("polymagic.schedule.auto.gpu.persist", lambda *_: None)
+
+
 @pytest.fixture(params=["sim", "cuda"])
 def target(request, cupy):
     return request.param

@@ -51,14 +51,20 @@ CASES = {
     "transposition": (nest(SQUARE, "A[i][j] = B[j][i];"), None, 70),
     "wavefront of tiles": (WAVE, None, 75),
     "plain wavefront": (WAVE, "plain", 30),
-    "host loop": (nest(TRIANGLE).replace(f"{MARK}", f"who[i - 1][n - 1 - j] == -7 ? 0 : {MARK}"), None, 40),
+    "host loop": (nest(TRIANGLE).replace(f"{MARK}", f"who[i - 1][n - 1 - j] == -7 ? 0 : {MARK}"), None, 30),
     "tiles of the user": (nest(SQUARE, PRODUCT), "tile(i=8, j=12); per_thread(i=2, j=3)", 30),
     "skewed by the user": (nest(TRIANGLE), "skew(j, i); reverse(i); bind(i=x)", 30),
     "wavefront of the user": (WAVE, "tile(i=4, j=4)", 15),
     "strip": (nest("for (int i = 0; i < n - 9; i++) for (int j = i; j < i + 9; j++)"), None, 50),
     "strides": (nest("for (int i = 1; i < n; i++) for (int j = 0; j < n; j++) if (j % 3 == 2)"), None, 70),
+    "a block for each row": (nest(TRIANGLE), "nest 1 on gpu: parallel(i); spread(j=32)", 70),
+    "teams along x": (nest(TRIANGLE), "nest 1 on gpu: parallel(i); spread(j=4); teams(i=8)", 30),
+    "smaller tiles": (nest(SQUARE, PRODUCT), "nest 1 on gpu: parallel(i, j); per_thread(i=4, j=4); stage(B); shrink(j=16)", 72),
+    "host loop in one block": (nest(TRIANGLE).replace(f"{MARK}", f"who[i - 1][n - 1 - j] == -7 ? 0 : {MARK}"), None, 40),
     "four loops": (nest(f"for (int a = 0; a < 3; a++) for (int b = 1; b < 3; b++) {SQUARE}", "", "[a][b][i][j]", "[3][3][n][n]"), None, 20),
 }  # fmt: skip
+
+ALTERNATIVES = "a block for each row", "teams along x", "smaller tiles", "host loop in one block"
 
 
 def check(found, who, launches):
@@ -93,7 +99,8 @@ def test_the_thread_drawn_is_the_one_that_ran(name):
     check(found, who, program.last_run.launches)
     kernel = found.context.thread.kernel
     assert kernel.is_wavefront == name.startswith("wavefront of")
-    assert bool(kernel.outer) == ("wavefront" in name or name == "host loop")
+    assert bool(kernel.outer) == ("wavefront" in name or "host loop" in name)
+    assert kernel.placement.is_alternative == (name in ALTERNATIVES)
     assert name != "register tiles" or len(kernel.tiling.points) == 16
 
 

@@ -30,7 +30,7 @@ def lower_kernels(
     unit = Unit(target, fast_math, ModuleBuilder(target.triple), tables)
     unit.builder.parts.append(failure_recorder(target.pointer("global")))
     for launch, switches in versions.items():
-        Kernel(unit).define(launch, version(launch, switches))
+        Kernel(unit).define(launch, version(launch, switches), launch.occupy if all(switches) else 1)
     return unit.builder.text()
 
 
@@ -65,7 +65,7 @@ class Kernel(Statements):
             return "noalias readonly "
         return "" if contains(body, ir.Barrier) else "noalias "
 
-    def define(self, launch: ir.Launch, body: ir.Block) -> None:
+    def define(self, launch: ir.Launch, body: ir.Block, occupy: int = 1) -> None:
         out, target = self.out, self.unit.target
         self._chances = out.slot("i32", "chances")
         parameters = [f"{self.state} %state"]
@@ -103,8 +103,8 @@ class Kernel(Statements):
         # A choice among constants must not become a table in memory that the host never set up.
         attributes = 'nounwind "no-builtins" "no-jump-tables"="true" '
         attributes += target.kernel_attributes.format(*launch.block, math.prod(launch.block))
-        if loops:
-            attributes += f" {target.looping_attributes}"
+        if loops or occupy > 1:
+            attributes += f" {target.looping_attributes.format(occupy)}"
         out.finish(
             f"define {target.kernel_convention} void @{launch.name}({', '.join(parameters)}) {attributes}"
         )

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from polymagic.ir import nodes as ir
-from polymagic.lower.generate import generate
 from polymagic.lower.gpu.kernels import Kernels
 from polymagic.lower.gpu.placement import LoweredKernels
+from polymagic.lower.gpu.snapshots import taken
 from polymagic.lower.gpu.transfers import device_needs
 from polymagic.lower.storage import Storage
 from polymagic.machine.gpu import Limits
+from polymagic.schedule.snapshots import redirected, snapshots
 from polymagic.schedule.value import Schedule
 from polymagic.scop.regions import Region
 
 
 def lower(region: Region, schedule: Schedule, limits: Limits, earlier: int) -> LoweredKernels:
     """Build a nest's kernels and host code. The kernels are numbered after so many `earlier` ones."""
-    scop, storage = region.scop, Storage(region.scop)
+    scop, copies = region.scop, snapshots(schedule.tree)
+    storage = Storage(scop, body_of=lambda statement: redirected(statement, copies))
     kernels = Kernels(region, storage, limits, schedule.has("plain"), earlier)
-    host = kernels.host(schedule.root)
-    code = generate(host, storage.bodies, scop.parameters.native(), handoffs=kernels.handoffs)
+    code = (*taken(scop, copies, limits, f"kernel{earlier}"), *kernels.host(schedule.root))
     tiles = [each.tile for each in kernels.placements if each.tile]
     read_ahead = {array for tile in tiles for array in tile.read_ahead}
     code = storage.around((*device_needs(scop, storage.cells, code, read_ahead), *code), read_ahead)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from collections.abc import Sequence as Seq
 from dataclasses import dataclass, field
 
@@ -15,12 +16,14 @@ from polymagic.ir.structure import when
 from polymagic.ir.types import I64
 from polymagic.lower.generate import Bodies
 from polymagic.lower.gpu.grid import Grid, Range, flattened, place
+from polymagic.lower.gpu.placement import Lanes
 from polymagic.lower.gpu.tiles.code import Tile
 from polymagic.lower.reductions import Copies, Reductions
 from polymagic.lower.registers import with_accumulators
 from polymagic.lower.spread import code_for, rounded_down, tile_origins
 from polymagic.lower.storage import Storage
 from polymagic.machine.gpu import BLOCK, Dim3, Limits
+from polymagic.schedule.blocks import axes_of, directed
 from polymagic.schedule.capabilities import has_inner_loops
 from polymagic.schedule.footprints.box import Box
 from polymagic.schedule.footprints.space import Space
@@ -35,6 +38,8 @@ class KernelBody:
     """The `code` that a block runs for each step of its `ranges`, those of the `members` on each axis.
 
     A block `takes` so many steps along each axis. Its first iteration is a multiple of a member's `origins`.
+    It first runs the `prologue`, whose arrays are the whole block's, as the `shared` ones are. The host runs
+    the `setup`. `work` is the sketch, if the code will not do as one.
     """
 
     members: Seq[Seq[Member]]
@@ -44,9 +49,15 @@ class KernelBody:
     code: ir.Block
     tile: Tile | None = None
     origins: dict[Member, int] = field(default_factory=dict)
+    shared: list[ir.Array] = field(default_factory=list)
+    prologue: ir.Block = ()
+    setup: ir.Block = ()
+    work: ir.Block | None = None
+    lanes: Lanes | None = None
+    occupy: int = 1
 
     def sketch(self, limits: Limits) -> ir.Block:
-        return Grid(self.ranges, (1, 1, 1), limits).around(self.code)
+        return self.work or Grid(self.ranges, (1, 1, 1), limits).around(self.code)
 
 
 def one_each(
@@ -78,26 +89,25 @@ def by_workers(points: KernelBody, copies: Copies) -> KernelBody:
 
 
 def tiled(
-    node: Node,
-    box: Box,
-    axes: Seq[Seq[Loop]],
-    tiling: Tiling,
-    storage: Storage,
-    totals: Reductions,
-    room: int,
-) -> KernelBody:
-    """Build a kernel in which a block runs a tile, with so much `room` in shared memory."""
-    space, bodies = (
-        Space(box.domains, box.context, box.native),
-        {s: each.body for s, each in totals.bodies.items()},
-    )
-    outline = Outline(
-        space, box.members, node.band.inside.tree, bodies, {*node.scop.private, *node.reductions}
-    )
-    tile, members = (
-        Tile(outline, tiling, totals.single.keys(), room),
-        [[loop.member for loop in a] for a in axes],
-    )
+    node: Node, box: Box, tiling: Tiling, storage: Storage, totals: Reductions, room: int
+) -> Iterator[KernelBody]:
+    """Build a kernel in which a block runs a tile, with so much `room` in shared memory.
+
+    Each further one has half of the tile's sides, and strips that are twice as long.
+    """
+    space, private = Space(box.domains, box.context, box.native), {*node.scop.private, *node.reductions}
+    bodies = {s: each.body for s, each in totals.bodies.items()}
+    outline = Outline(space, box.members, node.band.inside.tree, bodies, private)
+    zero, stretch = ir.Var("zero", I64) if directed(node, "occupy") > 1 else None, 1
+    while True:
+        yield _of_tile(node, box, Tile(outline, tiling, totals.single.keys(), room, stretch), storage, zero)
+        if (half := tiling.halved()) is None:
+            return
+        tiling, zero, stretch = half, None, 2 * stretch
+
+
+def _of_tile(node: Node, box: Box, tile: Tile, storage: Storage, zero: ir.Var | None) -> KernelBody:
+    members = [[loop.member for loop in axis] for axis in axes_of(node.shared)]
     # Tiles start at a whole sector along x, and at a whole vector along the others.
     origins = {
         member: math.gcd(size, 8 if member is members[0][-1] else 4) for member, size in tile.sizes.items()
@@ -106,7 +116,7 @@ def tiled(
     ranges = [
         [
             Range(
-                space.origin(m),
+                tile.origin(m),
                 rounded_down(box.sides[m].first, origins[m]),
                 box.sides[m].stop,
                 tile.sizes[m],
@@ -115,13 +125,14 @@ def tiled(
         ]
         for axis in members
     ]
+    code, setup = storage.private(tile.code(zero)), (ir.Assign(zero, ZERO),) if zero else ()
     return KernelBody(
-        members, ranges, (1, 1, 1), tile.tiling.block, storage.private(tile.code()), tile, origins
+        members, ranges, (1, 1, 1), tile.tiling.block, code, tile, origins, tile.shared, setup=setup
     )
 
 
-def wavefront(node: Node, box: Box, storage: Storage, limits: Limits) -> tuple[KernelBody, ir.Block]:
-    """Build a kernel in which a block steps through the diagonals of a tile, and its sketch."""
+def wavefront(node: Node, box: Box, storage: Storage, limits: Limits) -> KernelBody:
+    """Build a kernel in which a block steps through the diagonals of a tile."""
     first, *others = box.outer[-1].terms
     points = node.below(len(others) + 1)
     shares = {
@@ -152,7 +163,10 @@ def wavefront(node: Node, box: Box, storage: Storage, limits: Limits) -> tuple[K
         )
     sketch = Grid(axes, (1, 1, 1), limits).around((*start, *when(tile.present(), work)))
     code = (*start, *storage.private(tile.code()))
-    return KernelBody([[m] for m in shares], axes, (1, 1, 1), tiling.block, code, tile, tile.sizes), sketch
+    members = [[member] for member in shares]
+    return KernelBody(
+        members, axes, (1, 1, 1), tiling.block, code, tile, tile.sizes, tile.shared, work=sketch
+    )
 
 
 def usual_tiling(axes: Seq[Seq[Loop]], limits: Limits) -> Tiling:

@@ -22,6 +22,39 @@ _MOST_WORKERS = 8192
 _BINS = 2048
 
 
+def merged(
+    totals: Reductions, block: Dim3, then: ir.Block, shared: list[ir.Array], teams: int = 1
+) -> ir.Block:
+    """Leave a block's single totals in the variables of its first thread, which `then` goes on.
+
+    Several `teams` lie along x, each with totals and a first thread of its own. A block that is one team of
+    whole warps starts with shuffles. What goes through memory is added to the `shared` arrays.
+    """
+    lane, team = (number_in("thread", block), ZERO) if teams == 1 else map(place, ("thread.y", "thread.x"))
+    threads = math.prod(block) // teams
+    width = WARP if teams == 1 and threads % WARP == 0 else 1
+    code, stores, loads = list[ir.Stmt](), list[ir.Stmt](), list[ir.Stmt]()
+    for var, (_, reduction) in totals.single.items():
+        other = ir.Var("other", var.type)
+        add = ir.Assign(var, reduction.combine(var, other))
+        for step in range(1, width.bit_length()):
+            code += [ir.Assign(other, ir.Op("shuffle", (var, const(width >> step)), var.type)), add]
+        if threads > width:
+            shared.append(sums := dense(f"{var.name}_warps", var.type, [const(threads // width * teams)]))
+            warp = ir.Var("warp", I64)
+            own, its = (
+                element(sums, op("add", op("mul", k, teams), team))
+                for k in (op("floordiv", lane, width), warp)
+            )
+            stores.append(put(own, var))
+            loads.append(ir.For(warp, ONE, const(threads // width), (ir.Assign(other, its), add)))
+    code += [
+        *when(op("eq", op("floormod", lane, width), 0), tuple(stores)),
+        *([ir.Barrier()] if stores else []),
+    ]
+    return (*code, *when(op("eq", lane, 0), (*loads, *then)))
+
+
 class Gathering:
     """Brings the threads' totals together: within a warp by shuffles, within a block through shared memory,
     and in a second kernel. A scattered integer total takes atomics, on a block's own bins if it is small.
@@ -88,27 +121,7 @@ class Gathering:
         own = number_in("block", [place(f"grid.{side}") for side in "xyz"])
         stores = tuple(put(element(parts, own), var) for var, parts in self._parts.items())
         barrier = [ir.Barrier()] if self._bins else []
-        return (*before, *barrier, *body, *barrier, *after, *self._in_block(block, stores, shared))
-
-    def _in_block(self, block: Dim3, then: ir.Block, shared: list[ir.Array]) -> ir.Block:
-        """Leaves the block's sums in the variables of its first thread, which `then` goes on."""
-        thread, warps = number_in("thread", block), math.prod(block) // WARP
-        code, stores, loads = list[ir.Stmt](), list[ir.Stmt](), list[ir.Stmt]()
-        for var, (_, reduction) in self._totals.single.items():
-            other = ir.Var("other", var.type)
-            add = ir.Assign(var, reduction.combine(var, other))
-            for step in range(1, WARP.bit_length()):
-                code += [ir.Assign(other, ir.Op("shuffle", (var, const(WARP >> step)), var.type)), add]
-            if warps > 1:
-                shared.append(sums := dense(f"{var.name}_warps", var.type, [const(warps)]))
-                stores.append(put(element(sums, op("floordiv", thread, WARP)), var))
-                warp = ir.Var("warp", I64)
-                loads.append(ir.For(warp, ONE, const(warps), (ir.Assign(other, element(sums, warp)), add)))
-        code += [
-            *when(op("eq", op("floormod", thread, WARP), 0), tuple(stores)),
-            *([ir.Barrier()] if stores else []),
-        ]
-        return (*code, *when(op("eq", thread, 0), (*loads, *then)))
+        return (*before, *barrier, *body, *barrier, *after, *merged(self._totals, block, stores, shared))
 
     def second(self, name: str, grid: Seq[ir.Expr]) -> ir.Block:
         """The kernel that adds the blocks' parts and the workers' copies to the totals, if there are any."""
@@ -117,7 +130,7 @@ class Gathering:
             e, other, reduction = ir.Var("e", I64), ir.Var("other", var.type), self._totals.single[var][1]
             add = (ir.Assign(other, element(parts, e)), ir.Assign(var, reduction.combine(var, other)))
             code.append(ir.For(e, place("thread.x"), product(grid), add, const(BLOCK), bounded=True))
-        body, blocks = (*code, *self._in_block(block, self._totals.finish(), shared)), ONE
+        body, blocks = (*code, *merged(self._totals, block, self._totals.finish(), shared)), ONE
         if copies := self.copies:
             first, step = (op("mul", place(f"{what}.x"), BLOCK) for what in ("block", "grid"))
             body = (

@@ -17,19 +17,24 @@ _SCRATCH_BYTES = 1 << 28
 
 
 class Scratch:
-    """The `arrays` of a kernel's body that a thread's stack has no room for."""
+    """The `arrays` of a kernel's body that a thread's stack has no room for.
 
-    def __init__(self, body: ir.Block) -> None:
+    Each thread of a `block` has a slice. For arrays that a whole block shares, that is a block of one thread.
+    """
+
+    def __init__(self, body: ir.Block, block: Seq[int] = (1, 1, 1)) -> None:
+        self._block = block
         self.arrays = oversized(stmt.array for stmt in statements(body) if isinstance(stmt, ir.Declare))
 
-    def most_blocks(self, allowed: ir.Expr, block: Seq[int]) -> ir.Expr:
+    def most_blocks(self, allowed: ir.Expr) -> ir.Expr:
         for array in self.arrays:
-            each = op("mul", op("max", product(array.shape), 1), array.type.size * math.prod(block))
+            each = op("mul", op("max", product(array.shape), 1), array.type.size * math.prod(self._block))
             allowed = op("min", allowed, op("max", op("floordiv", _SCRATCH_BYTES, each), 1))
         return allowed
 
-    def sliced(self, body: ir.Block, grid: Seq[ir.Expr], block: Seq[int], host: list[ir.Stmt]) -> ir.Block:
+    def sliced(self, body: ir.Block, grid: Seq[ir.Expr], host: list[ir.Stmt]) -> ir.Block:
         """The kernel with its slices, whose memory the `host` declares."""
+        block = self._block
         blocks = number_in("block", [place(f"grid.{side}") for side in "xyz"])
         thread = op("add", op("mul", blocks, math.prod(block)), number_in("thread", block))
         threads = op("mul", product(grid), math.prod(block))

@@ -14,6 +14,7 @@ from polymagic.schedule.auto import cpu, gpu
 from polymagic.schedule.auto.composer import Composer
 from polymagic.schedule.auto.distribution import distribute
 from polymagic.schedule.auto.fusion import fuse, rejoin
+from polymagic.schedule.auto.gpu.snapshots import snapshot
 from polymagic.schedule.auto.solver import solve
 from polymagic.schedule.auto.splitting import split
 from polymagic.schedule.nodes import Node
@@ -35,18 +36,25 @@ def candidates(
     orders = [step for step in given.steps if step.form.orders]
     is_refined = given.has("refine") and all(map(_is_linear, orders))
 
-    def completed(ordered: Schedule, ambitious: bool) -> Schedule:
+    tried: list[Schedule] = []
+
+    def completed(ordered: Schedule, ambitious: bool, adapts: bool = True) -> Schedule:
         composer = Composer(ordered)
         keeps_order = bool(orders) and (not is_refined or any(map(_is_hyperplane, given.root.descendants())))
         if isinstance(machine, Processor):
             cpu.choose(composer, machine, keeps_order, ambitious)
         else:
-            gpu.choose(composer, machine, keeps_order, ambitious)
+            gpu.choose(composer, machine, keeps_order, ambitious, adapts and not given.steps)
+        tried.append(composer.schedule)
         return composer.schedule
 
-    attempts = (True, False) if ambitious and not given.has("plain") else (False,)
     for ordered in [given] if orders else _orders(given, isinstance(machine, Processor), note):
-        yield from (functools.partial(completed, ordered, each) for each in attempts)
+        if ambitious and not given.has("plain"):
+            yield functools.partial(completed, ordered, True)
+            # A GPU's alternatives for other sizes are the first thing to give up.
+            if tried and tried[-1].has("at_least") and not given.steps:
+                yield functools.partial(completed, ordered, True, adapts=False)
+        yield functools.partial(completed, ordered, False)
 
 
 def _is_linear(step: Step) -> bool:
@@ -83,6 +91,8 @@ def _orders(given: Schedule, on_cpu: bool, note: Callable[[str], None]) -> Itera
     composer = Composer(given)
     try:
         with budget(_BUDGET, "looking for parallel bands", given.scop.price):
+            if not (on_cpu or given.steps):
+                snapshot(composer)
             distribute(composer, composer.root, deep=on_cpu, frees_reductions=True)
             split(composer, composer.root)
             if not given.has("plain"):

@@ -123,6 +123,11 @@ def _share(first: Node, second: Node, members: Seq[Member]) -> bool:
     for a, b in ((a, b) for array, a in early for other, b in late if array is other):
         common = a.domain().intersect(b.domain())
         own, its = a.intersect_domain(common), b.intersect_domain(common)
-        if not common.is_empty() and common.is_subset(own.intersect(its).domain()):
+        if common.is_empty() or not common.is_subset(own.intersect(its).domain()):
+            continue
+        # A row and a column meet in one element, which is nothing beside the rest.
+        if not all(len(loops(node.tree)) > len(members) for node in (first, second)):
+            return True
+        if own.is_subset(its) or its.is_subset(own):
             return True
     return False

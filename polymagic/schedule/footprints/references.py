@@ -49,7 +49,7 @@ class Reference:
 
     @property
     def referent(self) -> Referent:
-        return self.array, self.index
+        return self.accesses[0].storage, self.index
 
     @property
     def writes(self) -> bool:
@@ -93,11 +93,13 @@ def references(
     body: ir.Block,
     members: Seq[Member],
     counters: Mapping[ir.Var, ir.Expr],
+    snapshots: Mapping[Referent, ir.Array],
 ) -> list[Reference]:
+    """The references in a statement's `body`, where some read `snapshots` in place of the source's arrays."""
     nodes = [node for node in walk(body) if isinstance(node, ir.Load | ir.Store)]
     found: dict[tuple[ir.Array, tuple[ir.Expr, ...]], Reference] = {}
     for access in statement.accesses:
-        if isinstance(array := access.storage, ir.Array):
+        if isinstance(array := snapshots.get((access.storage, access.index), access.storage), ir.Array):
             made = Reference(space, statement, tuple(members), array, access.index, [])
             found.setdefault((array, access.index), made).accesses.append(access)
     varying = {space.counter(member) for member in members}

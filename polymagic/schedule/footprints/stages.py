@@ -15,6 +15,7 @@ from polymagic.ir.traverse import substitute
 from polymagic.schedule.footprints.box import shear
 from polymagic.schedule.footprints.references import Element, Group, Reference, groups, references
 from polymagic.schedule.footprints.space import Space, admit, joined
+from polymagic.schedule.snapshots import stores_last
 from polymagic.schedule.transformations import skewed
 from polymagic.schedule.tree import (
     Directives,
@@ -22,7 +23,6 @@ from polymagic.schedule.tree import (
     Loop,
     Member,
     Private,
-    Referent,
     Sequence,
     Tree,
     loops,
@@ -86,7 +86,7 @@ class Outline:
         self.space, self.members, self.bodies, self.independent = space, tuple(members), bodies, independent
         self.paths: dict[Statement, tuple[Member, ...]] = {}
         self.directives: dict[Member, Directives] = {}
-        self._promotions: dict[Statement, Mapping[Referent, str]] = {}
+        self._leaves: dict[Statement, Leaf] = {}
         self._lengths: dict[Member, int] = {}
         # For each short loop, its range in the whole launch and the condition that it is within that.
         self.sides: dict[Member, tuple[Side, isl.Set]] = {}
@@ -96,7 +96,13 @@ class Outline:
         self.stages = list(stages_of(self.steps))
         self.counters = {s: space.source_counters(s, path) for s, path in self.paths.items()}
         self.references = {
-            s: [r for r in references(space, s, bodies[s], path, self.counters[s]) if r.array not in private]
+            s: [
+                reference
+                for reference in references(
+                    space, s, bodies[s], path, self.counters[s], self._leaves[s].snapshots
+                )
+                if reference.array not in private
+            ]
             for s, path in self.paths.items()
         }
         self.domains = {s: space.at(s, path).params().coalesce() for s, path in self.paths.items()}
@@ -118,7 +124,8 @@ class Outline:
 
     def promotion(self, found: Iterable[Reference]) -> str | None:
         """The step, if any, that has named one of these references. "unstage" overrules "stage"."""
-        return max(filter(None, (self._promotions[r.statement].get(r.referent) for r in found)), default=None)
+        verbs = (self._leaves[r.statement].promotions.get(r.referent) for r in found)
+        return max(filter(None, verbs), default=None)
 
     def code(self, tree: Tree | None = None) -> ir.Block:
         return tuple(stmt for s in (tree.statements if tree else self.paths) for stmt in self.bodies[s])
@@ -146,7 +153,7 @@ class Outline:
                     self._lengths[member], self.sides[member] = side.most, (side, shadow)
                 return Loop(member, self._prepared(child, (*path, member)))
         assert isinstance(tree, Leaf)
-        self.paths[tree.statement], self._promotions[tree.statement] = path, tree.promotions
+        self.paths[tree.statement], self._leaves[tree.statement] = path, tree
         return tree
 
     def _is_short(self, tree: Tree) -> bool:
@@ -189,7 +196,19 @@ class Outline:
                 same.setdefault(reference.element, []).append(reference)
         tiled = {self.space.counter(member) for member in self.members}
         alone = (groups(each, tiled) for each in same.values())
-        return [each[0] for each in alone if len(each) == 1 and self._is_apart(each[0], found, len(above))]
+        return [
+            each[0]
+            for each in alone
+            if len(each) == 1 and (self._reads_first(each[0]) or self._is_apart(each[0], found, len(above)))
+        ]
+
+    def _reads_first(self, group: Group) -> bool:
+        """Whether an iteration is one statement, which reads all that it needs of an array before it writes.
+
+        A register then has the right value even if its element has another name too.
+        """
+        (statement, path), *others = self.paths.items()
+        return not others and path == self.members and stores_last(self.bodies[statement], group.array)
 
     def _classify(self, stage: Stage) -> None:
         found = [

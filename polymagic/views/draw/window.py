@@ -163,20 +163,21 @@ class Window:
             if level.is_tile or (level.tile and not level.together):
                 columns.append(context.sample.value(level.member.of[statement], at) // (level.tile or 1))
         # The blocks of a wavefront are the tiles of those loops.
-        if (
-            (kernel := context.region_plan.kernel_of.get(statement))
-            and kernel.axes
-            and not kernel.is_wavefront
-        ):
+        kernels = [
+            k for k in context.region_plan.kernels if statement in k.spots and k.axes and not k.is_wavefront
+        ]
+        blocks = np.zeros((3, mask.size), np.int64)
+        for kernel in kernels:
             spot = [np.broadcast_to(each, mask.shape) for each in kernel.spot(context.sample, statement, at)]
             outer, spread = spot[: len(kernel.outer)], spot[len(kernel.outer) :]
             launches = numbered(outer, mask).ravel()
-            order, blocks = np.argsort(launches, kind="stable"), np.zeros((3, mask.size), np.int64)
+            order = np.argsort(launches, kind="stable")
             outer, spread = ([each.ravel() for each in some] for some in (outer, spread))
             for own in np.split(order, np.flatnonzero(np.diff(launches[order])) + 1):
-                if launches[own[0]] >= 0:
-                    launch = context.focus.launch(kernel, tuple(int(each[own[0]]) for each in outer))
+                counters = tuple(int(each[own[0]]) for each in outer)
+                if launches[own[0]] >= 0 and kernel.runs(context.sample, counters):
+                    launch = context.focus.launch(kernel, counters)
                     for d, block in enumerate(launch.owners([each[own] for each in spread])[0]):
                         blocks[d, own] = block
-            columns += list(blocks.reshape(3, *mask.shape))
+        columns += list(blocks.reshape(3, *mask.shape)) if kernels else []
         return numbered(columns, mask)

@@ -60,12 +60,13 @@ class TabContext:
         """The selected thread, or else a typical one."""
         if self.focus.thread:
             return self.focus.thread
-        if not self.region_plan.kernels:
-            reasons = filter(None, map(unmapped, self.region_plan.placements))
-            raise GaveUp(next(reasons, "these loops have no kernel of their own"))
-        launches = self.launches[0]
-        if not launches:
-            raise GaveUp("nothing is launched at these sizes")
+        if not (launches := self.launches[0]):
+            running = (
+                p for p in self.region_plan.placements if self.sample.decides(p.condition, {}) is not False
+            )
+            idle = "nothing is launched at these sizes" if self.region_plan.kernels else None
+            reason = next(filter(None, map(unmapped, running)), idle)
+            raise GaveUp(reason or "these loops have no kernel of their own")
         own = [each for each in launches if self.leader in each[0].spots] or launches
         # A wavefront's first launch is its smallest.
         is_wave = any(member.source is None for member in own[0][0].outer)

@@ -113,7 +113,8 @@ class ExploredProgram:
     @property
     def main(self) -> int:
         """The nest to show first: the deepest of those with the most loops on a grid."""
-        axes = {s: len(each.axes) for each in self.pipeline.gpu().placements for s in each.statements}
+        usual = (each for each in self.pipeline.gpu().placements if not each.is_alternative)
+        axes = {s: len(each.axes) for each in usual for s in each.statements}
         ranks = [(bool(axes.get(s)), not r.opened, len(s.loops), axes.get(s, 0)) for r, s in self.nests]
         return ranks.index(max(ranks))
 

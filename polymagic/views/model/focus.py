@@ -80,7 +80,7 @@ class Focus:
             return None
         thread = Thread(self.region_plan.kernels[at[0]], at[5:], at[1:4], at[4])
         kernel = thread.kernel
-        if not self.sample.holds(kernel.launched, thread.outer):
+        if not (self.sample.holds(kernel.launched, thread.outer) and kernel.runs(self.sample, thread.outer)):
             return None
         limits = (*self.launch(kernel, thread.outer).grid, math.prod(kernel.block))
         return thread if all(0 <= k < limit for k, limit in zip(at[1:5], limits, strict=True)) else None
@@ -89,10 +89,11 @@ class Focus:
         return self.region_plan.kernels.index(thread.kernel), *thread.block, thread.number, *thread.outer
 
     def owner(self, statement: Statement, point: Point) -> Thread | None:
-        if (kernel := self.region_plan.kernel_of.get(statement)) is None:
-            return None
-        spot, depth = [int(value) for value in kernel.spot(self.sample, statement, point)], len(kernel.outer)
-        return self.launch(kernel, tuple(spot[:depth])).thread(spot[depth:])
+        for kernel in (each for each in self.region_plan.kernels if statement in each.spots):
+            spot, depth = tuple(map(int, kernel.spot(self.sample, statement, point))), len(kernel.outer)
+            if kernel.runs(self.sample, spot[:depth]):
+                return self.launch(kernel, spot[:depth]).thread(spot[depth:])
+        return None
 
     def typical_thread(self, kernel: Kernel, outer: Point) -> Thread:
         """Choose a thread inside the fullest of a few blocks near the first that has work."""

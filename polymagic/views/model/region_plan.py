@@ -51,6 +51,8 @@ def unmapped(placement: Placement) -> str | None:
     """Why a placement does not say which thread has an iteration, if it does not."""
     if placement.directed and not is_modelled(placement):
         return f"{placement.kernel} follows the source's own mapping, whose loops only a run can count"
+    if placement.most_blocks is None and placement.is_alternative:
+        return "at these sizes several blocks share each row, and a later kernel merges their totals"
     if placement.most_blocks is None and not placement.directed:
         return f"the threads of {placement.kernel} take iterations in turn, each with a copy of the totals"
     return None
@@ -78,7 +80,8 @@ class RegionPlan:
             for each in placements
             if not unmapped(each)
         ]
-        self.kernel_of = {s: kernel for kernel in self.kernels for s in kernel.spots}
+        self._usual = [kernel for kernel in self.kernels if not kernel.placement.is_alternative]
+        self.kernel_of = {s: kernel for kernel in self._usual for s in kernel.spots}
         stored = (access.storage for access in self.scop.accesses())
         self.arrays = list(dict.fromkeys(each for each in stored if isinstance(each, ir.Array)))
 
@@ -116,7 +119,7 @@ class RegionPlan:
         wanted: dict[str, int] = {}
         base = dict.fromkeys(self.sizes.limits, _SMALL)
         samples = {name: Sample(self.sizes, base | {name: 4 * _SMALL}) for name in ("", *self.sizes.used)}
-        for kernel in sorted(self.kernels, key=lambda k: (max(len(s.loops) for s in k.spots), len(k.axes))):
+        for kernel in sorted(self._usual, key=lambda k: (max(len(s.loops) for s in k.spots), len(k.axes))):
             spans, own = kernel.spans(), dict[str, int]()
             main = max(kernel.spots, key=lambda s: len(s.loops))
             values = tuple_of(main.domain, [member.of[main] for member in spans]).range()

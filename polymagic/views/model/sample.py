@@ -108,6 +108,11 @@ class Sample:
         value = evaluate(expr, self._meant)
         return None if value is None else int(value)
 
+    def decides(self, test: ir.Expr, counters: Mapping[ir.Var, int]) -> bool | None:
+        """Whether a test of the host's holds, or None unless the sizes and these counters tell."""
+        value = evaluate(test, {**self._known, **counters})
+        return None if value is None else bool(value)
+
     def counter(self, loop: Loop, point: Mapping[ir.Var, int]) -> int | None:
         """The value of the source's counter, if these coordinates of the model decide it."""
         value = evaluate(loop.counter if loop.shown is None else loop.shown, self._known | dict(point))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ class Kernel:
 
     def __init__(self, placement: Placement, axes: tuple[tuple[Member, ...], ...]) -> None:
         self.placement, self.name, self.block = placement, placement.kernel, placement.block
+        # A team's lanes are one more loop, within the rows or on an axis beside them.
+        self._lane = placement.lanes.member if placement.lanes else None
+        if self._lane:
+            rows = sum(axes, ())
+            axes = ((*rows, self._lane),) if self.block[1] == 1 else (rows, (self._lane,))
         self.outer, self.axes, self.tiling = placement.outer, axes, placement.tiling
         self.tile = placement.tile
         self.spread = [member for axis in reversed(self.axes) for member in axis]
@@ -60,7 +66,7 @@ class Kernel:
         return spans | (dict(self.placement.origins) if self.is_wavefront else {})
 
     def loops_on(self, d: int) -> str:
-        return ", ".join(member.name for member in self.axes[d])
+        return ", ".join(member.name for member in self.axes[d] if member is not self._lane)
 
     @functools.cached_property
     def _box(self) -> tuple[dict[str, ir.Var], dict[Member, boxes.Side]]:
@@ -85,9 +91,20 @@ class Kernel:
             size, multiple = self.sizes[member], self.placement.origins.get(member, 1)
             first, stop = (first * size, stop * size) if self.is_wavefront else (first, stop)
             ranges[member] = range(first // multiple * multiple, stop, size)
+        if lanes := self.placement.lanes:
+            ranges[lanes.member] = range(lanes.count)
         counts = (math.prod(len(ranges[member]) for member in axis) for axis in self.axes)
         blocks = [-(-count // takes) for count, takes in zip(counts, self.takes, strict=False)]
         return Launch(self, sample, outer, blocks, ranges)
+
+    def runs(self, sample: Sample, outer: Point) -> bool:
+        """Whether the host launches it at these counters, rather than another kernel of its statements."""
+        placement = self.placement
+        counters = {
+            var: k for var, k in zip(placement.counters, outer, strict=False) if isinstance(var, ir.Var)
+        }
+        holds = sample.decides(placement.condition, counters)
+        return not placement.is_alternative if holds is None else holds
 
     def shares(self, sample: Sample) -> dict[Member, Share]:
         """Arrays are taken to start at aligned addresses, but the sizes may leave their rows unaligned."""
@@ -112,8 +129,9 @@ class Kernel:
             window.insert(0, side[: max(1, room)])
             room //= len(window[0])
         at = mesh(window)
-        found = chosen(at, sample.holds(self.launched, at))
-        return [tuple(each) for each in found[:most].tolist()], window == whole and len(found) <= most
+        every = map(tuple, chosen(at, sample.holds(self.launched, at)).tolist())
+        found = list(itertools.islice((each for each in every if self.runs(sample, each)), most + 1))
+        return found[:most], window == whole and len(found) <= most
 
     @functools.cached_property
     def launched(self) -> isl.Set:

@@ -82,7 +82,8 @@ def _fate(array: ir.Temporary) -> dict[str, Any]:
 def marks(explored: ExploredProgram, loop: LoopPlan) -> list[tuple[str, str]]:
     """The badges that say where a GPU runs a loop, each with its colour."""
     found: list[tuple[str, str]] = []
-    for placement in explored.pipeline.gpu().placements:
+    planned = {kernel.name for kernel in explored.plan.kernels}
+    for placement in (p for p in explored.pipeline.gpu().placements if p.kernel in planned and not p.lanes):
         shares = placement.tiling.shares if placement.tiling else {}
         for side, axis, threads in zip("xyz", placement.axes, placement.block, strict=False):
             for member in (

@@ -20,7 +20,7 @@ from polymagic.ir.operations import FALSE, ONE, TRUE, ZERO, all_of, const, op, s
 from polymagic.ir.polynomial import Poly, congruent
 from polymagic.ir.relocation import Place, relocated
 from polymagic.ir.structure import when
-from polymagic.ir.traverse import assigned, by_age, may_fail, substitute, walk
+from polymagic.ir.traverse import assigned, by_age, may_fail, rewrite, substitute, walk
 from polymagic.ir.types import BOOL, I64
 from polymagic.lower.gpu.tiles.copies import Copier
 from polymagic.lower.gpu.tiles.registers import Held
@@ -60,11 +60,14 @@ class Tile:
     """The code for the tile at the loops' origins. The iterations of a thread all add to its `totals`.
 
     It rests on `alignments` where `aligned` is set, and reads the arrays in `read_ahead` before the source
-    would.
+    would. Its strips are `stretch` times as long as the steps say.
     """
 
-    def __init__(self, outline: Outline, tiling: Tiling, totals: Set[ir.Var], room: int) -> None:
-        self._outline, self._space, self.stagings = outline, outline.space, stagings(outline, tiling, room)
+    def __init__(
+        self, outline: Outline, tiling: Tiling, totals: Set[ir.Var], room: int, stretch: int = 1
+    ) -> None:
+        self._outline, self._space, self.origin = outline, outline.space, outline.space.origin
+        self.stagings = stagings(outline, tiling, room, stretch)
         is_flat = len(outline.stages) == 1 and not (
             outline.main.members or self.stagings[outline.main].buffers
         )
@@ -78,6 +81,7 @@ class Tile:
         if not outline.independent:
             self.sizes[outline.members[0]] = tiling.depth
         self._box = self._space.box(self.sizes)
+        self._zero: ir.Var | None = None
         self._names: dict[tuple[ir.Var, Point], ir.Var] = {}
         self._own: set[ir.Var] = set()
         self.shared: list[ir.Array] = []
@@ -85,17 +89,38 @@ class Tile:
         self.read_ahead: set[ir.Array] = set()
         self._offsets = functools.cache(self._offsets_at)
 
-    def code(self) -> ir.Block:
-        outline, points = self._outline, self.tiling.points
+    def code(self, zero: ir.Var | None = None) -> ir.Block:
+        """With a `zero` that compilers cannot see through, addresses and tests are worked out where needed.
+
+        Otherwise those of the copies and of the last stores stay in registers through all the loops.
+        """
+        outline, points, self._zero = self._outline, self.tiling.points, zero
         held = [self._held(group, outline.members) for group in outline.accumulators]
         code = (
             *self._computing(stmt for each in held for stmt in each.load(points)),
             *self._steps(outline.steps, _homes(held), repeated=False),
-            *self._computing(stmt for each in held for stmt in each.store(points)),
+            *self._anew(self._computing(stmt for each in held for stmt in each.store(points))),
         )
         unset = by_age(exposed(code) & (assigned(code) - self._totals | self._own))
         code = (*(ir.Assign(var, const(0, var.type)) for var in unset if isinstance(var, ir.Var)), *code)
         return when(self.present(), code)
+
+    def _anew(self, code: ir.Block, counter: ir.Expr = ONE) -> ir.Block:
+        """Some code that shares nothing with the rest, nor from one value of a counter to the next."""
+        if self._zero is None:
+            return code
+        zero = op("mul", select(self.aligned, self._zero, 0), counter)  # the other versions do without
+        origins = set(map(self.origin, self._outline.members))
+
+        def rule(node: ir.Node) -> ir.Node:
+            is_thread = isinstance(node, ir.Op) and node.name.startswith("thread.")
+            return (
+                op("add", node, zero)
+                if isinstance(node, ir.Expr) and (is_thread or node in origins)
+                else node
+            )
+
+        return rewrite(code, rule)
 
     def present(self) -> ir.Expr:
         """Whether the tile may have any iterations."""
@@ -172,7 +197,7 @@ class Tile:
         ]
         self.shared += [copier.array for copier in copiers]
         self.alignments += [buffer.aligned for buffer in staging.buffers]
-        self.read_ahead |= {buffer.group.array for buffer in staging.buffers if buffer.exact}
+        self.read_ahead |= {copier.group.array for copier in copiers if copier.reads_ahead}
         staged = _homes(copiers)
         held = [self._held(g, stage.above) for g in stage.steady if staged.keys().isdisjoint(g.references)]
         homes = {**outer, **_homes(held), **staged}
@@ -272,7 +297,7 @@ class Tile:
         body += (*compute, *back, *((ir.Assign(turn, op("not", turn)),) if turn else barrier))
         code: ir.Block = (
             *fetch(congruent(start, 64)),
-            ir.For(origin, start, sides[member].stop, body, const(size)),
+            ir.For(origin, start, sides[member].stop, self._anew(body, origin), const(size)),
         )
         for outer in stage.strips[:-1]:
             step = self._outer_strip(stage, staging, sides)

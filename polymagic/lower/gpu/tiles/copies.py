@@ -69,6 +69,7 @@ class Copier:
             FALSE if needed is None else space.holds(needed),
             space.holds(cells(written, True)) if written else FALSE,
         )
+        self.reads_ahead = buffer.exact and needed is not None
         self._full = None
         if needed is not None and not buffer.exact:
             sides = zip(cell, self._corner, buffer.extents, strict=True)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Set
 from collections.abc import Sequence as Seq
+from dataclasses import replace
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE
+from polymagic.ir.operations import FALSE, differ, fold, op
 from polymagic.ir.polynomial import Poly
+from polymagic.ir.relocation import Place
 from polymagic.lower.promotion import Cell, Footprint, copy_in, copy_out
 from polymagic.schedule.footprints.references import Group
 from polymagic.schedule.footprints.space import joined
@@ -35,9 +37,11 @@ class Held:
         self.group, self._counters, self._aligned, space = group, counters, aligned, outline.space
         references = list(group.references)
         own = [space.counter(member) for member in tiling.shares]
-        # Iterations may share an element that none of them writes, and then any may load it.
-        shared = [] if outline.is_written(group) else [var for var in own if not group.follows(var)]
-        self._axes = [var not in shared for var in own]
+        # Iterations share the register of an element that they only read. If nothing in the kernel writes it,
+        # any of them may load it, even one that does not exist.
+        self._axes = [group.writes or group.follows(var) for var in own]
+        self._is_written = outline.is_written(group)
+        shared = [] if self._is_written else [var for var in own if not group.follows(var)]
         inner = [
             space.counter(member) for reference in references for member in reference.members[len(above) :]
         ]
@@ -55,6 +59,11 @@ class Held:
         self.alignment = group.runs_along(own[0], run, fixed) if run > 1 else None
         self._run = run if self.alignment else 1
         self._registers: dict[Point, ir.Var] = {}
+        # For `changed_only`, each register's value as it was loaded.
+        is_asked = outline.promotion(references) == "changed_only" and not any(
+            r.overwrites for r in references
+        )
+        self._loaded: dict[Place, ir.Var] | None = {} if is_asked and self.reads_ahead else None
 
     def _key(self, point: Point) -> Point:
         return tuple(k if followed else 0 for k, followed in zip(point, self._axes, strict=True))
@@ -65,14 +74,27 @@ class Held:
 
     def load(self, points: Seq[Point]) -> ir.Block:
         runs = self._runs(points) if self._footprint.needed != FALSE else []
-        return tuple(stmt for run in runs for stmt in copy_in(run, self._aligned))
+        code = [stmt for run in runs for stmt in copy_in(run, self._aligned)]
+        if self._loaded is not None:
+            for register in map(self.register, points):
+                self._loaded[register] = ir.Var(f"{register.name}_old", register.type)
+                code.append(ir.Assign(self._loaded[register], register))
+        return tuple(code)
 
     def store(self, points: Seq[Point]) -> ir.Block:
         runs = self._runs(points) if self._footprint.written != FALSE else []
+        if loaded := self._loaded:
+            runs = [
+                [replace(c, written=op("and", c.written, differ(c.home, loaded[c.home]))) for c in run]
+                for run in runs
+            ]
         return tuple(stmt for run in runs for stmt in copy_out(run, self._aligned, is_work=True))
 
     def _runs(self, points: Seq[Point]) -> list[list[Cell]]:
         """The cells of some points, in groups that are adjacent in memory."""
-        keys = dict.fromkeys(map(self._key, points))
-        cells = [self._footprint.cell(self._counters(point), self.register(point)) for point in keys]
+        cells = []
+        for key in dict.fromkeys(map(self._key, points)):
+            users = [point for point in points if self._key(point) == key] if self._is_written else [key]
+            own = [self._footprint.cell(self._counters(point), self.register(key)) for point in users]
+            cells.append(replace(own[0], needed=fold("or", dict.fromkeys(cell.needed for cell in own))))
         return [cells[start : start + self._run] for start in range(0, len(cells), self._run)]

@@ -12,16 +12,17 @@ from polymagic.schedule.tiling import Tiling
 _USUAL_STRIP, _MOST_WORDS = 16, 160
 
 
-def stagings(outline: Outline, tiling: Tiling, room: int) -> dict[Stage, Staging]:
+def stagings(outline: Outline, tiling: Tiling, room: int, stretch: int) -> dict[Stage, Staging]:
     """As many of the buffers that are asked for as fit in so many bytes.
 
-    A second of each is given up first.
+    A second of each is given up first. The innermost strips are `stretch` times as long as is asked.
     """
     found = {}
     for stage in outline.stages:
         sizes = {
             member: outline.directives[member].tile or _USUAL_STRIP for member in stage.strips
         } | stage.short
+        sizes |= {member: sizes[member] * stretch for member in stage.strips[-1:]}
         staging, usage = Staging(sizes), usage_of(outline, stage, tiling, sizes)
         for group in (
             each for each in stageable(outline, stage) if outline.promotion(each.references) == "stage"

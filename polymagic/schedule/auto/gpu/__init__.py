@@ -9,25 +9,34 @@ import math
 from polymagic.machine.gpu import Limits
 from polymagic.schedule.auto.composer import Composer
 from polymagic.schedule.auto.distribution import pieces, separate
+from polymagic.schedule.auto.gpu.alternatives import persist
 from polymagic.schedule.auto.gpu.kernels import Kernels
 from polymagic.schedule.auto.in_order import outermost_parallel, permutable
+from polymagic.schedule.auto.locality import walks
 from polymagic.schedule.blocks import is_wave_of_tiles, is_wavefront_tile
 from polymagic.schedule.capabilities import has_inner_loops
 from polymagic.schedule.footprints.space import Untileable
 from polymagic.schedule.nodes import Band, Node
 from polymagic.schedule.steps import Step
 from polymagic.schedule.tree import Loop, chain, nested
+from polymagic.scop.budget import remaining
+
+# Alternatives are only made while the function has this much of its allowance left.
+_SPARE = 3_500_000
 
 
-def choose(composer: Composer, limits: Limits, keeps_order: bool, ambitious: bool) -> None:
+def choose(composer: Composer, limits: Limits, keeps_order: bool, ambitious: bool, adapts: bool) -> None:
+    """Add the steps for a GPU. If it `adapts`, they include alternatives for other sizes."""
     if not (ambitious or composer.schedule.has("plain")):
         composer.take(Step("plain", why="tiles could not be afforded"))
-    kernels = Kernels(composer, limits, ambitious)
+    kernels = Kernels(composer, limits, ambitious, ambitious and adapts and remaining() > _SPARE)
     if keeps_order:
         for node in list(outermost_parallel(composer, composer.root)):
             _in_order(kernels, node)
     else:
         _on_host(kernels, composer.root)
+    if kernels.adapts:
+        persist(composer, composer.root, limits)
 
 
 def _on_host(kernels: Kernels, node: Node) -> None:
@@ -65,6 +74,14 @@ def _expose(kernels: Kernels, band: Band) -> None:
             for piece in pieces(inside, width=band.width - 1)
             for member in order[1:]
         ):
+            # A launch for each column would read a sector for each element, where tiles read rows.
+            if (
+                kernels.ambitious
+                and band.width == 2
+                and walks(band.statements, node.outer, order)[1].score < 0
+            ):
+                with contextlib.suppress(Untileable):
+                    return kernels.wavefront(band)
             composer.permute(first, band.members, order, "the others are parallel inside it")
             break
     else:

@@ -13,6 +13,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import statements
 from polymagic.machine.gpu import BIN_BYTES, BLOCK, WARP, Limits, has_atomic
 from polymagic.schedule.auto.composer import Composer
+from polymagic.schedule.auto.gpu.alternatives import is_single, spread
 from polymagic.schedule.auto.gpu.tiles import Choice, Chooser
 from polymagic.schedule.auto.locality import walks
 from polymagic.schedule.blocks import absorbed, axes_of, tiling_of
@@ -23,23 +24,32 @@ from polymagic.schedule.capabilities import (
     oversized,
     private_arrays,
 )
-from polymagic.schedule.footprints.box import Box, instances
+from polymagic.schedule.footprints.box import Box
 from polymagic.schedule.footprints.buffers import stageable
+from polymagic.schedule.footprints.references import Reference
 from polymagic.schedule.footprints.space import Space, Untileable
 from polymagic.schedule.footprints.stages import SHORT, Outline
 from polymagic.schedule.nodes import Band, Node
+from polymagic.schedule.snapshots import redirected, snapshots
 from polymagic.schedule.tiling import Share, Tiling
 from polymagic.schedule.tree import Loop, Member, chain
 from polymagic.scop.model import Statement
 
+# The iterations of a product's inner loop from which its tile may shrink.
+_LONG = 512
+
 
 @dataclass
 class Kernels:
-    """Adds the steps that the user has left open. Unless it is `ambitious`, a thread has one iteration."""
+    """Adds the steps that the user has left open. Unless it is `ambitious`, a thread has one iteration.
+
+    If it `adapts`, kernels get alternatives for the sizes at which they would leave a card idle.
+    """
 
     composer: Composer
     limits: Limits
     ambitious: bool
+    adapts: bool
 
     def shape(self, node: Node, ranks_axes: bool) -> None:
         """Add the steps that shape the kernel for the parallel loops at a node.
@@ -68,12 +78,38 @@ class Kernels:
                 self.composer.decline("stage", node, why)
             else:
                 self._size(first, axes, choice.tiling, choice.why)
-                return self._stage(outline, choice)
+                self._stage(outline, choice)
+                self._refine(node, axes[0][-1].member, outline, choice)
+                return self._spread(node, axes) if choice.tiling.copiers else None
         has_loops = has_inner_loops(node.band.inside.tree)
         threads = self.limits.warp if obstacle else BLOCK // 2 if has_loops and len(axes) == 1 else BLOCK
         usual = Tiling(self._block(axes, box, threads, whole_warps=bool(node.reductions)))
         is_firm = asked and (len(asked.points) == 1 or is_sized)
         self._size(first, axes, asked if asked and is_firm else usual, "one iteration for each thread")
+        self._spread(node, axes)
+
+    def _spread(self, node: Node, axes: Seq[Seq[Loop]]) -> None:
+        if self.adapts:
+            try:
+                spread(self.composer, absorbed(self.composer.locate(node)), axes[0][-1].member)
+            except Untileable as why:
+                self.composer.decline("spread", node, why)
+
+    def _refine(self, node: Node, x: Member, outline: Outline, choice: Choice) -> None:
+        """Add the steps that follow from a tile: for its registers, for small grids, and for its stores."""
+        composer, first, main, points = self.composer, node.statements[0], outline.main, choice.tiling.points
+        if choice.occupy > 1:
+            composer.direct(
+                "occupy", first, {x: choice.occupy}, "one block then computes while another waits"
+            )
+        if choice.is_product and self.adapts and len(points) > 1 and not node.reductions:
+            composer.add("shrink", first, {x: len(points)}, "a few large tiles would leave the card idle")
+            why = "with a shorter loop, a block takes little longer than a launch"
+            composer.add("at_least", main.tree.statements[0], {main.strips[-1]: _LONG}, why)
+        if not (main.members or choice.stagings):
+            kept = (r for group in main.steady for r in group.references if _may_keep(r))
+            why = "an update may leave its element as it was"
+            composer.promote("changed_only", [(r.statement, r.referent) for r in kept], (), why)
 
     def _tile(
         self, node: Node, box: Box, axes: Seq[Seq[Loop]], asked: Tiling | None, obstacle: str
@@ -88,11 +124,11 @@ class Kernels:
             raise Untileable(obstacle or "its loops are known to be short")
         if asked and len(asked.points) > 1 and is_indivisible(node.scop, node.statements):
             raise Untileable("a thread cannot have several iterations of these statements")
-        space, bodies = Space(box.domains, box.context, box.native), {s: s.body for s in node.statements}
+        space, bodies = Space(box.domains, box.context, box.native), _bodies(node)
         outline = Outline(
             space, box.members, node.band.inside.tree, bodies, {*node.scop.private, *node.reductions}
         )
-        taken = sum(8 * WARP if _is_single(node, total) else BIN_BYTES for total in node.reductions)
+        taken = sum(8 * WARP if is_single(node, total) else BIN_BYTES for total in node.reductions)
         chooser = Chooser(outline, long, node.scop, max(0, self.limits.shared_bytes - taken))
         return outline, chooser.fitted(asked) if asked else chooser.choose()
 
@@ -166,7 +202,7 @@ class Kernels:
     def _wavefront_tile(
         self, node: Node, members: Seq[Member], sizes: Seq[int] | None
     ) -> tuple[Outline, Choice]:
-        box, bodies = Box.anywhere(node, ()), {s: s.body for s in node.statements}
+        box, bodies = Box.anywhere(node, ()), _bodies(node)
         space, body = Space(box.domains, isl.Set("{ : }"), box.native), chain(node.tree)[-1].child
         outline = Outline(space, members, body, bodies, node.scop.private.keys(), independent=False)
         return outline, Chooser(outline, members[:0:-1], node.scop, self.limits.shared_bytes).wavefront(sizes)
@@ -180,12 +216,19 @@ class Kernels:
         self._stage(outline, choice)
 
 
-def _is_single(node: Node, total: ir.Storage) -> bool:
-    """Whether a launch adds to only one element of a total."""
-    uses = [(s, a) for s in node.statements for a in s.accesses if a.storage is total]
-    domains = instances(node)
-    return len({a.index for _, a in uses}) == 1 and all(
-        a.exact and a.relation.intersect_domain(domains[s]).range().is_singleton() for s, a in uses
+def _bodies(node: Node) -> dict[Statement, ir.Block]:
+    copies = snapshots(node.tree)
+    return {s: redirected(s, copies) for s in node.statements}
+
+
+def _may_keep(reference: Reference) -> bool:
+    """Whether a statement chooses between an element's old value and a new one."""
+    old = ir.Load(reference.array, reference.index)
+    stores = (stmt for stmt in statements(reference.statement.body) if isinstance(stmt, ir.Store))
+    values = [stmt.value for stmt in stores if ir.Load(stmt.array, stmt.index) == old]
+    return any(access.write and not access.certain for access in reference.accesses) or any(
+        isinstance(value, ir.Op) and value.name in ("select", "min", "max") and old in value.args
+        for value in values
     )
 
 
@@ -195,6 +238,6 @@ def _obstacle(node: Node) -> str:
     for array in oversized([*private_arrays(node.scop, node.statements), *declared]):
         return f"each thread needs its own `{array.name}` in device memory"
     for total, reduction in node.reductions.items():
-        if not (has_atomic(reduction) or _is_single(node, total)):
+        if not (has_atomic(reduction) or is_single(node, total)):
             return f"each thread needs its own copy of `{total.name}`"
     return ""

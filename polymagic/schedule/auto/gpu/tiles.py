@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from collections.abc import Sequence as Seq
 from dataclasses import dataclass
 
-from polymagic.ir.traverse import assigned
+from polymagic.ir.traverse import assigned, mentioned
 from polymagic.machine.gpu import BLOCK, VECTOR_BYTES, WARP
 from polymagic.machine.operations import count
 from polymagic.schedule.capabilities import is_indivisible
@@ -39,6 +39,8 @@ _GAIN, _WHOLE_GAIN = 1.5, 1.3
 _FLAT_BYTES = 32 << 10
 # A box of this many times the budget is not even weighed.
 _HOPELESS = 8
+# The most operations in a product's iteration for which its thread needs no more than 128 registers.
+_LEAN_OPERATIONS = 3
 
 
 @dataclass
@@ -68,11 +70,16 @@ def _weighed(staging: Staging, stage: Stage, usage: Usage, complete: bool) -> We
 
 @dataclass
 class Choice:
-    """A tiling, what each stage keeps in shared memory, and `why` the tile has this shape."""
+    """A tiling, what each stage keeps in shared memory, and `why` the tile has this shape.
+
+    It `is_product` if operands are used again along two loops. So many blocks can `occupy` a multiprocessor.
+    """
 
     tiling: Tiling
     stagings: dict[Stage, Weighed]
     why: str = ""
+    is_product: bool = False
+    occupy: int = 1
 
     @property
     def is_complete(self) -> bool:
@@ -116,6 +123,7 @@ class Chooser:
         x, y = self._counters[0], next(iter(self._counters[1:]), None)
         if y and all(any(g.follows(a) and not g.follows(b) for g in groups) for a, b in ((x, y), (y, x))):
             choice = self._first_complete(self._register_tiles(), "operands are used again along both loops")
+            choice.is_product, choice.occupy = True, 2 if self._is_lean(choice) else 1
         elif any(g.follows(x) and (not y or g.follows(y)) for g in groups):
             why = "nothing is read twice, so many loads must be under way for few iterations"
             choice = self.fitted(self._tiling([Share(WARP)], copiers=3 * WARP), why)
@@ -150,6 +158,20 @@ class Chooser:
             if (choice := self.fitted(tiling, why)).is_complete:
                 break
         return choice
+
+    def _is_lean(self, choice: Choice) -> bool:
+        """Whether a product's thread has as many results as it may, and holds little else.
+
+        That takes two operands, a simple update, and one inner loop with the same range in every tile.
+        """
+        outline, main = self._outline, self._main
+        operations = sum(count(outline.bodies[s]).arithmetic for s in main.tree.statements)
+        inner = [member for stage in outline.stages for member in stage.members]
+        if len(choice.tiling.points) < _OWN_WORDS or operations > _LEAN_OPERATIONS or len(inner) > 1:
+            return False
+        side, _, _ = outline.range(inner[0], main.tree.statements, (), outline.space.box(choice.tiling.sizes))
+        is_steady = mentioned((side.first, side.stop)).isdisjoint(map(outline.space.origin, self._members))
+        return is_steady and len(choice.stagings[main].staging.buffers) == len(main.groups) == 2
 
     def _tiling(self, shares: Seq[Share], copiers: int = 0) -> Tiling:
         return Tiling(dict(zip(self._members, shares, strict=False)), copiers)
