@@ -24,6 +24,7 @@ from polymagic.report.listings import listing, steps_text
 from polymagic.report.plan import Plan, joined_plan, make_plan
 from polymagic.roofline import H100, Card, Roofline, roofline_of
 from polymagic.runtime.arguments.copies import copied
+from polymagic.runtime.arguments.signature import Arguments
 from polymagic.scop.named import NamedScop, names_of, nests_of
 from polymagic.tuning.tunable import TunableFunction
 
@@ -101,16 +102,16 @@ class Program(TunableFunction):
     def code(self, stage: str, /, *args: Any, arch: str | None = None, **kwargs: Any) -> str:
         """The text of a stage, such as "steps", "schedule", "cuda" or "ptx". docs/api.md lists them all."""
         if not (split := self.split(args, kwargs)):
-            return self._listing(self.inspect(args, kwargs)[0], stage, arch)
+            return self._listing(*self.inspect(args, kwargs), stage, arch)
         comment = _COMMENTS.get(stage, "#")
-        texts = [(each, self._listing(each.pipeline, stage, arch)) for each in split.pieces]
+        texts = [(each, self._listing(each.pipeline, each.arguments, stage, arch)) for each in split.pieces]
         parts = [f"{comment} {each.title}\n{text}" for each, text in texts if each.nanoseconds and text]
         return "\n".join([*(f"{comment} {note}" for note in split.notes), *parts])
 
-    def _listing(self, pipeline: Pipeline, stage: str, arch: str | None) -> str:
+    def _listing(self, pipeline: Pipeline, arguments: Arguments | None, stage: str, arch: str | None) -> str:
         if (stage, arch, self.options.target) == ("steps", None, "auto"):  # a call may run on either
-            return steps_text(pipeline, ["cpu", "gpu"])
-        return listing(pipeline, stage, MACHINES[self.options.target], arch)
+            return steps_text(pipeline, ["cpu", "gpu"], arguments)
+        return listing(pipeline, stage, MACHINES[self.options.target], arch, arguments)
 
     def scops(self, /, *args: Any, **kwargs: Any) -> list[NamedScop]:
         """The model of each nest as islpy objects in the source's names, for writing a `schedule` in."""

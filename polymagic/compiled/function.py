@@ -246,6 +246,7 @@ class CompiledFunction(Transparent):
     def prepare(self, pipeline: Pipeline, arguments: Arguments) -> Call:
         """Choose the target and compile for it, but do not run yet."""
         run, device = self._place(pipeline, arguments)
+        pipeline = pipeline.for_cpu(arguments) if run.target == "cpu" else pipeline
         code, kernels = pipeline.host_code(MACHINES[run.target]), pipeline.kernel_code() if device else None
         if resident := [(view.name, view.array) for view in arguments.arrays.values() if view.on_device]:
             if device and device.target != "cuda":
@@ -284,7 +285,9 @@ class CompiledFunction(Transparent):
             is_choice = self.options.target == "auto" and attached.gpus(self.options.device)
             strict = inputs.strict if inputs else ()
             with contextlib.suppress(NoFastPath):
-                given, decisive = (names, args, kwargs), pipeline.bounds() if is_choice else ()
+                given, decisive = (names, args, kwargs), set(pipeline.bounds() if is_choice else ())
+                if call.run.target == "cpu":
+                    decisive.update(var for var, _ in pipeline.for_cpu(arguments).fixed)
                 self._fast_paths.add(
                     FastPath(signature, call, given, watches, strict, arguments, decisive), args, kwargs
                 )

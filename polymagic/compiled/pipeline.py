@@ -10,14 +10,16 @@ from polymagic.codegen import targets
 from polymagic.codegen.abi import Tables
 from polymagic.codegen.llvm import backend
 from polymagic.compiled.mapping import Mapped, mapped
+from polymagic.compiled.versions import Fixed, chosen_sizes, for_any_sizes
 from polymagic.errors import SourceError, Span
 from polymagic.ir import nodes as ir
 from polymagic.ir.digest import Digest
 from polymagic.ir.liveness import deciding_integers
+from polymagic.ir.specialisation import inner_sizes, specialised
 from polymagic.machine.gpu import Limits
 from polymagic.options import NO_PASSES, Passes
 from polymagic.runtime import cache
-from polymagic.runtime.arguments.signature import Signature
+from polymagic.runtime.arguments.signature import Arguments, Signature
 from polymagic.runtime.device.kernel_code import KernelCode
 from polymagic.runtime.host import serialisation
 from polymagic.runtime.host.executable import HostCode, Image, compile_host, host_module
@@ -29,6 +31,8 @@ from polymagic.scop.verdicts import Addresses, Known, Verdict, verdicts
 
 Machine = Literal["serial", "cpu", "gpu"]
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MOST_VERSIONS = 6
 
 
 def _stage(build: F) -> F:
@@ -48,6 +52,8 @@ def _stage(build: F) -> F:
 
 
 class Pipeline:
+    """The stages of a function, or of its version for the `fixed` values of some sizes."""
+
     def __init__(
         self,
         function: ir.Function,
@@ -55,18 +61,42 @@ class Pipeline:
         steps: tuple[Step, ...],
         limits: Limits = targets.CUDA_LIMITS,
         passes: Passes = NO_PASSES,
+        fixed: Fixed = (),
     ) -> None:
+        self.fixed, self._versions = fixed, dict[Fixed, Pipeline]()
         self.function, self.fast_math, self.steps, self.limits = function, fast_math, steps, limits
         self.passes = passes
         self.built: dict[Hashable, Any] = {}
 
     def under(self, steps: tuple[Step, ...]) -> Pipeline:
         """A new pipeline for the same function, with these steps."""
-        return Pipeline(self.function, self.fast_math, steps, self.limits, self.passes)
+        return Pipeline(self.function, self.fast_math, steps, self.limits, self.passes, self.fixed)
+
+    def for_cpu(self, arguments: Arguments | None) -> Pipeline:
+        """The pipeline whose code a CPU runs for a call: this one, or a version for its short extents."""
+        if self.fixed or not arguments:
+            return self
+        with backend.COMPILING:
+            fixed, steps = chosen_sizes(self.function, self._inner_sizes(), arguments.scalars, self.steps)
+            is_asked = any(step.verb == "specialize" for step in steps)
+            if fixed and fixed not in self._versions and (is_asked or len(self._versions) < _MOST_VERSIONS):
+                self._versions[fixed] = Pipeline(
+                    self.function, self.fast_math, steps, self.limits, self.passes, fixed
+                )
+            return self._versions.get(fixed, self)
+
+    @_stage
+    def _inner_sizes(self) -> list[ir.Var]:
+        return inner_sizes(self.function)
+
+    @_stage
+    def source(self) -> ir.Function:
+        """The function that is modelled and mapped."""
+        return specialised(self.function, dict(self.fixed)) if self.fixed else self.function
 
     @_stage
     def digest(self) -> Digest:
-        return Digest(self.function)
+        return Digest(self.source())
 
     def kept(self, key: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
         """Through the cache on disk. The translated function stands for all that went into it: source,
@@ -86,7 +116,7 @@ class Pipeline:
 
     @_stage
     def model(self) -> Model:
-        return build_model(self.function, self.fast_math, requests(self.function, self.steps))
+        return build_model(self.source(), self.fast_math, requests(self.function, self.steps))
 
     @_stage
     def script(self, kind: Machine) -> Script:
@@ -94,7 +124,11 @@ class Pipeline:
 
         Even the source's own order does not pass over a bad one.
         """
-        return Script(self.model(), self.steps, None if kind == "serial" else kind)
+        return Script(
+            self.model(),
+            self.steps if self.fixed else for_any_sizes(self.steps),
+            None if kind == "serial" else kind,
+        )
 
     def verdicts(
         self, arguments: Known | None = None, addresses: Addresses | None = None

@@ -11,13 +11,14 @@ from polymagic.ir.traverse import always_loaded, contains, may_divide_by_zero, s
 _LARGEST = 600
 
 
-def can_interleave(block: ir.Block) -> bool:
-    """Whether it is short and straight: with no loop, early exit or local array."""
-    return size(block) <= _LARGEST and not contains(block, ir.While, ir.For, ir.Scope, ir.Declare)
+def can_interleave(block: ir.Block, with_masks: bool = False) -> bool:
+    """Whether it is short, has no local array, and unless it is to run `with_masks` no loop or early exit."""
+    obstacles = (ir.Declare,) if with_masks else (ir.Declare, ir.While, ir.For, ir.Scope)
+    return size(block) <= _LARGEST and not contains(block, *obstacles)
 
 
-def can_vectorize(block: ir.Block, shared: Container[ir.Storage] = ()) -> bool:
-    """Whether both sides of every choice can be computed, and one result kept.
+def needs_no_masks(block: ir.Block, shared: Container[ir.Storage] = ()) -> bool:
+    """Whether both sides of every choice can be computed and one result kept, and no subscript is checked.
 
     The `shared` variables live in memory, so to set one is a store.
     """
@@ -31,11 +32,17 @@ def can_vectorize(block: ir.Block, shared: Container[ir.Storage] = ()) -> bool:
                     return False
                 if part not in safe and (isinstance(part, ir.Load) or part in shared or _raises(part)):
                     return False
-    # Any lane may report an error, but not one that would have to name its subscript.
     return not any(
         getattr(n, "checked", False) or getattr(n, "name", "") == "within" or may_divide_by_zero(n)
         for n in walk(block)
     )
+
+
+def divides_integers(node: ir.Node) -> bool:
+    """Whether it is a division whose divisor may be zero in a lane that takes no part."""
+    if not (isinstance(node, ir.Op) and node.name in ("div", "rem", "floordiv", "floormod")):
+        return False
+    return node.type.is_integer and not (isinstance(node.args[1], ir.Const) and node.args[1].value)
 
 
 def _raises(node: ir.Node) -> bool:

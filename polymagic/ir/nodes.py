@@ -22,6 +22,8 @@ Layout = Literal["dense", "strided", "tangled"]
 IN_FULL = 0
 # The most iterations of a loop that is unrolled on a CPU for its fixed length.
 BRIEF = 9
+# The most iterations of a loop, or elements of an edge, that count as next to none beside the data.
+THIN = 64
 
 
 class Coined(str):
@@ -229,7 +231,8 @@ class For:
 
     `shown` is the value of the source's own counter. `parallel` says that the iterations touch no common
     memory, `bounded` that there are too few to need a look at the stop flag. `jam` asks the CPU mapping to
-    run several iterations together. `unroll` is a factor or `IN_FULL`, or left to LLVM.
+    run several iterations together, and `ahead` to do so for the part that waits for no other. `unroll` is a
+    factor or `IN_FULL`, or left to LLVM.
     """
 
     var: Var
@@ -243,6 +246,7 @@ class For:
     bounded: bool = False
     jam: Jam | None = None
     unroll: int | None = None
+    ahead: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@
 | `LIBRARY_MATH` | as in C, to the last place: `codegen/elementary/` defines their bits |
 | thread.x, block.x, grid.x (also y, z), threads | where the code is running |
 | size.x (also y, z, bytes) | a block's sides and its dynamic shared memory; see `kernels` |
+| any | whether its operand holds in any lane of a vector |
 | shuffle | its operand in the lane whose number is this one's xor a constant; a whole block runs it |
 """
 
@@ -208,6 +209,10 @@ def differ(first: Expr, second: Expr) -> Expr:
     return op("ne", first, second)
 
 
+def in_any_lane(cond: Expr) -> Expr:
+    return cond if isinstance(cond, Const) else Op("any", (cond,), BOOL)
+
+
 def all_of(conds: Iterable[Expr]) -> Expr:
     """The conjunction of some conditions, evaluated from the left and only as far as needed."""
     return functools.reduce(lambda a, b: select(a, b, FALSE), conds, TRUE)
@@ -227,6 +232,16 @@ def balanced(combine: Callable[[Sequence[Expr]], Expr], values: Sequence[Expr]) 
     return combine(
         values if half < 2 else [balanced(combine, part) for part in (values[:half], values[half:])]
     )
+
+
+def pieces_of(end: Expr, kind: str) -> list[Expr]:
+    """The values of which the end of a loop is the "min" or the "max"."""
+    match end:
+        case Op(name, args) if name == kind:
+            return [piece for arg in args for piece in pieces_of(arg, kind)]
+        case Op("add" | "sub" as name, (inner, Const() as shift)):
+            return [op(name, piece, shift) for piece in pieces_of(inner, kind)]
+    return [end]
 
 
 def total(terms: Iterable[Expr]) -> Expr:

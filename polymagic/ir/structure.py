@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.traverse import exits, walk
+from polymagic.ir.traverse import exits, rebuild, walk
 
 _DEEPEST = 24
 
@@ -13,6 +13,20 @@ def when(cond: ir.Expr, then: ir.Block, orelse: ir.Block = ()) -> ir.Block:
     if isinstance(cond, ir.Const):
         return then if cond.value else orelse
     return (ir.If(cond, then, orelse),) if then or orelse else ()
+
+
+def without_dead_branches(block: ir.Block) -> ir.Block:
+    """The block with each `If` whose condition is constant replaced by the side that runs."""
+    rebuilt = (rebuild(stmt, block=without_dead_branches) for stmt in block)
+    return tuple(
+        new
+        for stmt in rebuilt
+        for new in (
+            when(stmt.cond, stmt.then, stmt.orelse)
+            if isinstance(stmt, ir.If) and isinstance(stmt.cond, ir.Const)
+            else (stmt,)
+        )
+    )
 
 
 def scope(label: ir.Label, body: ir.Block) -> ir.Block:

@@ -39,7 +39,7 @@ _UNIFORM = {
 # The operations on fixed types: those of the operands, and then that of the result.
 _FIXED = {
     **dict.fromkeys(("within", *CHECKED), (I64, I64, I64)),
-    **dict.fromkeys(("usually", "apart"), (BOOL, BOOL)),
+    **dict.fromkeys(("usually", "apart", "any"), (BOOL, BOOL)),
     **dict.fromkeys(("threads", "size.bytes", *_REGISTERS), (I64,)),
 }
 _ONLY_IN_KERNELS = ir.Barrier, ir.Packed, ir.Collective
@@ -262,7 +262,7 @@ class _Verifier:
         if context.varying:
             if isinstance(stmt, ir.Lanes | ir.Tasks | ir.Launch):
                 raise self._error(f"lanes cannot run {kind}")
-            if blocks(stmt) and not context.varying.isdisjoint(mentioned(tuple(_evaluated(stmt)))):
+            if blocks(stmt) and any(_varies(each, context.varying) for each in _evaluated(stmt)):
                 raise self._error("control flow differs from lane to lane")
 
     def _bodies(self, stmt: ir.Stmt, context: _Context) -> None:
@@ -273,7 +273,9 @@ class _Verifier:
                 self.block(body, replace(context, in_loop=True))
             case ir.Lanes(var, _, _, body):
                 own = {each.var for each in statements(body) if isinstance(each, ir.Assign)}
-                self._outlined(body, _Context(context.side or "host", varying=frozenset({var, *own})))
+                self._outlined(
+                    body, _Context(context.side or "host", context.labels, varying=frozenset({var, *own}))
+                )
             case ir.Tasks(body=body):
                 self._outlined(body, _Context("task"))
             case ir.Disjoint(body, results) | ir.Fallback(body, results):
@@ -293,6 +295,12 @@ class _Verifier:
         self._defined = None if outer is None else {*outer, *given}
         self.block(body, context)
         self._defined = outer
+
+
+def _varies(expr: ir.Expr, varying: frozenset[ir.Var]) -> bool:
+    if isinstance(expr, ir.Var):
+        return expr in varying
+    return getattr(expr, "name", "") != "any" and any(_varies(each, varying) for each in operands(expr))
 
 
 def _evaluated(stmt: ir.Stmt) -> list[ir.Expr]:

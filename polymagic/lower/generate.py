@@ -168,5 +168,6 @@ class _Generator:
             replace(
                 plain, source=loop.member.source, parallel=loop.independent, bounded=loop.bounded,
                 jam=None if plain.step else loop.directives.jam, unroll=loop.directives.unroll,
+                ahead=0 if plain.step else loop.directives.ahead,
             ),
         )  # fmt: skip

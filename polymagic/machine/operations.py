@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import LIBRARY_MATH
-from polymagic.ir.traverse import Code, blocks, operands
+from polymagic.ir.traverse import Code, blocks, mentioned, operands, walk
 
-# A library function counts as this many operations.
-_LIBRARY_CALL = 20
+# A library function counts as this many operations, and a division keeps its unit for this many cycles.
+_LIBRARY_CALL, _DIVISION = 20, 6
 # Cycles until the result of a floating-point operation is ready: a usual one, and a division or a call.
 _LATENCY, _LONG_LATENCY = 3, 13
 _FLOPS = {"fma": 2} | dict.fromkeys(("add", "sub", "mul", "div", "sqrt", "min", "max", *LIBRARY_MATH), 1)
@@ -53,6 +54,17 @@ def count(code: Code) -> Count:
         stack += ((each, in_subscript) for each in operands(node))
         stack += ((stmt, False) for block in blocks(node) for stmt in block)
     return found
+
+
+def cycles(code: Code, moving: Set[ir.Storage]) -> int:
+    """Roughly the cycles that scalar code spends on floats that depend on what is `moving` or set in it."""
+    moving = {*moving, *(node.var for node in walk(code) if isinstance(node, ir.Assign))}
+    found = {node for node in walk(code) if isinstance(node, ir.Op) and node.type.is_float}
+    return sum(
+        _LIBRARY_CALL if each.name in LIBRARY_MATH else _DIVISION if each.name in ("div", "sqrt") else 1
+        for each in found
+        if not mentioned(each).isdisjoint(moving)
+    )
 
 
 def _add(found: Count, operation: ir.Op, in_subscript: bool) -> None:

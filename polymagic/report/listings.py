@@ -10,10 +10,12 @@ from polymagic.codegen.c import cuda_kernels, outline
 from polymagic.codegen.c.printer import LINK
 from polymagic.codegen.llvm import backend
 from polymagic.compiled.pipeline import Machine, Pipeline
+from polymagic.compiled.versions import specializing
 from polymagic.ir.operations import product
 from polymagic.ir.text import text
 from polymagic.options import STAGES
 from polymagic.report.changes import differences, makers
+from polymagic.runtime.arguments.signature import Arguments
 from polymagic.schedule.listing import described, section
 from polymagic.scop.model import Statement
 from polymagic.scop.named import Names, names_of
@@ -29,11 +31,20 @@ def _machine(stage: str, kind: Machine, arch: str | None) -> Machine:
     return "cpu" if kind == "gpu" and (stage == "asm" or arch == "cpu") else kind
 
 
-def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> str:
+def _shown(pipeline: Pipeline, stage: str, kind: Machine, arguments: Arguments | None) -> Pipeline:
+    """The version of a function that a stage is shown for. Only the CPU's own stages have several."""
+    is_own = kind == "cpu" and stage in ("steps", "schedule", "changes", "llvm", "asm")
+    return pipeline.for_cpu(arguments) if is_own else pipeline
+
+
+def listing(
+    pipeline: Pipeline, stage: str, kind: Machine, arch: str | None, arguments: Arguments | None = None
+) -> str:
     """The text of one stage. `kind` is the machine of the program's target."""
     if stage not in STAGES:
         raise ValueError(f"the stage must be one of {', '.join(STAGES)}, not {stage!r}")
     kind = _machine(stage, kind, arch)
+    pipeline = _shown(pipeline, stage, kind, arguments)
     with backend.COMPILING:
         if stage in ("model", "dependences"):
             describer = _model if stage == "model" else _dependences
@@ -56,16 +67,20 @@ def listing(pipeline: Pipeline, stage: str, kind: Machine, arch: str | None) -> 
         return llvm_ir if stage == "llvm" else backend.assembly(llvm_ir, target)
 
 
-def steps_text(pipeline: Pipeline, kinds: Sequence[Machine]) -> str:
+def steps_text(pipeline: Pipeline, kinds: Sequence[Machine], arguments: Arguments | None = None) -> str:
     with backend.COMPILING:
-        return "".join(f"{line}\n" for line, _ in _steps(pipeline, kinds))
+        return "".join(f"{line}\n" for line, _ in _steps(pipeline, kinds, arguments))
 
 
-def _steps(pipeline: Pipeline, kinds: Sequence[Machine]) -> Iterator[tuple[str, int | None]]:
+def _steps(
+    pipeline: Pipeline, kinds: Sequence[Machine], arguments: Arguments | None = None
+) -> Iterator[tuple[str, int | None]]:
     """Each line of a schedule that would give the same loops, with its nest's line of the source."""
     yield from ((str(step), None) for step in pipeline.script(kinds[0]).claims)
     for kind in kinds:
-        script, schedules = pipeline.script(kind), pipeline.mapped(kind).schedules
+        own = pipeline.for_cpu(arguments) if kind == "cpu" else pipeline
+        yield from ((f"{step}  # {step.why}", None) for step in specializing(own.fixed))
+        script, schedules = own.script(kind), own.mapped(kind).schedules
         for number, (region, given) in enumerate(script.given.items(), 1):
             schedule, line = schedules.get(region) or given.undone(), region.loop.source.span.line
             yield from ((each, line) for each in section(schedule, number, script.target or "cpu", line))
@@ -83,9 +98,10 @@ def _in_c(pipeline: Pipeline, stage: str, linked: bool) -> str:
 
 
 def linked_listing(
-    pipeline: Pipeline, stage: str, kind: Machine, arch: str | None
+    pipeline: Pipeline, stage: str, kind: Machine, arch: str | None, arguments: Arguments | None = None
 ) -> list[tuple[str, int | None]]:
     """Each line of a stage, and the line of the source that it comes from, if that is known."""
+    pipeline = _shown(pipeline, stage, _machine(stage, kind, arch), arguments)
     with backend.COMPILING:
         if stage == "steps":
             return list(_steps(pipeline, [_machine(stage, kind, arch)]))

@@ -12,6 +12,7 @@ from polymagic.compiled.in_place import Split
 from polymagic.compiled.offload import device_for, offload
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.compiled.routines import Interpreted
+from polymagic.compiled.versions import specializing
 from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
@@ -160,9 +161,14 @@ def _where(pipeline: Pipeline, options: Options) -> list[str]:
         return [f"the target opencl cannot run it: {error}"]
 
 
-def _decisions(pipeline: Pipeline) -> Iterator[Decision]:
+def _decisions(general: Pipeline, arguments: Arguments | None) -> Iterator[Decision]:
     targets: tuple[Target, ...] = "gpu", "cpu"
     for target in targets:
+        pipeline = general.for_cpu(arguments) if target == "cpu" else general
+        for step, region in zip(
+            specializing(pipeline.fixed), pipeline.model().regions.values(), strict=False
+        ):
+            yield Decision(region.loop.source.span.line, target, str(step), True, step.why)
         for region, schedule in pipeline.mapped(target).schedules.items():
             line, asked = region.loop.source.span.line, pipeline.script(target).given[region].steps
             # Of several steps that are chosen together, the first has the reason.
@@ -230,7 +236,7 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
         transfers,
         (*pipeline.function.remarks, *mapped.notes, *_where(pipeline, options)),
         choice.gpu.name if choice.gpu else None,
-        functools.partial(_decisions, pipeline),
+        functools.partial(_decisions, pipeline, arguments),
         temporaries=pipeline.function.temporaries,
     )
 

@@ -7,11 +7,14 @@ import math
 from collections.abc import Iterable, Sequence
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.lockstep import can_interleave, can_vectorize
-from polymagic.ir.operations import ONE, evaluate, product
-from polymagic.ir.traverse import arrays_of, contains, size, walk
+from polymagic.ir.lockstep import can_interleave
+from polymagic.ir.masks import can_mask
+from polymagic.ir.operations import ONE, ZERO, dense, evaluate, product
+from polymagic.ir.relocation import Place, element, relocated
+from polymagic.ir.traverse import arrays_of, contains, mentioned, size, walk
 from polymagic.machine.gpu import LOCAL_BYTES
-from polymagic.schedule.tree import Loop, Member, Tree, children, loops
+from polymagic.schedule.brief import is_unrolled, register_arrays
+from polymagic.schedule.tree import Leaf, Loop, Member, Tree, children
 from polymagic.scop.if_conversion import if_converted
 from polymagic.scop.model import OUT, Scop, Statement
 
@@ -24,8 +27,8 @@ def code_of(statements: Iterable[Statement]) -> ir.Block:
 
 
 def has_inner_loops(tree: Tree) -> bool:
-    """Whether it has any loop, if only within a statement."""
-    return bool(loops(tree)) or contains(code_of(tree.statements), ir.For, ir.While)
+    """Whether it has any loop that is not unrolled in full, if only within a statement."""
+    return not is_unrolled(tree) or contains(code_of(tree.statements), ir.For, ir.While)
 
 
 def has_long_loops(tree: Tree) -> bool:
@@ -35,7 +38,7 @@ def has_long_loops(tree: Tree) -> bool:
         own = tree.member.length(tree.statements) if isinstance(tree, Loop) else 1
         return own * max(map(most, children(tree)), default=1)
 
-    return most(tree) > ir.BRIEF
+    return not is_unrolled(tree) and most(tree) > ir.BRIEF
 
 
 def private_arrays(scop: Scop, statements: Iterable[Statement]) -> list[ir.Array]:
@@ -60,19 +63,37 @@ def oversized(arrays: Iterable[ir.Array]) -> list[ir.Array]:
     return [array for array in own if totals[array] > LOCAL_BYTES]
 
 
+def lane_code(scop: Scop, statements: Sequence[Statement]) -> ir.Block:
+    """The statements' code, with loads and stores for all that lives in memory, and for nothing else."""
+    cells = {var: element(dense(var.name, var.type, [ONE]), ZERO) for var in scop.shared_scalars()}
+    registers = {array: ir.Var(array.name, array.type) for array in register_arrays(scop, statements)}
+
+    def home(place: Place) -> ir.Expr | None:
+        return cells.get(place) if isinstance(place, ir.Var) else registers.get(place.array)
+
+    code = tuple(stmt for s in statements for stmt in if_converted(s))
+    return relocated(code, home) if cells or registers else code
+
+
 def jam_obstacle(scop: Scop, statements: Sequence[Statement], members: Sequence[Member], vector: bool) -> str:
     """Why iterations of these loops cannot run together, or "" if they can."""
-    code = tuple(stmt for s in statements for stmt in if_converted(s))
-    if not can_interleave(code):
+    code = lane_code(scop, statements)
+    if not can_interleave(code, with_masks=vector):
         return "its body is long, or has a local array or a loop with no linear bounds"
-    # They can share an outer loop's private array, but cannot have one each.
+    # They can share an outer loop's private array, but can have one each only in registers.
+    used = mentioned(code)
     for s in statements:
-        for array in private_arrays(scop, [s]):
+        for array in filter(used.__contains__, private_arrays(scop, [s])):
             depths = range(min(scop.private[array].depth + 1, len(s.loops)))
             if any(member.follows(s, depth) for member in members for depth in depths):
                 return f"each iteration needs its own `{array.name}`"
-    if vector and not can_vectorize(code, set(scop.shared_scalars())):
-        return "its body has a subscript that is checked as it runs, or loads or stores on a condition"
+    across = {
+        c for s in statements for d, c in enumerate(s.counters) if any(m.follows(s, d) for m in members)
+    }
+    if vector and not can_mask(code, across):
+        return (
+            "its body stores on a condition or to a checked subscript, or has a loop that differs among lanes"
+        )
     return ""
 
 
@@ -80,6 +101,18 @@ def fits_jammed(statements: Sequence[Statement], jams: Iterable[ir.Jam]) -> bool
     """Whether the code of these nested jams is small enough to compile quickly."""
     copies = math.prod(max(1, jam.count // _LANES) if jam.vector else jam.count for jam in jams)
     return copies * size(code_of(statements)) <= _LARGEST_JAM
+
+
+def fits_unrolled(loop: Loop) -> bool:
+    """Whether a loop, with those in it that are unrolled in full too, comes to code that compiles quickly."""
+
+    def nodes(tree: Tree) -> float:
+        if isinstance(tree, Leaf):
+            return size(tree.statement.body)
+        is_copied = isinstance(tree, Loop) and tree.directives.unroll == ir.IN_FULL
+        return (tree.member.length(tree.statements) if is_copied else 1) * sum(map(nodes, children(tree)))  # type: ignore[union-attr]
+
+    return loop.member.length(loop.statements) <= ir.THIN and nodes(loop) <= _LARGEST_JAM
 
 
 def transposition_obstacle(scop: Scop, array: ir.Storage) -> str:

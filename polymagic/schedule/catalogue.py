@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from polymagic.ir.nodes import IN_FULL, THIN
 from polymagic.schedule import transformations as do
 from polymagic.schedule.affine import affine
 from polymagic.schedule.tree import Tree
@@ -31,7 +32,7 @@ class Form:
     transform: Callable[[Tree, Sequence[do.Argument]], Tree] | None = None
     values: Sequence[int] | Sequence[str] = ()
     count: range = _ANY
-    takes: Literal["loops", "storage", "map", "nothing"] = "loops"
+    takes: Literal["loops", "storage", "map", "sizes", "nothing"] = "loops"
     target: Target | None = None
     orders: bool = False
     needs_values: bool = True
@@ -71,10 +72,14 @@ FORMS = {
     "wavefront": _ordering("wavefront(i, j)", do.wavefront, range(2, 25)),
     "affine": Form("affine({ S0[t, i] -> [t, t + i] })", affine, count=range(1, 2), takes="map", orders=True),
     "refine": Form("refine", count=range(1), takes="nothing"),
-    "unroll": Form("unroll(k=4)", do.direct("unroll"), range(1, 65), orders=True),
+    "unroll": Form(
+        "unroll(k=4) or unroll(k)", do.direct("unroll", IN_FULL), range(1, 65),
+        orders=True, needs_values=False,
+    ),
     "parallel": _ordering("parallel(i, j)", do.direct("parallel")),
     "reduce": _promoting("reduce(total)", None),
     "assume_parallel": Form("assume_parallel(i)"),
+    "specialize": Form("specialize(d=3)", values=range(1, THIN + 1), takes="sizes", target="cpu"),
     "balance": _on_cpu("balance(i_tile=8)", range(1, 1025)),
     "grain": _on_cpu("grain(i_tile=4096)", _SIZES),
     "vectorize": Form(
@@ -82,6 +87,7 @@ FORMS = {
         target="cpu", orders=True, needs_values=False,
     ),
     "unroll_jam": _on_cpu("unroll_jam(i=4)", range(1, 65)),
+    "ahead": _on_cpu("ahead(j=8)", range(2, 33)),
     "time_tile": _on_cpu("time_tile(t=64)", range(1, 4097)),
     "pack": _promoting("pack(A, B)", "cpu"),
     "panel": Form("panel(j=128)", do.direct("panel"), _SIZES, target="cpu"),

@@ -11,7 +11,7 @@ from polymagic.errors import Iteration, ScheduleError, Violation
 from polymagic.ir import nodes as ir
 from polymagic.schedule import teams
 from polymagic.schedule.blocks import absorbed, is_packed, is_wavefront_tile
-from polymagic.schedule.capabilities import fits_jammed, jam_obstacle
+from polymagic.schedule.capabilities import fits_jammed, fits_unrolled, jam_obstacle
 from polymagic.schedule.catalogue import Target
 from polymagic.schedule.nodes import Node, is_forward, is_level
 from polymagic.schedule.snapshots import obstacle
@@ -114,6 +114,8 @@ def _directive_faults(node: Node, around: _Around) -> Iterator[_Fault]:
         yield _Fault(
             f"loop {loop.label} is not a parallel loop over tiles, such as `tile` and `parallel` make"
         )
+    if asked.unroll == ir.IN_FULL and not fits_unrolled(loop):
+        yield _Fault(f"loop {loop.label} may have too many iterations to unroll in full; give it a factor")
     if asked.vectorize is not None and asked.unroll_jam:
         yield _Fault(f"loop {loop.label} has both `vectorize` and `unroll_jam`; give it more lanes instead")
     if (jam := asked.jam) and jam.count:

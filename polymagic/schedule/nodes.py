@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from polymagic.ir import nodes as ir
+from polymagic.schedule.brief import is_unrolled
 from polymagic.schedule.tree import Loop, Member, Private, Tree, chain, children, promoted, restricted
 from polymagic.scop.budget import memoised
 from polymagic.scop.model import Dependence, Reduction, Scop, Statement
@@ -134,13 +135,15 @@ class Node:
 
         def belongs(loop: Loop) -> bool:
             alike = not loop.directives.parallel and loop.member.is_phase == found[0].member.is_phase
-            return alike and self.permits(loop.member)
+            return alike and not is_unrolled(loop) and self.permits(loop.member)
 
         return Band(self, len(found[:1]) + len(list(itertools.takewhile(belongs, found[1:]))))
 
     @functools.cached_property
     def has_parallelism(self) -> bool:
         """Whether some band here or below can be spread over threads, if only as a wavefront."""
+        if is_unrolled(self.tree):
+            return False
         if isinstance(self.tree, Loop):
             return bool(self.band.free) or self.band.width > 1 or self.band.inside.has_parallelism
         return not isinstance(self.tree, Private) and any(child.has_parallelism for child in self.children)

@@ -112,7 +112,7 @@ class Script:
                 # In an order of the user's own, the CPU takes `per_thread` for a register tile.
                 is_register_tile = step.verb == "per_thread" and self.target == "cpu"
                 heeded = step.form.target in (None, self.target) or is_register_tile
-                if heeded and step not in self.claims:
+                if heeded and step not in self.claims and step.verb != "specialize":
                     current.append(step)
                 if len(current) > _MOST_IN_SECTION:
                     raise ScheduleError(f"a section may have at most {_MOST_IN_SECTION:,} steps")

@@ -80,6 +80,7 @@ class Directives:
     grain: int = 0
     vectorize: int | None = None
     unroll_jam: int = 0
+    ahead: int = 0
     panel: int = 0
     time_tile: int = 0
     # On a GPU.

@@ -157,6 +157,12 @@ class Statement:
     def counters(self) -> tuple[ir.Var, ...]:
         return tuple(loop.counter for loop in self.loops)
 
+    @functools.cached_property
+    def lengths(self) -> list[float]:
+        """The most values that each counter takes, whatever the parameters."""
+        spans = (self.domain.dim_max_val(d).sub(self.domain.dim_min_val(d)) for d in range(len(self.loops)))
+        return [span.to_python() + 1 if span.is_int() else math.inf for span in spans]
+
     def touches(self, storage: ir.Storage) -> bool:
         return any(access.storage is storage for access in self.accesses)
 

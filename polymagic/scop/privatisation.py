@@ -11,7 +11,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import Liveness, exposed
 from polymagic.ir.operations import dense, evaluate, product
 from polymagic.ir.polynomial import Poly
-from polymagic.ir.traverse import by_age, rename, statements
+from polymagic.ir.traverse import by_age, mentioned, rename, statements
 from polymagic.ir.types import I64
 from polymagic.scop.dependences import analyse, carried, drop_carried, maps, within
 from polymagic.scop.expansion import can_expand, expand
@@ -197,12 +197,16 @@ def _hides_nothing(scop: Scop, storage: ir.Storage, loop: Loop, parallel: set[Lo
     """Whether some storage can be made private to a sequential loop at no loss of inner parallelism.
 
     In a sequential loop a private scalar helps to find a wavefront, but it ties up the inner loops that it
-    lives across.
+    lives across. Brief ones are no loss, and a small local array that only they use is as good as scalars.
     """
-    inner = [s.loops[loop.depth + 1 :] for s in _extent(scop, storage, loop)]
-    return isinstance(storage, ir.Var) and all(
-        len(each) <= min(1, loop.depth) and parallel.isdisjoint(each) for each in inner
-    )
+    inner = [
+        [each for each in s.loops[loop.depth + 1 :] if s.lengths[each.depth] > ir.BRIEF]
+        for s in _extent(scop, storage, loop)
+    ]
+    if isinstance(storage, ir.Array):
+        is_local = any(declared.array is storage for declared in scop.locals)
+        return is_local and not mentioned(storage.shape) and not any(inner)
+    return all(len(each) <= min(1, loop.depth) and parallel.isdisjoint(each) for each in inner)
 
 
 def _make_private(scop: Scop, storage: ir.Storage, loop: Loop, zeroed: bool) -> None:

@@ -9,6 +9,7 @@ from polymagic.codegen import targets
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.compiled.function import MACHINES, CompiledFunction
 from polymagic.compiled.mapping import mapped
+from polymagic.compiled.pipeline import Pipeline
 from polymagic.ir import nodes as ir
 from polymagic.machine.gpu import Rates
 from polymagic.machine.lowered import cpu_seconds, gpu_seconds
@@ -24,8 +25,9 @@ class Ranking:
     """
 
     def __init__(self, default: CompiledFunction, given: CallArguments) -> None:
-        self._pipeline, arguments = default.bind(given.args, given.kwargs)
-        self._known, self._kind = arguments.scalars, MACHINES[default.options.target]
+        self._general, self._arguments = default.bind(given.args, given.kwargs)
+        self._known, self._kind = self._arguments.scalars, MACHINES[default.options.target]
+        self._pipeline = self._version(self._general)
         self._cpu = replace(targets.processor(), cores=default.threads)
         self._default = self._seconds(self._pipeline.mapped(self._kind).function)
 
@@ -41,10 +43,15 @@ class Ranking:
     def _lowered(self, schedule: str) -> ir.Function:
         """Most schedules can use the default's polyhedral model, which saves building it again."""
         pipeline, steps = self._pipeline, parse(schedule)
-        if self._kind == "serial" or requests(pipeline.function, steps) != pipeline.model().requests:
-            return pipeline.under(steps).mapped(self._kind).function
+        own = self._version(self._general.under(steps))
+        is_alike = own.fixed == pipeline.fixed and requests(own.function, steps) == pipeline.model().requests
+        if self._kind == "serial" or not is_alike:
+            return own.mapped(self._kind).function
         machine = self._cpu if self._kind == "cpu" else pipeline.limits
         return mapped(pipeline.model(), Script(pipeline.model(), steps, self._kind), machine).function
+
+    def _version(self, general: Pipeline) -> Pipeline:
+        return general.for_cpu(self._arguments) if self._kind == "cpu" else general
 
     def _seconds(self, function: ir.Function) -> float:
         if self._kind == "gpu":

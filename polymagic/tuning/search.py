@@ -200,7 +200,8 @@ def search(
     listed = not isinstance(space, Space | None)
     if space is None:
         with COMPILING:
-            space = default_space(default.bind(args, kwargs)[0], target)
+            pipeline, arguments = default.bind(args, kwargs)
+            space = default_space(pipeline, target, arguments)
     elif not isinstance(space, Space):
         space = Space({"schedule": ["", *filter(None, [space] if isinstance(space, str) else space)]})
     for settings in (*space.knobs.values(), space.alternatives):
@@ -247,12 +248,23 @@ def search(
 
 
 def _one_call(default: CompiledFunction, given: CallArguments) -> float:
-    """Measure the seconds that one call of the default takes, with its copies."""
+    """Measure the seconds that one call of the default takes, with its copies.
+
+    It must give what `serial` does, so that its result can stand for that in the check of each candidate.
+    """
     base = ProgramRunner(default, given, Result(DEFAULT, SEARCH, hardware.this_machine()))
     base.prepare()
-    base.call(math.inf)
+    first = base.call(math.inf)
     if base.result.status != "ok":
         raise ValueError(f"no schedule applies to these arguments: {base.result.note}")
+    in_order = default.using(target="serial", fast_math=False, schedule=None)
+    serial = ProgramRunner(in_order, given, Result("serial", SEARCH, base.result.machine))
+    serial.prepare()
+    base.check(first, serial.call(math.inf).outcome(), None)
+    if base.result.status != "ok":
+        raise ValueError(
+            f"there is nothing to tune, since the default differs from `serial`: {base.result.note}"
+        )
     start = time.perf_counter()
     base.call(math.inf)
     return time.perf_counter() - start

@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 
 from polymagic.compiled.function import MACHINES
 from polymagic.compiled.pipeline import Machine, Pipeline
+from polymagic.compiled.versions import specializing
+from polymagic.runtime.arguments.signature import Arguments
 from polymagic.schedule.steps import SECTION, Step, text
 
 Point = tuple[int, ...]
 
 # The steps that a schedule can do without.
 _OPTIONAL = frozenset((
-    "unroll", "balance", "grain", "vectorize", "unroll_jam", "time_tile", "transpose",
+    "unroll", "balance", "grain", "vectorize", "unroll_jam", "ahead", "time_tile", "transpose",
     "per_thread", "adjacent", "stage", "double_buffer", "copiers",
 ))  # fmt: skip
 # Registers limit the numbers of these steps, so they move in short strides. Others are scaled.
@@ -58,10 +60,12 @@ class Space:
         return "; ".join(filter(None, chosen)).replace(":; ", ": ")
 
 
-def space(pipeline: Pipeline, target: str) -> Space:
+def space(general: Pipeline, target: str, arguments: Arguments | None = None) -> Space:
     """The steps that `code("steps")` prints, with other settings, and the source's own order beside them."""
     kind = MACHINES[target]
-    schedules, knobs, headings = pipeline.mapped(kind).schedules, {}, []
+    pipeline = general.for_cpu(arguments) if kind == "cpu" else general
+    schedules, headings = pipeline.mapped(kind).schedules, specializing(pipeline.fixed)
+    knobs = {step.verb: [str(step)] for step in headings}
     for number, region in enumerate(pipeline.script(kind).given, 1):
         if region in schedules:
             headings.append(heading := Step(SECTION, ((str(number), kind),)))
@@ -70,7 +74,7 @@ def space(pipeline: Pipeline, target: str) -> Space:
                 knobs[f"{step.verb} {number}.{k}"] = list(dict.fromkeys(_settings(step)))
     # With no steps, a GPU's nest would run on the host.
     as_written = text(headings) if kind == "cpu" and len(knobs) > len(headings) else ""
-    return Space(knobs, list(filter(None, [_parallel_as_written(pipeline, kind), as_written])))
+    return Space(knobs, list(filter(None, [_parallel_as_written(general, kind), as_written])))
 
 
 def _parallel_as_written(pipeline: Pipeline, kind: Machine) -> str:
@@ -91,13 +95,17 @@ def _settings(step: Step) -> Iterator[str]:
     if step.verb in _OPTIONAL and step.form.takes == "storage" and len(step.arguments) > 1:
         for fewer in itertools.combinations(step.arguments, len(step.arguments) - 1):
             yield str(replace(step, arguments=fewer))
-    if step.form.values and isinstance(step.form.values[0], int):
+    if step.form.values and isinstance(step.form.values[0], int) and not _is_in_full(step):
         own = [number for _, number in step.arguments]
         for others in itertools.zip_longest(*(_near(step, number) for number in own)):
             changes = [{k: number} for k, number in enumerate(others) if number]
             for change in (*changes, {k: number for each in changes for k, number in each.items()}):
                 numbers = (change.get(k, number) for k, number in enumerate(own))
                 yield str(replace(step, arguments=tuple(zip(step.names, numbers, strict=True))))
+
+
+def _is_in_full(step: Step) -> bool:
+    return step.verb == "unroll" and all(number is None for _, number in step.arguments)
 
 
 def _near(step: Step, number: object) -> list[int]:

@@ -8,7 +8,20 @@ import traceback
 from polymagic.ir import verifier
 from polymagic.runtime import cache
 
-from . import compare, damaged, edited, exported, hard, hidden, memory, ordered, rows, scheduled, tiled
+from . import (
+    compare,
+    damaged,
+    edited,
+    exported,
+    hard,
+    hidden,
+    memory,
+    ordered,
+    rows,
+    scheduled,
+    shapes,
+    tiled,
+)
 from .python import arrays, effects, mixed, programs, scalars, sequences
 
 CHECKS = {
@@ -21,6 +34,7 @@ CHECKS = {
     "scheduled": scheduled.check,
     "edited": edited.check,
     "exported": exported.check,
+    "shapes": shapes.check,
     "hard": hard.check,
     "damaged": damaged.check,
     "python": programs.check,

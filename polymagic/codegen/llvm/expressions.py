@@ -12,9 +12,8 @@ from polymagic.codegen.llvm.arithmetic import Arithmetic
 from polymagic.codegen.llvm.builder import FunctionBuilder, ModuleBuilder, Value, memory_name, type_name
 from polymagic.codegen.targets import Target
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import CHECKED, LIBRARY_MATH, dense, extents, offset, op, within_range
-from polymagic.ir.polynomial import Poly, congruent
-from polymagic.ir.traverse import may_divide_by_zero, may_fail, mentioned, substitute, walk
+from polymagic.ir.operations import CHECKED, LIBRARY_MATH, cast, dense, extents, offset, within_range
+from polymagic.ir.traverse import may_divide_by_zero, may_fail, mentioned, walk
 from polymagic.ir.types import BOOL, F32, F64, I32, I64, INDEX, Type
 
 
@@ -54,6 +53,14 @@ class Expressions(abc.ABC):
     @abc.abstractmethod
     def after_failure(self) -> None:
         """Emit what follows a recorded failure. By default the code simply goes on."""
+
+    @abc.abstractmethod
+    def _load_lanes(self, load: ir.Load, vector: Vector) -> Value:
+        """Load an element for each lane."""
+
+    @abc.abstractmethod
+    def _store_lanes(self, store: ir.Store, value: Value, vector: Vector) -> None:
+        """Store an element for each lane."""
 
     def slot(self, storage: ir.Storage) -> str:
         if storage not in self._slots:
@@ -98,17 +105,18 @@ class Expressions(abc.ABC):
                 and type.kind == "i"
                 and cond == within_range(number, type)
             ):  # so there is nothing to saturate
-                return self._either(
-                    self.value(op("not", cond)),
-                    lambda: self.math.cast(self.value(other), type),
-                    lambda: Value(self.out.get(f"fptosi {self.value(number)} to {type_name(type)}"), type),
-                    rarely=True,
-                )
+                return self._truncated(self.value(number), type, lambda: self.value(cast(other, type)))
+            case ir.Op("cast", (number,), type) if (
+                number.type in (F32, F64) and type.is_integer and not self.unit.target.kernel_convention
+            ):
+                return self._truncated(self.value(number), type)
             case ir.Op("select", (cond, then, orelse)) if not self.vector and _must_wait((then, orelse)):
                 return self._either(self.value(cond), lambda: self.value(then), lambda: self.value(orelse))
         args = [self.value(arg) for arg in expr.args]
         if expr.name in ("usually", "apart"):
             return args[0]
+        if expr.name == "any":
+            return self._reduced("or", args[0])
         if expr.name == "require" and expr.failure:
             self.require(args[0], Failure(*expr.failure, expr.span))
             return args[1]
@@ -128,6 +136,36 @@ class Expressions(abc.ABC):
             self.require(nonzero, Failure(*ZERO_DIVISOR, expr.span))
             args[1] = self.math.choose(nonzero, args[1], self.math.constant(1, expr.type))
         return self.math.apply(expr.name, args, expr.type)
+
+    def _truncated(self, number: Value, type: Type, beyond: Callable[[], Value] | None = None) -> Value:
+        """Convert a float to an integer. Past the type's range it saturates, or has the value from `beyond`.
+
+        LLVM's own saturating conversion takes an x86 many instructions, and one lane at a time.
+        """
+        math, lanes, is_signed = self.math, number.lanes, type.kind == "i"
+        zero, limit = math.constant(0.0, number.type, lanes), float(type.highest + 1)
+        if is_signed:
+            fits = math.compare("lt", math.apply("abs", [number], number.type), limit)
+        else:
+            fits = math.apply(
+                "and", [math.compare("le", zero, number), math.compare("lt", number, limit)], BOOL
+            )
+
+        def plain() -> Value:
+            return Value(
+                self.out.get(f"fpto{'s' if is_signed else 'u'}i {number} to {type_name(type, lanes)}"),
+                type,
+                lanes,
+            )
+
+        def saturated() -> Value:
+            highest, lowest, nothing = (math.constant(n, type, lanes) for n in (type.highest, type.lowest, 0))
+            other = math.choose(math.compare("lt", number, zero), lowest, nothing)
+            return math.choose(math.compare("lt", zero, number), highest, other)
+
+        if lanes:
+            return math.choose(fits, plain(), saturated())
+        return self._either(math.apply("not", [fits], BOOL), beyond or saturated, plain, rarely=True)
 
     def _register(self, intrinsic: str, position: int | None) -> str:
         if position is None:
@@ -162,9 +200,13 @@ class Expressions(abc.ABC):
         out.jump(after, after)
         return Value(out.get(f"phi {a.type_name} [{a.name}, %{first}], [{b.name}, %{second}]"), a.type)
 
+    def _reduced(self, name: str, flags: Value) -> Value:
+        if not flags.lanes:
+            return flags
+        return Value(self.out.call("i1", f"llvm.vector.reduce.{name}.v{flags.lanes}i1", flags), BOOL)
+
     def require(self, holds: Value, failure: Failure, first: str = "0", second: str = "0") -> None:
-        if holds.lanes:
-            holds = Value(self.out.call("i1", f"llvm.vector.reduce.and.v{holds.lanes}i1", holds), BOOL)
+        holds = self._reduced("and", holds)
         with self.out.when(self.math.apply("not", [holds], BOOL).name, rarely=True):
             number = self.unit.tables.failure(failure)
             self.out.do(f"call void @fail({self.state} %state, i64 {number}, i64 {first}, i64 {second})")
@@ -239,30 +281,9 @@ class Expressions(abc.ABC):
         pointer, store = self._element(array, position), f"store {self.qualifier(array)}"
         self.out.do(f"{store}{value}, {pointer}, align {array.type.size * aligned}{self.access_tags}")
 
-    def _lane_offsets(self, node: ir.Load | ir.Store) -> list[Value] | None:
-        """Where the lanes' elements are: one offset if they are adjacent, or None if all share one."""
-        position = offset(node.array, node.index)
-        if not (self.vector and self.vector.varies(position)):
-            return None
-        lanes = self.vector.lanes
-        moving = {m: factor for m, factor in congruent(position, 64).collect(self.vector.varies).items() if m}
-        count = 1 if moving == {(lanes.var,): Poly.of(1)} else lanes.count
-        return [
-            self.value(substitute(position, {lanes.var: op("add", lanes.first, k)})) for k in range(count)
-        ]
-
     def _load(self, load: ir.Load) -> Value:
-        if self.vector and (offsets := self._lane_offsets(load)):
-            count = self.vector.lanes.count
-            if len(offsets) == 1:
-                return self._read(load.array, offsets[0], count)
-            gathered = Value("poison", load.type, count)
-            for lane, position in enumerate(offsets):
-                inserted = self.out.get(
-                    f"insertelement {gathered}, {self._read(load.array, position)}, i32 {lane}"
-                )
-                gathered = Value(inserted, load.type, count)
-            return gathered
+        if self.vector and self.vector.varies(offset(load.array, load.index)):
+            return self._load_lanes(load, self.vector)
         valid, position = self._locate(load)
         if valid is None:
             return self._read(load.array, position)
@@ -289,12 +310,8 @@ class Expressions(abc.ABC):
 
     def store(self, store: ir.Store) -> None:
         value = self.value(store.value)
-        if self.vector and (offsets := self._lane_offsets(store)):
-            value = self.math.widened(value, self.vector.lanes.count)
-            for lane, position in enumerate(offsets):
-                own = Value(self.out.get(f"extractelement {value}, i32 {lane}"), value.type)
-                self._write(store.array, position, value if len(offsets) == 1 else own)
-            return
+        if self.vector and self.vector.varies(offset(store.array, store.index)):
+            return self._store_lanes(store, self.math.widened(value, self.vector.lanes.count), self.vector)
         if value.lanes:  # the lanes of an independent loop cannot share an element, so this never runs
             value = Value(self.out.get(f"extractelement {value}, i32 {value.lanes - 1}"), value.type)
         valid, position = self._locate(store)

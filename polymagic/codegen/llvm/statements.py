@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from polymagic.codegen.abi import Failure, Slot
 from polymagic.codegen.llvm.builder import Value, memory_name, type_name
-from polymagic.codegen.llvm.expressions import Expressions, Unit, Vector
+from polymagic.codegen.llvm.expressions import Unit, Vector
+from polymagic.codegen.llvm.lanes import LaneAccesses
 from polymagic.codegen.polls import STRIP, is_nested, is_short
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import const, evaluate, op
@@ -55,7 +56,7 @@ done:
 }}"""
 
 
-class Statements(Expressions, abc.ABC):
+class Statements(LaneAccesses, abc.ABC):
     """Lowers the statements of one function. Every way out of the function leads to the block `exit`."""
 
     def __init__(self, unit: Unit) -> None:

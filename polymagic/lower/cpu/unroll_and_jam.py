@@ -6,13 +6,16 @@ vector, interleaved copies, or both at once, which is a register tile.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import TypeGuard, TypeVar, cast
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import all_of, const, fold, named, op, select
+from polymagic.ir.liveness import Liveness
+from polymagic.ir.masks import Unmaskable, predicated
+from polymagic.ir.operations import all_of, const, fold, named, op
 from polymagic.ir.structure import when
 from polymagic.ir.traverse import (
     assigned,
@@ -23,18 +26,28 @@ from polymagic.ir.traverse import (
     rebuild,
     rename,
     rewrite,
+    size,
     statements,
     stored,
     substitute,
 )
-from polymagic.ir.types import BOOL, I64
+from polymagic.ir.types import I64
 
 _NARROWING = 4  # what does not fill a vector goes into vectors this many times shorter
+_LARGEST_NARROWED = 300  # nodes of IR, past which another copy takes too long to compile
 S = TypeVar("S", bound=ir.Stmt)
 
 
-def jam(block: ir.Block) -> ir.Block:
-    return tuple(_jammed(stmt) or rebuild(stmt, block=jam) for stmt in block)
+def jam(block: ir.Block, unshared: Set[ir.Array] = frozenset()) -> ir.Block:
+    """Carry out the jams, but for those whose code still has an array that iterations cannot share."""
+
+    def statement(stmt: ir.Stmt) -> ir.Stmt:
+        with contextlib.suppress(Unmaskable):
+            if _is_jammed(stmt) and unshared.isdisjoint(mentioned(stmt)) and (jammed := _jammed(stmt)):
+                return jammed
+        return rebuild(stmt, block=lambda inner: tuple(map(statement, inner)))
+
+    return tuple(map(statement, block))
 
 
 def _is_jammed(stmt: ir.Stmt) -> TypeGuard[ir.For]:
@@ -69,7 +82,7 @@ def _group(loop: ir.For, first: ir.Var, start: ir.Expr, stop: ir.Expr) -> ir.Stm
     some = (op("lt", *ends) for inner in ragged for ends in _corners(inner, loop, first))
     whole = all_of([op("le", start, first), op("le", end, stop), agree, *some])
     rest = ir.For(loop.var, op("max", first, start), op("min", end, stop), loop.body, bounded=True)
-    narrow = loop.jam.count // _NARROWING if loop.jam.vector else 0
+    narrow = loop.jam.count // _NARROWING if loop.jam.vector and size(loop.body) <= _LARGEST_NARROWED else 0
     narrower = _jammed(replace(rest, jam=ir.Jam(narrow, True))) if narrow > 1 else None
     return ir.If(whole, _together(loop.body, loop, first, ragged=True), (narrower or rest,))
 
@@ -227,7 +240,7 @@ def _together(body: ir.Block, loop: ir.For, first: ir.Var, ragged: bool = False)
     if loop.jam.vector:
         if ragged:
             body = rewrite(body, lambda s: _masked(s, loop, first) if _is_ragged(s, loop.var) else s)
-        return (ir.Lanes(loop.var, first, loop.jam.count, _lockstep(body, {loop.var: first})),)
+        return (ir.Lanes(loop.var, first, loop.jam.count, _lockstep(body, loop.var, first)),)
     scalars = by_age({s.var for s in statements(body) if isinstance(s, ir.Assign)})
     names = [{var: ir.Var(var.name, var.type) for var in scalars} for _ in range(loop.jam.count)]
 
@@ -267,30 +280,22 @@ def _together(body: ir.Block, loop: ir.For, first: ir.Var, ragged: bool = False)
     return interleave(body)
 
 
-def _lockstep(block: ir.Block, first: Mapping[ir.Var, ir.Expr]) -> ir.Block:
+def _lockstep(block: ir.Block, counter: ir.Var, first: ir.Expr) -> ir.Block:
     """Rewrite a block so that all lanes take one path through it.
 
-    Control flow follows the first lane, and a statement's own conditions become selections.
+    The schedule's control flow follows the first lane, and a statement's own is done with masks.
     """
-    return tuple(
-        replace(stmt, body=unconditional(stmt.body))
-        if isinstance(stmt, ir.Instance)
-        else rebuild(stmt, lambda e: substitute(e, first), lambda b: _lockstep(b, first))
-        if isinstance(stmt, ir.For | ir.If)
-        else stmt
-        for stmt in block
-    )
+    (liveness := Liveness()).before(block, frozenset())
+    varying = {counter, *(stmt.var for stmt in statements(block) if isinstance(stmt, ir.Assign))}
 
+    def visit(block: ir.Block) -> ir.Block:
+        return tuple(
+            replace(stmt, body=predicated(stmt.body, liveness.after[stmt], varying))
+            if isinstance(stmt, ir.Instance)
+            else rebuild(stmt, lambda e: substitute(e, {counter: first}), visit)
+            if isinstance(stmt, ir.For | ir.If)
+            else stmt
+            for stmt in block
+        )
 
-def unconditional(block: ir.Block) -> ir.Block:
-    result: list[ir.Stmt] = []
-    for stmt in block:
-        if not isinstance(stmt, ir.If):
-            result.append(stmt)
-            continue
-        result.append(ir.Assign(taken := ir.Var("taken", BOOL), stmt.cond))
-        for cond, side in ((taken, stmt.then), (op("not", taken), stmt.orelse)):
-            for assign in unconditional(side):
-                assert isinstance(assign, ir.Assign)
-                result.append(ir.Assign(assign.var, select(cond, assign.value, assign.var)))
-    return tuple(result)
+    return visit(block)

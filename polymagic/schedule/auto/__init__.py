@@ -12,6 +12,7 @@ from polymagic.machine.gpu import Limits
 from polymagic.machine.processor import Processor
 from polymagic.schedule.auto import cpu, gpu
 from polymagic.schedule.auto.composer import Composer
+from polymagic.schedule.auto.cpu.unrolling import unroll_brief_loops
 from polymagic.schedule.auto.distribution import distribute
 from polymagic.schedule.auto.fusion import fuse, rejoin
 from polymagic.schedule.auto.gpu.snapshots import snapshot
@@ -93,6 +94,8 @@ def _orders(given: Schedule, on_cpu: bool, note: Callable[[str], None]) -> Itera
         with budget(_BUDGET, "looking for parallel bands", given.scop.price):
             if not (on_cpu or given.steps):
                 snapshot(composer)
+            if on_cpu:
+                unroll_brief_loops(composer)
             distribute(composer, composer.root, deep=on_cpu, frees_reductions=True)
             split(composer, composer.root)
             if not given.has("plain"):
@@ -104,5 +107,7 @@ def _orders(given: Schedule, on_cpu: bool, note: Callable[[str], None]) -> Itera
         return
     solve(composer, note)
     if composer.schedule.tree is not plain.tree:
+        if on_cpu:
+            unroll_brief_loops(composer)
         yield composer.schedule
     yield plain

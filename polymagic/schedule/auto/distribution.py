@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from collections.abc import Sequence as Seq
 
+from polymagic.machine.operations import count
 from polymagic.schedule.auto.composer import Composer
 from polymagic.schedule.auto.reductions import free_reductions, hides_reductions
-from polymagic.schedule.nodes import Node
+from polymagic.schedule.brief import copies, is_unrolled
+from polymagic.schedule.capabilities import has_inner_loops
+from polymagic.schedule.nodes import Node, is_level
 from polymagic.schedule.steps import Step
 from polymagic.schedule.tree import Loop, Private, subtrees
 from polymagic.scop.model import Dependence, Statement
+from polymagic.scop.reductions import shared_by
 
 
 def _components(
@@ -77,13 +81,30 @@ def separate(composer: Composer, found: Seq[Node]) -> Seq[Node]:
     return found
 
 
+def _is_one_pass(node: Node, found: Seq[Node]) -> bool:
+    """Whether a loop that stands alone has a sequential part, beside which the rest costs little."""
+    if node.outer or has_inner_loops(node.loop.child):
+        return False
+    work = {True: 0, False: 0}
+    for piece in found:
+        totals = shared_by(piece.statements, node.scop.fast_math)
+        is_free = all(d.storage in totals or is_level(d, piece.loop.member) for d in piece.dependences)
+        work[is_free] += sum(copies(s) * count(s.body).instructions for s in piece.statements)
+    return work[True] <= 2 * work[False]
+
+
 def distribute(composer: Composer, node: Node, deep: bool, frees_reductions: bool = False) -> None:
     """Distribute all the loops at and below a node, from the outside in."""
+    if is_unrolled(node.tree):
+        return
     if not isinstance(node.tree, Loop):
         for child in node.children:
             distribute(composer, child, deep, frees_reductions and not isinstance(node.tree, Private))
         return
-    for piece in separate(composer, pieces(node, deep)):
+    found = pieces(node, deep)
+    if deep and _is_one_pass(node, found):
+        return
+    for piece in separate(composer, found):
         inside, goes_on = piece.band.inside, False
         if frees_reductions and any(s.reductions for s in piece.statements):
             # Whether a reduction is worth freeing depends on the parallelism that there is without it.

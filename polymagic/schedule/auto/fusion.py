@@ -7,6 +7,7 @@ from collections.abc import Sequence as Seq
 
 from polymagic.ir import nodes as ir
 from polymagic.schedule.auto.composer import Composer
+from polymagic.schedule.brief import is_unrolled
 from polymagic.schedule.capabilities import has_long_loops
 from polymagic.schedule.nodes import Node, among, is_forward, is_level
 from polymagic.schedule.steps import Step
@@ -20,12 +21,17 @@ def fuse(composer: Composer, node: Node, only_flat: bool) -> None:
 
     With `only_flat`, bands that have long loops inside stay apart, and so do those that only save a launch.
     """
+    if is_unrolled(node.tree):
+        return
     if isinstance(node.tree, Loop) and not node.band.free:
         fuse(composer, node.band.inside, only_flat)
     if not isinstance(node.tree, Sequence):
         return
     last = None
     for part in node.children:
+        if is_unrolled(part.tree):
+            last = None
+            continue
         if last and isinstance(part.tree, Loop) and _gain_by_fusing(last, part, node.dependences, only_flat):
             for each in (last, part):
                 composer.permute(
@@ -63,7 +69,12 @@ def rejoin(composer: Composer, node: Node) -> None:
 
 
 def _is_chain(node: Node) -> bool:
-    return isinstance(node.tree, Loop) and not loops(node.tree.child) and not node.band.free
+    return (
+        isinstance(node.tree, Loop)
+        and not is_unrolled(node.tree)
+        and is_unrolled(node.tree.child)
+        and not node.band.free
+    )
 
 
 def _join(

@@ -47,7 +47,11 @@ def _coefficients(member: Member, statement: Statement) -> list[float]:
 def _stride(access: Access, statement: Statement, direction: Seq[float]) -> float:
     assert isinstance(access.storage, ir.Array)
     address = offset(access.storage, access.index)
-    here = {var: _TYPICAL for var in mentioned(address) if isinstance(var, ir.Var)}
+    here = {
+        var: _TYPICAL // (4 if var in access.counters else 1)
+        for var in mentioned(address)
+        if isinstance(var, ir.Var)
+    }
     moves = {
         counter: round(_STEPS * step) for counter, step in zip(statement.counters, direction, strict=True)
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from polymagic.schedule.auto.composer import Composer
+from polymagic.schedule.brief import is_unrolled
 from polymagic.schedule.nodes import Node, is_level
 from polymagic.schedule.tree import Member, chain
 from polymagic.scop.model import iterations, tuple_of
@@ -30,7 +31,9 @@ def free_reductions(composer: Composer, node: Node, strict: Node) -> int:
     def is_freed(member: Member) -> bool:
         return bool(totals) and all(d.storage in totals or is_level(d, member) for d in node.dependences)
 
-    freed = list(itertools.takewhile(is_freed, (loop.member for loop in chain(node.tree))))
+    freed = list(
+        itertools.takewhile(is_freed, (loop.member for loop in chain(node.tree) if not is_unrolled(loop)))
+    )
     gained = [member for member in freed if not node.is_parallel(member)]
     counters = (
         tuple_of(s.domain, [m.of[s] for m in gained]).apply_domain(iterations(s, depth)) for s in statements

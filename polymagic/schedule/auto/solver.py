@@ -12,6 +12,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import contains
 from polymagic.schedule.affine import Times, written
 from polymagic.schedule.auto.composer import Composer
+from polymagic.schedule.brief import is_unrolled
 from polymagic.schedule.nodes import Node
 from polymagic.schedule.steps import Step
 from polymagic.schedule.tree import Loop, Sequence, parts, sequence
@@ -56,15 +57,18 @@ def _improve(composer: Composer, node: Node) -> None:
 
 def critical_path(node: Node) -> tuple[int, int]:
     """As powers of the problem's size: the longest chain of instances, and the number of joins."""
-    depth = max(len(s.loops) + contains(s.body, ir.For, ir.While) for s in node.statements)
+    depth = max(
+        sum(n > ir.BRIEF for n in s.lengths) + contains(s.body, ir.For, ir.While) for s in node.statements
+    )
     if isinstance(node.tree, Sequence):
         return max(map(critical_path, node.children))
-    if not isinstance(node.tree, Loop):
+    if not isinstance(node.tree, Loop) or is_unrolled(node.tree):
         return depth, len(node.outer)
-    if node.band.free:
-        return depth - len(node.band.free), len(node.outer)
-    if node.band.width > 1 and not node.band.inside.has_parallelism:
-        return depth - (node.band.width - 1), len(node.outer) + 1
+    long = [member for member in node.band.members if member.length(node.statements) > ir.BRIEF]
+    if free := [member for member in long if member in node.band.free]:
+        return depth - len(free), len(node.outer)
+    if len(long) > 1 and not node.band.inside.has_parallelism:
+        return depth - (len(long) - 1), len(node.outer) + 1
     return critical_path(node.band.inside)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from polymagic.schedule.auto.composer import Composer
+from polymagic.schedule.brief import is_unrolled
 from polymagic.schedule.nodes import Node, is_level, within
 from polymagic.schedule.transformations import phases
 from polymagic.schedule.tree import Loop, Sequence
@@ -13,7 +14,7 @@ def split(composer: Composer, node: Node) -> None:
     if isinstance(node.tree, Sequence):
         for child in node.children:
             split(composer, child)
-    if not isinstance(node.tree, Loop) or node.band.free:
+    if not isinstance(node.tree, Loop) or is_unrolled(node.tree) or node.band.free:
         return
     members, first = node.band.members, node.statements[0]
     for pivot in node.outer[-1:]:

@@ -81,7 +81,7 @@ class ExploredProgram:
         _ = self.plan
         for step in self.pipeline.steps:
             if (step.arguments[0][1] if step.verb == steps.SECTION else step.form.target) == "cpu":
-                self.pipeline.mapped("cpu")
+                self.pipeline.for_cpu(self.arguments).mapped("cpu")
 
     def modelled_as(self, other: ExploredProgram) -> ExploredProgram:
         """The same program with another's regions, such as two nests that its schedule would fuse."""

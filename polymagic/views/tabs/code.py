@@ -43,10 +43,11 @@ def stage(context: TabContext, name: str) -> page.Part:
     title = f"changes by {context.state.maker}" if name == "changes" else name
     if (title, kind) not in explored.listings:
         if name == "changes":
-            (text,) = differences(explored.pipeline, kind, None, [context.state.maker]).values()
+            pipeline = explored.pipeline.for_cpu(explored.arguments) if kind == "cpu" else explored.pipeline
+            (text,) = differences(pipeline, kind, None, [context.state.maker]).values()
             linked: list[tuple[str, int | None]] = [(line, None) for line in text.split("\n")]
         else:
-            linked = linked_listing(explored.pipeline, name, kind, None)
+            linked = linked_listing(explored.pipeline, name, kind, None, explored.arguments)
         tokens = highlighted([text for text, _ in linked[:_MOST_LINES]], LEXERS.get(name, _NOTATION))
         lines = [page.line(own, None, line) for own, (_, line) in zip(tokens, linked, strict=False)]
         more = f'… and {len(linked) - _MOST_LINES:,} more lines, which code("{name}") gives'

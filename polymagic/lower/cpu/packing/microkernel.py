@@ -7,6 +7,7 @@ from collections.abc import Sequence as Seq
 import islpy as isl
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.masks import unconditional
 from polymagic.ir.operations import FALSE, TRUE, ZERO, const, named, op
 from polymagic.ir.relocation import Place, relocated
 from polymagic.ir.structure import when
@@ -14,7 +15,6 @@ from polymagic.ir.traverse import assigned, by_age, mentioned
 from polymagic.ir.types import I64
 from polymagic.lower.cpu.packing.frame import Frame, loop
 from polymagic.lower.cpu.packing.panels import Panels
-from polymagic.lower.cpu.unroll_and_jam import unconditional
 from polymagic.lower.promotion import Cell, Layout, copy_in, copy_out
 from polymagic.schedule.footprints.references import Reference
 from polymagic.schedule.footprints.space import joined

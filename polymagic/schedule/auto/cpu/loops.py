@@ -6,18 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.traverse import stored
+from polymagic.ir.lockstep import needs_no_masks
+from polymagic.ir.traverse import assigned, contains, stored, walk
 from polymagic.machine.processor import Processor
 from polymagic.schedule.auto.composer import Composer
 from polymagic.schedule.auto.cpu import checked, traits
 from polymagic.schedule.auto.locality import Walk, walks
-from polymagic.schedule.capabilities import has_inner_loops, has_scratch, jam_obstacle
+from polymagic.schedule.brief import is_unrolled
+from polymagic.schedule.capabilities import code_of, has_inner_loops, has_scratch, jam_obstacle
 from polymagic.schedule.nodes import Band, Node
 from polymagic.schedule.tree import Loop, Member
 from polymagic.scop.if_conversion import if_converted
 
 # The rows of a register tile, the streams of memory that a core follows at once, and the copies of a chain.
 REGISTER_ROWS, STREAMS, _CHAIN_UNROLL = 4, 8, 4
+_AHEAD = 8
 
 
 @dataclass
@@ -41,16 +44,18 @@ class Loops:
     processor: Processor
 
     def choose(self, node: Node) -> None:
+        if is_unrolled(node.tree):
+            return
         if not isinstance(node.tree, Loop):
             for child in node.children:
                 self.choose(child)
             return
-        band, own = node.band, node.statements
+        band = node.band
         self.carry_out(band, arrangement := self.arrangement(band))
         last = arrangement.order[-1]
         is_chain = not (last in band.free or has_inner_loops(band.inside.tree) or node.scop.fast_math)
-        if is_chain and traits.latency(own) and traits.is_light(own) and last.length(own) > ir.BRIEF:
-            self.composer.direct("unroll", own[0], {last: _CHAIN_UNROLL}, "each iteration waits for the last")
+        if is_chain:
+            self.chain(node, last)
 
     def carry_out(self, band: Band, arrangement: Arrangement, goes_inside: bool = True) -> None:
         """Add an arrangement's steps, and those for the loops inside unless it jams them."""
@@ -78,6 +83,17 @@ class Loops:
                 "vectorize", first, [last], "in strips as long as the distance of its conflicts"
             )
 
+    def chain(self, node: Node, member: Member) -> None:
+        """Add the step for an innermost loop in which each iteration waits for the last."""
+        own = node.statements
+        if (length := member.length(own)) > ir.THIN and traits.has_work_ahead(node, member):
+            why = "most of its arithmetic does not wait for earlier iterations"
+            self.composer.direct("ahead", own[0], {member: _AHEAD}, why)
+        elif length > ir.BRIEF and traits.is_light(own):
+            self.composer.direct(
+                "unroll", own[0], {member: _CHAIN_UNROLL}, "each iteration waits for the last"
+            )
+
     def leave_to_llvm(self, node: Node, member: Member) -> None:
         """Leave an innermost parallel loop to LLVM's vectoriser."""
         if lanes := checked.lanes(node, member, self.processor):
@@ -93,7 +109,10 @@ class Loops:
             [member for member in order if member in band.free],
             traits.has_loops(band.inside.tree),
         )
-        if free and (band.sequential or is_heavy) and not _has_inner_vectors(band):
+        if free and (masked := self._masked(band, free)):
+            return masked
+        is_row = bool(free) and moves[free[-1]].score > 0 and free[-1].length(band.statements) <= ir.THIN
+        if free and (is_heavy or (band.sequential and not is_row)) and not _has_inner_vectors(band):
             if why := jam_obstacle(band.node.scop, band.statements, band.members, vector=False):
                 self.composer.decline("unroll_jam", band.node, why)
             elif jammed := self._jammed(band, free, moves):
@@ -105,6 +124,25 @@ class Loops:
             return Arrangement([*(member for member in order if member is not free[-1]), free[-1]])
         return Arrangement(order)
 
+    def _masked(self, band: Band, free: list[Member]) -> Arrangement | None:
+        """Make lanes of a parallel loop whose own loops or checks would keep LLVM from vectorising it."""
+        scop, own, last = band.node.scop, band.statements, free[-1]
+        if band.sequential or not is_unrolled(band.inside.tree) or last.length(own) <= ir.BRIEF:
+            return None
+        code = code_of(own)
+        is_irregular = contains(code, ir.For, ir.While) or not all(a.exact for s in own for a in s.accesses)
+        if not (is_irregular and traits.gains_by_masks(scop, own)) or jam_obstacle(
+            scop, own, [last], vector=True
+        ):
+            return None
+        widest = max(
+            (n.type.size for n in walk(code) if isinstance(n, ir.Var) and n in assigned(code)), default=4
+        )
+        lanes = 2 * self.processor.vector_bytes // max(4, widest)
+        return Arrangement(
+            free, {last: ir.Jam(lanes, True)}, "masks keep apart the lanes that go different ways"
+        )
+
     def _jammed(self, band: Band, free: list[Member], moves: Mapping[Member, Walk]) -> Arrangement | None:
         """Run neighbouring iterations of the last parallel loops together through the loops inside."""
         scop, statements, (*others, last) = band.node.scop, band.statements, free
@@ -114,7 +152,12 @@ class Loops:
             stmt for each in traits.bands(band.inside) for s in each.statements for stmt in if_converted(s)
         )
         can_mask = ends == 1 and not freely and not stored(inner)
-        vector = not jam_obstacle(scop, statements, [last], vector=True) and (not ends or can_mask)
+        is_plain = needs_no_masks(traits.in_the_interior(scop, statements)) or traits.gains_by_masks(
+            scop, statements
+        )
+        vector = (
+            is_plain and not jam_obstacle(scop, statements, [last], vector=True) and (not ends or can_mask)
+        )
         sharing = [member for member in others if moves[member].still]
         if vector and sharing and moves[last].still and not ends:
             others.remove(second := max(sharing, key=lambda member: moves[member].still))
@@ -129,7 +172,8 @@ class Loops:
             )
         if (moves[last].score > 0 and not traits.has_loops(band.inside.tree)) or freely:
             return None
-        jam = ir.Jam(STREAMS if moves[last].far <= 1 else STREAMS // 2, False)
+        streams = STREAMS if moves[last].far <= 1 else STREAMS // 2
+        jam = ir.Jam(int(min(streams, (most + 1) // 2)) if most < 2 * streams else streams, False)
         return Arrangement(free, {last: jam}, "the chains of its iterations then overlap")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from polymagic.ir import nodes as ir
 from polymagic.machine.processor import Processor
 from polymagic.schedule.auto.composer import Composer
 from polymagic.schedule.auto.cpu import traits
-from polymagic.schedule.auto.cpu.loops import STREAMS, Arrangement, Loops
+from polymagic.schedule.auto.cpu.loops import STREAMS, Arrangement, Loops, moves_of
 from polymagic.schedule.auto.cpu.packing import pack
 from polymagic.schedule.auto.cpu.wavefront import wavefront
 from polymagic.schedule.auto.locality import walks
@@ -54,6 +55,14 @@ def share(
     )
 
 
+def _has_thin_rows(band: Band) -> bool:
+    """Whether its parallel loops only cross one short row in each iteration of its sequential ones."""
+    own, moves = band.statements, moves_of(band)
+    is_thin = math.prod(member.length(own) for member in band.free) <= ir.THIN
+    is_flat = bool(band.sequential) and not traits.has_loops(band.inside.tree)
+    return is_thin and is_flat and all(moves[member].far == 0 for member in band.free[-1:])
+
+
 class Tasks:
     """Adds all the steps for a nest whose order is ours to change."""
 
@@ -65,10 +74,14 @@ class Tasks:
         if isinstance(node.tree, Sequence):
             for child in node.children:
                 self.choose(child)
-        elif not (isinstance(node.tree, Loop) and node.has_parallelism):
+        elif not (isinstance(node.tree, Loop) and node.has_parallelism) or (
+            not node.shared and traits.is_small(node, self._processor)
+        ):
             self._loops.choose(node)
         elif node.shared:
             self._reduction(self._composer.straighten(node).band)
+        elif node.band.free and _has_thin_rows(node.band):
+            self._loops.choose(node)
         elif node.band.free:
             self._parallel(self._composer.straighten(node))
         elif not node.band.inside.has_parallelism:
@@ -145,11 +158,10 @@ class Tasks:
             )
         if last in jams and jams[last].vector:
             chunk = Chunk(_LONGEST_HEAVY_TASK, 8 if is_heavy else 1, 2 * jams[last].count)
-            return (
-                dict.fromkeys(others, Chunk(1)) | {last: chunk},
-                STREAMS,
-                "a core follows few streams of memory",
-            )
+            walked = moves_of(band)
+            strip = STREAMS if any(walked[each].near + walked[each].far for each in band.sequential) else 0
+            why = "a core follows few streams of memory" if strip else "a task for each tile"
+            return dict.fromkeys(others, Chunk(1)) | {last: chunk}, strip, why
         if band.sequential or is_heavy:
             is_vectorised = arrangement.order[-1] is last and not is_heavy
             chunk = Chunk(_LONGEST_HEAVY_TASK, 1 if others or is_vectorised else 16)

@@ -4,25 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from collections.abc import Sequence as Seq
+from dataclasses import replace
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.lockstep import can_interleave, can_vectorize
-from polymagic.ir.traverse import contains, mentioned
-from polymagic.machine.operations import count
+from polymagic.ir.lockstep import can_interleave, divides_integers, needs_no_masks
+from polymagic.ir.operations import op
+from polymagic.ir.traverse import assigned, contains, mentioned, operands, rewrite, walk
+from polymagic.ir.traverse import statements as statements_in
+from polymagic.ir.types import BOOL
+from polymagic.machine.operations import count, cycles
 from polymagic.machine.processor import Processor
-from polymagic.schedule.capabilities import code_of, has_long_loops
+from polymagic.schedule.brief import copies, is_unrolled
+from polymagic.schedule.capabilities import code_of, has_long_loops, lane_code
 from polymagic.schedule.footprints.box import instances
-from polymagic.schedule.nodes import Band, Node
-from polymagic.schedule.tree import Loop, Member, Tree
-from polymagic.scop.model import SET, Statement, tuple_of
+from polymagic.schedule.nodes import Band, Node, is_level
+from polymagic.schedule.tree import Leaf, Loop, Member, Tree, children
+from polymagic.scop.model import SET, Scop, Statement, tuple_of
 from polymagic.scop.reductions import shared_by
 
 # Statements with fewer instructions than this are light: more of their iterations go together.
 _LIGHT = 31
+# The cycles of arithmetic that pay for a checked load in each lane, and for a loop of their own.
+_GATHER, _WORTH_AHEAD = 3, 7
 
 
 def is_light(statements: Seq[Statement]) -> bool:
-    return count(code_of(statements)).instructions < _LIGHT
+    return instructions(statements) < _LIGHT
+
+
+def instructions(statements: Seq[Statement]) -> int:
+    """Those of one pass through the statements, with their brief loops unrolled."""
+    return sum(copies(s) * count(s.body).instructions for s in statements)
+
+
+def is_small(node: Node, processor: Processor) -> bool:
+    """Whether all that a node does, whatever the parameters, is too little to share among cores."""
+    if contains(code_of(node.statements), ir.For, ir.While):
+        return False
+
+    def work(tree: Tree) -> float:
+        if isinstance(tree, Leaf):
+            return count(tree.statement.body).instructions
+        length = tree.member.length(tree.statements) if isinstance(tree, Loop) else 1
+        return length if length > processor.task_work else length * sum(map(work, children(tree)))
+
+    return work(node.tree) <= processor.task_work
 
 
 def latency(statements: Seq[Statement]) -> int:
@@ -32,8 +58,8 @@ def latency(statements: Seq[Statement]) -> int:
 def task_length(statements: Seq[Statement], processor: Processor) -> int:
     """The iterations that are worth handing to another core: more, if they run as vectors."""
     code = code_of(statements)
-    speed = 4 if can_interleave(code) and can_vectorize(code) else 1
-    return processor.task_work * speed // (1 + count(code).instructions) + 1
+    speed = 4 if can_interleave(code) and needs_no_masks(code) else 1
+    return processor.task_work * speed // (1 + instructions(statements)) + 1
 
 
 def element_size(statements: Seq[Statement]) -> int:
@@ -41,8 +67,9 @@ def element_size(statements: Seq[Statement]) -> int:
 
 
 def deepest(statements: Seq[Statement]) -> list[Statement]:
-    depth = max(len(s.loops) for s in statements)
-    return [s for s in statements if len(s.loops) == depth]
+    """Those in the most loops that are not brief."""
+    depths = [sum(length > ir.BRIEF for length in s.lengths) for s in statements]
+    return [s for s, depth in zip(statements, depths, strict=True) if depth == max(depths)]
 
 
 def has_loops(tree: Tree) -> bool:
@@ -51,7 +78,9 @@ def has_loops(tree: Tree) -> bool:
 
 
 def bands(node: Node) -> Iterator[Band]:
-    """All the bands at and below a node."""
+    """All the bands at and below a node, but for those that are unrolled."""
+    if is_unrolled(node.tree):
+        return
     if isinstance(node.tree, Loop):
         yield node.band
     for child in [node.band.inside] if isinstance(node.tree, Loop) else node.children:
@@ -59,9 +88,17 @@ def bands(node: Node) -> Iterator[Band]:
 
 
 def moving_ends(band: Band, member: Member) -> int:
-    """The most ends of any loop inside a band that move with one of its members."""
+    """The most ends of any loop inside a band that move with one of its members.
+
+    A thin loop is a window, whose ends move only at the edges.
+    """
     most = 0
     for inner in bands(band.inside):
+        if all(
+            each.length(inner.statements) <= ir.THIN < member.length(inner.statements)
+            for each in inner.members
+        ):
+            continue
         for s in inner.statements:
             points = tuple_of(
                 s.domain, [each.of[s] for each in (member, *inner.members, *band.node.outer)]
@@ -86,6 +123,64 @@ def outweighs_gathers(statements: Seq[Statement], member: Member) -> bool:
         places = [mentioned(index) for _, index in {(a.storage, a.index) for a in s.accesses}]
         gathers += sum(s.counters[-1] in each and not across.isdisjoint(each) for each in places)
     return count(code_of(deepest(statements))).floats >= max(1, 3 * gathers)
+
+
+def in_the_interior(scop: Scop, statements: Seq[Statement]) -> ir.Block:
+    """Roughly the statements' code away from the edges, where only data decides a branch or needs a check."""
+    code = lane_code(scop, statements)
+    data = (
+        assigned(code)
+        | {each for each in mentioned(code) if isinstance(each, ir.Array)}
+        | set(scop.written())
+    )
+
+    def rule(node: ir.Node) -> ir.Node | ir.Block:
+        match node:
+            case ir.Load(index=index) | ir.Store(index=index) if data.isdisjoint(mentioned(index)):
+                if not any(each.type.is_float for each in walk(index)):
+                    return replace(node, index=(), checked=False)
+            case ir.If(cond, then, orelse) if data.isdisjoint(mentioned(cond)):
+                return then + orelse
+            case ir.Op("select", (cond, then, orelse)) if (
+                data.isdisjoint(mentioned(cond)) and then.type != BOOL
+            ):
+                return op("add", then, orelse)
+        return node
+
+    return rewrite(code, rule)
+
+
+def gains_by_masks(scop: Scop, statements: Seq[Statement]) -> bool:
+    """Whether lanes pay for code that needs masks or checks: it has much arithmetic for each such load."""
+    code = in_the_interior(scop, statements)
+    inner = tuple(stmt for stmt in statements_in(code) if isinstance(stmt, ir.For | ir.While))
+    if any(
+        divides_integers(node) or getattr(node, "name", "") == "checked_mul" for node in walk(inner or code)
+    ):
+        return False
+    if inner:
+        return not any(isinstance(node, ir.Load) for node in walk(inner))
+    gathers = {node for node in walk(code) if isinstance(node, ir.Load) and node.checked}
+    return 0 < _GATHER * len(gathers) <= cycles(code, mentioned(code))
+
+
+def has_work_ahead(node: Node, member: Member) -> bool:
+    """Whether a sequential loop spends long on floats that do not wait for its earlier iterations."""
+    scop, own = node.scop, node.statements
+    waiting = {a.storage for s in own for a in s.accesses if a.write and a.storage not in scop.private}
+    waiting |= {d.storage for d in node.dependences if not is_level(d, member)}
+    code = code_of(own)
+    updates = [
+        (s.var if isinstance(s, ir.Assign) else s.array, mentioned(s.value))
+        for s in statements_in(code)
+        if isinstance(s, ir.Assign | ir.Store)
+    ]
+    while more := {target for target, reads in updates if reads & waiting} - waiting:
+        waiting |= more
+    always = (each for stmt in code for each in walk(tuple(operands(stmt))))
+    early = tuple(each for each in always if isinstance(each, ir.Op) and waiting.isdisjoint(mentioned(each)))
+    moving = {c for s in own for d, c in enumerate(s.counters) if member.follows(s, d)}
+    return cycles(early, moving | assigned(code) | scop.private.keys()) >= _WORTH_AHEAD
 
 
 def has_distances_to_test(node: Node) -> bool:

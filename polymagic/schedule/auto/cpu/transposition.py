@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import islpy as isl
 
+from polymagic.ir.operations import evaluate
 from polymagic.ir.traverse import mentioned
 from polymagic.schedule.auto.composer import Composer
+from polymagic.schedule.brief import is_unrolled
 from polymagic.schedule.capabilities import has_inner_loops, transposition_obstacle
 from polymagic.schedule.tree import Loop, loops
 from polymagic.scop.model import PARAM, SET, Access, Scop, Statement
@@ -21,7 +23,7 @@ def transpose(composer: Composer) -> None:
     scop, found = composer.schedule.scop, loops(composer.schedule.tree)
     if any(loop.directives.vectorize for loop in found):
         return
-    innermost = [loop for loop in found if not has_inner_loops(loop.child)]
+    innermost = [loop for loop in found if not (has_inner_loops(loop.child) or is_unrolled(loop))]
     columns = {
         loop: [
             (s, a)
@@ -62,4 +64,5 @@ def _is_reread(scop: Scop, statement: Statement, access: Access) -> bool:
         max(int(gaps.dim_max_val(d).to_python()) for d in range(gaps.dim(SET))) if not gaps.is_empty() else 0
         for gaps in (readers.deltas(), whole.deltas())
     )
-    return 4 * apart >= side >= _SMALLEST
+    has_short_rows = (evaluate(access.storage.shape[1], {}) or _SMALLEST) < _SMALLEST  # type: ignore[union-attr]
+    return 4 * apart >= side >= _SMALLEST and not has_short_rows

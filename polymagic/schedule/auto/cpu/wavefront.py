@@ -27,7 +27,8 @@ def wavefront(loops: Loops, band: Band) -> None:
     width = 256 if outer else _ROW_BYTES // max(4, traits.element_size(own))
     sizes = {member: 16 if is_heavy else width if member is across else 32 for member in band.members}
     points = band.node.holding(nested([Loop(member, band.inside.tree) for member in order], band.inside.tree))
-    cycles = 0 if is_heavy else traits.latency(_in_chains(points, band.width))
+    works_ahead = not is_heavy and traits.has_work_ahead(points.below(band.width - 1), across)
+    cycles = 0 if is_heavy or works_ahead else traits.latency(_in_chains(points, band.width))
     if cycles >= _CHAIN:
         sizes[down] = 16 if cycles >= _LONG_CHAIN else 4
 
@@ -55,6 +56,8 @@ def _distribute(loops: Loops, node: Node, depth: int) -> None:
             loops.choose(piece.below(1))
         elif piece.is_parallel(piece.loop.member):
             loops.leave_to_llvm(piece, piece.loop.member)
+        else:
+            loops.chain(piece, piece.loop.member)
 
 
 def _in_chains(node: Node, depth: int) -> Seq[Statement]:
