@@ -8,7 +8,7 @@ from dataclasses import replace
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import const
 from polymagic.ir.structure import without_dead_branches
-from polymagic.ir.traverse import assigned, by_age, mentioned, rename, statements, substitute, walk
+from polymagic.ir.traverse import assigned, mentioned, rename, statements, substitute, walk
 
 
 def inner_sizes(function: ir.Function) -> list[ir.Var]:
@@ -40,8 +40,10 @@ def inner_sizes(function: ir.Function) -> list[ir.Var]:
     found |= deciding([loop.cond for loop in loops if inside[loop]]) & mentioned(
         tuple(array.shape[0] for array in arrays if array.shape)
     )
-    integers = (each for each in function.inputs if isinstance(each, ir.Var) and each.type.is_integer)
-    return by_age(found.intersection(integers) - assigned(function.body))
+    found -= assigned(function.body)
+    return [
+        var for var in function.inputs if var in found and isinstance(var, ir.Var) and var.type.is_integer
+    ]
 
 
 def specialised(function: ir.Function, values: Mapping[ir.Var, int]) -> ir.Function:

@@ -232,6 +232,10 @@ def always_loaded(expr: ir.Expr) -> Iterator[ir.Load]:
             yield from always_loaded(arg)
 
 
+def has_floats(code: Code) -> bool:
+    return any(isinstance(node, ir.Expr) and node.type.is_float for node in walk(code))
+
+
 def may_divide_by_zero(node: ir.Node) -> bool:
     if not (isinstance(node, ir.Op) and node.name in ("div", "rem") and node.type.is_integer):
         return False

@@ -44,11 +44,11 @@ def _promoted(loop: ir.Stmt) -> ir.Stmt:
                     homes[_key(element)] = Cell(element, ir.Var("sum", store.array.type))
     if not homes:
         return loop
-    cells, arrays = list(homes.values()), {cell.element.array for cell in homes.values()}
+    cells, arrays = list(homes.values()), stored(loop.body)
 
     def home(place: Place) -> ir.Expr | None:
         cell = homes.get(_key(place)) if isinstance(place, ir.Load) and place.array in arrays else None
-        return cell and cell.home
+        return cell.home if cell else None
 
     code = (
         *copy_in(cells),

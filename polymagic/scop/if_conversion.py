@@ -19,7 +19,7 @@ from polymagic.scop.model import Access, Statement
 
 @memoised
 def if_converted(statement: Statement) -> ir.Block:
-    if not can_interleave(statement.body):
+    if not can_interleave(statement.body, with_masks=True):
         return statement.body
     body = rewrite(statement.body, _one_store)
     # Another copy of an access may have been proved only where its own condition holds.
@@ -31,7 +31,7 @@ def if_converted(statement: Statement) -> ir.Block:
     ]
     # Threads run a shared total's updates on copies, and those must stay in the form that was recognised.
     for write in (a for a in safe if a.write and a.storage not in statement.reductions):
-        body = _stored_always(statement, body, write)
+        body = _stored_always(statement, body, write) if can_interleave(body) else body
     elements = {(a.storage, a.index) for a in safe}
     return tuple(new for stmt in body for new in _loaded_ahead(stmt, elements))
 

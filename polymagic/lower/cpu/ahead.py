@@ -7,7 +7,6 @@ iterations then only do what is left, in their own order.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TypeGuard
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import Live, Liveness, without_dead_code
@@ -17,9 +16,11 @@ from polymagic.ir.relocation import element, put
 from polymagic.ir.traverse import (
     assigned,
     contains,
+    has_floats,
     mentioned,
     rebuild,
     rewrite,
+    statements,
     stored,
     substitute,
     walk,
@@ -32,27 +33,25 @@ _PASSING = 2
 
 
 def with_work_ahead(block: ir.Block) -> ir.Block:
-    if not any(map(_is_asked, walk(block))):
+    if not any(isinstance(stmt, ir.For) and stmt.ahead for stmt in statements(block)):
         return block
     (liveness := Liveness()).before(block, frozenset())
 
+    def statement(stmt: ir.Stmt) -> ir.Block:
+        if isinstance(stmt, ir.Lanes):
+            return (stmt,)
+        if (
+            isinstance(stmt, ir.For)
+            and stmt.ahead
+            and not contains(stmt.body, ir.For, ir.While, ir.Scope, ir.Declare)
+        ):
+            return _split(stmt, liveness.after[stmt]) or (stmt,)
+        return (rebuild(stmt, block=visit),)
+
     def visit(block: ir.Block) -> ir.Block:
-        return tuple(
-            new
-            for stmt in block
-            for new in (_is_asked(stmt) and _split(stmt, liveness.after[stmt]))
-            or (rebuild(stmt, block=visit),)
-        )
+        return tuple(new for stmt in block for new in statement(stmt))
 
     return visit(block)
-
-
-def _is_asked(node: ir.Node) -> TypeGuard[ir.For]:
-    return (
-        isinstance(node, ir.For)
-        and node.ahead > 0
-        and not contains(node.body, ir.For, ir.While, ir.Scope, ir.Declare)
-    )
 
 
 def _split(loop: ir.For, live: Live) -> ir.Block | None:
@@ -133,7 +132,7 @@ class _Parting:
 
     def _expression(self, expr: ir.Expr) -> ir.Expr:
         if isinstance(expr, ir.Op) and self._is_early(expr):
-            if mentioned(expr).isdisjoint(self._moving) or not any(node.type.is_float for node in walk(expr)):
+            if mentioned(expr).isdisjoint(self._moving) or not has_floats(expr):
                 return expr
             self._moving.add(var := self.values.setdefault(expr, ir.Var("ahead", expr.type)))
             return var

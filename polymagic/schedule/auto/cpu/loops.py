@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.lockstep import needs_no_masks
-from polymagic.ir.traverse import assigned, contains, stored, walk
+from polymagic.ir.traverse import stored
 from polymagic.machine.processor import Processor
 from polymagic.schedule.auto.composer import Composer
-from polymagic.schedule.auto.cpu import checked, traits
+from polymagic.schedule.auto.cpu import lanes, traits
 from polymagic.schedule.auto.locality import Walk, walks
 from polymagic.schedule.brief import is_unrolled
-from polymagic.schedule.capabilities import code_of, has_inner_loops, has_scratch, jam_obstacle
+from polymagic.schedule.capabilities import has_inner_loops, has_scratch, jam_obstacle
 from polymagic.schedule.nodes import Band, Node
 from polymagic.schedule.tree import Loop, Member
 from polymagic.scop.if_conversion import if_converted
@@ -86,7 +86,7 @@ class Loops:
     def chain(self, node: Node, member: Member) -> None:
         """Add the step for an innermost loop in which each iteration waits for the last."""
         own = node.statements
-        if (length := member.length(own)) > ir.THIN and traits.has_work_ahead(node, member):
+        if (length := member.length(own)) > ir.THIN and lanes.has_work_ahead(node, member):
             why = "most of its arithmetic does not wait for earlier iterations"
             self.composer.direct("ahead", own[0], {member: _AHEAD}, why)
         elif length > ir.BRIEF and traits.is_light(own):
@@ -96,9 +96,9 @@ class Loops:
 
     def leave_to_llvm(self, node: Node, member: Member) -> None:
         """Leave an innermost parallel loop to LLVM's vectoriser."""
-        if lanes := checked.lanes(node, member, self.processor):
+        if count := lanes.for_checks(node, member, self.processor):
             why = "its checks can test a vector at a time"
-            self.composer.direct("vectorize", node.statements[0], {member: lanes}, why)
+            self.composer.direct("vectorize", node.statements[0], {member: count}, why)
         elif not has_scratch(node.scop, node.statements):
             self.composer.direct("vectorize", node.statements[0], [member], "it is innermost and parallel")
 
@@ -109,8 +109,10 @@ class Loops:
             [member for member in order if member in band.free],
             traits.has_loops(band.inside.tree),
         )
-        if free and (masked := self._masked(band, free)):
-            return masked
+        if free and (count := lanes.with_masks(band, free[-1], self.processor)):
+            return Arrangement(
+                free, {free[-1]: ir.Jam(count, True)}, "masks keep apart the lanes that go different ways"
+            )
         is_row = bool(free) and moves[free[-1]].score > 0 and free[-1].length(band.statements) <= ir.THIN
         if free and (is_heavy or (band.sequential and not is_row)) and not _has_inner_vectors(band):
             if why := jam_obstacle(band.node.scop, band.statements, band.members, vector=False):
@@ -124,56 +126,32 @@ class Loops:
             return Arrangement([*(member for member in order if member is not free[-1]), free[-1]])
         return Arrangement(order)
 
-    def _masked(self, band: Band, free: list[Member]) -> Arrangement | None:
-        """Make lanes of a parallel loop whose own loops or checks would keep LLVM from vectorising it."""
-        scop, own, last = band.node.scop, band.statements, free[-1]
-        if band.sequential or not is_unrolled(band.inside.tree) or last.length(own) <= ir.BRIEF:
-            return None
-        code = code_of(own)
-        is_irregular = contains(code, ir.For, ir.While) or not all(a.exact for s in own for a in s.accesses)
-        if not (is_irregular and traits.gains_by_masks(scop, own)) or jam_obstacle(
-            scop, own, [last], vector=True
-        ):
-            return None
-        widest = max(
-            (n.type.size for n in walk(code) if isinstance(n, ir.Var) and n in assigned(code)), default=4
-        )
-        lanes = 2 * self.processor.vector_bytes // max(4, widest)
-        return Arrangement(
-            free, {last: ir.Jam(lanes, True)}, "masks keep apart the lanes that go different ways"
-        )
-
     def _jammed(self, band: Band, free: list[Member], moves: Mapping[Member, Walk]) -> Arrangement | None:
         """Run neighbouring iterations of the last parallel loops together through the loops inside."""
         scop, statements, (*others, last) = band.node.scop, band.statements, free
-        lanes, most = self.processor.vector_bytes // traits.element_size(statements), last.length(statements)
+        width, most = self.processor.vector_bytes // traits.element_size(statements), last.length(statements)
         ends, freely = traits.moving_ends(band, last), traits.reduces_freely(statements, scop.fast_math)
         inner = tuple(
             stmt for each in traits.bands(band.inside) for s in each.statements for stmt in if_converted(s)
         )
         can_mask = ends == 1 and not freely and not stored(inner)
-        is_plain = needs_no_masks(traits.in_the_interior(scop, statements)) or traits.gains_by_masks(
-            scop, statements
-        )
-        vector = (
-            is_plain and not jam_obstacle(scop, statements, [last], vector=True) and (not ends or can_mask)
-        )
+        vector = lanes.pay(scop, statements, last) and (not ends or can_mask)
         sharing = [member for member in others if moves[member].still]
         if vector and sharing and moves[last].still and not ends:
             others.remove(second := max(sharing, key=lambda member: moves[member].still))
-            jams = {second: ir.Jam(REGISTER_ROWS, False), last: ir.Jam(int(min(most, 2 * lanes)), True)}
+            jams = {second: ir.Jam(REGISTER_ROWS, False), last: ir.Jam(int(min(most, 2 * width)), True)}
             return Arrangement(
                 [*others, second, last], jams, "a register tile, since both loops share operands"
             )
         if vector and (moves[last].score > 0 or traits.outweighs_gathers(statements, last)):
-            jam = ir.Jam(int(min(most, (4 if traits.is_light(statements) else 2) * lanes)), True)
+            jam = ir.Jam(int(min(most, (4 if traits.is_light(statements) else 2) * width)), True)
             return Arrangement(
                 free, {last: jam}, "the loops inside are sequential, so neighbours become lanes"
             )
         if (moves[last].score > 0 and not traits.has_loops(band.inside.tree)) or freely:
             return None
         streams = STREAMS if moves[last].far <= 1 else STREAMS // 2
-        jam = ir.Jam(int(min(streams, (most + 1) // 2)) if most < 2 * streams else streams, False)
+        jam = ir.Jam(math.ceil(min(streams, most / 2)), False)
         return Arrangement(free, {last: jam}, "the chains of its iterations then overlap")
 
 

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from collections.abc import Sequence as Seq
-from dataclasses import replace
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.lockstep import can_interleave, divides_integers, needs_no_masks
-from polymagic.ir.operations import op
-from polymagic.ir.traverse import assigned, contains, mentioned, operands, rewrite, walk
-from polymagic.ir.traverse import statements as statements_in
-from polymagic.ir.types import BOOL
-from polymagic.machine.operations import count, cycles
+from polymagic.ir.lockstep import can_interleave, needs_no_masks
+from polymagic.ir.traverse import contains, mentioned
+from polymagic.machine.operations import count
 from polymagic.machine.processor import Processor
 from polymagic.schedule.brief import copies, is_unrolled
-from polymagic.schedule.capabilities import code_of, has_long_loops, lane_code
+from polymagic.schedule.capabilities import code_of, has_long_loops
 from polymagic.schedule.footprints.box import instances
-from polymagic.schedule.nodes import Band, Node, is_level
+from polymagic.schedule.nodes import Band, Node
 from polymagic.schedule.tree import Leaf, Loop, Member, Tree, children
-from polymagic.scop.model import SET, Scop, Statement, tuple_of
+from polymagic.scop.model import SET, Statement, tuple_of
 from polymagic.scop.reductions import shared_by
 
 # Statements with fewer instructions than this are light: more of their iterations go together.
 _LIGHT = 31
-# The cycles of arithmetic that pay for a checked load in each lane, and for a loop of their own.
-_GATHER, _WORTH_AHEAD = 3, 7
 
 
 def is_light(statements: Seq[Statement]) -> bool:
@@ -123,64 +117,6 @@ def outweighs_gathers(statements: Seq[Statement], member: Member) -> bool:
         places = [mentioned(index) for _, index in {(a.storage, a.index) for a in s.accesses}]
         gathers += sum(s.counters[-1] in each and not across.isdisjoint(each) for each in places)
     return count(code_of(deepest(statements))).floats >= max(1, 3 * gathers)
-
-
-def in_the_interior(scop: Scop, statements: Seq[Statement]) -> ir.Block:
-    """Roughly the statements' code away from the edges, where only data decides a branch or needs a check."""
-    code = lane_code(scop, statements)
-    data = (
-        assigned(code)
-        | {each for each in mentioned(code) if isinstance(each, ir.Array)}
-        | set(scop.written())
-    )
-
-    def rule(node: ir.Node) -> ir.Node | ir.Block:
-        match node:
-            case ir.Load(index=index) | ir.Store(index=index) if data.isdisjoint(mentioned(index)):
-                if not any(each.type.is_float for each in walk(index)):
-                    return replace(node, index=(), checked=False)
-            case ir.If(cond, then, orelse) if data.isdisjoint(mentioned(cond)):
-                return then + orelse
-            case ir.Op("select", (cond, then, orelse)) if (
-                data.isdisjoint(mentioned(cond)) and then.type != BOOL
-            ):
-                return op("add", then, orelse)
-        return node
-
-    return rewrite(code, rule)
-
-
-def gains_by_masks(scop: Scop, statements: Seq[Statement]) -> bool:
-    """Whether lanes pay for code that needs masks or checks: it has much arithmetic for each such load."""
-    code = in_the_interior(scop, statements)
-    inner = tuple(stmt for stmt in statements_in(code) if isinstance(stmt, ir.For | ir.While))
-    if any(
-        divides_integers(node) or getattr(node, "name", "") == "checked_mul" for node in walk(inner or code)
-    ):
-        return False
-    if inner:
-        return not any(isinstance(node, ir.Load) for node in walk(inner))
-    gathers = {node for node in walk(code) if isinstance(node, ir.Load) and node.checked}
-    return 0 < _GATHER * len(gathers) <= cycles(code, mentioned(code))
-
-
-def has_work_ahead(node: Node, member: Member) -> bool:
-    """Whether a sequential loop spends long on floats that do not wait for its earlier iterations."""
-    scop, own = node.scop, node.statements
-    waiting = {a.storage for s in own for a in s.accesses if a.write and a.storage not in scop.private}
-    waiting |= {d.storage for d in node.dependences if not is_level(d, member)}
-    code = code_of(own)
-    updates = [
-        (s.var if isinstance(s, ir.Assign) else s.array, mentioned(s.value))
-        for s in statements_in(code)
-        if isinstance(s, ir.Assign | ir.Store)
-    ]
-    while more := {target for target, reads in updates if reads & waiting} - waiting:
-        waiting |= more
-    always = (each for stmt in code for each in walk(tuple(operands(stmt))))
-    early = tuple(each for each in always if isinstance(each, ir.Op) and waiting.isdisjoint(mentioned(each)))
-    moving = {c for s in own for d, c in enumerate(s.counters) if member.follows(s, d)}
-    return cycles(early, moving | assigned(code) | scop.private.keys()) >= _WORTH_AHEAD
 
 
 def has_distances_to_test(node: Node) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence as Seq
 from dataclasses import replace
 
-from polymagic.schedule.auto.cpu import traits
+from polymagic.schedule.auto.cpu import lanes, traits
 from polymagic.schedule.auto.cpu.loops import REGISTER_ROWS, Loops, moves_of
 from polymagic.schedule.auto.distribution import pieces, separate
 from polymagic.schedule.capabilities import has_inner_loops, has_scratch, jam_obstacle
@@ -27,7 +27,7 @@ def wavefront(loops: Loops, band: Band) -> None:
     width = 256 if outer else _ROW_BYTES // max(4, traits.element_size(own))
     sizes = {member: 16 if is_heavy else width if member is across else 32 for member in band.members}
     points = band.node.holding(nested([Loop(member, band.inside.tree) for member in order], band.inside.tree))
-    works_ahead = not is_heavy and traits.has_work_ahead(points.below(band.width - 1), across)
+    works_ahead = not is_heavy and lanes.has_work_ahead(points.below(band.width - 1), across)
     cycles = 0 if is_heavy or works_ahead else traits.latency(_in_chains(points, band.width))
     if cycles >= _CHAIN:
         sizes[down] = 16 if cycles >= _LONG_CHAIN else 4
