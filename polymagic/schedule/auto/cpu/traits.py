@@ -115,8 +115,11 @@ def outweighs_gathers(statements: Seq[Statement], member: Member) -> bool:
     for s in deepest(statements):
         across = {counter for d, counter in enumerate(s.counters) if member.follows(s, d)}
         places = [mentioned(index) for _, index in {(a.storage, a.index) for a in s.accesses}]
-        gathers += sum(s.counters[-1] in each and not across.isdisjoint(each) for each in places)
-    return count(code_of(deepest(statements))).floats >= max(1, 3 * gathers)
+        long = [counter for counter, length in zip(s.counters, s.lengths, strict=True) if length > ir.BRIEF]
+        gathers += copies(s) * sum(
+            each.issuperset(long[-1:]) and not across.isdisjoint(each) for each in places
+        )
+    return sum(copies(s) * count(s.body).floats for s in deepest(statements)) >= max(1, 3 * gathers)
 
 
 def has_distances_to_test(node: Node) -> bool:
