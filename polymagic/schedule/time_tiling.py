@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
+from polymagic.schedule.images import image
 from polymagic.schedule.nodes import Node
 from polymagic.schedule.tree import Member, parts
 from polymagic.scop.affine import number
@@ -21,13 +22,15 @@ class Cone:
     """A dependence moves along `space` by at most `slope` for each sweep that it spans.
 
     An instance is where the element is that it writes. `results` has what the deepest statement writes, and
-    `axis` is the dimension of that along which `space` lies.
+    `axis` is the dimension of that along which `space` lies. If the two ends of `space` are neighbours,
+    `ring` has its first place and its length.
     """
 
     space: Member
     slope: int
     results: isl.Map
     axis: int
+    ring: tuple[isl.PwAff, isl.PwAff] | None = None
 
 
 def cone_of(node: Node) -> Cone | str:
@@ -61,13 +64,28 @@ def _cone(
         for s in sweep
     }
 
-    def stays_within(slope: int, sign: int) -> bool:
-        edge = {s: f.scale_val(number(slope)).add(place[s].scale_val(number(sign))) for s, f in count.items()}
-        return all(d.relation.is_disjoint(edge[d.source].gt_map(edge[d.sink])) for d in dependences)
+    def stays_within(slope: int, laps: Sequence[isl.PwAff]) -> bool:
+        """Whether each dependence does, once its sink is moved by one of the `laps`."""
+        for d in dependences:
+            early, late = (count[s].scale_val(number(slope)) for s in (d.source, d.sink))
+            outside = d.relation
+            for lap in laps:
+                here, there = place[d.source], place[d.sink].add(lap.insert_domain(d.sink.domain.get_space()))
+                inside = (
+                    early.add(here).le_map(late.add(there)).intersect(early.sub(here).le_map(late.sub(there)))
+                )
+                outside = outside.subtract(inside)
+            if not outside.is_empty():
+                return False
+        return True
 
-    for slope in range(1, _STEEPEST + 1):
-        if stays_within(slope, 1) and stays_within(slope, -1):
-            return Cone(Member("x", place), slope, main, axis)
+    places = image({s: s.domain for s in place}, [space := Member("x", place)])
+    length = places.dim_max(0).sub(places.dim_min(0)).add_constant_val(number(1))
+    none = length.sub(length)
+    for laps in ([none], [none, length, length.neg()]):
+        if stays_within(_STEEPEST, laps):
+            slope = next(each for each in range(1, _STEEPEST + 1) if stays_within(each, laps))
+            return Cone(space, slope, main, axis, (places.dim_min(0), length) if laps[1:] else None)
     return f"an element depends on one more than {_STEEPEST} places away, or in the same sweep"
 
 

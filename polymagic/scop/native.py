@@ -73,7 +73,7 @@ class Native:
         pieces = params.compute_divs().coalesce().get_basic_sets()
         return any_of(self.truth(build.expr_from_set(piece.to_set())) for piece in pieces)
 
-    def value(self, function: isl.Aff) -> tuple[ir.Expr, int]:
+    def value(self, function: isl.Aff | isl.PwAff) -> tuple[ir.Expr, int]:
         """Convert an affine function of the parameters, and bound its magnitude."""
         build = isl.AstBuild.from_context(isl.Set.universe(function.get_domain_space()))
-        return self.bounded(build.expr_from_pw_aff(isl.PwAff.from_aff(function)))
+        return self.bounded(build.expr_from_pw_aff(function))

@@ -34,7 +34,7 @@ from polymagic.scop.independence import Inspector
 from polymagic.scop.model import Scop
 from polymagic.scop.privatisation import find_dependences
 from polymagic.scop.regions import ENDS_EARLY, UNCOUNTED, Model, Region, Requests
-from polymagic.scop.trials import annotate, bears_out, candidates, parallel_in, unless_overlapping
+from polymagic.scop.trials import annotate, bears_out, candidates, gains, parallel_in, unless_overlapping
 
 _BUDGET, _ALLOWANCE = 700_000, 4_000_000
 # What the passes over the IR cost for each node, again for each loop around it, and for a test of overlap.
@@ -98,7 +98,7 @@ def _try_variants(loop: ir.While, values: Values, live: Live, model: Model) -> N
         (liveness := Liveness()).before((*variant.code, *variant.rest), live)
         inside = {stmt: after | model.aliased for stmt, after in liveness.after.items()}
         _search(variant.code, values.copy(), inside, trial)
-        if parallel_in(variant.code, trial) > parallel and bears_out(variant, trial):
+        if gains(variant, trial, parallel) and bears_out(variant, trial):
             annotate(variant, values.known(), trial)
             model.forget(loop)
             model.absorb(trial)

@@ -16,6 +16,7 @@ from polymagic.scop.variants.delays import read_again
 from polymagic.scop.variants.extremes import located, screened
 from polymagic.scop.variants.flags import unswitched
 from polymagic.scop.variants.pointers import resolved
+from polymagic.scop.variants.swaps import in_turns
 from polymagic.scop.variants.tables import computed
 from polymagic.scop.variants.variant import Variant, in_order
 
@@ -28,7 +29,7 @@ def candidates(
     loop: ir.While, known: Mapping[ir.Var, ir.Expr], live: Live, model: Model
 ) -> Iterator[Variant]:
     if (region := model.regions.get(loop)) is None:
-        yield from filter(None, [resolved(loop, lambda: model.live.get(loop, live))])
+        yield from filter(None, [resolved(loop, lambda: model.live.get(loop, live)), in_turns(loop)])
         return
     scop, parallel = region.scop, region.parallel_loops()
     obstacles = {
@@ -60,6 +61,15 @@ def _scalars(region: Region, loop: Loop) -> set[str]:
     harmless = {*shared_by(scop.inside(loop), scop.fast_math), *scop.scratch.get(loop, ())}
     carried = {dependence.storage for dependence in region.carried[loop]} - harmless
     return {storage.name for storage in carried if isinstance(storage, ir.Var)}
+
+
+def gains(variant: Variant, trial: Model, parallel: set[ir.SourceLoop]) -> bool:
+    """Whether a variant has more than the `parallel` loops, or as many in one nest if that is its purpose."""
+    own = parallel_in(variant.code, trial)
+    if not variant.is_whole:
+        return own > parallel
+    regions = list(trial.regions_in(variant.code))
+    return bool(own) and own >= parallel and len(regions) == 1 and regions[0].loop in variant.code
 
 
 def bears_out(variant: Variant, trial: Model) -> bool:

@@ -9,7 +9,7 @@ import polymagic
 
 from ..oracle import bits, by_gcc, on_every_thread
 
-LENGTH, CALLS = 40_000, 4
+LENGTH, CALLS = 60_000, 4
 HEAD = """#include <math.h>
 static int clamp(int i, int n) {{ return i < 0 ? 0 : i >= n ? n - 1 : i; }}
 static int mirror(int i, int n) {{ return i < 0 ? -i : i >= n ? 2 * n - 2 - i : i; }}
@@ -139,6 +139,24 @@ class Writer:
             f"{self.one('A[k + 1]', 'A[K[x] + k]', '(x > k ? A[x - k - 1] : 0)', '(at > 0.5 ? A[k * y] : at)')}; }}"
         )
 
+    def sweeps(self):
+        """Steps in time over a ring or a strip, between buffers that keep their roles or are swapped."""
+        t, is_ring, reach = self.type, self.one(0, 1), self.one(1, 1, 2)
+        rows = "int i = 0; i < h; i++" if is_ring else f"int i = {reach}; i < h - {reach}; i++"
+        up, down = (f"(i + h - {reach}) % h", "(i + 1) % h") if is_ring else (f"i - {reach}", "i + 1")
+        across = self.one("j", "(j + 1) % w")
+
+        def sweep(new, old, older):
+            terms = f"{old}[({up}) * w + j] + {old}[({down}) * w + {across}] - {older}[i * w + j]"
+            return f"for ({rows}) for (int j = 0; j < w; j++) {new}[i * w + j] = ({terms}) / 2;"
+
+        step = self.one(
+            f"{sweep('B', 'A', 'A')}\n    {sweep('A', 'B', 'C')}",
+            f"{sweep('B', 'A', self.one('A', 'B'))} {t} *was = A; A = B; B = was;",
+            f"{sweep('C', 'B', 'A')} {t} *was = A; A = B; B = C; C = was;",
+        )
+        return f"for (int t = 0; t < 3 * r + d - 1; t++) {{ {step} }} total = A[w + 1] + 2 * B[3 * w];"
+
     def function(self):
         kinds = (
             self.filters,
@@ -148,6 +166,7 @@ class Writer:
             self.searches,
             self.searches,
             self.chains,
+            self.sweeps,
             self.gathers,
         )
         return HEAD.format(self.type, self.one(*kinds)())
@@ -156,7 +175,7 @@ class Writer:
 def _arguments(seed, dtype):
     rng, values = random.Random(seed // 2), np.random.default_rng(seed)
     d, r = rng.randint(1, 5), rng.choice([0, 1, 2, 3, 5])
-    h, w = values.choice([6, 7, 19, 40]), values.choice([6, 8, 33, 64, 75])
+    h, w = values.choice([6, 7, 19, 40, 97]), values.choice([6, 8, 33, 64, 75])
     floats = values.uniform(-2, 2, (3, LENGTH)).astype(dtype)
     return [int(h), int(w), d, r, *floats, values.integers(0, 20, LENGTH).astype("i4")]
 

@@ -18,6 +18,7 @@ class Variant:
     That is so only if each of the `extremes` turns out to be a minimum or a maximum, which may then be
     taken in any order. `helpers` are the loops that prepare for that or complete it, as the `remark` says.
     The arrays that it reads `again` must share no memory with those that the loop writes.
+    One that `is_whole` is there to be one nest, with no more parallel loops than before.
     """
 
     code: ir.Block
@@ -26,6 +27,7 @@ class Variant:
     helpers: tuple[ir.While, ...] = ()
     remark: str = ""
     again: frozenset[ir.Array] = frozenset()
+    is_whole: bool = False
 
 
 def arrays_in(code: Code) -> frozenset[ir.Array]:
