@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import warnings
 
 import numpy as np
@@ -140,6 +141,23 @@ def test_a_sum_has_the_same_bits_with_and_without_premises():
         args = np.random.default_rng(n).standard_normal(n) * 1e10 ** values(n), np.zeros(9)
         assert general(*args) == compiled(total)(*args)
     assert not general.specialisations()[-1].function.premises
+
+
+def statistics(A, pad):
+    A = A + 0 * (len(pad[:1]) + len(pad[:2]) + len(pad[:3]) + len(pad[:4]))
+    return A.sum(axis=1), A.T.argmax(axis=0), A.max(axis=1, keepdims=True)
+
+
+def test_a_few_long_rows_are_reduced_in_parts_with_the_same_bits_everywhere():
+    A, pad = np.random.default_rng(0).standard_normal((3, 70_000)), np.zeros(9)
+    general, simulated = compiled(statistics), compiled(statistics, "sim")
+    for n in range(4):
+        general(A[:, :5].copy(), np.zeros(n))
+    sums, places, peaks = found = simulated(A, pad)
+    assert all(map(np.array_equal, found, general(A, pad)))
+    assert sums.tolist() == [math.fsum(row) for row in A]
+    assert np.array_equal(places, A.argmax(axis=1)) and np.array_equal(peaks, A.max(axis=1, keepdims=True))
+    assert simulated.last_run.counters.working_threads > 70_000 / 256
 
 
 def window(a, first, last):

@@ -28,10 +28,12 @@ from polymagic.frontends.python.values import (
     Lazy,
     Scalar,
     Value,
+    View,
     settled,
 )
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import (
+    FALSE,
     ONE,
     ZERO,
     all_of,
@@ -48,7 +50,11 @@ from polymagic.ir.types import BOOL, F64, I64
 
 # A long reduction has partial results of this many terms. Along one axis, so many neighbours start one each.
 _TERMS, _LANES, _MOST_IN_ORDER = 256, 32, 2048
+# The most partial results that one thread merges, and the most rows that are each cut into such.
+_MOST_MERGED, _FEW_ROWS = 256, 1024
 Terms = Callable[[Index], State]
+# Emits the reduction in order of the terms over a shape.
+Merge = Callable[[Sequence[ir.Expr], Terms], None]
 
 
 def accumulated(
@@ -83,60 +89,66 @@ def _strided(
     return accumulated(b, fold.name, fold.start(), loops)
 
 
-def _in_parts(
-    b: Builder, fold: Fold, shape: Sequence[ir.Expr], terms: Terms, is_second: bool = False
-) -> State:
-    """Partial results, each of a few terms, are independent of one another.
+def _partial(
+    b: Builder, fold: Fold, rows: Sequence[ir.Expr], shape: Sequence[ir.Expr], terms: Terms, lanes: int
+) -> tuple[ir.Expr, Terms]:
+    """Emit partial results, each of a few terms and independent of the others. Give their number and them.
 
-    Only their merging is in order, after a second such stage if they are many.
+    Each of some `rows` has its own, and its index comes first in that of a term or of a partial result.
     """
-    (length, *rest), lanes = shape, 1 if shape[1:] else _LANES
-    sides = [b.saved(ceil_div(length, _TERMS * lanes), "blocks"), *(rest or [const(lanes)])]
+    length, *rest = shape
+    sides = [b.saved(ceil_div(length, _TERMS * lanes), "blocks"), *rest]
+    sides += [const(lanes)] if lanes > 1 else []
     count = b.saved(product(sides), "parts")
     parts = [
-        new_array(b, f"{fold.name}_parts", [count], Dtype(each.type), zeroed=False).array
+        new_array(b, f"{fold.name}_parts", [*rows, count], Dtype(each.type), zeroed=False).array
         for each in fold.start()
     ]
 
-    def part(index: Index) -> None:
+    def part(whole: Index) -> None:
+        row, index = whole[: len(rows)], whole[len(rows) :]
         first = op("mul", index[0], _TERMS * lanes)
         ends = (
-            first if rest else op("add", first, index[1]),
+            op("add", first, index[1]) if lanes > 1 else first,
             op("min", op("add", first, _TERMS * lanes), length),
         )
-        state = _strided(b, fold, ends, lanes, lambda k: terms([k, *index[1:]] if rest else [k]))
-        place = (position(index, sides),)
+        state = _strided(b, fold, ends, lanes, lambda k: terms([*row, k, *(index[1:] if rest else ())]))
+        place = (*row, position(index, sides))
         b.code += [ir.Store(array, place, value, b.span) for array, value in zip(parts, state, strict=True)]
 
-    for_each(b, sides, part, f"{fold.name}_part")
-
-    def loads(index: Index) -> State:
-        return [ir.Load(array, tuple(index), b.span) for array in parts]
-
-    if is_second:
-        return _in_order(b, fold, [count], loads)
-    return _by_size(
-        b,
-        fold,
-        count,
-        lambda: _in_order(b, fold, [count], loads),
-        lambda: _in_parts(b, fold, [count], loads, is_second=True),
-    )
+    for_each(b, [*rows, *sides], part, f"{fold.name}_part")
+    return count, lambda index: [ir.Load(array, tuple(index), b.span) for array in parts]
 
 
-def _by_size(
-    b: Builder, fold: Fold, size: ir.Expr, few: Callable[[], State], many: Callable[[], State]
-) -> State:
-    """Emit one reduction for few terms and another for many, or only the one that is needed."""
-    if isinstance(is_few := b.sizes.decided(op("le", size, _MOST_IN_ORDER)), ir.Const):
-        return few() if is_few.value else many()
-    state, sides = [ir.Var(fold.name, each.type) for each in fold.start()], []
-    for reduce in (few, many):
+def _in_parts(
+    b: Builder,
+    fold: Fold,
+    rows: Sequence[ir.Expr],
+    shape: Sequence[ir.Expr],
+    terms: Terms,
+    lanes: int,
+    merge: Merge,
+) -> None:
+    """Emit partial results and `merge` them in order, after a second such stage if they are many."""
+    count, parts = _partial(b, fold, rows, shape, terms, lanes)
+
+    def twice() -> None:
+        fewer, seconds = _partial(b, fold, rows, [count], parts, _LANES)
+        merge([fewer], seconds)
+
+    _either(b, op("le", count, _MOST_MERGED), lambda: merge([count], parts), twice)
+
+
+def _either(b: Builder, test: ir.Expr, first: Callable[[], None], second: Callable[[], None]) -> None:
+    """Emit some code for the sizes that pass a test and other code for the rest, or only what is needed."""
+    if isinstance(test := b.sizes.decided(test), ir.Const):
+        return first() if test.value else second()
+    sides = []
+    for write in (first, second):
         with b.apart() as code:
-            code += map(ir.Assign, state, reduce())
+            write()
         sides.append(tuple(code))
-    b.code.append(ir.If(is_few, *sides))
-    return state
+    b.code.append(ir.If(test, *sides))
 
 
 def position(index: Index, shape: Sequence[ir.Expr]) -> ir.Expr:
@@ -165,15 +177,58 @@ def whole(b: Builder, fold: Fold, source: Lazy) -> Scalar:
         counts, pairs = b.saved(chosen.mask.number(index).expr), zip(found, fold.start(), strict=True)
         return [x if x == nothing else select(counts, b.saved(x), nothing) for x, nothing in pairs]
 
-    few, many = (
-        functools.partial(how, b, fold, [source.shape[d] for d in long], terms)
-        for how in (_in_order, _in_parts)
-    )
+    shape = [source.shape[d] for d in long]
     if not (is_long(b, source) and fold.has_parts):
-        return fold.result(few())
-    if not b.sizes.follows_from_arguments(size := product(source.shape)):
-        return fold.result(many())
-    return fold.result(_by_size(b, fold, size, few, many))
+        return fold.result(_in_order(b, fold, shape, terms))
+    state = [ir.Var(fold.name, each.type) for each in fold.start()]
+
+    def merge(shape: Sequence[ir.Expr], terms: Terms) -> None:
+        found = _in_order(b, fold, shape, terms)
+        b.code += map(ir.Assign, state, found)
+
+    size = product(source.shape)
+    _either(
+        b,
+        op("le", size, _MOST_IN_ORDER) if b.sizes.follows_from_arguments(size) else FALSE,
+        lambda: merge(shape, terms),
+        lambda: _in_parts(b, fold, (), shape, terms, 1 if shape[1:] else _LANES, merge),
+    )
+    return fold.result(state)
+
+
+def _has_few_long_rows(b: Builder, source: Lazy, rows: Sequence[ir.Expr], length: ir.Expr) -> ir.Expr:
+    """Whether the results of a reduction along one axis are too few to be all of its parallelism."""
+    if not (is_long(b, source) and b.sizes.follows_from_arguments(product(source.shape))):
+        return FALSE
+    return b.sizes.decided(all_of([op("lt", _MOST_IN_ORDER, length), op("le", product(rows), _FEW_ROWS)]))
+
+
+def _stored(
+    b: Builder,
+    fold: Fold,
+    rows: Sequence[ir.Expr],
+    length: ir.Expr,
+    terms: Terms,
+    lanes: int,
+    in_parts: ir.Expr,
+) -> list[View]:
+    """Reduce some rows at once, `in_parts` if that holds, into an array for each number of the state."""
+    results = [new_array(b, fold.name, rows, Dtype(each.type), zeroed=False) for each in fold.start()]
+
+    def merge(shape: Sequence[ir.Expr], terms: Terms) -> None:
+        def one(row: Index) -> None:
+            state = _in_order(b, fold, shape, lambda index: terms([*row, *index]))
+            b.code += [ir.Store(r.array, tuple(row), x, b.span) for r, x in zip(results, state, strict=True)]
+
+        for_each(b, rows, one)
+
+    _either(
+        b,
+        in_parts,
+        lambda: _in_parts(b, fold, rows, [length], terms, lanes, merge),
+        lambda: merge([length], terms),
+    )
+    return results
 
 
 def reduced(
@@ -193,20 +248,32 @@ def reduced(
         return Lazy(shape, result.dtype, lambda _: result, ()) if shape else result
     along = [source.shape[d] for d in axes]
 
-    def element(index: Index) -> Scalar:
-        def terms(inner: Index) -> State:
-            at = dict(zip(dimensions, index, strict=True)) | dict(zip(axes, inner, strict=True))
-            return fold.term(
-                b, source.number([at[d] for d in sorted(at)]), position(inner or [ZERO], along or [ONE])
-            )
+    def terms(index: Index) -> State:
+        """For an index along the kept axes, and then along the others."""
+        at, inner = dict(zip((*kept, *axes), index, strict=True)), index[len(kept) :]
+        return fold.term(
+            b, source.number([at[d] for d in sorted(at)]), position(inner or [ZERO], along or [ONE])
+        )
 
-        return finish(fold.result(_in_order(b, fold, along, terms)))
+    def row(index: Index) -> Index:
+        return [each for d, each in zip(dimensions, index, strict=True) if d in kept]
+
+    def element(index: Index) -> Scalar:
+        return finish(fold.result(_in_order(b, fold, along, lambda inner: terms([*row(index), *inner]))))
 
     with b.apart():
         dtype = finish(fold.result(fold.start())).dtype
-    return Lazy(
-        shape, dtype, element, (), elsewhere=source.reads, weight=source.weight + COSTLY, raises=source.raises
-    )
+    rows = [source.shape[d] for d in kept]
+    in_parts = _has_few_long_rows(b, source, rows, along[0]) if fold.has_parts and len(axes) == 1 else FALSE
+    if in_parts == FALSE:
+        weight = source.weight + COSTLY
+        return Lazy(shape, dtype, element, (), elsewhere=source.reads, weight=weight, raises=source.raises)
+    results = _stored(b, fold, rows, along[0], terms, _LANES if axes[0] > kept[-1] else 1, in_parts)
+
+    def loaded(index: Index) -> Scalar:
+        return finish(fold.result([ir.Load(each.array, tuple(row(index)), b.span) for each in results]))
+
+    return Lazy(shape, dtype, loaded, (), elsewhere=tuple(results), weight=len(results))
 
 
 def _operand(b: Builder, a: Value, axis: Value) -> tuple[Lazy, list[int]]:
