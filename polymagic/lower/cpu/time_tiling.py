@@ -90,8 +90,13 @@ def _sizes(
     arrays = {a.storage for s in box.domains for a in s.accesses if a.index}
     points = named("points", product(op("max", extent, 1) for extent in inner), setup)
     slab = op("mul", points, sum(array.type.size for array in arrays))
-    worth = op("floordiv", product([points, length, op("min", steps.extent, 8)]), processor.task_work // 8)
-    shares = op("max", fold("min", [op("mul", THREADS, 2), worth, op("floordiv", length, 2 * drift)]), 1)
+    # Each thread gets a trapezoid if all its steps are worth that, and a second one if a few of them are.
+    some, few = (
+        op("floordiv", product([points, length, op("min", steps.extent, most)]), processor.task_work // 8)
+        for most in (loop.directives.time_tile, 8)
+    )
+    worth = op("max", op("min", THREADS, some), op("min", op("mul", THREADS, 2), few))
+    shares = op("max", op("min", worth, op("floordiv", length, 2 * drift)), 1)
     width = named("width", op("max", op("floordiv", length, shares), 2 * drift), setup)
     near, far = (
         op("floordiv", size // drift, slab)

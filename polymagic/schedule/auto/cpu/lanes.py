@@ -26,7 +26,7 @@ from polymagic.ir.traverse import (
 from polymagic.ir.types import BOOL
 from polymagic.machine.operations import cycles
 from polymagic.machine.processor import Processor
-from polymagic.schedule.brief import is_unrolled
+from polymagic.schedule.brief import copies, is_unrolled
 from polymagic.schedule.capabilities import code_of, jam_obstacle, lane_code
 from polymagic.schedule.nodes import Band, Node, is_level
 from polymagic.schedule.tree import Member
@@ -50,7 +50,10 @@ def pay(scop: Scop, own: Seq[Statement], member: Member) -> bool:
     if any(divides_integers(n) or getattr(n, "name", "") == "checked_mul" for n in walk(inner or code)):
         return False
     if inner:
-        return not any(isinstance(node, ir.Load) for node in walk(inner))
+        # Gathers are worth it only if they decide a branch that no processor predicts, as in a binary search.
+        loads = {node for node in walk(inner) if isinstance(node, ir.Load)}
+        forks = (s.cond for s in statements(inner) if isinstance(s, ir.If) and s.then and s.orelse)
+        return not loads or (len(loads) <= 2 and loads <= set(walk(tuple(forks))))
     gathers = {node for node in walk(code) if isinstance(node, ir.Load) and node.checked}
     return 0 < _GATHER * len(gathers) <= cycles(code, mentioned(code))
 
@@ -110,6 +113,16 @@ def with_masks(band: Band, member: Member, processor: Processor) -> int:
         return 0
     widest = max([4, *(stmt.var.type.size for stmt in statements(code) if isinstance(stmt, ir.Assign))])
     return 2 * processor.vector_bytes // widest
+
+
+def for_a_window(band: Band, member: Member, processor: Processor) -> int:
+    """The lanes for a parallel loop around a long unrolled sum, for which LLVM takes too few, or else 0."""
+    scop, own = band.node.scop, band.statements
+    flows = (d for d in band.inside.dependences if d.kind == "flow" and d.source is d.sink)
+    sizes = [d.storage.type.size for d in flows if d.storage.type.is_float and copies(d.source) > ir.BRIEF]
+    if band.sequential or not (sizes and is_unrolled(band.inside.tree)) or member.length(own) <= ir.THIN:
+        return 0
+    return 4 * processor.vector_bytes // max(sizes) if pay(scop, own, member) else 0
 
 
 def has_work_ahead(node: Node, member: Member) -> bool:

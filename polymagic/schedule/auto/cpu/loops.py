@@ -113,6 +113,10 @@ class Loops:
             return Arrangement(
                 free, {free[-1]: ir.Jam(count, True)}, "masks keep apart the lanes that go different ways"
             )
+        if free and not moves[free[-1]].far and (count := lanes.for_a_window(band, free[-1], self.processor)):
+            return Arrangement(
+                free, {free[-1]: ir.Jam(count, True)}, "the long sums of many neighbours overlap"
+            )
         is_row = bool(free) and moves[free[-1]].score > 0 and free[-1].length(band.statements) <= ir.THIN
         if free and (is_heavy or (band.sequential and not is_row)) and not _has_inner_vectors(band):
             if why := jam_obstacle(band.node.scop, band.statements, band.members, vector=False):
