@@ -139,6 +139,19 @@ class Writer:
             f"{self.one('A[k + 1]', 'A[K[x] + k]', '(x > k ? A[x - k - 1] : 0)', '(at > 0.5 ? A[k * y] : at)')}; }}"
         )
 
+    def segments(self):
+        """Loops between bounds that come from data."""
+        kind = self.one("int", "long", "unsigned", "unsigned long")
+        head = self.one(
+            f"{kind} k = K[i]; k < K[i + 1] + 9; k++", f"{kind} k = 30 + w; k > K[i]; k--",
+            f"{kind} k = K[i] + 1; k != 40; k++", f"{kind} k = K[i] + 1; k <= w; k++, n += 2",
+        )  # fmt: skip
+        body = self.one(
+            "s += A[k] * C[k - 1];", "if (A[k + K[i]] + 1 > A[k]) A[k] = A[k + K[i]] / 2;",
+            "B[n++] += A[k]; if (A[k] > 1.9) break;", f"s -= A[{self.edge('(int)k - 3', '30')}];",
+        )  # fmt: skip
+        return f"for (int i = 0; i < 9 * h; i++) {{ int n = 0; {self.type} s = 0; for ({head}) {{ {body} }} B[i] += s + n; }}"
+
     def sweeps(self):
         """Steps in time over a ring or a strip, between buffers that keep their roles or are swapped."""
         t, is_ring, reach = self.type, self.one(0, 1), self.one(1, 1, 2)
@@ -167,6 +180,7 @@ class Writer:
             self.searches,
             self.chains,
             self.sweeps,
+            self.segments,
             self.gathers,
         )
         return HEAD.format(self.type, self.one(*kinds)())

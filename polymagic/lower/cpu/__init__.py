@@ -41,7 +41,7 @@ def lower(schedule: Schedule, processor: Processor) -> Lowered:
         "replacing arrays by variables": functools.partial(in_variables, own=own),
         "keeping totals in registers": with_accumulators,
         "unroll and jam": functools.partial(jam, unshared=set(arrays)),
-        "splitting off the edges in jams": with_interiors,
+        "splitting off the edges in jams": functools.partial(with_interiors, counts=False),
         "working ahead": with_work_ahead,
         "cutting strips": in_strips,
     }

@@ -41,6 +41,7 @@ from polymagic.ir.traverse import (
 )
 from polymagic.ir.types import BOOL, I64
 from polymagic.lower.cpu.constraints import Constraints, NotLinear
+from polymagic.lower.cpu.counting import counted
 
 Access = TypeVar("Access", ir.Load, ir.Store)
 
@@ -48,8 +49,11 @@ _LARGEST = 3000
 _CHOICES = "select", "min", "max", "abs", "rem", "floormod", "and", "within"
 
 
-def with_interiors(block: ir.Block) -> ir.Block:
-    """Split the loops that have lanes, and the innermost ones that are in no jam."""
+def with_interiors(block: ir.Block, counts: bool = True) -> ir.Block:
+    """Split the loops that have lanes, and the innermost ones that are in no jam.
+
+    A `While` must be counted first, which leaves a copy of it. So only one pass `counts`.
+    """
     positions = assigned(block)
 
     def visit(block: ir.Block) -> ir.Block:
@@ -58,6 +62,12 @@ def with_interiors(block: ir.Block) -> ir.Block:
     def statement(stmt: ir.Stmt) -> ir.Block:
         if isinstance(stmt, ir.Lanes):
             return (stmt,)
+        if (
+            counts
+            and isinstance(stmt, ir.While)
+            and (found := counted(stmt, lambda loop: _split(loop, positions)))
+        ):
+            return found
         if not isinstance(stmt, ir.For):
             return (rebuild(stmt, block=visit),)
         is_jammed, has_lanes = bool(stmt.jam and stmt.jam.count), bool(stmt.jam and stmt.jam.vector)
