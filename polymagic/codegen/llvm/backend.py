@@ -81,6 +81,7 @@ def optimize(module: Any, target: Target, level: int = 3) -> Any:
     options = llvm.create_pipeline_tuning_options(level)
     options.loop_vectorization = not target.kernel_convention
     options.loop_unrolling = bool(target.kernel_convention)
+    options.slp_vectorization = level == 3 and not target.kernel_convention
     builder = llvm.create_pass_builder(_machine(target), options)
     return _run(builder.getModulePassManager(), module, builder)
 
