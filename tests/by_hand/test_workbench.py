@@ -7,6 +7,8 @@ import pytest
 from IPython.utils.capture import capture_output
 
 import polymagic
+from polymagic.notebook.kernel import _looks_foreign
+from polymagic.notebook.tooltip import tooltip
 from tests.notebook.test_magic import run, shell  # noqa: F401
 from tests.views.pages import coloured, parts, picture, session, texts
 
@@ -110,3 +112,8 @@ def test_a_benchmark_checks_a_kernel_against_plain_loops(target):
         "wrong",
     )
     assert own.check and bool(own.samples) == (target != "sim") and "argument 3 differs" in wrong.note
+
+
+def test_our_jupyter_kernel_recognises_cuda_c_and_has_a_tooltip_for_it():
+    assert _looks_foreign(TRANSPOSE) and _looks_foreign(f'extern "C" {TRANSPOSE}')
+    assert tooltip(KERNEL, with_source=False).startswith("transpose(n, a, b)\n\nIt is written by hand")
