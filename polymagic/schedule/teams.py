@@ -9,8 +9,7 @@ from dataclasses import replace
 import islpy as isl
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import cast, const, fold, op
-from polymagic.ir.types import F64
+from polymagic.ir.operations import ONE, fold, op
 from polymagic.schedule.footprints.box import outer_names, whole
 from polymagic.schedule.images import image, within
 from polymagic.schedule.nodes import Node, is_level
@@ -19,6 +18,9 @@ from polymagic.scop import boxes
 from polymagic.scop.model import IN, OUT, Dependence, Reduction, Statement
 from polymagic.scop.native import Native
 from polymagic.scop.reductions import recognise, shared_by
+
+# More than any step can name, and so little that a product of two cannot wrap.
+_MANY = 1 << 30
 
 
 def is_parallel(loop: Loop) -> bool:
@@ -96,10 +98,10 @@ def longest(node: Node, fixed: int, native: Native) -> ir.Expr:
 
 
 def volume(node: Node, fixed: int, native: Native) -> ir.Expr:
-    """A bound on any statement's instances in one run of a subtree, as a float, which cannot wrap."""
+    """A bound on any statement's instances in one run of a subtree, or `_MANY` if that is less."""
     inner = [volume(child, fixed, native) for child in node.children if loops(child.tree)]
-    most = fold("max", dict.fromkeys(inner or [const(1, F64)]))
+    most = fold("max", dict.fromkeys(inner or [ONE]))
     if not isinstance(node.tree, Loop):
         return most
-    length = cast(longest(node, fixed, native), F64)
-    return op("mul", length, most) if inner else length
+    length = op("min", longest(node, fixed, native), _MANY)
+    return op("min", op("mul", length, most), _MANY) if inner else length

@@ -65,6 +65,8 @@ class Native:
         magnitude = (
             sizes[0] * sizes[1] if name == "mul" else sum(sizes) if name in ("add", "sub") else max(sizes)
         )
+        if _ARITHMETIC.get(name) == "floordiv" and isinstance(args[1], ir.Const):
+            magnitude = sizes[0] // sizes[1] + 1
         return op("neg", *args) if name == "minus" else fold(_ARITHMETIC[name], args), magnitude
 
     def holds(self, params: isl.Set) -> ir.Expr:

@@ -158,6 +158,7 @@ def test_a_few_long_rows_are_reduced_in_parts_with_the_same_bits_everywhere():
     assert sums.tolist() == [math.fsum(row) for row in A]
     assert np.array_equal(places, A.argmax(axis=1)) and np.array_equal(peaks, A.max(axis=1, keepdims=True))
     assert simulated.last_run.counters.working_threads > 70_000 / 256
+    assert not [note for note in simulated.plan(A, pad).notes if "passed over" in note]
 
 
 def window(a, first, last):

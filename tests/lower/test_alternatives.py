@@ -116,6 +116,10 @@ def test_many_short_steps_take_few_launches():
     many, few, large = simulated(SWEEPS, *(f"{steps}, {n}, f4({n}), f4({n})" for steps, n in sizes))
     assert [len(run.launches) for run in (many, few, large)] == [2, 6, 64]
     assert many.counters.working_threads == 48
+    unequal = polymagic.compile(SWEEPS.replace("i < n - 1; i++) A", "i < n - 2; i++) A"))
+    assert [kernel.name for kernel in unequal.plan(*arguments("99, 50, f4(50), f4(50)")).kernels] == names(
+        many
+    )[:1]
 
 
 def test_the_steps_of_a_nest_with_fixed_sizes_can_be_given_back():

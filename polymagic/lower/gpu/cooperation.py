@@ -8,7 +8,7 @@ from collections.abc import Sequence as Seq
 
 from polymagic.errors import ScheduleError
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import FALSE, ZERO, ceil_div, const, dense, fold, named, op, product
+from polymagic.ir.operations import FALSE, ZERO, ceil_div, const, dense, evaluate, fold, named, op, product
 from polymagic.ir.relocation import element, put
 from polymagic.ir.types import I64
 from polymagic.lower.gpu.bodies import KernelBody
@@ -52,7 +52,7 @@ class Rows:
 
     def __init__(self, node: Node, box: Box, storage: Storage, limits: Limits) -> None:
         self._box, self._members = box, [loop.member for axis in axes_of(node.shared)[::-1] for loop in axis]
-        inside = node.below(len(node.shared))
+        inside, self._room = node.below(len(node.shared)), limits.shared_bytes
         count = directed(node, "teams") or 1
         self._team = team = Team(inside, teams.is_spread, self._deal, storage, count)
         self._wanted = max(loop.directives.slices for loop in loops(inside.tree))
@@ -106,6 +106,8 @@ class Rows:
             code = tuple(stmt for part in self._parts for stmt in team.alone(part, shared))
         else:
             code = team.code(self._box.context, self._native, shared)
+        if sum(int(evaluate(product(a.shape), {}) or 0) * a.type.size for a in shared) > self._room:
+            raise Untileable("the rows' totals do not fit in shared memory")
         body = self._body(code, shared)
         body.prologue, body.lanes = tuple(before), _lanes(team)
         return body

@@ -176,8 +176,8 @@ class Team:
         totals = Reductions(
             kinds, self._storage, (*(ir.Assign(var, ZERO) for var in counters.values()), *body)
         )
-        for array in totals.scattered:
-            raise Untileable(f"each thread would need its own copy of {array.title}")
+        if totals.scattered:
+            raise Untileable(f"each thread would need its own copy of {next(iter(totals.scattered)).title}")
         for var, (total, _) in totals.single.items():
             body = in_variable(body, total.array, var)
         declared = self._storage.private(with_accumulators(body))

@@ -17,18 +17,12 @@ from polymagic.scop.budget import GaveUp
 from polymagic.scop.model import OUT, PARAM, SET, Statement
 from polymagic.scop.native import Native
 
-# A bound on the magnitude of every variable here.
-_REACH = 1 << 54
+# The most that a variable here may reach, and what a constant in a subscript may add to one.
+_MOST_REACH, _OFFSET = 1 << 54, 1 << 45
 
 
 class Untileable(GaveUp):
     """Some loops cannot be run as tiles with storage of their own. Its text completes "..., because"."""
-
-
-def admit(side: boxes.Side) -> None:
-    """Refuse a loop whose counter could be too large. The side must be that of a whole launch."""
-    if 8 * side.reach > _REACH:
-        raise Untileable("a counter could be too large")
 
 
 def joined(sets: Iterable[isl.Set]) -> isl.Set:
@@ -47,11 +41,21 @@ class Space:
         self._names: dict[ir.Var, str] = {}
         self._counters: dict[Member, ir.Var] = {}
         self._origins: dict[Member, ir.Var] = {}
+        # A bound on the magnitude of every variable.
+        self._reach = _OFFSET
+
+    def admit(self, side: boxes.Side) -> None:
+        """Allow for a loop's counter, or refuse it as too large. The side must be that of a whole launch."""
+        if 8 * side.reach > _MOST_REACH:
+            raise Untileable("a counter could be too large")
+        self._reach = max(self._reach, 8 * side.reach + _OFFSET)
+        for var, name in self._names.items():
+            self._native = self._native.knowing(name, var, self._reach)
 
     def variable(self, name: str) -> ir.Var:
         var = ir.Var(name, I64)
         self._names[var] = f"v{len(self._names)}"
-        self._native = self._native.knowing(self._names[var], var, _REACH)
+        self._native = self._native.knowing(self._names[var], var, self._reach)
         return var
 
     def counter(self, member: Member) -> ir.Var:

@@ -14,7 +14,7 @@ from polymagic.ir.relocation import relocated
 from polymagic.ir.traverse import substitute
 from polymagic.schedule.footprints.box import shear
 from polymagic.schedule.footprints.references import Element, Group, Reference, groups, references
-from polymagic.schedule.footprints.space import Space, admit, joined
+from polymagic.schedule.footprints.space import Space, joined
 from polymagic.schedule.snapshots import stores_last
 from polymagic.schedule.transformations import skewed
 from polymagic.schedule.tree import (
@@ -91,7 +91,9 @@ class Outline:
         # For each short loop, its range in the whole launch and the condition that it is within that.
         self.sides: dict[Member, tuple[Side, isl.Set]] = {}
         for member in members:
-            admit(space.side(joined(space.at(s, [member]).params() for s in tree.statements), member)[0])
+            space.admit(
+                space.side(joined(space.at(s, [member]).params() for s in tree.statements), member)[0]
+            )
         self.steps = self._steps(self._prepared(tree, self.members), self.members)
         self.stages = list(stages_of(self.steps))
         self.counters = {s: space.source_counters(s, path) for s, path in self.paths.items()}
@@ -148,7 +150,7 @@ class Outline:
                 self.directives[member] = directives
                 values = joined(self.space.at(s, [member]).params() for s in domains)
                 side, shadow = self.space.side(values, member)
-                admit(side)
+                self.space.admit(side)
                 if side.most and side.most <= SHORT:
                     self._lengths[member], self.sides[member] = side.most, (side, shadow)
                 return Loop(member, self._prepared(child, (*path, member)))
