@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import polymagic
+from polymagic.frontends.python import columns, dots
 from tests.numpy_oracle import Outcome, by_numpy, compiled, difference, differences
 from tests.oracle import TARGETS, is_parallel, on_every_thread
 
@@ -127,6 +128,7 @@ AGREEING = {
     "views": """
         A.reshape(-1); C.reshape(3, -1)[1]; x.reshape(1, n); A.T; np.transpose(C, (1, 0, 2)); np.moveaxis(C, 0, -1); np.flip(A)
         np.flip(C, (0, 2)); A.ravel(); A.T.ravel(); B.flatten(); np.expand_dims(A, -1); np.squeeze(A[:1], 0); A[None].squeeze()
+        np.squeeze(A[n - 1 : n])
         np.atleast_2d(x); np.atleast_3d(x); np.fliplr(A); np.flipud(x); np.rot90(A); np.rot90(A, -1); (B + 1).reshape(m, n)
         np.array_split(x, 3)[1]; np.split(A, [1, -1], 1)[2]; np.split(C, 3)[0]; np.ascontiguousarray(A); np.ascontiguousarray(A.T)
         np.asanyarray(x); y[:1].item(); I.max().item()
@@ -148,6 +150,7 @@ AGREEING = {
         np.take(I, I, 1, mode="wrap"); np.take(x, I, mode="clip"); np.take_along_axis(A, k[:, None], 1); np.unravel_index(A.argmax(), A.shape)
     """,
     "writes": """
+        t = y[k[:, None] * k % m] + 1; t.shape = n * n; t + 0
         A[A < 0] = 0; A[I > 0] += B[I > 0]; I[I < 0] = I[I < 0][::-1]; y[k] = x; s[k] += 1; C[:, k % n, k] = x; B[x > 0] = y
         np.add.at(s, k, x); np.maximum.at(I, (k % n, k), 3); A.reshape(-1)[::3] = 1; np.copyto(P, 2, where=P > 0); x[k % n] = x
     """,
@@ -272,6 +275,31 @@ def test_routines_run_in_parallel(target):
     assert target == "cpu" or is_parallel(program.last_run)
 
 
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_large_sums_have_the_bits_of_small_ones(target, monkeypatch):
+    source = """def f(A, B, x):
+    return A.sum(0), B.max(0), A.argmin(0), x @ B, (A * 1j + 1).mean(0), A.T @ A, B[:, :9].T @ B"""
+    rng = np.random.default_rng(0)
+    arguments = rng.normal(size=(1030, 37)), rng.normal(size=(1030, 41)).astype("f4"), rng.random(1030, "f4")
+    small = compiled(source)(*arguments)
+    for module, limit in ((columns, "_FEWEST_TERMS"), (columns, "_SHORTEST_SIDE"), (dots, "_MANY_ROWS")):
+        monkeypatch.setattr(module, limit, 2)
+    with on_every_thread():
+        assert not difference(compiled(source, target)(*arguments), small)
+    assert not difference(small, by_numpy(source)(*arguments), is_close=True)
+
+
+def test_a_histogram_has_numpys_bins_beside_each_edge():
+    source = "def f(x, low, high): return np.histogram(x, 77, (low, high))"
+    program = compiled(source)
+    for low, high in np.float32([[0.1, 0.8], [-3e4, 1e5], [1000, 1000.01]]):
+        edges = np.histogram_bin_edges(np.zeros(1), 77, (low, high))
+        x = np.concatenate(
+            [edges, *(np.nextafter(edges, end) for end in (-np.inf, np.inf)), edges * (1 + 1e-8), [np.nan]]
+        )
+        assert not difference(program(x, low, high), by_numpy(source)(x, low, high))
+
+
 FAULTY = """
     A.sum(2); np.cumsum(x, -2); np.flip(A, (0, 0)); np.transpose(A, (0,)); np.stack((A, B), 3); np.diff(A, axis=2); A + x
     A @ A; np.dot(x, y); A.reshape(3, -1); A.reshape(-1, -1); x[:0].max(); x[:0].argmin(); x[y > 0]; x[k + n]; A[k, k[:2]]
@@ -297,7 +325,7 @@ def test_bad_shapes_axes_and_values_raise_numpys_error_with_the_line():
 
 UNSUPPORTED = """
     A.sum(where=A > 0); A.sum(int(A[0, 0])); np.var(A, mean=h); np.pad(x, 1, "median"); np.histogram(x, "auto"); np.linspace(x, 1, 3)
-    np.searchsorted(x, h, sorter=k); np.interp(x, s, s, period=1); np.cov(A, aweights=y); np.linalg.norm(A, 2); np.squeeze(A[:n])
+    np.searchsorted(x, h, sorter=k); np.interp(x, s, s, period=1); np.cov(A, aweights=y); np.linalg.norm(A, 2); np.squeeze(A[: k[0]])
     np.concatenate((x, x), dtype=int); np.add(x, 1, where=x > 0); np.add(x, 1, casting="unsafe"); np.add(x, 1, out=k)
     np.cumsum(x, out=k); A.reshape(-1, order="F"); np.diagonal(A); B.reshape(-1); np.broadcast_to(y, (2, m)).fill(0)
     np.meshgrid(x, y, copy=False); np.median(z); np.cross(P, P, axis=0); np.einsum("ij,j", A, y, dtype=int)

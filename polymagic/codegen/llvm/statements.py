@@ -82,6 +82,9 @@ class Statements(LaneAccesses, abc.ABC):
     def _statement(self, stmt: ir.Stmt) -> None:
         out = self.out
         match stmt:
+            case ir.Assign(var, ir.Op("fma", (x, y, total))) if total is var and self.unit.fast_math:
+                # LLVM vectorises a sum only in this form, and then fuses it again.
+                self.assign(var, self.value(op("add", var, op("mul", x, y))))
             case ir.Assign(var, value):
                 self.assign(var, self.value(value))
             case ir.Store():

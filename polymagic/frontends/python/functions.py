@@ -201,7 +201,6 @@ class Function(Nested):
             return found
 
         shape = extents(lambda d: self.sizes.extent(kind, d), kind.single) or [ONE]
-        self.arrays.not_one.update(n for n in shape if kind.rank > 1 and n != ONE)
         array = dense(kind.name, kind.type, [*shape, const(2)] if kind.is_complex else shape, wraps=True)
         if kind.layout != "dense":
             strides = extents(lambda d: ir.Var(f"{kind.name}_stride{d}", I64), kind.adjacent)

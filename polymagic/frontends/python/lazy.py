@@ -168,8 +168,11 @@ def _applied(b: Builder, function: mixed.Function, operands: Sequence[Number | L
         result = mixed.apply(b, function, *(sample(x) if isinstance(x, Lazy) else x for x in operands))
     dtype, *rivals = dict.fromkeys(each.strong for each in mixed.types_of(result))
     nodes = list(walk((*code, *mixed.parts_of(result))))
-    is_costly = any(
-        isinstance(n, ir.While) or (isinstance(n, ir.Op) and n.name in LIBRARY_MATH) for n in nodes
+    names = [n.name for n in nodes if isinstance(n, ir.Op) and n.type.is_float]
+    is_costly = (
+        any(isinstance(n, ir.While) for n in nodes)
+        or any(name in LIBRARY_MATH for name in names)
+        or names.count("div") + names.count("sqrt") > 1  # as for complex numbers
     )
     return Lazy(
         arrays[0].shape,
@@ -196,7 +199,7 @@ def evaluated(b: Builder, value: Arrayish, name: str, has_formula: bool = True) 
         fill(b, result, lambda index: converted(b, forced, source.element(index), result.dtype))
 
     take_after(b, result, source)
-    origin = Origin(name, b.span, "", source.weight >= COSTLY)
+    b.arrays.origins[result.array] = origin = Origin(name, b.span, source.weight >= COSTLY)
     if source.raises:
         reason = "computing it can raise an error"
     elif not has_formula:
@@ -205,7 +208,7 @@ def evaluated(b: Builder, value: Arrayish, name: str, has_formula: bool = True) 
         reason = "it is too costly to compute again for each use"
     else:
         reason = ""
-    b.arrays.origins[result.array] = replace(origin, reason=reason)
+    b.arrays.reasons[result.array] = reason
     if source.raises:
         write()
         return result
@@ -220,7 +223,9 @@ def take_after(b: Builder, result: View, source: Lazy) -> None:
     """A new array varies if what it is made from does, and NumPy lays it out as that is."""
     if any(map(b.is_varying, source.reads)):
         b.varying.add(result.array)
-    if source.raises or not all(is_ordered(b, view) for view in source.reads):
+    if (source.raises and b.arrays.has_inner_indices) or not all(
+        is_ordered(b, view) for view in source.reads
+    ):
         b.arrays.unordered.add(result.array)
 
 

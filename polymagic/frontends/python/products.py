@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -11,16 +10,12 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import folds, lazy, library, parameters, reductions
+from polymagic.frontends.python import dots, folds, lazy, library, parameters, reductions
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import common, forced
-from polymagic.frontends.python.elements import for_each
-from polymagic.frontends.python.folds import State
-from polymagic.frontends.python.operators import binary
 from polymagic.frontends.python.values import (
     COSTLY,
     Arrayish,
-    Dtype,
     Fixed,
     Index,
     Lazy,
@@ -31,13 +26,10 @@ from polymagic.frontends.python.values import (
     settled,
 )
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import ONE, ceil_div, const, op
-from polymagic.ir.types import F16, F32, F64
+from polymagic.ir.operations import ONE
 
 Labels = Sequence[Hashable]
 Factor = tuple[Arrayish, Labels]
-# In single precision, a product of matrices adds up this many terms at a time, as BLAS does.
-_TERMS = 1024
 _MISMATCH = "the shapes of this product do not match"
 _TWO = literal(2)
 
@@ -87,7 +79,7 @@ def contraction(b: Builder, factors: Sequence[Factor], result: Labels, broadcast
     terms = Lazy(
         (*shape, *along),
         dtype,
-        lambda index: _product(b, numbers(index)),
+        lambda index: dots.multiplied(b, numbers(index)),
         (),
         elsewhere=tuple(view for each in sources for view in each.reads),
         weight=1 + sum(each.weight for each in sources),
@@ -99,72 +91,16 @@ def contraction(b: Builder, factors: Sequence[Factor], result: Labels, broadcast
         axes, fold = range(len(shape), len(terms.shape)), folds.total("dot", dtype)
         return reductions.reduced(b, fold, terms, axes, False, lambda x: forced(b, x, dtype))
 
-    def element(index: Index) -> Scalar:
-        def pairs(inner: Index) -> list[Scalar]:
-            return numbers([*index, *inner])
-
-        if dtype.type not in (F16, F32):
-            return _chain(b, dtype, along, pairs)
-        if is_matrices and dtype.type == F32:
-            return _in_blocks(b, dtype, along, pairs)
-        return forced(b, _chain(b, replace(dtype, type=F64), along, pairs), dtype)
-
+    dot = dots.Dot(b, dtype, along, numbers, is_matrices)
     if not shape:
-        return b.kept(element(()), "dot")
-    found = replace(terms, shape=shape, element=element, weight=terms.weight + COSTLY)
+        return b.kept(dot.at(()), "dot")
+    found = replace(terms, shape=shape, element=dot.at, weight=terms.weight + COSTLY)
+    if not is_matrices:
+        return dot.down_columns(terms, shape) or found
+    if dot.is_large_and_symmetric(found):
+        return dots.mirrored(b, found)
     # In a nest of its own, a product of matrices gets the best tiles.
-    return lazy.evaluated(b, found, b.wanted_name, has_formula=False) if is_matrices else found
-
-
-def _product(b: Builder, numbers: Sequence[Scalar]) -> Scalar:
-    return functools.reduce(functools.partial(binary, b, "mul"), numbers)
-
-
-def _chain(
-    b: Builder, dtype: Dtype, along: Sequence[ir.Expr], factors: Callable[[Index], list[Scalar]]
-) -> Scalar:
-    """Add up products in order, each fused with its addition."""
-
-    def step(state: State, index: Index) -> State:
-        *others, last = (forced(b, each, dtype) for each in factors(index))
-        x = _product(b, others)
-        if dtype.level < 2:
-            return binary(b, "add", Scalar(tuple(state), dtype), binary(b, "mul", x, last)).parts
-        if not dtype.is_complex:
-            return [op("fma", x.expr, last.expr, state[0])]
-        (p, q), (r, s) = b.kept(x).parts, b.kept(last).parts
-        return [
-            op("fma", op("neg", q), s, op("fma", p, r, state[0])),
-            op("fma", q, r, op("fma", p, s, state[1])),
-        ]
-
-    def loops(update: Callable[[State], None], state: State) -> None:
-        for_each(b, along, lambda index: update(step(state, index)), "dot", hidden=True)
-
-    return Scalar(tuple(reductions.accumulated(b, "dot", _zero(dtype), loops)), dtype)
-
-
-def _zero(dtype: Dtype) -> State:
-    return [const(0, dtype.type)] * (1 + dtype.is_complex)
-
-
-def _in_blocks(
-    b: Builder, dtype: Dtype, along: Sequence[ir.Expr], factors: Callable[[Index], list[Scalar]]
-) -> Scalar:
-    *outer, length = along
-
-    def block(state: State, index: Index) -> State:
-        first = op("mul", index[-1], _TERMS)
-        count = op("min", op("sub", length, first), _TERMS)
-        part = _chain(b, dtype, [count], lambda k: factors([*index[:-1], op("add", first, k[0])]))
-        return [op("add", x, y) for x, y in zip(state, part.parts, strict=True)]
-
-    def loops(update: Callable[[State], None], state: State) -> None:
-        for_each(
-            b, [*outer, ceil_div(length, _TERMS)], lambda k: update(block(state, k)), "block", hidden=True
-        )
-
-    return Scalar(tuple(reductions.accumulated(b, "dot", _zero(dtype), loops)), dtype)
+    return lazy.evaluated(b, found, b.wanted_name, has_formula=False)
 
 
 def matmul(b: Builder, x1: Value, x2: Value, /) -> Value:

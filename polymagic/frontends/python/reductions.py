@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from polymagic.frontends.common.writer import Refusal
-from polymagic.frontends.python import folds, lazy, parameters
+from polymagic.frontends.python import columns, folds, lazy, parameters
 from polymagic.frontends.python.builder import Builder
 from polymagic.frontends.python.conversions import forced, stored
 from polymagic.frontends.python.elements import for_each, new_array
@@ -157,10 +157,13 @@ def position(index: Index, shape: Sequence[ir.Expr]) -> ir.Expr:
     return functools.reduce(lambda at, pair: op("add", op("mul", at, pair[1]), pair[0]), pairs, index[0])
 
 
+def _is_few(terms: ir.Expr) -> ir.Expr:
+    return op("le", terms, _MOST_IN_ORDER)
+
+
 def is_long(b: Builder, source: Lazy) -> bool:
     """Whether a reduction of a whole array should be parallel itself, rather than the loops around it."""
-    size = evaluate(product(source.shape), {})
-    return (size is None or size > _MOST_IN_ORDER) and not any(map(b.is_varying, source.reads))
+    return not evaluate(_is_few(product(source.shape)), {}) and not any(map(b.is_varying, source.reads))
 
 
 def whole(b: Builder, fold: Fold, source: Lazy) -> Scalar:
@@ -189,7 +192,7 @@ def whole(b: Builder, fold: Fold, source: Lazy) -> Scalar:
     size = product(source.shape)
     _either(
         b,
-        op("le", size, _MOST_IN_ORDER) if b.sizes.follows_from_arguments(size) else FALSE,
+        _is_few(size) if b.sizes.follows_from_arguments(size) else FALSE,
         lambda: merge(shape, terms),
         lambda: _in_parts(b, fold, (), shape, terms, 1 if shape[1:] else _LANES, merge),
     )
@@ -244,8 +247,8 @@ def reduced(
     dimensions = range(len(source.shape)) if keepdims else kept
     shape = tuple(ONE if d in axes else source.shape[d] for d in dimensions)
     if all(source.shape[d] == ONE for d in kept):
-        result = b.kept(finish(whole(b, fold, source)), fold.name)
-        return Lazy(shape, result.dtype, lambda _: result, ()) if shape else result
+        total = b.kept(finish(whole(b, fold, source)), fold.name)
+        return Lazy(shape, total.dtype, lambda _: total, ()) if shape else total
     along = [source.shape[d] for d in axes]
 
     def terms(index: Index) -> State:
@@ -258,20 +261,28 @@ def reduced(
     def row(index: Index) -> Index:
         return [each for d, each in zip(dimensions, index, strict=True) if d in kept]
 
+    def step(state: State, index: Index, inner: Index) -> State:
+        return fold.merged(b, state, terms([*row(index), *inner]))
+
+    def result(state: State) -> Scalar:
+        return finish(fold.result(state))
+
     def element(index: Index) -> Scalar:
-        return finish(fold.result(_in_order(b, fold, along, lambda inner: terms([*row(index), *inner]))))
+        return result(_in_order(b, fold, along, lambda inner: terms([*row(index), *inner])))
 
     with b.apart():
-        dtype = finish(fold.result(fold.start())).dtype
+        dtype = result(fold.start()).dtype
     rows = [source.shape[d] for d in kept]
     in_parts = _has_few_long_rows(b, source, rows, along[0]) if fold.has_parts and len(axes) == 1 else FALSE
     if in_parts == FALSE:
         weight = source.weight + COSTLY
-        return Lazy(shape, dtype, element, (), elsewhere=source.reads, weight=weight, raises=source.raises)
+        return columns.reduced(b, fold.name, source, (shape, along), fold.start(), step, result) or Lazy(
+            shape, dtype, element, (), elsewhere=source.reads, weight=weight, raises=source.raises
+        )
     results = _stored(b, fold, rows, along[0], terms, _LANES if axes[0] > kept[-1] else 1, in_parts)
 
     def loaded(index: Index) -> Scalar:
-        return finish(fold.result([ir.Load(each.array, tuple(row(index)), b.span) for each in results]))
+        return result([ir.Load(each.array, tuple(row(index)), b.span) for each in results])
 
     return Lazy(shape, dtype, loaded, (), elsewhere=tuple(results), weight=len(results))
 

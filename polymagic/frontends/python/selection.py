@@ -181,6 +181,7 @@ class Indexed:
         }
         for index in (each for each in indices.values() if each.dtype.level != 1):
             raise Refusal(f"a subscript must be of integers or booleans, not {describe(index)}")
+        b.arrays.has_inner_indices |= max(indices) >= len(indices)
         common = lazy.broadcast_shape(b, [each.shape for each in indices.values()])
         for each in indices.values():
             lazy.check_broadcast(b, each.shape, common, IndexError)

@@ -233,12 +233,11 @@ def doubted(b: Builder, copy: View, source: View) -> View:
 
 def _is_shuffled(b: Builder, view: View) -> bool:
     """Whether it has the axes of an array in C order in another order, so that NumPy must copy to flatten."""
-    order = [
-        axis.along
-        for axis in view.axes
-        if axis.along is not None and view.shape[axis.along] in b.arrays.not_one
-    ]
-    return view.array.layout == "dense" and view.array not in b.arrays.unordered and order != sorted(order)
+    if view.array.layout != "dense" or view.array in b.arrays.unordered:
+        return False
+    axes = (axis.along for axis in view.axes if axis.along is not None)
+    order = [d for d in axes if b.surely(op("ne", view.shape[d], 1))]
+    return order != sorted(order)
 
 
 def _flatten(b: Builder, a: Value) -> View:

@@ -44,11 +44,10 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an array was made. It is stored whatever follows if there is a `reason`."""
+    """Where an array was made."""
 
     name: str
     span: Span
-    reason: str = field(compare=False)
     is_costly: bool = field(compare=False)
 
 
@@ -71,8 +70,8 @@ class Temporaries:
     roaming: set[ir.Array] = field(default_factory=set)
     # Arrays that NumPy may not lay out in C order, as we do.
     unordered: set[ir.Array] = field(default_factory=set)
-    # The lengths of arguments that are never 1, since a call with that length is translated apart.
-    not_one: set[ir.Expr] = field(default_factory=set)
+    # Whether any index arrays so far had a slice before them. NumPy lays out such a result in another order.
+    has_inner_indices: bool = False
     # The array of each assignment so far.
     writes: list[ir.Array] = field(default_factory=list)
     deferred: list[Deferred] = field(default_factory=list)
@@ -80,6 +79,8 @@ class Temporaries:
     unchecked: set[ir.Storage] = field(default_factory=set)
     doubts: dict[ir.Array, Doubt] = field(default_factory=dict)
     origins: dict[ir.Array, Origin] = field(default_factory=dict)
+    # Why some of those are stored, whatever follows.
+    reasons: dict[ir.Array, str] = field(default_factory=dict)
     uses: list[Use] = field(default_factory=list)
     # Those whose costly formula an earlier translation computed more than once.
     repeated: Set[Origin] = frozenset()
@@ -142,6 +143,6 @@ class Temporaries:
         found = {}
         for array, origin, lines, stored in self._fates(body):
             if origin.name in names and array not in returned:
-                why = (origin.reason or _LOADED) if stored else None
+                why = (self.reasons[array] or _LOADED) if stored else None
                 found[origin] = ir.Temporary(origin.name, origin.span.line, tuple(sorted(set(lines))), why)
         return tuple(found.values())

@@ -129,9 +129,9 @@ class Space:
         context = self.context if given is None else self.context.intersect(given)
         return self._native.holds(condition.gist(context))
 
-    def possible(self, condition: isl.Set, variables: Seq[ir.Var]) -> ir.Expr:
+    def possible(self, condition: isl.Set, variables: Seq[ir.Var], given: isl.Set | None = None) -> ir.Expr:
         """Holds if the condition does for some values of the variables, and perhaps a little more often."""
-        return self.holds(boxes.nonempty(boxes.relaxed(self.points(condition, variables))))
+        return self.holds(boxes.nonempty(boxes.relaxed(self.points(condition, variables))), given)
 
     def as_map(self, elements: isl.Set, variables: Iterable[ir.Var]) -> isl.Map:
         """From the elements of a set to the values of some variables for which they are in it."""

@@ -71,21 +71,37 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     return edges
 
 
-def _even_bin(x: Any, edges: Any) -> Any:
-    """Estimate a number's bin, and let the edges correct that, as NumPy does."""
+def _bin(x: Any, edges: Any, guess: Any) -> Any:
+    """A number's bin, or -1. If there is a `guess`, the edges only correct that, as in NumPy."""
     count = len(edges) - 1
-    first, last = np.float64(edges[0]), np.float64(edges[count])
-    k = min(max(int(np.int64((x - first) * (count / (last - first)))), 0), count - 1)
+    if not (x >= edges[0] and x <= edges[count]):
+        return -1
+    if guess is None:
+        return min(int(bisect(x, (edges, True))), count) - 1
+    k = min(max(guess, 0), count - 1)
     return k - int(x < edges[k]) + int((x >= edges[k + 1]) & (k < count - 1))
 
 
 def _counted(a: Any, edges: Any, is_even: Any, weights: Any) -> Any:
     count = max(len(edges) - 1, 0)
     totals = np.zeros(count, np.int64 if weights is None else np.result_type(weights, np.int64))
+    if is_even:
+        # Counted in bins, a number that is further than the margin from a whole one is clear of the edges.
+        first, margin = np.float64(edges[0]), np.float64(0)
+        scale = count / (np.float64(edges[count]) - first)
+        for j in range(count + 1):
+            margin = np.maximum(margin, abs((edges[j] - first) * scale - j))
     for i in range(len(a) if count else 0):
         x = np.result_type(a, edges).type(a[i])
-        if x >= edges[0] and x <= edges[count]:
-            k = _even_bin(x, edges) if is_even else min(int(bisect(x, (edges, True))), count) - 1
+        if is_even:
+            place = (x - first) * scale
+            below = np.floor(place)
+            k = int(np.int64(below))
+            if not (0 <= k < count and place - below > margin and below + 1 - place > margin):
+                k = _bin(x, edges, k)
+        else:
+            k = _bin(x, edges, None)
+        if k >= 0:
             totals[k] += 1 if weights is None else weights[i]
     return totals if weights is None else np.asarray(totals, weights.dtype)
 

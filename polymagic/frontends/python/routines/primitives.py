@@ -234,9 +234,10 @@ def flat(b: Builder, a: Value) -> Value:
 def squeezed(b: Builder, a: Value) -> Value:
     """The view without the axes of length 1."""
     view = shapes.as_view(b, a)
-    if not all(isinstance(n, ir.Const) or n in b.arrays.not_one for n in view.shape):
+    is_one = [b.surely(op("eq", n, 1)) for n in view.shape]
+    if not all(one or b.surely(op("ne", n, 1)) for n, one in zip(view.shape, is_one, strict=True)):
         raise Refusal("the number of dimensions depends on which lengths are 1", "Name the axis to drop.")
-    keys = [_ZERO if n == ONE else arrays.Slice(NONE, NONE, NONE) for n in view.shape]
+    keys = [_ZERO if one else arrays.Slice(NONE, NONE, NONE) for one in is_one]
     return arrays.subscript(b, view, [*keys, arrays.ELLIPSIS])
 
 

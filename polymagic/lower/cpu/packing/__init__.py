@@ -14,7 +14,7 @@ import islpy as isl
 from polymagic.errors import ScheduleError
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import exposed
-from polymagic.ir.operations import ONE, THREADS, cast, ceil_div, const, named, op, product
+from polymagic.ir.operations import ONE, THREADS, cast, ceil_div, const, named, op, product, select
 from polymagic.ir.relocation import Place, relocated
 from polymagic.ir.structure import when
 from polymagic.ir.traverse import assigned, by_age
@@ -93,7 +93,8 @@ class PackedTasks:
             most = const(self._asked[member].tile)
             parts = ceil_div(counts[member], op("min", most, fair) if fair else most)
             if member is frame.y and len(counts) == 2:
-                parts = rounded_up(parts, op("min", tasks, 2))
+                halves = select(op("lt", counts[member], _SMALLEST), ONE, op("min", tasks, 2))
+                parts = rounded_up(parts, halves)
             code.append(ir.Assign(side, rounded_up(ceil_div(counts[member], parts), frame.shape[member])))
             counts[member] = named(f"{member.name}_tiles", ceil_div(counts[member], side), code)
         return counts
@@ -106,7 +107,8 @@ class PackedTasks:
         area = named("area", cast(product(side.extent for side in self._box.sides.values()), F64), code)
         work = cast(op("div", op("mul", area, cast(depth, F64)), 8 * self._processor.task_work), I64)
         tasks = named("tasks", op("min", op("mul", THREADS, balance), op("max", work, 1)), code)
-        side = cast(op("ceil", op("sqrt", op("div", area, cast(tasks, F64)))), I64)
+        share, height = op("div", area, cast(tasks, F64)), cast(self._box.sides[self._frame.y].extent, F64)
+        side = cast(op("ceil", op("max", op("sqrt", share), op("div", share, height))), I64)
         return tasks, named("most", op("max", op("min", side, op("mul", depth, 4)), _SMALLEST), code)
 
     def _steps(self, steps: Seq[Stage | Repeat]) -> ir.Block:
@@ -116,8 +118,10 @@ class PackedTasks:
                 inside = list(stages_of([step]))
                 outer = inside[0].above[: inside[0].above.index(step.member)]
                 statements = [s for each in inside for s in each.tree.statements]
-                first, stop, _ = frame.range(step.member, statements, outer, frame.tile)
+                first, stop, shadow = frame.range(step.member, statements, outer, frame.tile)
+                before, frame.given = frame.given, frame.given.intersect(shadow)
                 code.append(ir.For(frame.space.counter(step.member), first, stop, self._steps(step.steps)))
+                frame.given = before
             elif step.strips:
                 uses = self._operands.uses[step]
                 panels = Panels(frame, step, uses.packed, self._asked[frame.x].panel)
@@ -140,7 +144,7 @@ class PackedTasks:
         )
         across, within = space.side(points, frame.x)
         down, above = space.side(space.exists(points, frame.counters[:1]), frame.y)
-        code = frame.loops(stage.tree, within.intersect(above), leaf)
+        code = frame.loops(stage.tree, within.intersect(above).intersect(frame.given), leaf)
         for member, side in ((frame.x, across), (frame.y, down)):
             ends = op("max", side.first, space.origin(member)), op("min", side.stop, frame.stop(member))
             parallel = member is frame.x and not stage.members

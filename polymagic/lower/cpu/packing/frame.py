@@ -31,7 +31,7 @@ class Frame:
     """One task's tile, which has `sides` and ends at `lasts`, and the microkernel that moves over it.
 
     That has a `shape` and is at `corners`, with its vectors along `x`. The `expanded` scalars have an element
-    for each of the tile's iterations.
+    for each of the tile's iterations. `given` holds within the loops around the stage that is being written.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Frame:
         self.corners = {member: space.variable(f"{member.name}_corner") for member in (x, y)}
         self.expanded = {v: self.aligned(v.name, v.type, [self.sides[y], self.sides[x]]) for v in scalars}
         across, down = (space.from_to(space.counter(r), space.origin(r), self.lasts[r]) for r in (x, y))
-        self.tile = across.intersect(down)
+        self.tile, self.given = across.intersect(down), isl.Set("{ : }")
 
     def stop(self, member: Member) -> ir.Expr:
         return op("add", self.lasts[member], 1)
@@ -94,12 +94,11 @@ class Frame:
         used: isl.Set,
         members: Seq[Member],
         home: Callable[..., ir.Load],
+        given: isl.Set,
     ) -> ir.Block:
         """Copy the elements that are `used` in a microkernel, along some of its sides.
 
-        `home` takes the lanes.
-
-        Where all are used, nothing is tested.
+        `home` takes the lanes, and `given` holds around the copy. Where all are used, nothing is tested.
         """
         space, lanes = self.space, {member: ir.Var("lane", I64) for member in members}
         at = {
@@ -117,4 +116,5 @@ class Frame:
             careful = (loop(lane, ZERO, const(count), careful),)
             each = (stmt for k in range(count) for stmt in substitute(quick, {lane: const(k)}))
             quick = (ir.Lanes(lane, ZERO, count, quick),) if member is self.x else tuple(each)
-        return when(space.possible(self.in_microkernel(*members).subtract(used), list(at)), careful, quick)
+        unused = self.in_microkernel(*members).intersect(given).subtract(used)
+        return when(space.possible(unused, list(at), given), careful, quick)

@@ -67,10 +67,10 @@ class Microkernel:
             return buffer.home(down, across)
 
         used = frame.space.exists(joined(each.where() for each in found), inner)
-        self._before += frame.moves(copy_in, found[0], used, both, home)
+        self._before += frame.moves(copy_in, found[0], used, both, home, frame.given)
         if written := [each.where(writes=True) for each in found if each.writes]:
             self._after += frame.moves(
-                copy_out, found[0], frame.space.exists(joined(written), inner), both, home
+                copy_out, found[0], frame.space.exists(joined(written), inner), both, home, frame.given
             )
         for k, homes in enumerate(self._homes):
             var = ir.Var(array.name, array.type)
@@ -98,7 +98,8 @@ class Microkernel:
         first, stop, shadow = frame.range(member, stage.tree.statements, (*stage.above, *outer), box)
         first = named("first", op("max", first, self._panels.origin), code)
         stop = named("stop", op("min", stop, self._panels.end), code)
-        step = frame.loops(stage.tree, shadow.intersect(box).intersect(frame.outline.live), self._statement)
+        given = shadow.intersect(box).intersect(frame.outline.live).intersect(frame.given)
+        step = frame.loops(stage.tree, given, self._statement)
         vectors: ir.Block = (
             *copy_in(self._registers),
             loop(frame.space.counter(member), first, stop, step),

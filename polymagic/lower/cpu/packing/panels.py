@@ -19,6 +19,9 @@ from polymagic.schedule.tree import Member
 
 # For a loop that has no tile, and the most for one that has.
 _USUAL_STRIP, _LONGEST_STRIP = 128, 4096
+_STREAMS = 8
+
+Around = Callable[[ir.Block], ir.For]
 
 
 class Panels:
@@ -34,7 +37,8 @@ class Panels:
         self._width = -(-width // frame.shape[x]) * frame.shape[x]
         self._length, self._left = ir.Var(f"{strip.name}_strip", I64), ir.Var(f"{x.name}_panel", I64)
         above = *stage.above, *self._outer
-        self._first, self._stop, _ = frame.range(strip, stage.tree.statements, above, frame.tile)
+        self._first, self._stop, shadow = frame.range(strip, stage.tree.statements, above, frame.tile)
+        self._given = frame.given.intersect(shadow)
         self.origin = space.origin(strip)
         self.end = op("min", op("add", self.origin, self._length), self._stop)
         self._starts: dict[Member, ir.Expr] = {x: self._left, y: space.origin(y), strip: self.origin}
@@ -85,10 +89,10 @@ class Panels:
         space, kept = frame.space, (side, *inner, *self._outer)
         others = [space.counter(m) for m in (frame.x, frame.y, *self._stage.members) if m not in kept]
         used = space.exists(joined(each.where() for each in operand.references), others)
-        code = frame.moves(
-            copy_in, reference, used, [side] if side else [], functools.partial(self.home, operand)
-        )
-        loops: list[Callable[[ir.Block], ir.For]] = [
+        given = self._given if self._stage.strips[-1] in inner else frame.given
+        home = functools.partial(self.home, operand)
+        code = frame.moves(copy_in, reference, used, [side] if side else [], home, given)
+        loops: list[Around] = [
             functools.partial(loop, space.counter(m), self._starts[m], self._stops[m]) for m in inner
         ]
         if side:
@@ -97,8 +101,22 @@ class Panels:
                 space.counter(side) in reference.parts[-1][2].atoms(),
             )
             across = functools.partial(loop, frame.corners[side], *ends, step=frame.shape[side])
-            loops.insert(len(loops) if is_contiguous else 0, across)
+            if is_contiguous and len(inner) == 1:
+                loops = self._in_streams(inner[0], across)
+            else:
+                loops.insert(len(loops) if is_contiguous else 0, across)
         return functools.reduce(lambda body, around: (around(body),), reversed(loops), code)
+
+    def _in_streams(self, rows: Member, across: Around) -> list[Around]:
+        """Loops that go `across` several rows together, so that their misses in the cache overlap."""
+        first, stop = ir.Var(f"{rows.name}_first", I64), self._stops[rows]
+        return [
+            functools.partial(loop, first, self._starts[rows], stop, step=_STREAMS),
+            across,
+            functools.partial(
+                loop, self._frame.space.counter(rows), first, op("min", op("add", first, _STREAMS), stop)
+            ),
+        ]
 
     def around(self, microkernel: ir.Block) -> ir.Block:
         """The stage's code, given that of one microkernel and one strip."""

@@ -81,6 +81,8 @@ class Packing:
         rows, width = _microkernel(
             self._operands.results, sum(e.along is self.x for e in main), processor.registers
         )
+        if (few := box.sides[self.y].most or SHORT) < SHORT:
+            rows = math.ceil(few / math.ceil(few / rows))
         asked = {loop.member: loop.directives for loop in chain(node.tree)}
         lanes = asked[self.x].vectorize or width * max(1, processor.vector_bytes // size)
         self.shape = {self.x: lanes, self.y: asked[self.y].unroll_jam or rows}
@@ -151,7 +153,11 @@ def _sides(node: Node, box: Box, outline: Outline) -> tuple[Member, Member, Oper
 
     long = sorted((member for member in box.members if (box.sides[member].most or SHORT) >= SHORT), key=rank)
     refusals = []
-    for x, y in itertools.permutations(reversed(long), 2):
+    pairs = list(itertools.permutations(reversed(long), 2))
+    if len(long) == 1 and len(box.members) == 2:
+        # A few long rows of results, whose other operand would be read down its columns.
+        pairs = [(long[0], y) for y in box.members if rank(y) < rank(long[0]) and box.sides[y].most != 1]
+    for x, y in pairs:
         try:
             return x, y, Operands(node, outline, x, y)
         except Untileable as why:
