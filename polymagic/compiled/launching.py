@@ -29,7 +29,7 @@ from polymagic.ir.traverse import rewrite
 from polymagic.lower.gpu.transfers import with_host_needs
 from polymagic.options import Options, Passes
 from polymagic.runtime.arguments.signature import Arguments
-from polymagic.runtime.calls.call import Run
+from polymagic.runtime.calls.call import Call, Run
 from polymagic.runtime.device.interface import Device
 from polymagic.runtime.host.executable import HostCode, compile_host
 from polymagic.runtime.sim import Simulator
@@ -214,11 +214,16 @@ class LaunchableFunction(InPlaceFunction):
     def before_launch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """A hook for subclasses, which runs before each call of hand-written code."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Arguments] | None:
         if not self._launches:
-            return super().__call__(*args, **kwargs)
+            return super()._first_call(args, kwargs)
         self.before_launch(args, kwargs)
         pipeline, arguments = self.bind(args, kwargs)
         call = self.prepare(pipeline, arguments)
-        self.last_run = (self._unconfigured or self).last_run = call.run
-        return call(arguments)
+        (self._unconfigured or self).last_run = call.run
+        return call, arguments
+
+    def _on_the_cpu_instead(self, error: DeviceError, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self._launches:
+            raise error
+        return super()._on_the_cpu_instead(error, args, kwargs)
