@@ -12,6 +12,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.forward import Values
 from polymagic.ir.liveness import Live, Liveness, exposed, surely_assigned, without_dead_code
 from polymagic.ir.operations import ZERO, const
+from polymagic.ir.structure import without_dead_branches
 from polymagic.ir.traverse import (
     assigned,
     by_age,
@@ -20,8 +21,11 @@ from polymagic.ir.traverse import (
     must_be_evaluated,
     rebuild,
     rename,
+    rewrite,
+    size,
     statements,
     stored,
+    substitute,
     walk,
 )
 from polymagic.ir.types import I64
@@ -34,6 +38,8 @@ from polymagic.scop.settle import settled
 
 # More statements in a row than this are merged, since dependences grow with the square of their number.
 _LONGEST_RUN = 10
+# The most nodes of IR that a loop within a statement is unrolled to.
+_LARGEST_UNROLLED = 240
 
 
 class Uncounted(Exception):
@@ -119,15 +125,15 @@ class _Extractor:
                 pending = (pending | assigned((stmt,))) & needed.after[stmt]
                 if not pending:
                     chunks.append(())
-            size = -(-(len(chunks) - 1) // _LONGEST_RUN)
-            yield from (sum(chunks[k : k + size], ()) for k in range(0, len(chunks) - 1, size))
+            each = -(-(len(chunks) - 1) // _LONGEST_RUN)
+            yield from (sum(chunks[k : k + each], ()) for k in range(0, len(chunks) - 1, each))
 
     def _statement(self, chunk: ir.Block, loops: tuple[Loop, ...], place: Place, spare: bool) -> None:
         if place.domain.is_empty():
             return
         accesses: list[Access] = []
         after = self.liveness.after[chunk[-1]]
-        body = without_dead_code(self._guarded(chunk, place, accesses), after)
+        body = without_dead_code(self._guarded(self._unrolled(chunk), place, accesses), after)
         if not body:
             return
         declared = {s.array for s in statements(body) if isinstance(s, ir.Declare)}
@@ -151,6 +157,22 @@ class _Extractor:
         statement = Statement(name, loops, place.domain.set_tuple_name(name), body, accesses, span, spare)
         recognise(statement)
         self.scop.statements.append(statement)
+
+    def _unrolled(self, block: ir.Block) -> ir.Block:
+        """A statement's code with its own brief loops written out, so that it is straight."""
+
+        def rule(node: ir.Node) -> ir.Node | ir.Block:
+            match node:
+                case ir.For(var, ir.Const(int(start)), ir.Const(int(stop)), body, None) if (
+                    0 < stop - start <= ir.BRIEF
+                    and (stop - start) * size(body) <= _LARGEST_UNROLLED
+                    and not contains(body, ir.For, ir.While, ir.Scope, ir.Declare)
+                ):
+                    self.scop.unrolled.add(node.source)
+                    return sum((substitute(body, {var: const(k)}) for k in range(start, stop)), ())
+            return node
+
+        return without_dead_branches(rewrite(block, rule)) if contains(block, ir.For) else block
 
     def _guarded(self, block: ir.Block, place: Place, found: list[Access]) -> ir.Block:
         """Add the accesses in some code to `found`, and return it as it runs under the guard."""

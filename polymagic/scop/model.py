@@ -222,7 +222,8 @@ class Scop:
     `price` is that of one of isl's operations on its sets.
 
     `scratch` has for each loop the storage that its iterations could have to themselves, whether or not it
-    was made `private`. The `expanded` arrays are scalars in the source.
+    was made `private`. The `expanded` arrays are scalars in the source. The `unrolled` loops are written out
+    within a statement.
     """
 
     parameters: Parameters
@@ -248,6 +249,7 @@ class Scop:
     private: dict[ir.Storage, Loop] = field(default_factory=dict)
     scratch: dict[Loop, set[ir.Storage]] = field(default_factory=dict)
     expanded: set[ir.Storage] = field(default_factory=set)
+    unrolled: set[ir.SourceLoop | None] = field(default_factory=set)
     units: list[Unit] = field(default_factory=list)
     _names: Iterator[int] = field(default_factory=itertools.count)
 

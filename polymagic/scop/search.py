@@ -175,9 +175,21 @@ def _search_loop(
     if launches or (vague and loop.source not in found and not loop.source.processor):
         inner = Model(model.function, model.fast_math, model.requests, tried=model.tried)
         _search(loop.body, inside, live, inner)
-        if launches or any(each.parallel_loops() - found for each in inner.regions.values()):
+        if launches or any(
+            _long_loops(each) & each.parallel_loops() - found for each in inner.regions.values()
+        ):
             region.opened = True
             model.absorb(inner)
+
+
+def _long_loops(region: Region) -> set[ir.SourceLoop | None]:
+    """The loops that may be worth a guard each time: they, or some inside them, are more than brief."""
+    return {
+        loop.source
+        for s in region.scop.statements
+        for loop in s.loops
+        if max(s.lengths[loop.depth :]) > ir.BRIEF or contains(s.body, ir.For, ir.While)
+    }
 
 
 def _has_ring(loop: ir.While) -> bool:

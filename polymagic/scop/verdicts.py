@@ -19,6 +19,7 @@ from polymagic.scop.regions import ENDS_EARLY, UNCOUNTED, Model, Region
 from polymagic.scop.variants.delays import Delays
 
 _BUDGET, _ALLOWANCE = 200_000, 1_500_000
+_SEALED = "it is inside a condition or a loop that depends on the data"
 Known = Mapping[ir.Var, Number]
 Addresses = Mapping[ir.Array, int]
 
@@ -115,9 +116,9 @@ def _of_region(
     for statement in scop.statements:
         for stmt in statements(statement.body):
             if isinstance(stmt, ir.While | ir.For) and stmt.source:
-                sealed = "it is inside a condition or a loop that depends on the data"
-                reason = UNCOUNTED if isinstance(stmt, ir.While) else sealed
+                reason = UNCOUNTED if isinstance(stmt, ir.While) else _SEALED
                 yield stmt.source, Verdict(False, ENDS_EARLY if stmt.source in early else reason)
+    yield from ((loop, Verdict(False, _SEALED)) for loop in scop.unrolled if loop)
     for loop, carried in region.carried.items():
         if loop.source and carried:
             rest = _without_delays(region, loop, carried)

@@ -7,7 +7,7 @@ import pytest
 
 import polymagic
 from polymagic.ir import nodes as ir
-from polymagic.ir.traverse import statements, walk
+from polymagic.ir.traverse import may_fail, statements, walk
 from tests.differential import shapes
 from tests.oracle import arguments, assert_like_gcc, bits
 
@@ -110,6 +110,31 @@ def test_a_small_array_of_each_iteration_is_kept_in_registers():
     steps = tuple(stmt for stmt in statements(tuple(lanes)) if isinstance(stmt, ir.For))
     assert steps and not any(isinstance(node, ir.Load | ir.Store) for node in walk(steps))
     assert_like_gcc(source, "99, 5, f8(99, 3)", targets=["cpu"])
+
+
+def test_a_brief_loop_under_a_condition_gets_no_region_of_its_own():
+    source = """void f(int n, double x[n][2], double F[n][2]) {
+      for (int i = 0; i < n; i++) for (int j = i + 1; j < n; j++)
+        if (x[i][0] < x[j][1]) for (int c = 0; c < 2; c++) { F[i][c] += x[j][c]; F[j][c] -= x[i][c]; }
+    }"""
+    program = polymagic.compile(source, target="cpu")
+    assert "wavefront(i_tile, j_tile)" in program.code("steps")
+    assert "inside a condition" in program.plan().loops[2].reason
+    assert_like_gcc(source, "400, f8(400, 2), f8(400, 2)", targets=["cpu"])
+
+
+def test_a_loop_between_bounds_from_data_is_checked_once():
+    source = """void f(int n, int *at, int *x, int *y) {
+      for (int i = 0; i < n; i++) for (int k = at[i]; k < at[i + 1]; k++) y[i] += x[k];
+    }"""
+    loops = [
+        s for s in mapped(source, "1, i4(2), i4(9), i4(1)") if isinstance(s, ir.For) and s.var.name == "k"
+    ]
+    assert not all(may_fail(loop.body) for loop in loops)
+    assert_like_gcc(source, "30, i4(31, hi=200), i4(200), i4(30)", targets=["cpu"])
+    x, y = np.ones(9, "i4"), np.zeros(1, "i4")
+    with pytest.raises(IndexError, match="index 9 is out of bounds for `x`"):
+        polymagic.compile(source, target="cpu")(1, np.array([2, 12], "i4"), x, y)
 
 
 def newton(x, steps):
