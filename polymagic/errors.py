@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -119,3 +123,12 @@ USERS_ERRORS = (
     SourceError, ScheduleError, DeviceError, TypeError, ValueError, IndexError, ArithmeticError, MemoryError,
     AssertionError, ExitError, PassError,
 )  # fmt: skip
+
+
+def warn_the_caller(message: str, category: type[Warning]) -> None:
+    """Issue a warning for the innermost line on the stack that is not polymagic's own."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    own = itertools.takewhile(lambda name: name.partition(".")[0] == "polymagic", modules)
+    warnings.warn(message, category, stacklevel=1 + len(list(own)))

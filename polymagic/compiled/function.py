@@ -7,7 +7,6 @@ import copy
 import dataclasses
 import functools
 import types
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
 
@@ -17,7 +16,7 @@ from polymagic import frontends
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.compiled import offload
 from polymagic.compiled.pipeline import Machine, Pipeline
-from polymagic.errors import DeviceError, FallbackWarning, SourceError
+from polymagic.errors import DeviceError, FallbackWarning, SourceError, warn_the_caller
 from polymagic.frontends import python
 from polymagic.frontends.entry import Cell, Entry, Inputs, Kinds, Transparent
 from polymagic.frontends.python import sizes
@@ -277,7 +276,7 @@ class CompiledFunction(Transparent):
         pipeline, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
         for remark in (each for each in pipeline.function.remarks if each not in self._warned):
             self._warned.add(remark)
-            warnings.warn(f"`{self.name}`, {remark}", RuntimeWarning, stacklevel=4)
+            warn_the_caller(f"`{self.name}`, {remark}", RuntimeWarning)
         call, signature = self.prepare(pipeline, arguments), pipeline.signature()
         watches = inputs.watches if inputs else ()
         if call.run.target != "sim" and watches is not None:
@@ -329,5 +328,5 @@ class CompiledFunction(Transparent):
             run = cast(Run, self.last_run)
         if run.fallback and run.target != "serial" and run.fallback not in self._warned:
             self._warned.add(run.fallback)
-            warnings.warn(run.fallback, FallbackWarning, stacklevel=2)
+            warn_the_caller(run.fallback, FallbackWarning)
         return result

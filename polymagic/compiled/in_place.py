@@ -7,7 +7,6 @@ import contextlib
 import functools
 import re
 import types
-import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -23,7 +22,7 @@ from polymagic.compiled.piece import Sighting, loop_of
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.compiled.routines import Interpreted, Routine, form, source_of
 from polymagic.compiled.variables import run_bare
-from polymagic.errors import FallbackWarning, ScheduleError, SourceError
+from polymagic.errors import FallbackWarning, ScheduleError, SourceError, warn_the_caller
 from polymagic.frontends.entry import Cell, Entry, Inputs
 from polymagic.frontends.python import pieces, survey, wrappers
 from polymagic.frontends.python.definitions import Definition
@@ -293,7 +292,7 @@ class InPlaceFunction(CompiledFunction):
             self._warned.update(each.place for each in fresh)
             told = " ".join(f"Line {each.line}: {each.cause}. {each.hint}".strip() for each in fresh)
             text = f"the loop at line {loop.lineno} of `{routine.definition.name}` runs in Python. {told}"
-            warnings.warn(text, FallbackWarning, stacklevel=4)
+            warn_the_caller(text, FallbackWarning)
 
     # Reporting
 
