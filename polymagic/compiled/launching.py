@@ -116,7 +116,7 @@ class MappedPipeline(Pipeline):
     def host_code(self, kind: Machine) -> HostCode:
         function = self.mapped(kind).function
         with COMPILING:
-            if "host" not in self.built:  # A call on a device has no use for a dry run.
+            if "host" not in self.built:
                 image = compile_host(function, self.fast_math, True, self.passes)
                 self.built["host"] = HostCode(function, image, self.fast_math, self.passes)
         return self.built["host"]  # type: ignore[no-any-return]
