@@ -1,5 +1,7 @@
 """Reads our own CUDA C back in as hand-written kernels. As a script, it does so for the whole benchmark suite."""
 
+import functools
+
 import numpy as np
 
 import polymagic
@@ -35,16 +37,19 @@ def check(source, *args):
     (pipeline, arguments), text = program.bind(args, {}), program.code("cuda")
     DeviceCall(Run("sim"), pipeline.host_code("gpu"), 1, recorder, pipeline.kernel_code())(arguments)
     launches = {each.name: each for each in pipeline.kernel_code().launches}
-    kernels = {name: polymagic.compile(text, function=name, target="sim") for name in launches}
+    read = functools.cache(lambda name: polymagic.compile(text, function=name, target="sim"))
     for name, grid, block, slots, memory, expected in recorder.launches:
         given, values = dict(zip(kernel_arguments(launches[name]), slots, strict=True)), []
+        if f"// {name} is left out" in text:  # the kernel with the whole tile must do the same
+            name = name.rpartition("_")[0]
+            block = launches[name].block
         for parameter in kernel_arguments(general(launches[name])):
             if isinstance(parameter, ir.Array):
                 number, start = divmod(given[parameter], 1 << OFFSET_BITS)
                 given[parameter] = memory[number][start:].view(parameter.type.dtype)
             values.append(given[parameter])
-        failed = [np.zeros(1, "i4")] if "failed)" in kernels[name].title else []
-        kernels[name][grid, block](*values, *failed)
+        failed = [np.zeros(1, "i4")] if "failed)" in read(name).title else []
+        read(name)[grid, block](*values, *failed)
         assert all(np.array_equal(memory[k], expected[k]) for k in memory) and not np.any(failed), name
     return len(recorder.launches)
 

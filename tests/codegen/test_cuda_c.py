@@ -97,7 +97,7 @@ def test_every_stage_has_text():
     )
     expected = {
         "model": "{ S0[i] -> A[i] }  # write", "dependences": "flow of A", "schedule": "for i", "host": "kernel0<<<",
-        "cuda": "__global__", "llvm": "ptx_kernel", "ptx": ".entry kernel0", "asm": "exp",
+        "cuda": "__global__", "llvm": "ptx_kernel", "ptx": ".entry kernel0", "asm": ".globl",
     }  # fmt: skip
     assert [stage for stage, words in expected.items() if words not in program.code(stage)] == []
     assert ".extern" not in program.code("ptx") and ".target sm_90" in program.code("ptx", arch="sm_99")
