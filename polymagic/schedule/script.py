@@ -86,6 +86,7 @@ class Script:
         self.given = {each: Schedule(each.scop, as_written(each.scop, self.labels)) for each in nests}
         self.exact: set[Region] = set()
         self.asked: list[Step] = []
+        self._quotes: dict[str, str] = {}
         self.claims = [step for step in steps if step.verb == "assume_parallel"]
         sections = self._sections(steps, nests)
         loose = [each for each in nests if each not in self.exact and not each.loop.source.processor]
@@ -94,14 +95,25 @@ class Script:
             for name in step.names:
                 if not any(loop.processor for loop in _called(self.labels, [name])):
                     self._require_loop(step, name, [each for each in nests if not each.loop.source.processor])
-        for region, own in sections.items():
-            for step in own:
-                self._apply(step, [region] if region else mapped if step.verb == "map" else loose)
-        for schedule in (each for each in self.given.values() if each.steps):
-            with _checking(schedule.steps[-1]):
-                _check_totals(schedule)
-                legality.check(schedule, target)
-                self._check_placing(schedule)
+        with self._quoting():
+            for region, own in sections.items():
+                for step in own:
+                    self._apply(step, [region] if region else mapped if step.verb == "map" else loose)
+            for schedule in (each for each in self.given.values() if each.steps):
+                with _checking(schedule.steps[-1]):
+                    _check_totals(schedule)
+                    legality.check(schedule, target)
+                    self._check_placing(schedule)
+
+    @contextmanager
+    def _quoting(self) -> Iterator[None]:
+        """Have a refusal quote an isl map as it was given, and not in the model's counters and parameters."""
+        try:
+            yield
+        except ScheduleError as error:
+            for own, given in self._quotes.items():
+                error.args = (str(error).replace(own, given),)
+            raise
 
     def _sections(self, steps: Sequence[Step], nests: Sequence[Region]) -> dict[Region | None, list[Step]]:
         """The steps for each nest that has a section, and under None those for the others."""
@@ -155,6 +167,7 @@ class Script:
             own = {region: isl_input.for_nest(step, names[region]) for region in regions}
         for region, each in own.items():
             if each:
+                self._quotes[str(each)] = str(step)
                 self._apply(each, [region])
 
     def _confined(self, step: Step, schedule: Schedule) -> Step | None:

@@ -142,3 +142,9 @@ def test_a_hyperplane_has_one_launch_for_each_of_its_times():
         source, target="sim", schedule=isl.UnionMap("{ S0[t, i, j] -> [2t + i + j] }")
     )
     assert len(agrees(program, "12, f8(12, 12)").last_run.launches) == len(range(2, 2 * 4 + 10 + 10 + 1))
+
+
+def test_a_refusal_quotes_the_map_as_it_was_given():
+    source = "void f(int n, double x[n]) { for (int j = n - 2; j >= 0; j--) x[j] += x[j + 1]; }"
+    with pytest.raises(polymagic.ScheduleError, match=r"S0\[j\] -> \[j\] }\)` is illegal"):
+        polymagic.compile(source, schedule=isl.UnionMap("{ S0[j] -> [j] }")).plan()
