@@ -43,7 +43,7 @@ class Poly:
         return Poly([*self.terms.items(), *_poly(other).terms.items()])
 
     def __sub__(self, other: Poly | int) -> Poly:
-        return self + _poly(other) * -1
+        return Poly([*self.terms.items(), *((each, -factor) for each, factor in _poly(other).terms.items())])
 
     def __mul__(self, other: Poly | int) -> Poly:
         return Poly((a + b, x * y) for a, x in self.terms.items() for b, y in _poly(other).terms.items())

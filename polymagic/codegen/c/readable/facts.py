@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import islpy as isl
 
@@ -30,7 +30,7 @@ class Facts:
 
 def facts_of(block: Dim3) -> Facts:
     """What holds at the start of a kernel, for any thread of a block."""
-    return _Polyhedron(_HalfSpaces(block), isl.Set("{ : }"))
+    return _Polyhedron(_HalfSpaces(block), lambda: isl.Set("{ : }"))
 
 
 class _HalfSpaces:
@@ -72,15 +72,19 @@ class _HalfSpaces:
 
 
 class _Polyhedron(Facts):
-    def __init__(self, spaces: _HalfSpaces, known: isl.Set) -> None:
-        self._spaces, self._known = spaces, known
+    """Facts as a set, which is made only if a proof needs it."""
+
+    def __init__(self, spaces: _HalfSpaces, known: Callable[[], isl.Set]) -> None:
+        self._spaces, self._known = spaces, functools.cache(known)
 
     def given(self, slacks: Iterable[Poly]) -> Facts:
-        known = functools.reduce(isl.Set.intersect, map(self._spaces.of, slacks), self._known)
-        return _Polyhedron(self._spaces, known)
+        if not (more := list(slacks)):
+            return self
+        own = map(self._spaces.of, more)
+        return _Polyhedron(self._spaces, lambda: self._known() & functools.reduce(isl.Set.intersect, own))
 
     def prove(self, slack: Poly) -> bool:
-        opposite = self._known.intersect(self._spaces.of(slack * -1 - 1))
+        opposite = self._known().intersect(self._spaces.of(slack * -1 - 1))
         try:
             with budget(_PROOF, "a proof"):
                 return bool(opposite.is_empty())

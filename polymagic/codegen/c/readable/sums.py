@@ -35,8 +35,9 @@ def with_sums(expr: ir.Expr, change: Callable[[Poly], Poly]) -> ir.Expr:
 
 def with_atoms(poly: Poly, change: Callable[[ir.Expr], ir.Expr]) -> Poly:
     """Change the atoms of a sum that are more than a variable."""
-    changed = {atom: change(atom) for atom in poly.atoms() if not is_variable(atom)}
-    return poly.replace({atom: congruent(new, 64) for atom, new in changed.items()}) if changed else poly
+    found = ((atom, congruent(change(atom), 64)) for atom in poly.atoms() if not is_variable(atom))
+    changed = {atom: new for atom, new in found if new.terms != {(atom,): 1}}
+    return poly.replace(changed) if changed else poly
 
 
 def is_variable(atom: ir.Expr) -> bool:
