@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from tests.by_hand.test_workbench import TRANSPOSE
 from tests.views.lab import PATIENCE, chromium, lab
 from tests.views.programs import MATMUL, SKEWED, STENCIL
 
@@ -170,3 +171,17 @@ def test_the_summary_marks_arrays_that_are_fused_or_stored(book, expect):
     book.open_tab(explorer, "summary")
     expect(explorer).to_contain_text("low is never stored: it is fused into line")
     expect(explorer).to_contain_text("e is stored: it is too costly")
+
+
+def test_a_hand_written_kernel(book, expect):
+    book.run(1, f"%%polyacc --target sim\n{TRANSPOSE}")
+    explorer = book.explorer(
+        2, "import numpy\ntranspose[(2, 2), (32, 32)](40, *numpy.ones((2, 40, 40), 'f'))"
+    )
+    expect(explorer).to_contain_text("tile: 80 requests, 1,520 bank conflicts")
+    book.open_tab(explorer, "grid")
+    explorer.get_by_label("block (1, 0)").first.click(position={"x": 1, "y": 1})
+    expect(explorer.locator(".pm-selection")).to_contain_text("(0, 0) of block (1, 0)")
+    book.open_tab(explorer, "memory")
+    explorer.locator(".pm-line[data-source='7']").click()
+    expect(explorer).to_contain_text("The elements of warp 0 of block (1, 0), at line 7")
