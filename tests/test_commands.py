@@ -8,6 +8,7 @@ import polymagic
 from polymagic.commands import main
 
 SCALE = "void scale(int n, double A[n]) { for (int i = 0; i < n; i++) A[i] *= FACTOR; }"
+KERNEL = "__global__ void k(float *x) { x[threadIdx.x] = blockDim.x; }"
 PYTHON = "def twice(A):\n    for i in range(len(A)):\n        A[i] *= 2\n"
 
 
@@ -29,6 +30,10 @@ def test_compile_prints_the_plan_or_just_the_stages(compile_file):
     assert compile_file(SCALE, *words) == (0, expected, "")
 
 
+def test_a_hand_written_kernel_is_shown_for_a_launch(compile_file):
+    assert "= 48.0f;" in compile_file(KERNEL, "--launch", "4, (48, 2)", "--show", "cuda")[1]
+
+
 def test_python_takes_its_types_from_the_arguments(compile_file):
     assert "float" in compile_file(PYTHON, "--show", "cuda", "--args", "A=np.ones(9, 'f')")[1]
 
@@ -40,6 +45,9 @@ def test_python_takes_its_types_from_the_arguments(compile_file):
         (SCALE, ("-DFACTOR", "--schedule", "reverse(k)"), "ScheduleError"),
         (SCALE, ("-DFACTOR", "--show", "ptx", "--arch", "z80"), "z80"),
         (PYTHON, (), "--args"),
+        (KERNEL, (), "has no plan: try --show"),
+        (KERNEL, ("--show", "ptx"), "--launch"),
+        (SCALE, ("-DFACTOR", "--launch", "1, 2"), "no hand-written kernel"),
         (PYTHON, ("--args", "np.ones("), "--args must be"),
     ],
 )

@@ -20,11 +20,12 @@ def _parser() -> argparse.ArgumentParser:
     command("doctor", help="say what this machine has, and how to get what it lacks")
 
     add = command("compile", help="print a file's plan or a stage, without running it").add_argument
-    add("file", type=Path, metavar="FILE", help="C, Python, LLVM IR or MLIR")
+    add("file", type=Path, metavar="FILE", help="C, CUDA C, Python, LLVM IR or MLIR")
     add("--show", action="append", choices=STAGES, metavar="STAGE", help=f"one of {', '.join(STAGES)}")
     add("--lang", help="c, cuda, python, llvm or mlir, if it is not to be guessed")
     add("--function", metavar="NAME", help="which function, if several could be meant")
     add("--args", default="", help='arguments as in a Python call, such as "A=np.zeros((9, 9)), steps=3"')
+    add("--launch", help='for a hand-written kernel, what stands in its brackets, such as "4, (16, 16)"')
     add("--arch", help="such as sm_90, gfx942 or cpu")
     add("--target", choices=TARGETS, default="auto", help="whose schedule and LLVM IR to show")
     add("--device", metavar="NAME", help="a part of the name of the OpenCL device to plan for")

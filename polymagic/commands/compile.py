@@ -19,7 +19,7 @@ def run(settings: Namespace) -> None:
     Headers and modules are found beside the file, as a C compiler and Python find them.
     """
     source, folder = settings.file.read_text(encoding="utf-8", errors="replace"), settings.file.parent
-    args, kwargs = _arguments(settings.args)
+    args, kwargs = _arguments(settings.args, "--args")
     sys.path.insert(0, str(folder.resolve()))
     with contextlib.chdir("." if settings.file.suffix == ".py" else folder):
         _show(source, settings, args, kwargs)
@@ -37,6 +37,12 @@ def _show(source: str, settings: Namespace, args: tuple[Any, ...], kwargs: dict[
         schedule=settings.schedule,
         defines=definitions(settings.defines),
     )
+    if settings.launch:
+        program = program[_arguments(settings.launch, "--launch")[0]]
+    if program.is_by_hand and not settings.show:
+        raise ValueError(f"`{program.name}` is written by hand and has no plan: try --show ptx")
+    if program.is_kernel and not settings.launch:
+        raise ValueError(f'`{program.name}` is a kernel: give its grid and block, as in --launch "4, 256"')
     try:
         if not program.split(args, kwargs):
             program.inspect(args, kwargs)
@@ -49,9 +55,9 @@ def _show(source: str, settings: Namespace, args: tuple[Any, ...], kwargs: dict[
         print(program.title, program.plan(*args, **kwargs), sep="\n")
 
 
-def _arguments(text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _arguments(text: str, option: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
     try:
         args, kwargs = eval(f"call({text})", {"np": np, "call": lambda *args, **kwargs: (args, kwargs)})
     except Exception as error:
-        raise ValueError(f"--args must be the arguments of a Python call: {error}") from None
+        raise ValueError(f"{option} must be the arguments of a Python call: {error}") from None
     return args, kwargs

@@ -147,6 +147,11 @@ class LaunchableFunction(InPlaceFunction):
         """Whether it is a hand-written kernel, or a function that launches some."""
         return self._launches
 
+    @property
+    def is_kernel(self) -> bool:
+        """Whether it needs a grid and a block."""
+        return self._entry.is_kernel
+
     def _check_target(self) -> None:
         if self._launches and self.options.schedule:
             raise ScheduleError(f"`{self.name}` is written by hand for a GPU, so it takes no schedule")

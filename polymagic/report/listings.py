@@ -52,6 +52,7 @@ def listing(
         if stage == "changes":
             return "\n\n".join(differences(pipeline, kind, arch, makers(pipeline)).values())
         if stage == "schedule":
+            pipeline.model()  # which a hand-written kernel refuses
             schedules = pipeline.mapped(kind).schedules
             return "\n\n".join(f"{_title(r)}\n{described(each.tree)}" for r, each in schedules.items())
         if stage == "steps":

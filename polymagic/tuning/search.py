@@ -183,6 +183,8 @@ def search(
     """
     if not (isinstance(budget, int | float) and 0 < budget < math.inf):
         raise ValueError(f"the budget must be a number of seconds above zero, not {budget!r}")
+    if program.is_by_hand:
+        raise ScheduleError(f"`{program.name}` is written by hand for a GPU, so it has no schedule to tune")
     if (target := program.options.target) in ("sim", "serial"):
         why = "its time says nothing of a GPU's" if target == "sim" else "it keeps the source's order"
         raise ValueError(f'"{target}" cannot be tuned, since {why}; use the target "cpu", "cuda" or "opencl"')

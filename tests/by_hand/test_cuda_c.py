@@ -265,3 +265,29 @@ def test_a_launch_is_checked():
         kernel.using(target="cpu")
     with pytest.raises(TypeError, match="no plan"):
         kernel[1, 1].plan()
+
+
+def test_bits_are_reversed_and_constants_come_from_python():
+    kernel = polymagic.compile(
+        """__constant__ uint table[2];
+        __global__ void k(uint *x, float *y) {
+          x[threadIdx.x] = __brev(table[threadIdx.x]);
+          y[threadIdx.x] = threadIdx.x ? __frcp_rn(4) + fdividef(1, 2) : -CUDART_INF_F;
+        }""",
+        target="sim",
+    )
+    kernel.globals["table"][:] = 6, 0xF0000001
+    kernel[1, 2](x := np.zeros(2, "u4"), y := np.zeros(2, "f"))
+    assert x.tolist() == [0x60000000, 0x8000000F] and y.tolist() == [-np.inf, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("x[0] = __shfl_down(x[0], 1);", "Use `__shfl_down_sync`"),
+        ("dim3 b = blockDim;", "`blockDim` as a whole"),
+    ],
+)
+def test_old_shuffles_and_whole_places_are_refused_with_a_cure(line, words):
+    with pytest.raises(polymagic.SourceError, match=words):
+        polymagic.compile(f"__global__ void k(float *x) {{ {line} }}")

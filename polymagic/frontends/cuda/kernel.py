@@ -5,7 +5,7 @@ from __future__ import annotations
 from polymagic.frontends.c import types
 from polymagic.frontends.c.functions import Bare
 from polymagic.frontends.c.syntax import Node
-from polymagic.frontends.c.values import Value
+from polymagic.frontends.c.values import Place, Value
 from polymagic.frontends.common.kernels import PLACES, KernelWriter, open_kernel
 from polymagic.frontends.common.writer import Refusal
 from polymagic.frontends.cuda.memory import DeviceMemory
@@ -26,7 +26,7 @@ _REFUSED = {
     "__activemask": "Its value depends on timing. Take a `__ballot_sync` before the branch.",
     "__threadfence": "Only a barrier or the end of a launch orders memory here. Use a second launch.",
     "__threadfence_block": "Use `__syncthreads()`.",
-}
+} | {name.removesuffix("_sync"): f"Use `{name}`, which takes a mask first." for name in (*_SHUFFLES, *_VOTES)}
 
 
 class Kernel(DeviceMemory):
@@ -53,6 +53,12 @@ class Kernel(DeviceMemory):
             return None
         is_ours = owner.referenced.cursor.location.is_in_system_header
         return cast(kernels.place(PLACES[owner.name], node.name), kernels.U32) if is_ours else None
+
+    def lookup(self, declaration: Node, use: Node) -> Place:
+        if declaration.name in PLACES and declaration.cursor.location.is_in_system_header:
+            cause = f"`{declaration.name}` as a whole is not supported"
+            raise self.unit.error(use, cause, f"Use its members, such as `{declaration.name}.x`.")
+        return super().lookup(declaration, use)
 
     def is_place(self, node: Node) -> bool:
         return not self._place_in_grid(node.bare) and super().is_place(node)

@@ -54,6 +54,8 @@ template <class T> T __shfl_sync(uint, T, int, int = 32);
 template <class T> T __shfl_up_sync(uint, T, uint, int = 32);
 template <class T> T __shfl_down_sync(uint, T, uint, int = 32);
 template <class T> T __shfl_xor_sync(uint, T, int, int = 32);
+/* These are from before masks, and are declared so that they can be refused by name. */
+int __all(...), __any(...), __ballot(...), __shfl(...), __shfl_up(...), __shfl_down(...), __shfl_xor(...);
 
 #define __ATOMIC(name) template <class T> T atomic##name(T *, decltype(T()));
 __ATOMIC(Add) __ATOMIC(Sub) __ATOMIC(Exch) __ATOMIC(Min) __ATOMIC(Max) __ATOMIC(And) __ATOMIC(Or) __ATOMIC(Xor)
@@ -96,10 +98,13 @@ void sincos(double x, double *sine, double *cosine) { *sine = sin(x), *cosine = 
 #define __fmaf_rn fmaf
 #define __fsqrt_rn sqrtf
 #define __fdividef __fdiv_rn
+#define fdividef __fdiv_rn
+#define CUDART_INF_F INFINITY
 #define __ROUNDED(name, sign) \
   float __f##name##_rn(float a, float b) { return a sign b; } \
   double __d##name##_rn(double a, double b) { return a sign b; }
 __ROUNDED(add, +) __ROUNDED(sub, -) __ROUNDED(mul, *) __ROUNDED(div, /)
+float __frcp_rn(float x) { return 1 / x; }
 float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 int __float2int_rn(float x) { return rintf(x); }
 
@@ -111,6 +116,11 @@ int __popc(uint x) { return __builtin_popcount(x); }
 int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 int __ffs(int x) { return x ? __popc(x ^ (x - 1u)) : 0; }
 int __clz(uint x) { return x |= x >> 1, x |= x >> 2, x |= x >> 4, x |= x >> 8, __popc(~(x | x >> 16)); }
+uint __brev(uint x) {
+  uint reversed = 0;
+  for (int k = 0; k < 32; k++) reversed = reversed << 1 | x >> k & 1;
+  return reversed;
+}
 uint __umulhi(uint a, uint b) { return (ulong)a * b >> 32; }
 
 namespace std {
