@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.traverse import exits, rebuild, walk
+from polymagic.ir.traverse import contains, exits, rebuild, walk
 
 _DEEPEST = 24
 
@@ -30,8 +30,12 @@ def without_dead_branches(block: ir.Block) -> ir.Block:
 
 
 def scope(label: ir.Label, body: ir.Block) -> ir.Block:
-    """Build a `Scope`, or if possible the same code without a `Leave`: the model sees through `If` alone."""
-    plain = _as_conditions(body, label, _DEEPEST)
+    """Build a `Scope`, or if possible the same code without a `Leave`: the model sees through `If` alone.
+
+    One with a barrier stays, since a thread may return before a barrier but not branch around it.
+    """
+    is_kept = contains(body, ir.Barrier) and label in exits(body)
+    plain = None if is_kept else _as_conditions(body, label, _DEEPEST)
     if plain is not None:
         return plain
     first = next(k for k, stmt in enumerate(body) if label in exits((stmt,)) or isinstance(stmt, ir.Declare))

@@ -38,6 +38,9 @@ FILL = "s[w][l] = x[t];"
         (["x[t] = s[w][l];", "__syncthreads();", "s[1 - w][l] = 1;"], 1, f"`s[0][0]` is read before it is written: {thread(0)} reads it at line 3, and only later {thread(32)} writes it at line 5"),
         (["while (s[0][0] != 7) {}"], 1, "`s[0][0]` is read but never written"),
         (["if (t < 9) __syncthreads();"], 1, f"divergent barrier: {thread(8)} waits at the barrier at line 3, but {thread(9)} has left the kernel"),
+        (["if (t < 9) __syncthreads();", "if (t) return;", "x[0] = 1;"], 1, f"barrier at line 3, but {thread(9)} has left"),
+        (["if (t == 5) return;", "for (int k = 0; k <= w; k++) __syncthreads();"], 1, f"{thread(32)} waits at the barrier at line 4, but {thread(0)} has left"),
+        (["if (t == 5) return;", FILL, "__syncthreads();", "x[t] = s[0][5];"], 1, "`s[0][5]` is read but never written"),
         (["if (w) __syncthreads();", "else __syncthreads();"], 1, f"divergent barrier: {thread(31)} waits at the barrier at line 4, but {thread(32)} waits at the barrier at line 3"),
         (["if (l < 9) x[t] = __shfl_xor_sync(~0u, l, 1);"], 1, f"divergent warp: {thread(8)} waits at the warp's shuffle at line 3, but {thread(9)} has left"),
     ],
@@ -71,6 +74,65 @@ def test_a_sync_orders_a_warp_and_a_guarded_read_is_not_made(target):
         target=target,
     )
     assert x[:64].tolist() == [*range(15, -1, -1), *[-1] * 16, *range(47, 31, -1), *[-1] * 16]
+
+
+def test_a_barrier_does_not_wait_for_threads_that_have_returned(target):
+    _, x = launch(
+        "if (t < 3 || t > 39) return;",
+        FILL,
+        "__syncthreads();",
+        "x[t] = s[(42 - t) / 32][(42 - t) % 32];",
+        "for (int k = 4; k < 60; k += 10) { if (t < k) return; x[64 + t] = __syncthreads_count(t % 2); }",
+        target=target,
+    )
+    assert x[:64].tolist() == [0, 1, 2, *range(39, 2, -1), *range(40, 64)]
+    assert x[67:105].tolist() == [67, *[18] * 10, *[13] * 10, *[8] * 10, *[3] * 6, 104]
+
+
+NUMBA_RETURN = """@cuda.jit
+def k(x):
+    if cuda.threadIdx.x >= 5:
+        return
+    own = x[cuda.threadIdx.x]
+    cuda.syncthreads()
+    x[4 - cuda.threadIdx.x] = own
+"""
+LLVM_RETURN = """declare i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+declare void @llvm.nvvm.barrier0()
+define ptx_kernel void @k(ptr %x) {
+  %t = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %works = icmp ult i32 %t, 5
+  br i1 %works, label %work, label %end
+work:
+  %from = getelementptr float, ptr %x, i32 %t
+  %own = load float, ptr %from
+  call void @llvm.nvvm.barrier0()
+  %mirror = sub i32 4, %t
+  %to = getelementptr float, ptr %x, i32 %mirror
+  store float %own, ptr %to
+  br label %end
+end:
+  ret void
+}"""
+
+
+@pytest.mark.parametrize("source", [NUMBA_RETURN, LLVM_RETURN], ids=["numba", "llvm"])
+def test_the_other_languages_may_return_before_a_barrier(source):
+    polymagic.compile(source, target="sim")[1, 64](x := np.arange(6, dtype="f"))
+    assert x.tolist() == [4, 3, 2, 1, 0, 5]
+
+
+def test_a_shuffle_from_a_missing_lane_spoils_a_sum():
+    kernel = polymagic.compile(HEAD + "x[t] += __shfl_down_sync(0xff, x[t], 4); }", target="sim")
+    kernel[1, 8](x := np.arange(8, dtype="f"))
+    assert x[:4].tolist() == [4, 6, 8, 10] and np.isnan(x[4:]).all()
+
+
+def test_a_kernel_says_that_it_has_no_schedule():
+    kernel, x = launch("x[t] = 0;")
+    for use in (lambda k: k.tune(x), lambda k: k.code("schedule"), lambda k: k.export("k.cu")):
+        with pytest.raises((TypeError, polymagic.ScheduleError), match="`k` is written by hand"):
+            use(kernel[1, 64])
 
 
 def test_each_line_has_its_sectors_and_its_bank_conflicts():

@@ -66,7 +66,7 @@ def test_shuffles_sum_each_warp(threads):
 
 def test_a_lane_that_the_block_lacks_offers_garbage():
     data = launch(store(N, THREAD, shuffle(load(N, THREAD), 4)), block=(36, 1, 1), blocks=1, array=N)
-    assert data[:32].tolist() == [k ^ 4 for k in range(32)] and data[32:36].tobytes() == b"\xa5" * 32
+    assert data[:32].tolist() == [k ^ 4 for k in range(32)] and np.isnan(data[32:36].view(float)).all()
 
 
 def test_lanes_that_loop_for_different_times_meet_at_a_shuffle():

@@ -14,11 +14,15 @@ from polymagic.codegen.llvm.statements import failure_recorder
 from polymagic.codegen.targets import Target
 from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
-from polymagic.ir.traverse import statements
+from polymagic.ir.traverse import blocks, contains, statements
 from polymagic.ir.types import I64
 
 # It stands before and after each access and barrier for the simulator, with its number in `Tables.sites`.
 SITE_MARKER = "polymagic.site"
+# A *join* is the end of a branch, a loop or a scope with a barrier inside. A thread that passes it while
+# others wait inside has skipped their barrier. One that returns first has not, and CUDA does not wait for it.
+JOIN_MARKER = "polymagic.join"
+_MARKING = "convergent noduplicate nomerge nounwind memory(inaccessiblemem: readwrite)"
 _VERBS = {"exchange": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
 
 
@@ -42,11 +46,21 @@ def lower_by_hand(
     return unit.builder.text()
 
 
+def _last_scopes(body: ir.Block) -> Iterator[ir.Stmt]:
+    """The scopes by whose `Leave` a thread leaves the kernel."""
+    for stmt in reversed(body):
+        if isinstance(stmt, ir.Scope):
+            yield from (stmt, *_last_scopes(stmt.body))
+        if not all(isinstance(each, ir.Scope | ir.Leave) for each in statements((stmt,))):
+            return
+
+
 class _ByHand(Kernel):
     def __init__(self, unit: Unit, launch: ir.Launch, literally: bool) -> None:
         super().__init__(unit)
         self._literally, self._volatile = literally, set(launch.volatile)
         self._last = {f"thread.{side}": n - 1 for side, n in zip("xyz", launch.block, strict=True)}
+        self._returns = set(_last_scopes(launch.body))
         self._access: ir.Load | ir.Store | None = None
         self.pointer_types = dict.fromkeys(launch.shared, unit.target.pointer("shared"))
         self.pointer_types |= {
@@ -73,17 +87,21 @@ class _ByHand(Kernel):
             yield
             return
         self.unit.tables.sites.append(node)
-        attributes = "convergent noduplicate nomerge nounwind memory(inaccessiblemem: readwrite)"
         number = f"i32 {len(self.unit.tables.sites)}"
-        self.out.call("void", SITE_MARKER, number, attributes=attributes)
+        self.out.call("void", SITE_MARKER, number, attributes=_MARKING)
         yield
-        self.out.call("void", SITE_MARKER, "i32 0", attributes=attributes)
+        self.out.call("void", SITE_MARKER, "i32 0", attributes=_MARKING)
 
     @contextmanager
     def _making(self, access: ir.Load | ir.Store) -> Iterator[None]:
         outer, self._access = self._access, access
         yield
         self._access = outer
+
+    def _statement(self, stmt: ir.Stmt) -> None:
+        super()._statement(stmt)
+        if self._literally and blocks(stmt) and stmt not in self._returns and contains((stmt,), ir.Barrier):
+            self.out.call("void", JOIN_MARKER, attributes=_MARKING)
 
     def value(self, expr: ir.Expr) -> Value:
         if isinstance(expr, ir.Address):

@@ -19,6 +19,8 @@ from polymagic.ir.types import BOOL, I32, U64, Type
 PLACES = {"threadIdx": "thread", "blockIdx": "block", "blockDim": "size", "gridDim": "grid"}
 FULL_MASK = const(U32.highest, U32)
 _MOST_PRIVATE_BYTES = 1 << 16
+# The name of each running count of votes. It is cleared only at the start, when no thread has returned yet.
+_TALLY = "a barrier's votes"
 # A kernel cannot have the name of a function that its own code may call.
 _TAKEN = re.compile(rf"({'|'.join(LIBRARY_MATH)})f?|fail|mem\w+|polymagic\w*|__nv_\w*|[^A-Za-z].*")
 
@@ -109,14 +111,13 @@ class KernelWriter:
 
     def counting_barrier(self, kind: str, cond: ir.Expr, shared: list[ir.Array]) -> ir.Expr:
         """A barrier that gives the "count" of the threads where a condition holds, or its "and" or "or"."""
-        shared.append(total := dense("votes", I32, [ONE]))
+        shared.append(total := dense(_TALLY, U32, [ONE]))
         cond, span = named("vote", cast(cond, BOOL), self._code), self._span
-        clear, add = (
-            ir.Store(total, (ZERO,), const(k, I32), span, atomic="add" if k else None) for k in (0, 1)
-        )
-        count, counts = ir.Var("count", I32), op("not", cond) if kind == "and" else cond
-        self._code += [ir.If(op("eq", thread_number(), 0), (clear,)), ir.Barrier(span), ir.If(counts, (add,))]
-        self._code += [ir.Barrier(span), ir.Assign(count, ir.Load(total, (ZERO,), span)), ir.Barrier(span)]
+        before, count, tally = ir.Var("before", U32), ir.Var("count", I32), ir.Load(total, (ZERO,), span)
+        add = ir.Store(total, (ZERO,), const(1, U32), span, atomic="add")
+        self._code += [ir.Assign(before, tally), ir.Barrier(span)]
+        self._code += [ir.If(op("not", cond) if kind == "and" else cond, (add,)), ir.Barrier(span)]
+        self._code.append(ir.Assign(count, cast(op("sub", tally, before), I32)))
         return count if kind == "count" else cast(op("eq" if kind == "and" else "ne", count, 0), I32)
 
 
@@ -144,6 +145,9 @@ def launch_of(
             return ir.Declare(node.array, node.span)
         return node
 
+    votes = (stmt for stmt in statements(body) if isinstance(stmt, ir.Store) and stmt.array.name == _TALLY)
+    if clear := tuple(ir.Store(each.array, (ZERO,), const(0, U32), each.span) for each in votes):
+        body = (ir.If(op("eq", thread_number(), 0), clear), ir.Barrier(clear[0].span), *body)
     body = _with_defaults(rewrite(body, rule), {*inputs, *shared})
     _check(body, shared, text)
     symbol = re.sub(r"\W", "_", name, flags=re.ASCII)

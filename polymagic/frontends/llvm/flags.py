@@ -21,6 +21,8 @@ def flagged_scope(label: ir.Label, body: ir.Block, phis: Set[ir.Var]) -> ir.Bloc
 
     Each of the `phis` is set on every path to where it is read, so it may hold anything until then.
     """
+    if contains(body, ir.Barrier):
+        return scope(label, body)
     *head, last = scope(label, body) or (None,)
     if not (isinstance(last, ir.Scope) and last.label is label and contains(last.body, ir.While)):
         return scope(label, body)

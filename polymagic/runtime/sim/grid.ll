@@ -70,6 +70,9 @@ begin:
 resume:
   %frames = call ptr @word(ptr %sim, i64 $FRAMES)
   %frame = call ptr @pointer(ptr %frames, i64 %thread)
+  %has.left = call i1 @llvm.coro.done(ptr %frame)
+  br i1 %has.left, label %stopped, label %continue
+continue:
   call void @llvm.coro.resume(ptr %frame)
   br label %stopped
 stopped:
@@ -82,14 +85,43 @@ stopped:
   ret i64 %wait
 }
 
-; It is a fault if a thread waits elsewhere than those before it.
-define internal void @agree(ptr %sim, i64 %thread, i64 %wait, i64 %expected) {
+; Takes in a thread that has stopped at a barrier or at its end. It is a fault if two wait at different barriers,
+; or if one has ended beyond the barrier of another, which shows in its having passed more *joins*.
+define internal void @arrive(ptr %sim, i64 %thread, i64 %wait, i64 %joins) {
 entry:
-  %same = icmp eq i64 %wait, %expected
-  br i1 %same, label %done, label %diverged
+  %ended = icmp eq i64 %wait, $ENDED
+  br i1 %ended, label %leaves, label %waits
+leaves:
+  %most = call i64 @get(ptr %sim, i64 $LEAVER_JOINS)
+  %furthest = icmp sgt i64 %joins, %most
+  br i1 %furthest, label %leads, label %compare
+leads:
+  call void @set(ptr %sim, i64 $LEAVER, i64 %thread)
+  call void @set(ptr %sim, i64 $LEAVER_JOINS, i64 %joins)
+  br label %compare
+waits:
+  %expected = call i64 @get(ptr %sim, i64 $BARRIER)
+  %is.first = icmp eq i64 %expected, $ENDED
+  %is.same = icmp eq i64 %expected, %wait
+  %agrees = or i1 %is.first, %is.same
+  br i1 %agrees, label %stays, label %diverged
+stays:
+  call void @set(ptr %sim, i64 $BARRIER, i64 %wait)
+  call void @set(ptr %sim, i64 $WAITER, i64 %thread)
+  call void @set(ptr %sim, i64 $WAITER_JOINS, i64 %joins)
+  br label %compare
+compare:
+  %leaver = call i64 @get(ptr %sim, i64 $LEAVER)
+  %passed = call i64 @get(ptr %sim, i64 $LEAVER_JOINS)
+  %allowed = call i64 @get(ptr %sim, i64 $WAITER_JOINS)
+  %beyond = icmp sgt i64 %passed, %allowed
+  br i1 %beyond, label %diverged, label %done
 diverged:
-  %before = sub i64 %thread, 1
-  call void @fault(ptr %sim, i64 $DIVERGENT_BARRIER, i64 %thread, i64 %wait, i64 %before, i64 %expected)
+  %who = phi i64 [%thread, %waits], [%leaver, %compare]
+  %where = phi i64 [%wait, %waits], [$ENDED, %compare]
+  %waiter = call i64 @get(ptr %sim, i64 $WAITER)
+  %barrier = call i64 @get(ptr %sim, i64 $BARRIER)
+  call void @fault(ptr %sim, i64 $DIVERGENT_BARRIER, i64 %who, i64 %where, i64 %waiter, i64 %barrier)
   br label %done
 done:
   ret void
@@ -152,8 +184,7 @@ pass:
   %received.at = call ptr @word(ptr %sim, i64 $RECEIVED)
   %offered = load <32 x i64>, ptr %offered.at, align 8
   %takes.part = bitcast i32 %ready to <32 x i1>
-  %garbage = bitcast <256 x i8> splat (i8 $GARBAGE) to <32 x i64>
-  %received = select <32 x i1> %takes.part, <32 x i64> %offered, <32 x i64> %garbage
+  %received = select <32 x i1> %takes.part, <32 x i64> %offered, <32 x i64> splat (i64 $NO_OFFER)
   store <32 x i64> %received, ptr %received.at, align 8
   %votes = trunc <32 x i64> %offered to <32 x i1>
   %votes.bits = bitcast <32 x i1> %votes to i32
@@ -172,10 +203,12 @@ pass:
   ret i32 %ready
 }
 
-; Runs a warp through its pauses and collectives, to a barrier or its end, and says which.
-define internal i64 @run.warp(ptr %sim, ptr %start, ptr %args, i64 %first, i64 %lanes, i1 %begins) {
+; Runs a warp through its pauses and collectives, to a barrier or its end.
+define internal void @run.warp(ptr %sim, ptr %start, ptr %args, i64 %first, i64 %lanes, i1 %begins) {
 entry:
   %waits = call ptr @word(ptr %sim, i64 $WAITS)
+  %joins = call ptr @word(ptr %sim, i64 $JOINS)
+  store <32 x i64> zeroinitializer, ptr %joins, align 8
   call void @advance(ptr %sim, i64 $WARP_STAMP)
   %beyond = shl i64 1, %lanes
   %present.wide = sub i64 %beyond, 1
@@ -197,7 +230,6 @@ lane:
   br i1 %more, label %lane, label %stopped
 stopped:
   call void @count.log(ptr %sim)
-  %expected = call i64 @get(ptr %waits, i64 0)
   %faulted = call i1 @faulted(ptr %sim)
   br i1 %faulted, label %done, label %sound
 sound:
@@ -221,12 +253,13 @@ compare:
   %each = phi i64 [0, %unpaused], [%each.next, %compare]
   %own = call i64 @get(ptr %waits, i64 %each)
   %who = add i64 %first, %each
-  call void @agree(ptr %sim, i64 %who, i64 %own, i64 %expected)
+  %passed = call i64 @get(ptr %joins, i64 %each)
+  call void @arrive(ptr %sim, i64 %who, i64 %own, i64 %passed)
   %each.next = add i64 %each, 1
   %uncompared = icmp ult i64 %each.next, %lanes
   br i1 %uncompared, label %compare, label %done
 done:
-  ret i64 %expected
+  ret void
 }
 
 define internal void @run.block(ptr %sim, ptr %start, ptr %args, i64 %threads) {
@@ -236,16 +269,15 @@ entry:
 phase:
   %fresh = phi i1 [true, %entry], [false, %barrier]
   call void @advance(ptr %sim, i64 $PHASE_STAMP)
+  call void @set(ptr %sim, i64 $BARRIER, i64 $ENDED)
+  call void @set(ptr %sim, i64 $LEAVER_JOINS, i64 0)
+  call void @set(ptr %sim, i64 $WAITER_JOINS, i64 u0x7FFFFFFFFFFFFFFF)
   br label %warp
 warp:
   %first = phi i64 [0, %phase], [%first.next, %sound]
-  %earlier = phi i64 [0, %phase], [%wait, %sound]
   %left = sub i64 %threads, %first
   %lanes = call i64 @llvm.umin.i64(i64 %left, i64 32)
-  %wait = call i64 @run.warp(ptr %sim, ptr %start, ptr %args, i64 %first, i64 %lanes, i1 %fresh)
-  %leads = icmp eq i64 %first, 0
-  %expected = select i1 %leads, i64 %wait, i64 %earlier
-  call void @agree(ptr %sim, i64 %first, i64 %wait, i64 %expected)
+  call void @run.warp(ptr %sim, ptr %start, ptr %args, i64 %first, i64 %lanes, i1 %fresh)
   %faulted = call i1 @faulted(ptr %sim)
   br i1 %faulted, label %done, label %sound
 sound:
@@ -253,6 +285,7 @@ sound:
   %more = icmp ult i64 %first.next, %threads
   br i1 %more, label %warp, label %stopped
 stopped:
+  %wait = call i64 @get(ptr %sim, i64 $BARRIER)
   %ended = icmp eq i64 %wait, $ENDED
   br i1 %ended, label %done, label %barrier
 barrier:

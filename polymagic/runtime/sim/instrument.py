@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from polymagic.codegen import targets
 from polymagic.codegen.llvm import backend
-from polymagic.codegen.llvm.by_hand import SITE_MARKER
+from polymagic.codegen.llvm.by_hand import JOIN_MARKER, SITE_MARKER
 from polymagic.codegen.llvm.kernels import STATEMENT_MARKER
 from polymagic.errors import DeviceError
 from polymagic.runtime.sim.layout import OFFSET_BITS, WARP, WIDEST_ACCESS, WIDEST_PIECE, WORD, Event, Wait
@@ -164,13 +164,13 @@ def _loop_heads(blocks: Mapping[str, Sequence[str]]) -> set[str]:
 class _Rewriter:
     def __init__(self, name: str, kernel: Kernel) -> None:
         self._name, self._sites, self._waits = name, kernel.sites, kernel.waits
-        self._origin = 0
+        self._origin, self._by_hand = 0, False
         self._lines: list[str] = []
         self._numbers = itertools.count(1)
         self._label = ""
 
     def function(self, arguments: list[tuple[str, str]], body: str) -> Iterator[str]:
-        blocks = _blocks(body)
+        blocks, self._by_hand = _blocks(body), f"@{SITE_MARKER}(" in body
         heads, entry = _loop_heads(blocks), next(iter(blocks))
         # A suspension cuts its block in two, and the phis that follow must then name the last piece.
         last_pieces: dict[str, str] = {}
@@ -203,6 +203,8 @@ class _Rewriter:
             self._origin = int(call["arguments"].split()[-1])
             if self._origin:
                 self._do(f"store i64 1, ptr {self._word('WORKED')}")
+        elif call and call["name"] == JOIN_MARKER:
+            self._count_join()
         elif call and call["name"] == _BARRIER:
             self._suspend(Wait.ENDED + next(self._numbers))
         elif call and call["name"] in _COLLECTIVES:
@@ -210,11 +212,17 @@ class _Rewriter:
         elif branch := _BRANCH.match(line):
             self._branch(branch)
         elif line == "  ret void":
+            if not self._by_hand:  # so that any thread that ends has gone past the barriers of the others
+                self._count_join()
             self._do("br label %sim.exit")
         elif _UNCHECKED.match(line):
             raise self._refusal(line)
         else:
             self._lines.append(line)
+
+    def _count_join(self) -> None:
+        at = self._of_lane("JOINS", self._get(f"load i32, ptr {self._word('LANE')}"))
+        self._do(f"store i64 {self._get(f'add i64 {self._load(at)}, 1')}, ptr {at}")
 
     def _refusal(self, line: str) -> DeviceError:
         return DeviceError(f"the simulator cannot check this instruction of {self._name}: {line.strip()}")

@@ -17,6 +17,7 @@ from polymagic.runtime.sim.origins import Origins
 from polymagic.runtime.sim.tracing import Trace, Watch
 
 _VERBS = {"load": "reads", "store": "writes", "atomic": "atomically updates"}
+_SAME_BARRIER = "Every thread of a block must reach the same barrier, unless it returns first."
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,7 @@ def in_the_source(
         own, other = (origins.stop(state[word]) for word in ("FAULT_ADDRESS", "FAULT_DETAIL"))
         stops = f"{incident.name(state['FAULT_OTHER'])} {other}, but {who} {own}"
         if kind == Fault.DIVERGENT_BARRIER:
-            rule = "Every thread of a block must reach the same barrier, so none may return before it."
-            return f"divergent barrier: {stops}. {rule}"
+            return f"divergent barrier: {stops}. {_SAME_BARRIER}"
         return f"divergent warp: {stops}. Every lane that the mask names must take part."
     if kind not in (Fault.RACE, Fault.UNWRITTEN) or not (access := origins.reference(state["FAULT_DETAIL"])):
         return None

@@ -60,19 +60,23 @@ define internal ptr @marks(ptr %row, i64 %address, i64 %shift) alwaysinline {
   ret ptr %own
 }
 
+; The highest less the lowest of what some lanes noted, with its last bits shifted out.
+define internal i64 @spread(ptr %group, i32 %lanes, i64 %shift) alwaysinline {
+  %active = bitcast i32 %lanes to <32 x i1>
+  %noted = load <32 x i64>, ptr %group, align 8
+  %for.lowest = select <32 x i1> %active, <32 x i64> %noted, <32 x i64> splat (i64 u0x7FFFFFFFFFFFFFFF)
+  %for.highest = select <32 x i1> %active, <32 x i64> %noted, <32 x i64> zeroinitializer
+  %lowest = call i64 @llvm.vector.reduce.smin.v32i64(<32 x i64> %for.lowest)
+  %highest = call i64 @llvm.vector.reduce.smax.v32i64(<32 x i64> %for.highest)
+  %low = lshr i64 %lowest, %shift
+  %high = lshr i64 %highest, %shift
+  %spread = sub i64 %high, %low
+  ret i64 %spread
+}
+
 define internal void @count.branch(ptr %sim, ptr %group, i32 %lanes) {
-entry:
-  %first = call i64 @lowest(ptr %group, i32 %lanes)
-  br label %lane
-lane:
-  %left = phi i32 [%lanes, %entry], [%rest, %lane]
-  %outcome = call i64 @lowest(ptr %group, i32 %left)
-  %differs = icmp ne i64 %outcome, %first
-  %rest = call i32 @without.lowest(i32 %left)
-  %last = icmp eq i32 %rest, 0
-  %known = or i1 %differs, %last
-  br i1 %known, label %done, label %lane
-done:
+  %spread = call i64 @spread(ptr %group, i32 %lanes, i64 0)
+  %differs = icmp ne i64 %spread, 0
   call void @count.if(ptr %sim, i64 $DIVERGENT_BRANCHES, i1 %differs)
   ret void
 }
@@ -132,7 +136,8 @@ done:
 }
 
 ; Lanes that are served together take as many passes as their busiest bank has different words. Atomics share
-; no word. Accesses are aligned, so two that meet in any bank meet in their first.
+; no word. Accesses are aligned, so two that meet in any bank meet in their first. Most requests lie within
+; 32 successive words, which are in different banks.
 define internal void @count.passes(ptr noalias %sim, ptr %site, ptr %group, i32 %lanes, i64 %event) {
 entry:
   %banks = alloca [32 x i8]
@@ -141,7 +146,20 @@ entry:
   %may.share = icmp ne i64 %event, $ATOMIC
   %accesses = add i64 $LOADS, %event
   %shared.accesses = add i64 $SHARED_LOADS, %event
-  br label %lane
+  %spread = call i64 @spread(ptr %group, i32 %lanes, i64 2)
+  %is.close = icmp ult i64 %spread, 32
+  %is.one.pass = and i1 %is.close, %may.share
+  br i1 %is.one.pass, label %one.pass, label %lane
+one.pass:
+  %first = call i64 @lowest(ptr %group, i32 %lanes)
+  %only.row = call ptr @row(ptr %sim, i64 %first)
+  %lanes.wide = zext i32 %lanes to i64
+  %count = call i64 @llvm.ctpop.i64(i64 %lanes.wide)
+  call i64 @bump(ptr %only.row, i64 %accesses, i64 %count)
+  call i64 @bump(ptr %only.row, i64 %shared.accesses, i64 %count)
+  call i64 @bump(ptr %only.row, i64 $SHARED_PASSES, i64 1)
+  call i64 @bump(ptr %site, i64 $SITE_COST, i64 1)
+  ret void
 lane:
   %left = phi i32 [%lanes, %entry], [%rest, %advance]
   %passes = phi i8 [0, %entry], [%passes.next, %advance]
