@@ -16,12 +16,13 @@ from .suite import KERNELS
 
 _PARTS = {
     "c": "the C kernels beside gcc, clang and Polly",
+    "applications": "kernels in the shapes of applications, beside the same",
     "python": "the Python kernels beside Numba and NumPy",
     "matmul": "a product with fast_math beside NumPy's BLAS",
     "growth": "time and memory at ten times the work",
     "tuning": "what half a minute's search gains",
 }
-_USUAL = ("c", "python", "matmul", "growth")
+_USUAL = ("c", "applications", "python", "matmul", "growth")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -12,9 +12,8 @@ from . import page
 from .first import first_result
 from .page import OURS, Part, Runs, Section
 from .peers import FLAGS, Peer
-from .suite import KERNELS, WARM_UP, Size
+from .suite import KERNELS, WARM_UP, Kernel, Size
 
-_BY_NAME = {kernel.name: kernel for kernel in KERNELS}
 _compile = functools.partial(polymagic.compile, target="cpu")
 
 
@@ -25,8 +24,8 @@ def _usable(peer: Peer) -> bool:
     return not obstacle
 
 
-def _measure(name: str, peers: Sequence[Peer], rounds: int, size: Size) -> Timings:
-    kernel, peers = _BY_NAME[name], list(filter(_usable, peers))
+def _measure(kernel: Kernel, peers: Sequence[Peer], rounds: int, size: Size) -> Timings:
+    peers = list(filter(_usable, peers))
     _compile(WARM_UP)(8, np.zeros(8))
     program, first = first_result(_compile, kernel.source, kernel.arguments("small"))
     rivals = {peer.name: peer.build(kernel.source, kernel.function) for peer in peers}
@@ -69,5 +68,12 @@ def _render(runs: Runs) -> Section:
     return Section(paragraphs, figures)
 
 
-def part(peers: Sequence[Peer], rounds: int | None, size: Size = "large") -> Part:
-    return Part("c", list(_BY_NAME), lambda name: _measure(name, peers, rounds or 3, size), _render)
+def part(
+    peers: Sequence[Peer],
+    rounds: int | None,
+    size: Size = "large",
+    name: str = "c",
+    kernels: Sequence[Kernel] = KERNELS,
+) -> Part:
+    by_name = {kernel.name: kernel for kernel in kernels}
+    return Part(name, list(by_name), lambda each: _measure(by_name[each], peers, rounds or 3, size), _render)

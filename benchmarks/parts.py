@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import cpu, growth, matmul, page, tuning
+from .applications import APPLICATIONS
 from .peers import all_peers
 from .python import compare as python
 
@@ -37,8 +38,10 @@ def measure(options: Namespace, usual: Sequence[str], select: Select) -> int:
     """The command's status. `select` gives those of some names that an option asks for."""
     peers = all_peers(options.clang)
     names = select([peer.name for peer in peers], options.peers)
+    chosen = [peer for peer in peers if peer.name in names]
     every = (
-        cpu.part([peer for peer in peers if peer.name in names], options.rounds),
+        cpu.part(chosen, options.rounds),
+        cpu.part(chosen, options.rounds or 7, name="applications", kernels=APPLICATIONS),
         python.part(options.rounds),
         matmul.part(options.rounds),
         growth.part(options.rounds),

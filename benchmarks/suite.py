@@ -16,7 +16,7 @@ Argument = int | float | np.float32 | Array
 Size = Literal["small", "large"]
 Maker = Callable[[Generator, tuple[int, ...]], Array]
 
-_ELEMENT_TYPES = {"double": np.float64, "float": np.float32, "int": np.int32}
+_ELEMENT_TYPES = {"double": np.float64, "float": np.float32, "int": np.int32, "uint8_t": np.uint8}
 _SCALARS = {"alpha": 1.25, "beta": 0.75, "c": 0.5, "r": 0.15}  # c and r keep the explicit schemes stable
 
 # Unrelated to the suite, so that running it loads the libraries without caching anything that is measured.
@@ -69,11 +69,12 @@ class Kernel:
     small: tuple[int, ...]
     large: tuple[int, ...]
     makers: Mapping[str, Maker] | None = None
+    folder: str = "kernels"
     inexact: bool = False  # calls a library function whose last places may differ from a peer's
 
     @property
     def path(self) -> Path:
-        return Path(__file__).parent / "kernels" / f"{self.name}.c"
+        return Path(__file__).parent / self.folder / f"{self.name}.c"
 
     @property
     def source(self) -> str:
@@ -90,10 +91,10 @@ class Kernel:
         extents: dict[str, int] = {}
         arguments: list[Argument] = []
         for parameter in self._signature()[1]:
-            element, name, *dimensions = re.findall(r"\w+", parameter)
+            element, name, *dimensions = re.findall(r"\w+", parameter.replace("restrict", ""))
             if dimensions:
                 make = (self.makers or {}).get(name, uniform)
-                array = make(rng, tuple(extents[dimension] for dimension in dimensions))
+                array = make(rng, tuple(extents.get(each) or int(each) for each in dimensions))
                 arguments.append(array.astype(_ELEMENT_TYPES[element], copy=False))
             elif element == "int":
                 extents[name] = next(sizes)

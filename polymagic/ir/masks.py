@@ -103,8 +103,6 @@ class _Predication:
                 code.append(ir.Assign(self._scopes[label], op("and", self._scopes[label], op("not", mask))))
             case ir.For() if self._varying.isdisjoint(mentioned((stmt.start, stmt.stop))):
                 self._counted(stmt, flags, code)
-            case ir.Instance(_, body):
-                code.append(replace(stmt, body=self.block(body, flags)))
             case ir.While():
                 self._while(stmt, flags, code)
             case _:

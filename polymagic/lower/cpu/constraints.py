@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Set
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.lockstep import divides_integers
 from polymagic.ir.operations import all_of, cast, extents, fold, op
 from polymagic.ir.polynomial import Fit, Monomial, Poly, exact, type_range
 from polymagic.ir.traverse import may_fail, mentioned, walk
@@ -46,7 +47,8 @@ class Constraints:
         if atom is self.counter or atom in self.inner:
             return True
         reads = mentioned(atom)
-        return self.counter not in reads and reads.isdisjoint(self._changing) and not may_fail(atom)
+        is_safe = not (may_fail(atom) or any(map(divides_integers, walk(atom))))
+        return is_safe and self.counter not in reads and reads.isdisjoint(self._changing)
 
     def require(self, needs: Iterable[Poly]) -> None:
         """Require that none of these is negative. If that is `NotLinear`, nothing is required."""

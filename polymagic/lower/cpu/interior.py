@@ -242,7 +242,9 @@ class _Interior:
         match expr.name, expr.args:
             case "usually", (cond,):
                 return cond
-            case "and" | "or" as name, (a, b) if expr.type == BOOL and {a, b} & {TRUE, FALSE}:
+            case "and" | "or" as name, (a, b) if (
+                expr.type == BOOL and {a, b} & {TRUE, FALSE} and not may_fail(b)
+            ):
                 return select(a, b, FALSE) if name == "and" else select(a, TRUE, b)
             case "lt" | "le" | "eq" | "ne" as name, (a, b) if a.type != BOOL:
                 is_below = self._is_below(a, b, or_equal=name == "le", unequal=name in ("eq", "ne"))
