@@ -137,6 +137,16 @@ def test_a_loop_between_bounds_from_data_is_checked_once():
         polymagic.compile(source, target="cpu")(1, np.array([2, 12], "i4"), x, y)
 
 
+def test_a_row_that_only_reads_ahead_is_left_to_run_along_memory():
+    source = """void f(int n, int m, double V[n][m]) {
+      for (int o = 0; o < n; o++) for (int t = m - 1; t > 0; t--) for (int k = 0; k < t; k++)
+        V[o][k] = 0.4 * (V[o][k] + V[o][k + 1]) * V[o][k] - 0.1 * k * t;
+    }"""
+    steps = polymagic.compile(source, target="cpu").code("steps")
+    assert "parallel(o_tile)" in steps and "vectorize(o" not in steps and "unroll" not in steps
+    assert_like_gcc(source, "37, 45, f8(37, 45)", targets=["cpu"])
+
+
 def newton(x, steps):
     for i in range(len(x)):
         root, k = x[i], 0

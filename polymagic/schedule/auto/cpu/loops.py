@@ -54,7 +54,7 @@ class Loops:
         self.carry_out(band, arrangement := self.arrangement(band))
         last = arrangement.order[-1]
         is_chain = not (last in band.free or has_inner_loops(band.inside.tree) or node.scop.fast_math)
-        if is_chain:
+        if is_chain and not (last is band.members[-1] and traits.only_reads_ahead(band)):
             self.chain(node, last)
 
     def carry_out(self, band: Band, arrangement: Arrangement, goes_inside: bool = True) -> None:
@@ -164,7 +164,8 @@ def _has_inner_vectors(band: Band) -> bool:
     outer = (*band.node.outer, *band.members)
     return all(
         any(
-            member in inner.free and move.score > 0
+            move.score > 0
+            and (member in inner.free or (member is inner.members[-1] and traits.only_reads_ahead(inner)))
             for inner in traits.bands(band.inside)
             if s in inner.statements
             for member, move in zip(inner.members, walks([s], outer, inner.members), strict=True)

@@ -13,7 +13,7 @@ from polymagic.machine.processor import Processor
 from polymagic.schedule.brief import copies, is_unrolled
 from polymagic.schedule.capabilities import code_of, has_long_loops
 from polymagic.schedule.footprints.box import instances
-from polymagic.schedule.nodes import Band, Node
+from polymagic.schedule.nodes import Band, Node, is_level
 from polymagic.schedule.tree import Leaf, Loop, Member, Tree, children
 from polymagic.scop.model import SET, Statement, tuple_of
 from polymagic.scop.reductions import shared_by
@@ -120,6 +120,21 @@ def outweighs_gathers(statements: Seq[Statement], member: Member) -> bool:
             each.issuperset(long[-1:]) and not across.isdisjoint(each) for each in places
         )
     return sum(copies(s) * count(s.body).floats for s in deepest(statements)) >= max(1, 3 * gathers)
+
+
+def only_reads_ahead(band: Band) -> bool:
+    """Whether a band's last loop is innermost, and is in order only since it reads what it will overwrite.
+
+    A vector loads before it stores, so LLVM can vectorise such a loop though threads cannot share it.
+    """
+    node = band.node.below(band.width - 1)
+    carried = [d for d in node.dependences if not is_level(d, band.members[-1])]
+    is_regular = all(a.exact for s in band.statements for a in s.accesses)
+    return (
+        is_regular
+        and is_unrolled(band.inside.tree)
+        and all(d.kind == "reuse" and d.source is d.sink and isinstance(d.storage, ir.Array) for d in carried)
+    )
 
 
 def has_distances_to_test(node: Node) -> bool:
