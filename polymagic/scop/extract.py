@@ -35,6 +35,7 @@ from polymagic.scop.parameters import Parameters
 from polymagic.scop.reductions import recognise
 from polymagic.scop.relations import relate
 from polymagic.scop.settle import settled
+from polymagic.scop.windows import centred
 
 # More statements in a row than this are merged, since dependences grow with the square of their number.
 _LONGEST_RUN = 10
@@ -74,6 +75,9 @@ class _Extractor:
         for chunk in self._chunks(self._settled(block, place)):
             match chunk:
                 case (ir.For() as stmt,):
+                    if (window := centred(stmt, place, self.reader)) is not None:
+                        self.liveness.before((window,), self.liveness.after[stmt])
+                        stmt = window
                     if inside := self.reader.enter(stmt, place):
                         loop = Loop(stmt.var, len(loops), stmt.source, stmt.shown)
                         self.scop.domains[loop] = inside.domain

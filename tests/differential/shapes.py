@@ -63,6 +63,16 @@ class Writer:
             f"    {self.one('B', 'B', 'B', 'A')}[(y * w + x) * {d} + c] = s; }}"
         )
 
+    def windows(self):
+        """Loops that run from one side of a pixel to the other, in a type that may wrap at the edge."""
+        r, kind = self.r, self.one("int", "int", "long", "unsigned")
+        low, high = self.one((f"x - {r}", f"x + {r}"), ("x", "x + 3"), ("x - 2", "x"))
+        return (
+            f"for (int y = 0; y < h; y++) for (int x = 0; x < w; x++) for (int a = y - {r}; a <= y + {r}; a++)\n"
+            f"    for ({kind} b = {low}; b <= {high}; b++) {self.one('A', 'B', 'B')}[y * w + x] += "
+            f"A[{self.edge('a', 'h')} * w + {self.edge('(int)b', 'w')}] * C[b - x + 9];"
+        )
+
     def rows(self):
         t, d, row = self.type, self.d, f"i * {self.d} + j"
         each = f"for (int j = 0; j < {d}; j++)"
@@ -174,6 +184,7 @@ class Writer:
         kinds = (
             self.filters,
             self.filters,
+            self.windows,
             self.rows,
             self.pairs,
             self.searches,

@@ -147,6 +147,14 @@ def test_a_row_that_only_reads_ahead_is_left_to_run_along_memory():
     assert_like_gcc(source, "37, 45, f8(37, 45)", targets=["cpu"])
 
 
+def test_a_window_around_a_counter_is_unrolled():
+    source = """void f(int n, float A[n], float B[n]) {
+      for (int x = 2; x < n - 2; x++) for (int b = x - 2; b <= x + 2; b++) B[x] += A[b] * b;
+    }"""
+    assert "unroll(b)" in polymagic.compile(source, target="cpu").code("steps")
+    assert_like_gcc(source, "99, f4(99), f4(99)")
+
+
 def newton(x, steps):
     for i in range(len(x)):
         root, k = x[i], 0
