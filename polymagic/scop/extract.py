@@ -75,7 +75,7 @@ class _Extractor:
         for chunk in self._chunks(self._settled(block, place)):
             match chunk:
                 case (ir.For() as stmt,):
-                    if (window := centred(stmt, place, self.reader)) is not None:
+                    if (window := centred(stmt, place.counters)) is not None:
                         self.liveness.before((window,), self.liveness.after[stmt])
                         stmt = window
                     if inside := self.reader.enter(stmt, place):

@@ -5,32 +5,44 @@ Its bounds then stand still, so `for (b = x - r; b <= x + r; b++)` gets all that
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import op
 from polymagic.ir.polynomial import Poly, exact
-from polymagic.ir.traverse import may_fail, mentioned, substitute
-from polymagic.scop.accesses import Place, Reader
+from polymagic.ir.traverse import mentioned, substitute
+
+_MOST_CHOICES = 8
 
 
-def centred(loop: ir.For, place: Place, reader: Reader) -> ir.For | None:
-    """The loop with its counter moved, if it is short or reaches equally far to both sides."""
-    start, stop = (exact(end, []) for end in (loop.start, loop.stop))
-    centre = next((each for each in place.counters if start.terms.get((each,)) == 1), None)
-    if centre is None or not loop.source or loop.source.processor or may_fail((loop.start, loop.stop)):
+def centred(loop: ir.For, counters: Sequence[ir.Var]) -> ir.For | None:
+    """The loop with its counter moved, if away from the edges it is short or reaches as far both ways."""
+    if not loop.source or loop.source.processor or mentioned(loop.start).isdisjoint(counters):
         return None
-    first, last = start - Poly.of(centre), stop - Poly.of(centre) - 1
-    is_window = first + last == Poly() or 0 < ((stop - start).constant or 0) <= ir.THIN
-    if not is_window or not mentioned((first.expr(), last.expr())).isdisjoint(place.counters):
-        return None
-    # The ends are these polynomials only where nothing in them wraps.
-    ends = [reader.polynomial(end, place, loop.source.span) for end in (loop.start, loop.stop)]
-    if None in ends:
-        return None
-    reader.scop.control += (claim for end in ends if end for claim in end[1])
-    moved = {loop.var: op("add", centre, loop.var)}
-    shown = loop.shown and substitute(loop.shown, moved)
-    return replace(
-        loop, start=first.expr(), stop=(last + 1).expr(), body=substitute(loop.body, moved), shown=shown
-    )
+    for start, stop in itertools.product(_choices(exact(loop.start, [])), _choices(exact(loop.stop, []))):
+        for centre in (each for each in counters if start.terms.get((each,)) == 1):
+            first, last = start - Poly.of(centre), stop - Poly.of(centre) - 1
+            is_window = first + last == Poly() or 0 < ((stop - start).constant or 0) <= ir.THIN
+            if is_window and mentioned((first.expr(), last.expr())).isdisjoint(counters):
+                moved = {loop.var: op("add", centre, loop.var)}
+                return replace(
+                    loop,
+                    start=op("sub", loop.start, centre),
+                    stop=op("sub", loop.stop, centre),
+                    body=substitute(loop.body, moved),
+                    shown=loop.shown and substitute(loop.shown, moved),
+                )
+    return None
+
+
+def _choices(end: Poly) -> Iterator[Poly]:
+    """What an end of a loop may come to, by the sides of the first choice in it, and of those in them."""
+    for atom in end.atoms():
+        inner = atom.args[0] if isinstance(atom, ir.Op) and atom.name == "cast" else atom
+        if isinstance(inner, ir.Op) and inner.name in ("select", "min", "max") and inner.type.is_integer:
+            sides = (_choices(end.replace({atom: exact(side, [])})) for side in inner.args[-2:])
+            yield from itertools.islice(itertools.chain(*sides), _MOST_CHOICES)
+            return
+    yield end

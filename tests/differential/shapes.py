@@ -66,7 +66,12 @@ class Writer:
     def windows(self):
         """Loops that run from one side of a pixel to the other, in a type that may wrap at the edge."""
         r, kind = self.r, self.one("int", "int", "long", "unsigned")
-        low, high = self.one((f"x - {r}", f"x + {r}"), ("x", "x + 3"), ("x - 2", "x"))
+        low, high = self.one(
+            (f"x - {r}", f"x + {r}"),
+            ("x", "x + 3"),
+            ("x - 2", "x"),
+            (f"x < {r} ? 0 : x - {r}", f"x + {r} && b < w"),
+        )
         return (
             f"for (int y = 0; y < h; y++) for (int x = 0; x < w; x++) for (int a = y - {r}; a <= y + {r}; a++)\n"
             f"    for ({kind} b = {low}; b <= {high}; b++) {self.one('A', 'B', 'B')}[y * w + x] += "
