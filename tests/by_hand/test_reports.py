@@ -69,11 +69,20 @@ def test_a_wild_index_names_its_thread(target):
 def test_a_sync_orders_a_warp_and_a_guarded_read_is_not_made(target):
     _, x = launch(
         "if (l < 16) s[w][l] = x[t];",
-        "if (l % 2) __syncwarp(); else __syncwarp();",
+        "if (w) __syncwarp(); else __syncwarp();",
         "x[t] = l < 16 ? s[w][15 - l] : -1;",
         target=target,
     )
     assert x[:64].tolist() == [*range(15, -1, -1), *[-1] * 16, *range(47, 31, -1), *[-1] * 16]
+
+
+def test_lanes_at_different_syncs_meet_or_are_refused(target):
+    side = "{ s[w][l] = t; __syncwarp(); x[t] = s[w][l ^ 1]; }"
+    if target == "sim":
+        assert launch(f"if (l % 2) {side} else {side}")[1][:64].tolist() == [t ^ 1 for t in range(64)]
+        return
+    with pytest.raises(polymagic.DeviceError, match=r"line 3: on OpenCL, all the lanes .* that same sync"):
+        launch(f"if (l % 2) {side} else {side}", target=target)
 
 
 def test_a_barrier_does_not_wait_for_threads_that_have_returned(target):

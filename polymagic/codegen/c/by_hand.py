@@ -8,15 +8,19 @@ for as long as any other does.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from polymagic.codegen.c.barriers import has_barrier, unconditional
+from polymagic.errors import DeviceError
 from polymagic.ir import nodes as ir
 from polymagic.ir.kernels import U32, WARP, as_compare_and_swap
 from polymagic.ir.operations import ONE, ZERO, cast, const, dense, op
-from polymagic.ir.traverse import contains, rewrite
+from polymagic.ir.traverse import rewrite, statements
 from polymagic.ir.types import I64
 from polymagic.lower.gpu.grid import number_in
+
+_APART = "on OpenCL, all the lanes that a warp's sync names must reach that same sync"
 
 
 def with_opencl_atomics(launch: ir.Launch) -> ir.Launch:
@@ -32,31 +36,43 @@ def with_opencl_atomics(launch: ir.Launch) -> ir.Launch:
 
 
 def without_collectives(launch: ir.Launch) -> ir.Launch:
-    """Send shuffles and ballots through local memory, which has a word for each lane of each warp."""
-    if not contains(launch.body, ir.Collective):
-        return launch
-    thread = number_in("thread", launch.block)
-    words = dense("lanes", U32, [const(-(-math.prod(launch.block) // WARP) * WARP)])
+    """Send shuffles and ballots through local memory, which has a word for each lane of each warp.
 
-    def word(lane: ir.Expr) -> ir.Expr:
-        return ir.Load(words, (op("add", op("and", thread, -WARP), cast(lane, I64)),), checked=False)
+    The sides of a branch run one after the other, so lanes cannot meet at different syncs. That is checked.
+    """
+    names = {stmt.name for stmt in statements(launch.body) if isinstance(stmt, ir.Collective)}
+    thread, threads = number_in("thread", launch.block), math.prod(launch.block)
+    words, arrived = (dense(name, U32, [const(-(-threads // WARP) * WARP)]) for name in ("lanes", "arrived"))
+    first = op("and", thread, -WARP)
+
+    def put(array: ir.Array, value: ir.Expr) -> ir.Stmt:
+        return ir.Store(array, (thread,), cast(value, U32), checked=False)
+
+    def word(array: ir.Array, lane: ir.Expr) -> ir.Expr:
+        return ir.Load(array, (op("add", first, cast(lane, I64)),), checked=False)
+
+    def ballot(node: ir.Collective, vote: Callable[[ir.Expr], ir.Expr]) -> ir.Block:
+        lane, present = ir.Var("lane", I64), op("min", op("sub", threads, first), WARP)
+        bit = op("shl", op("and", vote(lane), 1), cast(lane, U32))
+        add = ir.Assign(node.var, op("or", node.var, op("and", bit, node.args[0])))
+        return ir.Assign(node.var, const(0, U32)), ir.For(lane, ZERO, present, (add,), bounded=True)
 
     def rule(node: ir.Node) -> ir.Node | ir.Block:
         if not isinstance(node, ir.Collective):
             return node
         if node.name == "sync":
-            return ir.Barrier()
-        take: ir.Block = (ir.Assign(node.var, word(op("and", node.args[-1], WARP - 1))),)
+            absent = ballot(node, lambda lane: op("xor", word(arrived, lane), 1))
+            check = ir.Check(op("eq", node.var, 0), DeviceError, _APART, node.span)
+            return put(arrived, ONE), ir.Barrier(), *absent, check, ir.Barrier(), put(arrived, ZERO)
+        take: ir.Block = (ir.Assign(node.var, word(words, op("and", node.args[-1], WARP - 1))),)
         if node.name == "ballot":
-            lane = ir.Var("lane", I64)
-            vote = op("shl", op("and", word(lane), 1), cast(lane, U32))
-            add = ir.Assign(node.var, op("or", node.var, op("and", vote, node.args[0])))
-            present = op("min", op("sub", math.prod(launch.block), op("and", thread, -WARP)), WARP)
-            take = ir.Assign(node.var, const(0, U32)), ir.For(lane, ZERO, present, (add,), bounded=True)
-        offer = ir.Store(words, (thread,), cast(node.args[1], U32), checked=False)
-        return offer, ir.Barrier(), *take, ir.Barrier()
+            take = ballot(node, lambda lane: word(words, lane))
+        return put(words, node.args[1]), ir.Barrier(), *take, ir.Barrier()
 
-    return replace(launch, body=rewrite(launch.body, rule), shared=(*launch.shared, words))
+    body, shared = rewrite(launch.body, rule), (*launch.shared, *([words] if names - {"sync"} else []))
+    if "sync" in names:
+        body, shared = (put(arrived, ZERO), *body), (*shared, arrived)
+    return replace(launch, body=body, shared=shared)
 
 
 def in_lockstep(launch: ir.Launch) -> ir.Launch:
