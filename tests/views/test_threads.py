@@ -55,7 +55,7 @@ CASES = {
     "tiles of the user": (nest(SQUARE, PRODUCT), "tile(i=8, j=12); per_thread(i=2, j=3)", 30),
     "skewed by the user": (nest(TRIANGLE), "skew(j, i); reverse(i); bind(i=x)", 30),
     "wavefront of the user": (WAVE, "tile(i=4, j=4)", 15),
-    "strip": (nest("for (int i = 0; i < n - 9; i++) for (int j = i; j < i + 9; j++)"), None, 50),
+    "strip": (nest("for (int i = 0; i < n - 70; i++) for (int j = i; j < i + 70; j++)"), None, 110),
     "strides": (nest("for (int i = 1; i < n; i++) for (int j = 0; j < n; j++) if (j % 3 == 2)"), None, 70),
     "a block for each row": (nest(TRIANGLE), "nest 1 on gpu: parallel(i); spread(j=32)", 70),
     "teams along x": (nest(TRIANGLE), "nest 1 on gpu: parallel(i); spread(j=4); teams(i=8)", 30),

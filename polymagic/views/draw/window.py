@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polymagic.ir.polynomial import Poly, exact
 from polymagic.scop.budget import GaveUp
 from polymagic.scop.model import Statement, loop_names
 from polymagic.views.draw.canvas import numbered
@@ -94,10 +95,14 @@ class Window:
         return sum(len(family.points) for family in self.families)
 
     def labels(self, name: str, values: Sequence[int]) -> tuple[str, list[str]]:
-        """An axis's name and labels: the source's counter, or the loop's trips if other loops move that."""
+        """An axis's name and labels: the source's counter, or if others move that its distance or trips."""
         loop = self.main.loops[loop_names(self.main).index(name)]
         shown = [self._context.sample.counter(loop, {loop.counter: value}) for value in values]
-        return (f"trip of {name}", [*map(str, values)]) if None in shown else (name, [*map(str, shown)])
+        if None not in shown:
+            return name, [*map(str, shown)]
+        ahead = exact(loop.shown or loop.counter, []) - Poly.of(loop.counter)
+        centres = [each.counter.name for each in self.main.loops if ahead == Poly.of(each.counter)]
+        return f"{name} \N{MINUS SIGN} {centres[0]}" if centres else f"trip of {name}", [*map(str, values)]
 
     def number(self, at: Point) -> int | None:
         """The index of an iteration among the window's points, or None if it lies outside."""
