@@ -1,12 +1,11 @@
-"""The Jupyter kernel: ipykernel with the extension loaded, cells in other languages, and help on programs."""
+"""The Jupyter kernel: ipykernel with the extension loaded, and cells in other languages."""
 
 from __future__ import annotations
 
 import ast
 import re
-import sys
+import tokenize
 import warnings
-from html import escape
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
@@ -16,14 +15,16 @@ from traitlets import Type
 from polymagic.version import __version__
 
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
-# The head of a function or of a loop. Each repeat is bounded, since every cell is searched.
+# The head of a function, a declaration or a loop, even with a slip in it.
+# Each repeat is bounded, since every cell is searched.
 _FOREIGN = re.compile(
     r"""^[ \t]*(
         define\ [^;\n]{0,500}@
       | (module\b[^{\n]{0,200}\{\s{0,99})? (func\.func\ |func\ +@|"func\.func")
       | (extern\ "C"\ )?__global__\s | gpu\.(func|module)\ @
-      | for\s{0,9}\([^;:\n]{0,500};
-      | while\s{0,9}\([^\n]{0,500}\)\s{0,99}\{
+      | for\s{0,9}\(([^;:\n]{0,500}; | \s{0,9}(\w{1,99}\ {1,9}){0,3}\w{1,99}\ {0,9}=)
+      | while\s{0,9}\([^:]{0,500}?[;{] | do\b\s{0,99}[^\n]{0,500}?[;{]
+      | (void|char|short|int|long|float|double|unsigned|static|const|struct|typedef|\w{1,20}_t)\ [\ *]{0,9}\w
       | (\w{1,99}+[\s*]{1,99}+){1,9}\w{1,99}+\s{0,9}\([^{};]{0,2000}\)\s{0,99}\{
     )""",
     re.MULTILINE | re.VERBOSE,
@@ -49,8 +50,9 @@ class Shell(ZMQInteractiveShell):  # type: ignore[misc]
             return False
         try:
             with warnings.catch_warnings(action="ignore"):
-                ast.parse(super().transform_cell(cell))
-        except (SyntaxError, ValueError, RuntimeError, MemoryError):
+                # A line of C may end in `?`, for which IPython would make a request for help of it all.
+                ast.parse(super().transform_cell(re.sub(r"(?m)\?[ \t]*$", "", cell)))
+        except (SyntaxError, ValueError, RuntimeError, MemoryError, tokenize.TokenError):
             return True
         return False
 
@@ -58,16 +60,6 @@ class Shell(ZMQInteractiveShell):  # type: ignore[misc]
         if self.is_foreign(raw_cell):
             return f"get_ipython().run_cell_magic('polyacc', '', {raw_cell!r})\n"
         return str(super().transform_cell(raw_cell))
-
-    def object_inspect_mime(self, oname: str, detail_level: int = 0, *args: Any, **kwargs: Any) -> Any:
-        found = self._object_find(oname).obj
-        loaded = sys.modules.get("polymagic.program")
-        if loaded is None or not isinstance(found, loaded.Program):
-            return super().object_inspect_mime(oname, detail_level, *args, **kwargs)
-        from polymagic.notebook.tooltip import tooltip
-
-        text = tooltip(found, with_source=detail_level > 0)
-        return {"text/plain": text, "text/html": f"<pre>{escape(text)}</pre>"}
 
 
 class Kernel(IPythonKernel):  # type: ignore[misc]

@@ -5,16 +5,15 @@ from __future__ import annotations
 import argparse
 import itertools
 import keyword
+import math
 import re
 import shlex
-import traceback
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 from traitlets import Bool, Enum, Int, Unicode
 
-from polymagic.errors import USERS_ERRORS
 from polymagic.options import STAGES, TARGETS
 
 # A set or a map. A block of C would end in a semicolon or a brace.
@@ -98,23 +97,17 @@ class PolyaccMagics(Magics):
             if option == "--schedule" and cut_short and steps in line.split():
                 parser.error("a schedule with spaces in it needs quotes around it")
         settings = parser.parse_args(words)
+        if not 0 < settings.budget < math.inf:
+            raise UsageError(f"--budget must be a number of seconds above zero, not {settings.budget:g}")
+        if settings.tune and settings.target in ("sim", "serial"):
+            raise UsageError(f"the target {settings.target} cannot be tuned; use cpu, cuda, opencl or auto")
 
         from polymagic.notebook.cell import run_cell
         from polymagic.notebook.isl_cell import run_isl_cell
 
         shell: Any = self.shell
-        try:
-            is_isl = settings.lang == "isl" or (settings.lang is None and _ISL.fullmatch(cell))
-            (run_isl_cell if is_isl else run_cell)(cell, settings, shell.user_ns)
-        except USERS_ERRORS as error:
-            from polymagic.frontends.python.toplevel import FILE_PREFIX
-
-            files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
-            if any(file.startswith(FILE_PREFIX) for file in files):  # only its traceback has the line
-                raise
-            lines = f"{type(error).__name__}: {error}".split("\n")
-            error._render_traceback_ = lambda: lines  # type: ignore[union-attr]
-            raise
+        is_isl = settings.lang == "isl" or (settings.lang is None and _ISL.fullmatch(cell))
+        (run_isl_cell if is_isl else run_cell)(cell, settings, shell.user_ns)
 
 
 PolyaccMagics.polyacc.__doc__ = f"{PolyaccMagics.polyacc.__doc__}\n\n{line_parser().format_help()}"

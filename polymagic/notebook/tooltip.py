@@ -1,4 +1,4 @@
-"""What Shift-Tab shows for a program: its signature and its plan."""
+"""What `?` and Shift-Tab show for a program: its signature and its plan."""
 
 from __future__ import annotations
 
@@ -12,29 +12,31 @@ from polymagic.program import Program
 from polymagic.report.plan import joined_plan, make_plan
 
 
-def tooltip(program: Program, with_source: bool) -> str:
-    """A program's signatures and plans, as text.
+def tooltip(program: Program, with_source: bool) -> list[tuple[str, str]]:
+    """A program's signatures and plans, as headings with their text.
 
     It runs none of the user's code, so a program without declared types is shown as it has been called.
     """
-    parts = []
+    plans = []
     try:
         if program.is_by_hand:
-            parts.append(f"{program.title}\n\nIt is written by hand for a GPU, and has no plan.")
+            plans.append((program.title, "It is written by hand for a GPU, and has none."))
         for pipeline in () if program.is_by_hand else program.specialisations():
             plan = make_plan(pipeline, None, program.options)
-            parts.append(f"{_signature(program.name, pipeline.function)}\n\n{plan!r}")
+            plans.append((_signature(program.name, pipeline.function), repr(plan)))
         if split := program.last_split():
-            parts.append(f"{program.title}\n\n{joined_plan(split, program.options)!r}")
+            plans.append((program.title, repr(joined_plan(split, program.options))))
     except (ScheduleError, SourceError) as error:
-        parts.append(f"{program.title}\n\n{type(error).__name__}: {error}")
-    parts = parts or [f"{program.title}\n\nIt is planned at its first call, which gives its types."]
-    if own := vars(program).get("__doc__"):
-        parts.append(inspect.cleandoc(own))
-    parts.append(
-        f"target: {program.options.target}" + (f"; schedule: {program.schedule}" if program.schedule else "")
-    )
-    return "\n\n".join(parts + ([program.source.rstrip()] if with_source else []))
+        plans.append((program.title, f"{type(error).__name__}: {error}"))
+    plans = plans or [(program.title, "It is planned at its first call, which gives its types.")]
+    sections = [each for signature, told in plans for each in (("Signature", signature), ("Plan", told))]
+    sections += [
+        ("Docstring", inspect.cleandoc(vars(program).get("__doc__") or "")),
+        ("Target", program.options.target),
+        ("Schedule", program.schedule),
+        ("Source", program.source if with_source else ""),
+    ]
+    return [(head, body) for head, body in sections if body]
 
 
 def _signature(name: str, function: ir.Function) -> str:

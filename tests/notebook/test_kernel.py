@@ -115,14 +115,16 @@ def test_a_mistake_in_c_has_the_cells_own_line(client):
 
 
 def tooltip(client, code, detail=0):
-    text = client.inspect(code, detail_level=detail, reply=True, timeout=120)["content"]["data"]["text/plain"]
+    text = client.inspect(code, detail_level=detail, reply=True, timeout=60)["content"]["data"]["text/plain"]
     return re.sub(r"\x1b\[[\d;]*m", "", text)
 
 
 def test_shift_tab_shows_the_signature_and_the_plan(client):
     run(client, C)
     text = tooltip(client, "scale(")
-    assert text.startswith("scale(n: int32, A: float64[n])") and "loop i (line 2) is parallel" in text
+    assert (
+        text.startswith("Signature: scale(n: int32, A: float64[n])") and "loop i (line 2) is parallel" in text
+    )
     assert C not in text and C in tooltip(client, "scale", 1)
     run(client, "wrong = scale.using(schedule='reverse(k)')")
     assert "ScheduleError" in tooltip(client, "wrong")
@@ -137,3 +139,49 @@ def test_shift_tab_shows_a_python_function_as_it_was_called(client):
     assert "first call" in tooltip(client, "total") and "Running sums." in tooltip(client, "total")
     run(client, "total(np.ones(4, 'f'))")
     assert "total(A: float32[:])" in tooltip(client, "total") and "is sequential" in tooltip(client, "total")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "void f(int n, double A[n] {\n  A[0] = 1;\n}",
+        "int f(int x)\n  return x;\n}",
+        "for (int i = 0, i < n, i++)\n  A[i] = 0;",
+        "void f(double *A) {\n    A[0] = 1\n  A[1] = 'a;\n",
+    ],
+)
+def test_a_slip_in_c_is_reported_as_c(client, cell):
+    run(client, cell, "SourceError")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "while (k < 3)\n  k++;",
+        "do {\n  k++;\n} while (k < 3);",
+        "do k++; while (k < 3);",
+        "for (int i = 0; i < 3; i++) {\n  k += i < 9 ?\n    1 : 0;\n}",
+        "for (int i = 0; i < 3; i++) k++;  // is it three?",
+        "// three times\n%%polyacc\nfor (int i = 0; i < 3; i++) k++;",
+    ],
+)
+def test_any_loop_of_c_runs(client, cell):
+    run(client, "k = 0")
+    run(client, cell)
+    run(client, "assert k == 3")
+
+
+def test_a_question_mark_shows_the_users_function(client):
+    run(client, C)
+    brief, full = (run(client, cell)["payload"][0]["data"]["text/plain"] for cell in ("scale?", "scale??"))
+    assert "scale(n: int32, A: float64[n])" in brief and C in full
+
+
+@pytest.mark.parametrize("typed", ["tile(i=4); un", "tile(i=4);un", "tile(i=4); ", "tile(i=4);"])
+@pytest.mark.parametrize("start", ['%%polyacc --schedule "', 'scale.using(schedule="'])
+def test_completion_goes_on_after_a_step(client, start, typed):
+    run(client, C)
+    cell, place = f'{start}{typed}"\n{C * start.startswith("%")}', len(start + typed)
+    reply = client.complete(cell, place, reply=True, timeout=120)["content"]
+    made = [cell[: reply["cursor_start"]] + match for match in reply["matches"]]
+    assert start + typed.removesuffix("un") + "unroll" in made

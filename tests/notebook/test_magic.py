@@ -1,3 +1,5 @@
+import re
+
 import islpy as isl
 import numpy as np
 import pytest
@@ -35,7 +37,7 @@ def pictures(outputs):
 
 def test_a_function_cell_defines_summarises_and_draws(shell):
     outputs = run(shell, f"%%polyacc c -D FACTOR='1 + 2' --show cuda --name triple  # a remark\n{SCALE}")
-    assert "loop i (line 1) is parallel" in outputs[0]["text/plain"]
+    assert "loop i (line 2) is parallel" in outputs[0]["text/plain"]
     assert "application/vnd.jupyter.widget-view+json" in outputs[1] and "image/png" in outputs[1]
     assert pictures(outputs) == 1 and "__global__" in outputs[-1]["text/plain"]
     run(shell, "A = np.ones(3); scale(A); triple(A=A)")
@@ -107,14 +109,24 @@ def test_an_error_has_the_line_and_a_caret_and_none_of_our_traceback(shell):
         result = shell.run_cell("%%polyacc\nvoid f(double *A) {\n  A[0] = oops;\n}")
     assert isinstance(result.error_in_exec, polymagic.SourceError)
     assert (
-        captured.stdout.startswith("SourceError: line 2")
+        captured.stdout.startswith("SourceError: line 3")
         and "^^^^" in captured.stdout
         and ".py" not in captured.stdout
     )
 
 
 @pytest.mark.parametrize(
-    "line", ["--target gpu", "--threads many", "--show all", "--name 1st", "-D 'X", "--fast"]
+    "line",
+    [
+        "--target gpu",
+        "--threads many",
+        "--show all",
+        "--name 1st",
+        "-D 'X",
+        "--fast",
+        "--tune --budget 0",
+        "--tune --target sim",
+    ],
 )
 def test_a_bad_option_fails_the_cell(shell, line):
     with pytest.raises(UsageError):
@@ -229,3 +241,41 @@ def test_a_cell_of_isl_is_drawn_with_the_loops_that_scan_it(shell):
     ]:
         with pytest.raises(error, match=words):
             run(shell, f"%%polyacc isl {cell}")
+
+
+def printed(shell, cell):
+    with capture_output() as captured:
+        shell.run_cell(cell)
+    return re.sub(r"\x1b\[[\d;]*m", "", captured.stdout)
+
+
+@pytest.mark.parametrize("above", ["", "\n\n", "# why\n", "// why?\n\n", "/* two\nlines */\n"])
+def test_lines_are_numbered_as_the_cells_own_whatever_is_above_the_magic(shell, above):
+    cell = f"{above}%%polyacc\nvoid f(double *A) {{\n  A[0] = oops;\n}}"
+    line = cell.split("\n").index("  A[0] = oops;") + 1
+    assert printed(shell, cell).startswith(f"SourceError: line {line}: ")
+
+
+def test_a_traceback_has_the_users_frames_unless_the_fault_is_ours(shell, monkeypatch):
+    run(shell, f"%%polyacc --quiet -D FACTOR=2\n{SCALE}")
+    run(shell, "%%polyacc --quiet\ndef look(table):\n    print()\n    return table['key']")
+    run(shell, "def outer(): scale('text')")
+    for call, words in [
+        ("outer()", ["outer()", "scale('text')", "TypeError"]),
+        ("scale.using(schedule='tile(z=4)').plan()", ["ScheduleError"]),
+        ("look({})", ["look({})", "----> 4     return table['key']", "KeyError"]),
+        ("%%polyacc --quiet\nfor k in range(2):\n    {}[k]", ["----> 3     {}[k]", "KeyError"]),
+    ]:
+        text = printed(shell, call)
+        assert all(word in text for word in words) and ".py" not in text and "get_ipython" not in text, text
+    assert "function.py" in printed(shell, "%xmode Verbose\nouter()")
+    monkeypatch.delattr(shell.user_ns["scale"], "_fast_paths")
+    assert "function.py" in printed(shell, "%xmode Context\nouter()")
+
+
+def test_help_is_on_the_magic_and_on_the_users_function(shell):
+    assert "--schedule" in printed(shell, "%%polyacc --help")
+    run(shell, f"%%polyacc --quiet -D FACTOR=2\n{SCALE}")
+    brief, full = (shell.object_inspect_text("scale", detail) for detail in (0, 1))
+    assert "scale(n: int32, A: float64[n])" in brief and SCALE not in brief and SCALE in full
+    assert "CellProgram" not in brief + full

@@ -53,16 +53,18 @@ def annotated(
 ) -> page.Part:
     """A listing of some source with remarks by line. A long one starts just before the `wanted` lines."""
     texts = text.rstrip().split("\n")
-    shown = range(1, len(texts) + 1)
-    if len(texts) > _MOST_LINES:
-        shown = shown[max(0, min(wanted, default=0) - 5) :][:_MOST_LINES]
+    # The magic's own line is blank here.
+    first = next((number for number, each in enumerate(texts, 1) if each.strip()), 1)
+    shown = whole = range(first, len(texts) + 1)
+    if len(whole) > _MOST_LINES:
+        shown = shown[max(0, min(wanted, default=0) - first - 4) :][:_MOST_LINES]
     language = frontends.language(text)
     tokens = highlighted(texts[shown.start - 1 : shown.stop - 1], _LEXERS.get(language, language))
     lines = [
         page.line(own, number, number) | ({"remarks": remarks[number]} if number in remarks else {})
         for number, own in zip(shown, tokens, strict=True)
     ]
-    cut = f", lines {shown.start} to {shown.stop - 1} of {len(texts)}" if len(shown) < len(texts) else ""
+    cut = f", lines {shown.start} to {shown.stop - 1} of {len(texts)}" if shown != whole else ""
     return page.listing(title + cut, lines, selected)
 
 
