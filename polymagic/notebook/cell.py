@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import builtins
+import functools
 import shlex
 import weakref
 from argparse import Namespace
@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from IPython.display import Code, display
 
 from polymagic import frontends
-from polymagic.compiled.pipeline import Pipeline
 from polymagic.errors import ScheduleError, SourceError
 from polymagic.frontends.entry import BARE, Cell, Entry
 from polymagic.options import DEVICE_TARGETS, Options, definitions
@@ -23,16 +22,21 @@ from polymagic.report.plan import joined_plan
 from polymagic.runtime.device import attached
 from polymagic.views.draw.highlight import LEXERS
 from polymagic.views.model.timer import CallTimer
+from polymagic.views.widget.lifetime import after_this_cell, when_cell_is_cleared
 
 if TYPE_CHECKING:
     from polymagic.timing import Timings
+
+# So that a loop of calls with a changing integer is not timed for ever.
+_MOST_PLOTS_IN_A_CELL = 8
 
 
 class CellProgram(Program):
     """A program that a `%%polyacc` cell defined, and that displays itself in the notebook.
 
     Describes itself once for each specialisation, and with `--time` plots each new set of sizes. With
-    `--tune` it takes the best schedule for its first call.
+    `--tune` it takes the best schedule for its first call. What a cell has shown is shown again once that
+    cell has lost its output.
     """
 
     def __init__(
@@ -40,8 +44,11 @@ class CellProgram(Program):
     ) -> None:
         super().__init__(cell, entry, options=options, variables=variables)
         self._settings = settings
-        self._described: set[Pipeline | tuple[str, ...]] = set()
-        self._timed: set[tuple[object, ...]] = set()
+        self._described: set[object] = set()
+        self._timed: set[object] = set()
+        # The sizes of the calls that have passed through the hooks, which a fast path would skip.
+        self._met: set[object] = set()
+        self._plots = 0
         self._timer, self._is_untunable = CallTimer(), False
         self._original = weakref.ref(self)  # and not one that `using` made
 
@@ -49,21 +56,51 @@ class CellProgram(Program):
         """Construct a plain `Program`: under other `defines` it is no longer this cell's."""
         return Program(cell, entry, options=options, variables=variables)
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        settings = self._settings
+        is_silent = settings.quiet and not (settings.time or settings.show)
+        if is_silent or self._original() is not self or self.is_by_hand:
+            return super().__call__(*args, **kwargs)
+        self._timer.offer(self, args, kwargs)
+        sizes = _key(args, kwargs) if settings.time else ()
+        if sizes in self._met or self._plots > _MOST_PLOTS_IN_A_CELL:
+            return super().__call__(*args, **kwargs)
+        if self.runs_in_place(args, kwargs):
+            self.before_call_in_place(args, kwargs)
+            result = super().__call__(*args, **kwargs)
+            self.after_call_in_place(args, kwargs)
+        else:
+            self.before_new_call(args, kwargs)
+            result = super().__call__(*args, **kwargs)
+        if self._plots <= _MOST_PLOTS_IN_A_CELL:
+            self._met.add(sizes)
+        return result
+
+    def _is_new(self, key: object, shown: set[object]) -> bool:
+        """Whether something is not yet among those `shown`. It is then, while this cell keeps its output."""
+        if key in shown:
+            return False
+        shown.add(key)
+        when_cell_is_cleared(functools.partial(shown.discard, key))
+        when_cell_is_cleared(self._met.clear)
+        return True
+
     def describe(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         split = self.split(args, kwargs)
         pipeline = split.main.pipeline if split else self.inspect(args, kwargs)[0]
         key = pipeline if not split or split.main.nanoseconds else split.notes
         # The variables that bare loops leave behind make their second call a specialisation of its own.
-        if key in self._described or (self._described and self.name == BARE):
+        if (self._described and self.name == BARE) or not self._is_new(key, self._described):
             return
-        self._described.add(key)
         if not self._settings.quiet:
             from polymagic.views.model.explored import ExploredProgram
             from polymagic.views.widget.explorer import Explorer
             from polymagic.views.widget.first_display import first_display
             from polymagic.views.widget.summary import summary
 
-            explored = ExploredProgram.of(self, args, kwargs, self._timer)
+            explored = ExploredProgram.of(
+                self, args, kwargs, self._timer if self._original() is self else None
+            )
             first = self.remember("first display", lambda: first_display(explored), *args, **kwargs)
             whole = split and summary(self.title, joined_plan(split, self.options))
             display(whole or first["summary"], raw=True)
@@ -86,16 +123,13 @@ class CellProgram(Program):
             self._tune(args, kwargs)
         if self._entry.gather and (self._settings.show or not self._settings.quiet):
             self.describe(args, kwargs)
-        if self._original() is self:
-            self._timer.offer(self, args, kwargs)
         if self._settings.time:
             self._time(args, kwargs)
 
     def before_launch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         settings = self._settings
         is_wanted = settings.show or not settings.quiet
-        if is_wanted and (pipeline := self.bind(args, kwargs)[0]) not in self._described:
-            self._described.add(pipeline)
+        if is_wanted and self._is_new(self.bind(args, kwargs)[0], self._described):
             if not settings.quiet:
                 from polymagic.views.model.observed import ObservedKernel
                 from polymagic.views.widget.explorer import Explorer
@@ -116,7 +150,7 @@ class CellProgram(Program):
             print(f"`{self.name}` is not tuned, since some of it runs in Python")
         self._timer.offer(self, args, kwargs)
         if self._settings.time:
-            self._show_times(args, kwargs)
+            self._show_times(_key(args, kwargs), args, kwargs)
 
     def after_call_in_place(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if self._original() is self and (self._settings.show or not self._settings.quiet):
@@ -136,17 +170,28 @@ class CellProgram(Program):
     def _time(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         pipeline, arguments = self.bind(args, kwargs)
         sizes = (pipeline, *(value for var, value in arguments.scalars.items() if not var.type.is_float))
-        if sizes not in self._timed:
-            self._show_times(args, kwargs)
-            self._timed.add(sizes)
+        self._show_times(sizes, args, kwargs)
 
-    def _show_times(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def _show_times(self, sizes: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         from polymagic.timing.sweep import compare
 
+        if self._plots > _MOST_PLOTS_IN_A_CELL or not self._is_new(sizes, self._timed):
+            return
+        self._plots += 1
+        after_this_cell(functools.partial(setattr, self, "_plots", 0))
+        if self._plots > _MOST_PLOTS_IN_A_CELL:
+            self._timed.discard(sizes)
+            return print(f"`{self.name}` is timed for only {_MOST_PLOTS_IN_A_CELL} sets of sizes in one cell")
         self._timer.timings = timings = compare(self, args, kwargs)
         _show(timings, "the time of a call on each target")
         for line in (*timings.problems, *timings.notes):
             print(line)
+
+
+def _key(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[object, ...]:
+    from polymagic.timing.sweep import sizes_of
+
+    return tuple(sizes_of(args, kwargs).items())
 
 
 def run_cell(source: str, settings: Namespace, variables: dict[str, Any]) -> None:
@@ -260,6 +305,6 @@ def _refuser(error: SourceError) -> Callable[..., NoReturn]:
 
 def _show(timings: Timings, description: str) -> None:
     if timings.results:
-        sheet: Any = timings.plot(width=4.2).figure
-        png = base64.b64encode(sheet.png(dpi=130)).decode()
-        display({"image/png": png, "text/plain": f"<{description}>"}, raw=True)
+        from polymagic.timing.plots import png
+
+        display({"image/png": png(timings, None, 4.2, 130), "text/plain": f"<{description}>"}, raw=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import itertools
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -29,7 +31,7 @@ STYLE: Any = {
     "xtick.major.width": 0.6, "ytick.major.width": 0.6,
     "figure.facecolor": "white", "axes.facecolor": "white",
 }  # fmt: skip
-_CHARACTERS_AN_INCH = 20
+_CHARACTERS_AN_INCH = 18
 
 
 class Sheet(Figure):
@@ -37,18 +39,31 @@ class Sheet(Figure):
 
     def savefig(self, *args: Any, **options: Any) -> None:
         with rc_context({"pdf.fonttype": 42, "ps.fonttype": 42, "svg.hashsalt": "polymagic"}):
-            super().savefig(*args, **options)
+            super().savefig(*args, **{"dpi": 300, **options})
 
     def png(self, dpi: int = 170) -> bytes:
         self.savefig(image := io.BytesIO(), format="png", dpi=dpi)
         return image.getvalue()
 
 
-def new_axes(width: float = WIDTH, height: float = HEIGHT) -> Axes:
-    """Make axes on a new sheet, which a notebook shows when they are a cell's value."""
-    axes = (sheet := Sheet((width, height), dpi=300, layout="constrained")).add_subplot()
-    axes._repr_png_ = sheet.png  # type: ignore[attr-defined]
+def new_axes(width: float, may_use_pyplot: bool) -> Axes:
+    """Make axes on a new sheet, which a notebook shows when they are a cell's value.
+
+    If the user has imported pyplot the sheet is one of its figures, for `plt.show`, until it is shown so.
+    """
+    pyplot = sys.modules.get("matplotlib.pyplot") if may_use_pyplot else None
+    form: Any = {"figsize": (width, HEIGHT), "dpi": 170, "layout": "constrained", "facecolor": "white"}
+    sheet = pyplot.figure(FigureClass=Sheet, **form) if pyplot else Sheet(**form)
+    with rc_context(STYLE):
+        axes = sheet.add_subplot()
+    axes._repr_png_ = functools.partial(_shown_once, sheet)  # type: ignore[union-attr]
     return axes
+
+
+def _shown_once(sheet: Sheet) -> bytes:
+    if sheet.canvas.manager:
+        sys.modules["matplotlib.pyplot"].close(sheet)
+    return sheet.png()
 
 
 def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
@@ -63,6 +78,16 @@ def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def abbreviated(names: Sequence[str], most: int, footnotes: list[str]) -> list[str]:
+    """Shorten some names. Those that would then be alike get a number, which a new footnote explains."""
+    labels = {name: shortened(name, most) for name in names}
+    alike = [name for name, label in labels.items() if [*labels.values()].count(label) > 1]
+    for k, name in enumerate(alike, 1):
+        labels[name] = shortened(f"({k}) {name}", most)
+        footnotes.append(f"({k}) {name}")
+    return [labels[name] for name in names]
 
 
 def number(value: float) -> str:
@@ -89,15 +114,12 @@ def logarithmic(axis: Axis, label: Any = number) -> None:
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> int:
-    """Put a legend above the axes, where it hides nothing, and return its number of rows.
-
-    The answer is its number of rows.
-    """
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]], footnotes: list[str]) -> int:
+    """Put a legend above the axes, where it hides nothing, and return its number of rows."""
     if not entries:
         return 0
     room = int(_width(axes) * 16)
-    names = [shortened(name, room - 6) for _, name in entries]
+    names = abbreviated([name for _, name in entries], room - 6, footnotes)
     fits = sum(len(name) + 6 for name in names) <= room
     columns = len(names) if fits else max(1, min(len(names), room // (max(map(len, names)) + 5)))
     spacing = {"columnspacing": 1.0, "handlelength": 1.6, "handletextpad": 0.4, "labelspacing": 0.25}
@@ -122,10 +144,19 @@ def _width(axes: Axes) -> float:
     return float(share * axes.figure.bbox.width / axes.figure.dpi)
 
 
-def finish(axes: Axes, title: str, entries: Sequence[tuple[Any, str]], footnotes: Iterable[str]) -> None:
+def _retitle(axes: Axes, room: float, label: str, *args: Any, **options: Any) -> Any:
+    """Stand in for `set_title`, so that a title is above the legend and replaces the one that is there."""
+    for side in ("left", "center", "right"):
+        Axes.set_title(axes, "", loc=side)
+    given = {name: value for name, value in options.items() if value is not None}
+    return Axes.set_title(axes, label, *args, **{"loc": "left", "pad": room, "fontsize": 9, **given})
+
+
+def finish(axes: Axes, title: str, entries: Sequence[tuple[Any, str]], footnotes: list[str]) -> None:
     """Add the title, legend and footnotes. A sheet grows by the room that they take."""
-    rows, room = legend(axes, entries), int(_width(axes) * _CHARACTERS_AN_INCH)
-    axes.set_title(shortened(title, room * 2 // 3), loc="left", pad=7 + 9 * rows)
+    rows, room = legend(axes, entries, footnotes), int(_width(axes) * _CHARACTERS_AN_INCH)
+    axes.set_title = functools.partial(_retitle, axes, 7 + 9 * rows)  # type: ignore[method-assign]
+    axes.set_title(axes.get_title() or shortened(title, room * 3 // 4))
     lines = [line for note in dict.fromkeys(footnotes) for line in textwrap.wrap(note, room)]
     if isinstance(sheet := axes.figure, Sheet):
         sheet.supxlabel("\n".join(lines), x=0.012, ha="left", fontsize=6, color=GREY)
@@ -133,5 +164,7 @@ def finish(axes: Axes, title: str, entries: Sequence[tuple[Any, str]], footnotes
     else:
         place: Any = {"xycoords": ("axes fraction", axes.xaxis.label), "textcoords": "offset points"}
         axes.annotate("\n".join(lines), (0, 0), (0, -4), va="top", fontsize=6, color=GREY, **place)
+        if isinstance(sheet, Figure) and sheet.get_layout_engine() is None:  # or they might fall off it
+            sheet.set_layout_engine("tight")
     for label in (*axes.get_xticklabels(), *axes.get_yticklabels()):
         label.set_parse_math(False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from polymagic.timing.results import Measurements, Result, Size, size_label
 from polymagic.timing.tables import duration
 
 _SPREAD = "Medians, with the interquartile range."
-_MOST_FOOTNOTES, _ROW = 6, 0.19
+_MOST_FOOTNOTES, _ROW, _FEWEST_FOR_A_MEDIAN = 6, 0.19, 3
 
 
 @dataclass
@@ -31,6 +32,8 @@ class _Plot:
     entries: list[tuple[Any, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     title: str = ""
+    # Results that count, but that this kind of plot cannot draw, with the reason.
+    omitted: list[tuple[Result, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.machines = self.timings.machines
@@ -53,7 +56,9 @@ class _Plot:
         return groups
 
     def at_size(self) -> list[Result]:
-        self.title = f" at {self.size}" if self.size != "" else ""
+        self.title = (
+            f" at {self.timings.settings.get('size', 'size')} = {self.size}" if self.size != "" else ""
+        )
         return [result for result in self.timings.results if result.size == self.size]
 
     def line(self, name: str, style: dict[str, Any], points: Sequence[tuple[float, ...]]) -> None:
@@ -83,12 +88,12 @@ class _Plot:
             slant: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
             axes.set_xticks(list(places.values()), names, **(slant if len("  ".join(names)) > 50 else {}))
             axes.xaxis.set_minor_locator(ticker.NullLocator())
-        axes.set_xlabel("size")
+        axes.set_xlabel(self.timings.settings.get("size", "size"))
         axes.grid(axis="y" if numeric else "both")
         self.notes.append(_SPREAD)
 
     def rows(self, names: Sequence[str]) -> None:
-        self.axes.set_yticks(range(len(names)), [shortened(name, 30) for name in names])
+        self.axes.set_yticks(range(len(names)), canvas.abbreviated(names, 30, self.notes))
         self.axes.set_ylim(len(names) - 0.4, -0.6)
         self.axes.tick_params(axis="y", length=0)
         self.axes.grid(axis="x")
@@ -146,6 +151,7 @@ def _speedup(plot: _Plot) -> None:
     name = plot.baseline or plot.timings.contenders[0]
     bases = {id(r): base.median for r in plot.good if (base := _baseline(plot, r)) and base is not r}
     results = _need([r for r in plot.good if id(r) in bases], f"times of {name} and of another contender")
+    plot.omitted += [(r, f"no time of {name}") for r in plot.good if not _baseline(plot, r)]
     plot.against_size(results, lambda result, seconds: bases[id(result)] / seconds)
     plot.axes.axhline(1, color=GREY, linewidth=0.8)
     logarithmic(plot.axes.yaxis, lambda value: f"{canvas.number(value)}\N{MULTIPLICATION SIGN}")
@@ -161,6 +167,7 @@ def _scaling(plot: _Plot) -> None:
     results = _need(
         [r for own in groups.values() for r in own], "a sweep over threads, such as threads=[1, 2]"
     )
+    plot.omitted += [(r, "no sweep over threads") for r in plot.good if r not in results]
     counts, styles = sorted({r.threads or 1 for r in results}), canvas.styles(groups)
     for name, own in groups.items():
         base = min(own, key=lambda result: result.threads or 1)
@@ -180,8 +187,9 @@ def _scaling(plot: _Plot) -> None:
 
 def _breakdown(plot: _Plot) -> None:
     rows: list[tuple[str, float, str]] = []
-    for result in _need([r for r in plot.at_size() if r.counts], "a time"):
-        name = plot.label(result)
+    results = _need([r for r in plot.at_size() if r.counts], "a time")
+    labels = canvas.abbreviated(list(map(plot.label, results)), 18, plot.notes)
+    for result, name in zip(results, labels, strict=True):
         compiled = max(
             r.compile_seconds or 0
             for r in plot.timings.results
@@ -189,11 +197,7 @@ def _breakdown(plot: _Plot) -> None:
         )
         parts = {"compile": compiled, **result.phases, "whole call": result.median}
         colours = {"compile": GREY, "copy in": COLOURS[1], "copy out": COLOURS[1], "whole call": COLOURS[0]}
-        rows += [
-            (f"{shortened(name, 18)}: {part}", t, colours.get(part, COLOURS[2]))
-            for part, t in parts.items()
-            if t
-        ]
+        rows += [(f"{name}: {part}", t, colours.get(part, COLOURS[2])) for part, t in parts.items() if t]
     names, times, colours_used = zip(*rows, strict=True)
     plot.axes.hlines(range(len(rows)), min(times) / 2, times, color=colours_used, linewidth=0.8)
     plot.axes.scatter(times, range(len(rows)), 16, colours_used, zorder=3)
@@ -209,6 +213,7 @@ def _breakdown(plot: _Plot) -> None:
 
 def _counted(plot: _Plot) -> Sequence[Result]:
     plot.notes.append("Operations are modelled from the source; times are measured.")
+    plot.omitted += [(r, "no count of its operations") for r in plot.good if not r.operations]
     return _need(
         [r for r in plot.good if r.operations], "floating-point work that does not depend on the data"
     )
@@ -324,15 +329,30 @@ def _usual(timings: Measurements) -> str:
     return "time" if len(timings.sizes) > 1 else "bars"
 
 
-def _left_out(plot: _Plot) -> list[str]:
-    groups = plot.grouped([r for r in plot.timings.results if r.status not in ("ok", "simulated")])
-    notes = []
-    for name, own in groups.items():
-        for status, alike in plot.grouped(own, lambda result: result.status).items():
-            sizes = ", ".join(str(result.size) for result in alike)
-            notes.append(f"Not drawn: {name}, {status}{f' at {sizes}' if sizes else ''}.")
+def _left_out(plot: _Plot, kind: str) -> list[str]:
+    """Footnotes on the results that are not drawn, on medians of too few calls, and on missing sizes."""
+    drawn = "simulated" if kind == "counters" else "ok"
+    remarks = [(r, "Not drawn", why) for r, why in plot.omitted]
+    for result in plot.timings.results:
+        if result.status != drawn:
+            remarks.append((result, "Not drawn", "not simulated" if result.status == "ok" else result.status))
+        elif drawn == "ok" and (count := len(result.samples)) < _FEWEST_FOR_A_MEDIAN:
+            calls = "one call" if count == 1 else f"{count} calls"
+            remarks.append((result, "No median", calls) if count else (result, "Not drawn", "not timed"))
+    groups: dict[str, list[str]] = {}
+    for result, what, why in remarks:
+        groups.setdefault(f"{what}: {plot.label(result)}, {why}", []).append(str(result.size))
+    notes = [f"{text} at {', '.join(sizes)}." if any(sizes) else f"{text}." for text, sizes in groups.items()]
+    gaps = (note for note in plot.timings.notes if re.search("was not measured|interrupted:", note))
+    notes += [f"{note[:1].upper()}{shortened(note[1:], 120)}." for note in gaps]
     more = len(notes) - _MOST_FOOTNOTES
     return notes[:_MOST_FOOTNOTES] + ([f"And {more} more."] if more > 0 else [])
+
+
+def png(timings: Measurements, kind: str | None, width: float, dpi: int) -> str:
+    """A plot as a PNG in base 64, of which pyplot never learns."""
+    sheet: Any = plot(timings, kind, ax=canvas.new_axes(width, may_use_pyplot=False)).figure
+    return base64.b64encode(sheet.png(dpi)).decode()
 
 
 def plot(
@@ -360,8 +380,9 @@ def plot(
             raise ValueError(f"there is no {what} {value!r}; the choices are {', '.join(map(str, known))}")
     if size is None:
         size = next((r.size for r in reversed(timings.results) if r.counts), timings.sizes[-1])
+    axes = ax or canvas.new_axes(width, may_use_pyplot=True)
     with rc_context(canvas.STYLE):
-        drawn = _Plot(timings, ax or canvas.new_axes(width), size, baseline)
+        drawn = _Plot(timings, axes, size, baseline)
         drawn.axes.set_axisbelow(True)
         drawn.axes.tick_params(grid_color=canvas.FAINT)
         KINDS[kind](drawn)
@@ -370,10 +391,11 @@ def plot(
             f"{f'[{k}] ' if several else ''}{machine}." for k, machine in enumerate(drawn.machines, 1)
         ]
         notes = [
+            *([f"Sizes: {shortened(sizes, 200)}."] if (sizes := timings.settings.get("sizes")) else []),
             *hardware,
             *(f"{line}." for line in timings.devices),
             *drawn.notes,
-            *(_left_out(drawn) if kind != "search" else ()),
+            *(_left_out(drawn, kind) if kind != "search" else ()),
         ]
         canvas.finish(drawn.axes, timings.name + drawn.title, drawn.entries, notes)
     return drawn.axes

@@ -44,13 +44,15 @@ class Method:
         if self.repeats is not None and not (isinstance(self.repeats, Integral) and self.repeats > 0):
             raise ValueError(f"repeats must be a whole number above zero, not {self.repeats!r}")
 
-    def is_enough(self, result: Result, spent: float) -> bool:
+    def is_enough(self, result: Result, spent: float, paused: float) -> bool:
+        """Whether a contender needs no more calls. Its pauses count only once it has a few samples."""
         count = len(result.samples)
         if self.repeats or not count:
             return count >= (self.repeats or 1)
         low, high = result.quartiles
         # The uncertainty of a median is about this.
         steady = count >= _FEWEST and (high - low) / math.sqrt(count) <= self.spread * result.median
+        spent += paused if count >= _FEWEST else 0
         return steady or count >= _MOST or spent + result.median > self.budget
 
 
@@ -81,6 +83,7 @@ def measure(
             work = counts.work(judge.pipeline, judge.arguments)
         expected = judge.call(method.check_limit).outcome() if method.check_limit else None
     spent, first = dict.fromkeys(runners, 0.0), dict[Runner, float]()
+    paused = dict.fromkeys(runners, 0.0)
 
     pausing = method.pause and len(runners) > 1 and not all(isinstance(e, ProgramRunner) for e in runners)
 
@@ -96,9 +99,10 @@ def measure(
                 first[each], start = found.seconds, time.perf_counter()
                 if expected:
                     each.check(found, expected, method.tolerance)
+        spent[each] += time.perf_counter() - start
         if pausing and not isinstance(each, ProgramRunner):
             time.sleep(method.pause)  # the threads of OpenMP and of BLAS spin after a call
-        spent[each] += time.perf_counter() - start
+            paused[each] += method.pause
         tick()
 
     for each in runners:
@@ -111,7 +115,8 @@ def measure(
     while going := [
         each
         for each in going[1:] + going[:1]  # so that none is always the first
-        if each.result.status in ("ok", "fell back") and not method.is_enough(each.result, spent[each])
+        if each.result.status in ("ok", "fell back")
+        and not method.is_enough(each.result, spent[each], paused[each])
     ]:
         for each in going:
             turn(each)

@@ -5,19 +5,25 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import functools
+import inspect
 import itertools
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
-from tqdm.auto import tqdm
+import numpy as np
 
 from polymagic.compiled import offload
 from polymagic.compiled.function import CompiledFunction
 from polymagic.compiled.launching import LaunchableFunction
+from polymagic.frontends.entry import is_array
 from polymagic.options import schedule_text
 from polymagic.runtime.arguments.copies import copied_bytes
 from polymagic.timing import jobs
+from polymagic.timing.progress import progress_bar
 from polymagic.timing.results import Result, Size, size_label
 from polymagic.timing.rounds import Method, measure
 from polymagic.timing.runners import CallArguments, Contender, runs_in_place
@@ -36,9 +42,34 @@ def empty_timings(program: CompiledFunction, settings: Mapping[str, object]) -> 
     return Timings(program.name, program.source, [], now, options, method)
 
 
-def progress_bar(total: float, title: str, shown: bool) -> Any:
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    return tqdm(total=total, desc=title, disable=not shown, leave=False, delay=1, bar_format=layout)
+def sizes_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, object]:
+    """What decides a call's work: the shape of each array and the value of each integer, by place or name."""
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    return {
+        key: int(value) if isinstance(value, Integral) else tuple(value.shape)
+        for key, value in given.items()
+        if isinstance(value, Integral) or (is_array(value) and hasattr(value, "shape"))
+    }
+
+
+def sizes_in_words(program: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """The sizes of a call, for a plot to name."""
+    if runs_in_place(program, CallArguments(args, kwargs)):
+        sizes = sizes_of(args, kwargs)
+    else:
+        pipeline, arguments = program.bind(args, kwargs)
+        own = {each.storage for each in pipeline.function.parameters} - set(pipeline.function.extents)
+        values: dict[str, Any] = {var.name: n for var, n in arguments.scalars.items() if var in own}
+        values |= {
+            a.name: np.broadcast_to(0, view.array.shape) for a, view in arguments.arrays.items() if a in own
+        }
+        sizes = sizes_of((), values)
+    names = {key: key if isinstance(key, str) else f"argument {key + 1}" for key in sizes}
+    return ", ".join(
+        f"{names[key]} {'is' if isinstance(size, tuple) else '='} {size_label(size)}"
+        for key, size in sizes.items()
+        if size != ()
+    )
 
 
 def serial(program: CompiledFunction) -> CompiledFunction:
@@ -148,6 +179,8 @@ def benchmark(
         raise ValueError("there must be at least one size and one contender")
 
     timings, errors = empty_timings(program, vars(method)), list[Exception]()
+    with suppress(ValueError, StopIteration):  # a built-in may have no signature
+        timings.settings["size"] = next(iter(inspect.signature(make_args).parameters)).strip("_") or "size"
     at_size = functools.partial(_at_size, program, contenders, make_args)
 
     def attempt(label: Size, work: Callable[[], object]) -> None:
@@ -165,7 +198,7 @@ def benchmark(
                 if executor:
                     futures[jobs.submit(executor, functools.partial(at_size, size, method, []))] = label
                 else:
-                    bar.set_postfix_str(f"size {label}", refresh=False)
+                    bar.set_postfix_str(f"size {label}")
                     here = functools.partial(at_size, size, method, timings.results, lambda: bar.update(0))
                     attempt(label, here)
             for future in as_completed(futures):
@@ -190,9 +223,16 @@ def _distrust(results: list[Result]) -> None:
 
 
 def compare(
-    program: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, Any], ceilings: bool = False
+    program: CompiledFunction,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    ceilings: bool = False,
+    report: Callable[[str], object] = lambda text: None,
 ) -> Timings:
-    """Time each real target on these very arguments, within a few seconds. An interrupt is passed on."""
+    """Time each real target on these very arguments, within a few seconds. An interrupt is passed on.
+
+    `report` is told how far it has come, a few times a second.
+    """
     if runs_in_place(program, CallArguments(args, kwargs)):  # it may write any of them
         size = sum(getattr(value, "nbytes", 0) for value in (*args, *kwargs.values()))
     else:
@@ -202,6 +242,7 @@ def compare(
         budget=0.5, limit=2.0, check_limit=2.0 if 2 * size <= MOST_BYTES else 0.0, ceilings=ceilings
     )
     timings = empty_timings(program, vars(method))
+    timings.settings["sizes"] = sizes_in_words(program, args, kwargs)
     if size > MOST_BYTES:
         why = f"its outputs take {size >> 20:,} MB, and copies may take {MOST_BYTES >> 20} MB"
         timings.notes.append(f"not timed: {why}")
@@ -209,6 +250,16 @@ def compare(
     contenders = _variants(program, _real_targets(program), None, None)
     if program.options.target == "sim" or not contenders:
         timings.notes.append("the simulator is not timed, since its time says nothing of a GPU's")
+    last = 0.0
+
+    def tick() -> None:
+        nonlocal last
+        if time.monotonic() > last + 0.25:
+            last, counts = time.monotonic(), (f"{len(r.samples)} on {r.contender}" for r in timings.results)
+            report(f"calls timed: {', '.join(counts) or 'none yet'}")
+
     if contenders:
-        measure(timings.results, _reference(program, {}), contenders, CallArguments(args, kwargs), "", method)
+        report(f"compiling for {', '.join(contenders)}")
+        given = CallArguments(args, kwargs)
+        measure(timings.results, _reference(program, {}), contenders, given, "", method, tick)
     return timings

@@ -29,7 +29,7 @@ def figure(value: float) -> str:
 
 
 def record(result: Result) -> dict[str, Any]:
-    timed = bool(result.samples)
+    timed = result.counts
     low, high = result.quartiles if timed else (None, None)
     return {
         "contender": result.contender,
@@ -38,9 +38,9 @@ def record(result: Result) -> dict[str, Any]:
         "median_s": result.median if timed else None,
         "lower_quartile_s": low,
         "upper_quartile_s": high,
-        "best_s": min(result.samples, default=None),
+        "best_s": min(result.samples) if timed else None,
         "samples": len(result.samples),
-        "gpu_median_s": statistics.median(result.gpu_samples) if result.gpu_samples else None,
+        "gpu_median_s": statistics.median(result.gpu_samples) if timed and result.gpu_samples else None,
         "compile_s": result.compile_seconds,
         "modelled_gflops": result.operations / result.median / 1e9
         if result.counts and result.operations
@@ -58,16 +58,18 @@ def record(result: Result) -> dict[str, Any]:
 def csv_text(timings: Measurements) -> str:
     """Format timings as CSV, with a row for each result.
 
-    Text that a spreadsheet would take for a formula gets an apostrophe before it.
+    Measured numbers have 6 digits. Text that a spreadsheet would take for a formula gets an apostrophe.
     """
 
-    def safe(cell: Any) -> Any:
+    def safe(column: str, cell: Any) -> Any:
+        if isinstance(cell, float) and column != "size":
+            return float(f"{cell:.6g}")
         risky = isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r\n"))
         return f"'{cell}" if risky else cell
 
     records = list(map(record, timings.results))
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([*map(list, records[:1]), *(map(safe, each.values()) for each in records)])
+    writer.writerows([*map(list, records[:1]), *(map(safe, each, each.values()) for each in records)])
     return text.getvalue()
 
 

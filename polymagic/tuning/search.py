@@ -18,10 +18,11 @@ from polymagic.errors import ScheduleError
 from polymagic.options import DEVICE_TARGETS
 from polymagic.schedule.steps import parse, text
 from polymagic.timing import hardware, jobs
+from polymagic.timing.progress import progress_bar
 from polymagic.timing.results import Result
 from polymagic.timing.rounds import Method, measure
 from polymagic.timing.runners import CallArguments, ProgramRunner
-from polymagic.timing.sweep import empty_timings, progress_bar
+from polymagic.timing.sweep import empty_timings, sizes_in_words
 from polymagic.timing.timings import Timings
 from polymagic.tuning.ranking import Ranking
 from polymagic.tuning.space import Point, Space
@@ -209,6 +210,7 @@ def search(
     for settings in (*space.knobs.values(), space.alternatives):
         list(map(parse, settings))
     timings = empty_timings(program, {"budget": budget, "space": dict(space.knobs)})
+    timings.settings["sizes"] = sizes_in_words(default, args, kwargs)
 
     def run(job: Callable[[], Any]) -> Future[Any]:
         if executor:
@@ -222,6 +224,7 @@ def search(
     walk = _Search(default, given, space, timings, start, budget - reserve)
     with progress_bar(budget, f"tuning {program.name}", progress) as bar:
         walk.run(run, _IN_FLIGHT if executor else 1, bar)
+        bar.set_postfix_str("timing the best again")
         own = [program.schedule] if program.schedule != default.schedule else []
         finalists = list(dict.fromkeys([*own, *leaders(timings.results, _FINALISTS)]))
         rounds = int(reserve / (len(finalists) + 1) / call_seconds) if finalists else 0
@@ -234,7 +237,6 @@ def search(
         except KeyboardInterrupt:
             best = Result(DEFAULT, FINAL, hardware.this_machine())
             timings.notes.append("the final was interrupted")
-        bar.n = bar.total  # a notebook would keep an unfinished bar, in red
     schedule = claims if best.contender == DEFAULT else best.contender
     gain = f"`{schedule}` is {1 / (best.relative or 1):.2f} times as fast as the default"
     verdict = "none is clearly faster than the default" if best.contender == DEFAULT else gain

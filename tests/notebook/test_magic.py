@@ -1,3 +1,4 @@
+import gc
 import re
 
 import islpy as isl
@@ -279,3 +280,56 @@ def test_help_is_on_the_magic_and_on_the_users_function(shell):
     brief, full = (shell.object_inspect_text("scale", detail) for detail in (0, 1))
     assert "scale(n: int32, A: float64[n])" in brief and SCALE not in brief and SCALE in full
     assert "CellProgram" not in brief + full
+
+
+@pytest.fixture
+def timed(monkeypatch):
+    """The schedule and the arguments of each comparison, which measures nothing."""
+    calls = []
+
+    def compare(program, args, kwargs, *rest):
+        calls.append((program.schedule, *args))
+        return polymagic.Timings("f", "", [])
+
+    monkeypatch.setattr("polymagic.timing.sweep.compare", compare)
+    return calls
+
+
+def test_a_changed_integer_is_timed_but_not_for_ever(shell, timed):
+    source = "void f(int steps, double A[1]) { for (int t = 0; t < steps; t++) A[0] += 1; }"
+    run(shell, f"%%polyacc --time --quiet\n{source}")
+    for cell in ("A = np.zeros(1); f(1, A); f(1, A); f(2, A)", "for k in range(10, 90): f(k, A)", "f(89, A)"):
+        run(shell, cell)
+    assert [steps for _, steps, _ in timed] == [1, 2, *range(10, 18), 89]
+
+
+def test_measure_takes_the_latest_call_and_the_tuned_schedule(shell, timed, monkeypatch):
+    shown = []
+    monkeypatch.setattr("polymagic.notebook.cell.display", lambda each, **_: shown.append(each))
+    run(shell, f"%%polyacc -D FACTOR=2\n{SCALE}")
+    shown[-1].show(tab="timing", measure=True)
+    assert "Call the function first" in shown[-1].page["parts"][1]["text"]
+    run(shell, "scale(np.ones(4)); scale(B := np.ones(4)); scale.schedule = 'unroll(i=2)'")
+    shown[-1].show(measure=True)
+    assert timed[0][0] == "unroll(i=2)" and timed[0][1] is shell.user_ns["B"]
+    run(shell, "%%polyacc\nfor (int i = 0; i < 4; i++) B[i] = 0;")
+    gc.collect()
+    shown[-1].show(measure=True)
+    assert len(timed) == 2
+
+
+@pytest.mark.parametrize("more", ["", "\n    print(end='')"])
+def test_a_calling_cell_that_runs_again_shows_its_explorer_and_its_plot_again(shell, timed, more):
+    def run_as(cell_id, cell):
+        shell.get_parent = lambda: {"metadata": {"cellId": cell_id}}
+        return pictures(run(shell, cell)), len(timed)
+
+    run(shell, f"%%polyacc --time\ndef f(x):\n    for i in range(len(x)):\n        x[i] = i{more}")
+    assert [run_as(each, "f(np.ones(9000))") for each in "aba"] == [(1, 1), (0, 1), (1, 2)]
+
+
+def test_a_schedule_that_is_tuned_for_a_cpu_can_be_pasted(shell):
+    steps = "interchange(i, j); tile(i=256, j=256, k=64); per_thread(i=8, j=4)"
+    source = "def f(A, C):\n  for i in range(len(A)):\n    for j in range(len(A)):\n      for k in range(len(A)):\n        C[i, j] += A[i, k] * A[k, j]"
+    run(shell, f'%%polyacc --schedule "{steps}"\n{source}')
+    run(shell, "C = np.zeros((9, 9)); f(np.ones((9, 9)), C); assert (C == 9).all()")

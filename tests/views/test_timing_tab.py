@@ -18,6 +18,6 @@ def test_it_measures_on_request_under_its_own_schedule_while_the_arrays_live(mon
     assert explorer.session.explored.timer.timings["cpu", ""].schedule == "unroll(i=2)"
 
     del x
-    explorer.show(reset=True)
-    controls, _, remark, _ = explorer.page["parts"]
-    assert not controls["items"][0]["enabled"] and "with the schedule: unroll(i=2)" in remark["text"]
+    explorer.show(reset=True, measure=True)
+    _, obstacle, _, remark, _ = explorer.page["parts"]
+    assert "arrays are gone" in obstacle["text"] and "with the schedule: unroll(i=2)" in remark["text"]

@@ -34,7 +34,7 @@ const facts = (lines) =>
   html("div", { class: "pm-facts" }, lines.flatMap(([label, text]) => [html("span", { class: "pm-label" }, label), html("span", {}, text)]));
 
 // One request is under way at a time. Of a slider's changes, or of the questions, only the latest waits.
-function connect(model, onBusy) {
+function connect(model, onBusy, onProgress) {
   const waiting = [];
   let current = null;
   const next = () => {
@@ -42,7 +42,9 @@ function connect(model, onBusy) {
     onBusy([current, ...waiting].some((request) => request?.message.change));
   };
   const receive = (answer) => {
-    if (answer.id !== current?.message.id) return;
+    if (current && answer.progress) onProgress(answer.progress);
+    if (!current || answer.id !== current.message.id) return;
+    onProgress("");
     current.then?.(answer);
     current = null;
     next();
@@ -75,6 +77,7 @@ function followTheme(root) {
 export function mount(model, el) {
   const tabs = html("div", { class: "pm-tabs", role: "tablist", "aria-label": "Views" });
   const panel = html("div", { class: "pm-panel", role: "tabpanel" });
+  const progress = html("div", { class: "pm-progress", role: "status" });
   const selection = html("div", { "aria-live": "polite" });
   const clear = html("button", { onclick: () => explorer.change({ pick: null }) }, "Deselect");
   const tooltip = html("div", { class: "pm-tooltip", role: "tooltip", hidden: "" });
@@ -82,11 +85,11 @@ export function mount(model, el) {
   const root = html(
     "div",
     { class: "polymagic mathjax_ignore tex2jax_ignore" },
-    tabs, panel, html("div", { class: "pm-selection" }, selection, clear), tooltip,
+    tabs, progress, panel, html("div", { class: "pm-selection" }, selection, clear), tooltip,
   );
   // JupyterLab would take the keys for its own shortcuts, unless the very element with the focus says not to.
   root.addEventListener("focusin", (event) => event.target.setAttribute("data-lm-suppress-shortcuts", "true"));
-  const python = connect(model, (busy) => root.setAttribute("aria-busy", busy));
+  const python = connect(model, (busy) => root.setAttribute("aria-busy", busy), (text) => (progress.textContent = text));
   let pointed = null;
 
   const explorer = {

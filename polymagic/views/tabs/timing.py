@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterator
-from typing import Any
 
 from polymagic.views import page
 from polymagic.views.model.context import TabContext
@@ -24,11 +22,14 @@ def tab(context: TabContext) -> Iterator[page.Part]:
     kinds = [kind for kind, found in possible.items() if found]
     kind = context.state.plot if context.state.plot in kinds else next(iter(kinds), "")
     choice = [page.switch("plot", "plot", kinds, kind)] if len(kinds) > 1 else []
-    yield page.controls([page.button("measure", "Measure", timer.can_measure), *choice])
+    yield page.controls([page.button("measure", "Measure"), *choice])
+    if timer.obstacle:
+        yield page.note(timer.obstacle, "error")
     if kind and (shown := timer.tuning if kind == "search" else timings):
-        sheet: Any = shown.plot(kind, width=_WIDTH).figure
+        from polymagic.timing.plots import png
+
         words = "\n".join(shown.notes) if kind == "search" else repr(shown)
-        yield page.image(base64.b64encode(sheet.png(_DPI)).decode(), words)
+        yield page.image(png(shown, kind, _WIDTH, _DPI), words)
     if timings:
         schedule = next((result.schedule for result in results if result.schedule), "")
         stale = (
@@ -37,11 +38,4 @@ def tab(context: TabContext) -> Iterator[page.Part]:
             else []
         )
         yield page.note("\n".join([*stale, *timings.problems, *timings.notes]), "quiet")
-    if timer.can_measure:
-        yield page.note("Measure runs each real target for a few seconds, on copies of the arrays.", "quiet")
-    else:
-        yield page.note(
-            "To measure, it needs a program and arrays that are still in some variable. "
-            "Call the function, or give its arguments to `explore`, and open this tab again.",
-            "quiet",
-        )
+    yield page.note("Measure times the latest call on each real target, on copies of its arrays.", "quiet")

@@ -13,7 +13,7 @@ from polymagic.views import assets
 from polymagic.views.model.state import Pick, State
 from polymagic.views.page import note
 from polymagic.views.widget.kernel_session import KernelSession
-from polymagic.views.widget.lifetime import close_with_cell
+from polymagic.views.widget.lifetime import when_cell_is_cleared
 from polymagic.views.widget.session import Session
 from polymagic.views.widget.sessions import Subject, session_of
 
@@ -37,7 +37,7 @@ class Explorer(anywidget.AnyWidget):
         self._session: Session | KernelSession | None = session_of(explored, State())
         self._session.state = replace(self._session.state, tab=first["page"]["tab"])
         self.on_msg(_receive)
-        close_with_cell(self)
+        when_cell_is_cleared(self.close)
 
     @property
     def session(self) -> Session | KernelSession:
@@ -52,7 +52,7 @@ class Explorer(anywidget.AnyWidget):
 
     def show(self, **settings: Any) -> None:
         """Change what is shown, as the controls do."""
-        self.session.change(settings)
+        self.session.change(settings, lambda text: self.send({"progress": text}))
         self.page = self.session.page()
 
     def figure(self, view: str | None = None, theme: str = "light") -> Figure:

@@ -60,7 +60,7 @@ class KernelSession:
             sides = (len(survey.arrays), *survey.arrays[pick.at[0]].shape) if is_element else (0,)
         return len(pick.at) == len(sides) and all(0 <= k < n for k, n in zip(pick.at, sides, strict=True))
 
-    def change(self, changes: Mapping[str, Any]) -> None:
+    def change(self, changes: Mapping[str, Any], report: object = None) -> None:
         for key, value in changes.items():
             with suppress(GaveUp):
                 self.state = replace(self.state, **self._changed(key, value))

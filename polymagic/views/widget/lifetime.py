@@ -1,14 +1,14 @@
-"""Closes a cell's widgets when the cell is run again or deleted. ipywidgets would keep them for ever."""
+"""Tells when a cell loses its output, by being run again or deleted."""
 
 from __future__ import annotations
 
 import collections
+from collections.abc import Callable
 from typing import Any
 
 from IPython.core.getipython import get_ipython
-from ipywidgets import Widget
 
-_WIDGETS: dict[str, list[Widget]] = collections.defaultdict(list)
+_WAITING: dict[str, list[Callable[[], object]]] = collections.defaultdict(list)
 
 
 def _request() -> tuple[str | None, list[str]]:
@@ -25,13 +25,23 @@ def _request() -> tuple[str | None, list[str]]:
 def _before_a_cell(info: Any) -> None:
     cell, deleted = _request()
     for key in (cell, *deleted):
-        for widget in _WIDGETS.pop(key or "", ()):
-            widget.close()
+        for action in _WAITING.pop(key or "", ()):
+            action()
 
 
-def close_with_cell(widget: Widget) -> None:
+def when_cell_is_cleared(action: Callable[[], object]) -> None:
+    """Have something done when the cell that is running loses its output."""
     shell, (cell, _) = get_ipython(), _request()
     if shell and cell:
         if _before_a_cell not in shell.events.callbacks["pre_run_cell"]:
             shell.events.register("pre_run_cell", _before_a_cell)
-        _WIDGETS[cell].append(widget)
+        _WAITING[cell].append(action)
+
+
+def after_this_cell(action: Callable[[], object]) -> None:
+    def once(result: Any) -> None:
+        shell.events.unregister("post_run_cell", once)
+        action()
+
+    if shell := get_ipython():
+        shell.events.register("post_run_cell", once)

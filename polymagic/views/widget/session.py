@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -106,16 +106,17 @@ class Session:
                 return [*map(list, focus.describe())]
         return []
 
-    def change(self, changes: Mapping[str, Any]) -> None:
+    def change(self, changes: Mapping[str, Any], report: Callable[[str], object] = lambda text: None) -> None:
         """Apply the changes that a control or a caller asks for.
 
-        Nothing comes of a change to a picture that is not there.
+        Nothing comes of a change to a picture that is not there. A measurement `report`s its progress.
         """
         for key, value in changes.items():
             if key in ("schedule", "step", "edit", "undo", "reset"):
                 self._reschedule(key, value)
             elif key == "measure":  # outside the compiler's lock, which a call's own thread may need
-                self.explored.timer.measure(self.explored.schedule)
+                # Until the schedule is edited here it is the program's, which tuning may have changed.
+                self.explored.timer.measure(self.explored.schedule if self.state.history else None, report)
             else:
                 with suppress(GaveUp), self._working():
                     self._change(key, value)
