@@ -13,17 +13,19 @@ from polymagic.compiled.offload import device_for, offload
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.compiled.routines import Interpreted
 from polymagic.compiled.versions import specializing
-from polymagic.errors import DeviceError
+from polymagic.errors import DeviceError, ScheduleError
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.traverse import statements
 from polymagic.lower.gpu import staged
 from polymagic.lower.gpu.placement import Placement, in_use
 from polymagic.options import Options
+from polymagic.report.listings import steps_text
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.coherence import Transfer
 from polymagic.schedule.catalogue import Target
 from polymagic.schedule.script import labels
+from polymagic.schedule.steps import parse
 from polymagic.scop.verdicts import regions_of_call
 
 Verdict = Literal["parallel", "partly parallel", "wavefront", "reduction", "sequential"]
@@ -181,7 +183,22 @@ def _decisions(general: Pipeline, arguments: Arguments | None) -> Iterator[Decis
             yield from (Decision(line, target, step, False, why) for step, why in schedule.declined)
 
 
+def confined_to_cpu(pipeline: Pipeline) -> tuple[Pipeline, tuple[str, ...]]:
+    """A pipeline whose GPU plan can be made, for calls that run on the CPU, and a note if it is another.
+
+    Steps that suit only a CPU are put in its sections, which leaves the GPU its automatic schedule.
+    """
+    try:
+        if pipeline.steps:
+            pipeline.gpu()
+    except ScheduleError as error:
+        note = f"the schedule is for the CPU alone, and the kernels are automatic: on a GPU, {error}"
+        return pipeline.under(parse(steps_text(pipeline, ["cpu"]))), (note,)
+    return pipeline, ()
+
+
 def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options) -> Plan:
+    pipeline, notes = confined_to_cpu(pipeline) if options.target in ("cpu", "serial") else (pipeline, ())
     mapped, choice = pipeline.gpu(), offload(pipeline, arguments, options)
     found = choice.estimate
     loops, names = [], labels(pipeline.function)
@@ -234,7 +251,7 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
         tuple(dict.fromkeys(loops)),
         tuple(kernels),
         transfers,
-        (*pipeline.function.remarks, *mapped.notes, *_where(pipeline, options)),
+        (*notes, *pipeline.function.remarks, *mapped.notes, *_where(pipeline, options)),
         choice.gpu.name if choice.gpu else None,
         functools.partial(_decisions, pipeline, arguments),
         temporaries=pipeline.function.temporaries,

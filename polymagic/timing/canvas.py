@@ -162,7 +162,11 @@ def finish(axes: Axes, title: str, entries: Sequence[tuple[Any, str]], footnotes
         sheet.supxlabel("\n".join(lines), x=0.012, ha="left", fontsize=6, color=GREY)
         sheet.set_figheight(sheet.get_figheight() + 0.1 * len(lines) + 0.125 * rows)
     else:
-        place: Any = {"xycoords": ("axes fraction", axes.xaxis.label), "textcoords": "offset points"}
+        # They start under the labels to the left, since a layout takes the room for those from the axes.
+        def left(renderer: Any) -> Any:
+            return axes.yaxis.get_tightbbox(renderer) or axes.bbox
+
+        place: Any = {"xycoords": (left, axes.xaxis.label), "textcoords": "offset points"}
         axes.annotate("\n".join(lines), (0, 0), (0, -4), va="top", fontsize=6, color=GREY, **place)
         if isinstance(sheet, Figure) and sheet.get_layout_engine() is None:  # or they might fall off it
             sheet.set_layout_engine("tight")

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from polymagic.compiled.offload import gpus
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.options import Options
-from polymagic.report.plan import Plan, make_plan
+from polymagic.report.plan import Plan, confined_to_cpu, make_plan
 from polymagic.runtime.arguments.signature import Arguments
 from polymagic.schedule import steps
 from polymagic.scop.model import Statement
@@ -44,7 +45,7 @@ class ExploredProgram:
         kwargs: Mapping[str, Any],
         timer: CallTimer | None = None,
     ) -> ExploredProgram:
-        """Take a program and some arguments for exploring, without building any stage."""
+        """Take a program and some arguments for exploring, building no stage unless it has a schedule."""
         split = program.split(args, kwargs)
         pipeline, arguments = (
             (split.main.pipeline, split.main.arguments) if split else program.inspect(args, kwargs)
@@ -54,10 +55,15 @@ class ExploredProgram:
             timer.offer(program, args, kwargs)
             # A plan asks only about the arrays that are on a GPU already.
             arguments = replace(arguments, arrays={a: v for a, v in arguments.arrays.items() if v.on_device})
+        target, notes = program.options.target, tuple[str, ...]()
+        if pipeline.steps and (
+            target in ("cpu", "serial") or (target == "auto" and not gpus(program.options))
+        ):
+            pipeline, notes = confined_to_cpu(pipeline)
         text = program.options.schedule or ""
         if steps.parse(text) != pipeline.steps:
             text = steps.text(pipeline.steps)
-        source, notes = (split.main.source, split.notes) if split else (program.source, ())
+        source, notes = (split.main.source, split.notes + notes) if split else (program.source, notes)
         if split and split.pieces[1:]:
             notes += (f"this shows {split.main.title}, the largest of {len(split.pieces)} compiled pieces",)
         return cls(program.title, source, program.options, pipeline, arguments, timer, laid_out(text), notes)
