@@ -40,6 +40,7 @@ def _server(home):
         "JUPYTERLAB_SETTINGS_DIR": home / "settings",
         "JUPYTERLAB_WORKSPACES_DIR": home / "workspaces",
     }
+    shutil.copytree(ROOT / "polymagic/notebook/labextension", home / "path/labextensions/polymagic")
     token = secrets.token_hex(16)
     environment = {
         **os.environ,
@@ -47,6 +48,7 @@ def _server(home):
         "IPYTHONDIR": home / "ipython",
         cache.VARIABLE: home / "cache",
         "PYTHONPATH": ROOT,
+        "JUPYTER_PATH": home / "path",
         "JUPYTER_TOKEN": token,
     }
     options = "--no-browser --allow-root --ip=127.0.0.1 --expose-app-in-browser --LabApp.extension_manager=readonly --LabApp.news_url=None"
@@ -86,8 +88,28 @@ class Lab:
             "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, args]
         )
 
+    def wait_for_kernel(self):
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+
+    def typed(self, number, start, keys):
+        """Type at the end of a cell that has the text `start`, and return its text. "\t" stands for Ctrl+/."""
+        cell = self.put(number, start)
+        cell.locator(".cm-content").press("Control+End")
+        for key in keys:
+            self.page.keyboard.press({"\n": "Enter", "\t": "Control+/"}.get(key, key))
+        return self.page.evaluate(
+            "jupyterapp.shell.currentWidget.content.activeCell.model.sharedModel.getSource()"
+        )
+
     def run(self, number, source):
         """Put this in a cell and run it. The answer is the cell."""
+        cell = self.put(number, source)
+        self.command("notebook:run-cell")
+        return cell
+
+    def put(self, number, source):
         self.page.evaluate(
             """([number, source]) => {
                 const notebook = jupyterapp.shell.currentWidget.content;
@@ -96,7 +118,6 @@ class Lab:
             }""",
             [number, source],
         )
-        self.command("notebook:run-cell")
         return self.page.locator(".jp-CodeCell").nth(number)
 
     def explorer(self, number, source):
@@ -138,9 +159,7 @@ def lab(home, cells=4, scale=1):
         page = browser.new_page(viewport={"width": 1400, "height": 1700}, device_scale_factor=scale)
         found = Lab(page, address)
         page.goto(f"{address}/lab/tree/test.ipynb?token={token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
+        found.wait_for_kernel()
         found.run(0, "%load_ext polymagic\nimport numpy as np")
         yield found
         browser.close()

@@ -73,7 +73,8 @@ class Explorer(anywidget.AnyWidget):
         if self._session is None:
             return None
         data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
-        return data | self._picture, metadata
+        # By this mark our extension of JupyterLab knows which outputs to turn into their pictures.
+        return data | self._picture, metadata | {"polymagic": "explorer"}
 
 
 def _receive(explorer: Explorer, message: Mapping[str, Any], buffers: object) -> None:
