@@ -5,8 +5,9 @@ CUPY := cupy-cuda13x==14.2.0
 
 .PHONY: lab test demo course lint benchmark
 
+# From the root, where the lessons' links to docs/ lead somewhere.
 lab: .venv/lab
-	$(BIN)/jupyter lab --allow-root notebooks
+	$(BIN)/jupyter lab --allow-root --LabApp.default_url=/lab/tree/notebooks/01-tour.ipynb
 
 test: .venv/development
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup

@@ -8,6 +8,8 @@ import nbformat
 import pytest
 from packaging.requirements import Requirement
 
+from polymagic.views.draw.polyhedra import picture
+
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -47,3 +49,22 @@ def test_binder_pins_every_dependency_at_the_version_that_is_tested():
     for needed in map(Requirement, project["dependencies"] + project["optional-dependencies"]["mlir"]):
         assert binder[needed.name] in needed.specifier
     assert all(binder[name] == tested[name] for name in binder.keys() & tested.keys())
+
+
+@pytest.mark.parametrize("file", FILES[:11], ids=lambda file: file.stem)
+def test_the_code_in_an_exercise_uses_only_names_that_its_notebook_has(file):
+    cells = nbformat.read(file, as_version=4).cells
+    code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+    (exercises,) = (
+        cell.source.partition("## Exercises")[2] for cell in cells if "## Exercises" in cell.source
+    )
+    questions = re.sub(r'"[^"\n]*"', "", exercises.partition("<details>")[0])
+    used = re.findall(r"`(\w+)\.(?!json)\w", questions)
+    assert [name for name in used if not re.search(rf"(?<![.\w]){name}\b", code)] == []
+
+
+def test_the_answer_in_isl_is_drawn_as_python_would_write_it():
+    (answer,) = re.findall(
+        r'`views.draw_isl\("(.*)"\)`', nbformat.read(FILES[1], as_version=4).cells[-1].source
+    )
+    assert "==" in answer and len(picture(answer, {"n": 3})["dots"]) == 6

@@ -35,11 +35,11 @@ def picture(thing: Any, parameters: Mapping[str, int]) -> Part:
 
 
 def parsed(thing: Any) -> isl.UnionSet | isl.UnionMap:
-    """A set or a map, or its text, as a union."""
+    """A set or a map, or its text, as a union. Equality may also be written as in C and Python."""
     if isinstance(thing, str):
         kind = isl.UnionMap if "->" in re.sub("#.*", "", thing).partition("{")[2] else isl.UnionSet
         try:
-            return kind(thing)
+            return kind(thing.replace("==", "="))
         except isl.Error:
             raise ValueError(f"this is not isl's notation for a set or a map: {thing!r}") from None
     if isinstance(thing, isl.BasicSet | isl.Set):
