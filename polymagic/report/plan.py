@@ -13,7 +13,7 @@ from polymagic.compiled.offload import device_for, offload
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.compiled.routines import Interpreted
 from polymagic.compiled.versions import specializing
-from polymagic.errors import DeviceError, ScheduleError
+from polymagic.errors import DeviceError, ScheduleError, Violation
 from polymagic.ir import nodes as ir
 from polymagic.ir.liveness import kernel_arguments
 from polymagic.ir.traverse import statements
@@ -36,7 +36,7 @@ class LoopPlan:
     """One source loop. `gpu` says where the GPU mapping puts it, such as "thread x" or "host".
 
     A loop is "partly parallel" if some of its statements are, once they are run apart from the others.
-    Its `label` is its name in a schedule.
+    Its `label` is its name in a schedule, and its `example` the pair of iterations that its reason names.
     """
 
     name: str
@@ -45,6 +45,7 @@ class LoopPlan:
     reason: str
     gpu: tuple[str, ...]
     label: str
+    example: Violation | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         phrases = {"wavefront": "runs as a wavefront", "reduction": "is a reduction"}
@@ -153,6 +154,17 @@ def _roles(loop: ir.SourceLoop, placement: Placement) -> list[str]:
     return ["in a thread"] if own and not roles else roles
 
 
+def _is_skewed(loop: ir.SourceLoop, placement: Placement) -> bool:
+    """Whether a kernel is launched for each value of a sum of this loop and others, some on threads."""
+    for statement in placement.statements:
+        for row in (each for each in placement.outer if statement in each.of):
+            summed = [each.source for each in statement.loops if row.follows(statement, each.depth)]
+            roles = (role for each in summed if each for role in _roles(each, placement))
+            if loop in summed and len(summed) > 1 and any(role.startswith("thread") for role in roles):
+                return True
+    return False
+
+
 def _where(pipeline: Pipeline, options: Options) -> list[str]:
     """The device of the target "opencl", which need not be the one that `auto` considers."""
     if options.target != "opencl":
@@ -219,13 +231,16 @@ def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options)
         word: Verdict = (
             "partly parallel" if any(role.startswith("thread") for role in roles) else "sequential"
         )
-        word = "parallel" if verdict.parallel else "wavefront" if "wave" in roles else word
+        is_wave = "wave" in roles or any(
+            _is_skewed(loop, each) for each in launched if not each.is_alternative
+        )
+        word = "parallel" if verdict.parallel else "wavefront" if is_wave else word
         word, why = "reduction" if verdict.reduces else word, verdict.reason
         if not verdict.parallel and any(loop in each.directed for each in launched):
             claimed = loop in pipeline.model().requests.claimed
             ground = "you claim with assume_parallel" if claimed else "it is proved"
             word, why = "parallel", f"the source maps it to the GPU, and {ground} that it has no conflict"
-        loops.append(LoopPlan(loop.name, loop.span.line, word, why, actual, names[loop]))
+        loops.append(LoopPlan(loop.name, loop.span.line, word, why, actual, names[loop], verdict.example))
     tilings = {each.kernel: each.tiling for each in mapped.placements}
     kernels = [
         KernelPlan(

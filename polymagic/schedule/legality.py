@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polymagic.errors import Iteration, ScheduleError, Violation
+from polymagic.errors import ScheduleError, Violation
 from polymagic.ir import nodes as ir
 from polymagic.schedule import teams
 from polymagic.schedule.blocks import absorbed, is_packed, is_wavefront_tile
@@ -19,8 +19,8 @@ from polymagic.schedule.time_tiling import cone_of
 from polymagic.schedule.tree import Leaf, Loop, Member, Private, Sequence, loops
 from polymagic.schedule.value import Schedule
 from polymagic.scop.dependences import within
-from polymagic.scop.examples import counter_value, deciding, sample_sizes
-from polymagic.scop.model import IN, OUT, Dependence, Scop, Statement, Unit, first_point, loop_names
+from polymagic.scop.examples import deciding, pair_of, sample_sizes
+from polymagic.scop.model import IN, OUT, Dependence, Scop, Unit, first_point
 
 REVERSED, CONCURRENT = "{later} would run before {earlier}", "{later} would run at the same time as {earlier}"
 
@@ -193,19 +193,6 @@ def _example(scop: Scop, dependence: Dependence) -> Violation | None:
             break
     else:
         return None
-    pair, split = first_point(pairs.wrap().flatten()), len(dependence.source.loops)
-
-    def iteration(statement: Statement, point: list[int]) -> Iteration:
-        place = dict(zip(statement.counters, point, strict=True))
-        loops = zip(loop_names(statement), statement.loops, strict=True)
-        counters = {name: counter_value(loop, place, values) for name, loop in loops if loop.source}
-        return Iteration(
-            statement.name, statement.span.line if statement.span else None, tuple(point), counters
-        )
-
-    return Violation(
-        dependence.storage.name,
-        iteration(dependence.source, pair[:split]),
-        iteration(dependence.sink, pair[split:]),
-        deciding(scop, dependence, values),
+    return pair_of(
+        dependence, first_point(pairs.wrap().flatten()), values, deciding(scop, dependence, values)
     )

@@ -135,7 +135,9 @@ def _examine(loop: ir.While, region: Region) -> Finding:
             exact = [part for dependence in carried for part in _exact_parts(dependence)]
     except GaveUp:
         return Finding()
-    conflict = why_sequential(region.scop, modelled, obstacles(region.scop, modelled, exact)) if exact else ""
+    conflict = (
+        why_sequential(region.scop, modelled, obstacles(region.scop, modelled, exact))[0] if exact else ""
+    )
     return Finding(conflict, not carried)
 
 

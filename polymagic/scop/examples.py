@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import islpy as isl
 
+from polymagic.errors import Iteration, Violation
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import evaluate
 from polymagic.ir.text import text
@@ -13,7 +14,7 @@ from polymagic.ir.traverse import mentioned, statements
 from polymagic.ir.types import Number
 from polymagic.scop import ranges
 from polymagic.scop.budget import GaveUp, budget
-from polymagic.scop.model import PARAM, Access, Dependence, Loop, Scop, Statement, first_point
+from polymagic.scop.model import PARAM, Access, Dependence, Loop, Scop, Statement, first_point, loop_names
 from polymagic.scop.reductions import shared_by
 
 _BUDGET = 200_000
@@ -70,10 +71,26 @@ def counter_value(loop: Loop, point: Mapping[ir.Var, int], values: Mapping[ir.Ex
     return point[loop.counter] if shown is None else int(shown)
 
 
+def pair_of(dependence: Dependence, pair: Sequence[int], values: Sizes, sizes: dict[str, int]) -> Violation:
+    """Two iterations of a dependence as plain data. `pair` has the coordinates of one and then the other."""
+
+    def iteration(statement: Statement, point: Sequence[int]) -> Iteration:
+        place = dict(zip(statement.counters, point, strict=True))
+        loops = zip(loop_names(statement), statement.loops, strict=True)
+        counters = {name: counter_value(loop, place, values) for name, loop in loops if loop.source}
+        return Iteration(
+            statement.name, statement.span.line if statement.span else None, tuple(point), counters
+        )
+
+    split = len(dependence.source.loops)
+    ends = iteration(dependence.source, pair[:split]), iteration(dependence.sink, pair[split:])
+    return Violation(dependence.storage.name, *ends, sizes)
+
+
 def why_sequential(
     scop: Scop, loop: Loop, found: Sequence[Dependence], known: Mapping[ir.Var, Number] | None = None
-) -> str:
-    """Tell of the first of some dependences that a call has, whose variables are `known`.
+) -> tuple[str, Violation | None]:
+    """Tell of the first of some dependences that a call has, whose variables are `known`, and give that pair.
 
     If it has none, the example says at which sizes there is one.
     """
@@ -81,29 +98,31 @@ def why_sequential(
     given = {atom: int(value) for atom, value in values.items() if value is not None}
     is_alone = len({d.storage.title for d in found}) == 1
 
-    def example(dependence: Dependence, sizes: Sizes) -> str:
+    def example(dependence: Dependence, sizes: Sizes) -> tuple[str, Violation] | None:
         pairs = dependence.relation.intersect_params(scop.parameters.fixed(sizes))
         if pairs.is_empty():
-            return ""
-        return _example(scop, loop, dependence, first_point(pairs.wrap().flatten()), sizes, is_alone)
+            return None
+        pair, named = first_point(pairs.wrap().flatten()), {text(atom): n for atom, n in sizes.items()}
+        return _example(scop, loop, dependence, pair, sizes, is_alone), pair_of(
+            dependence, pair, sizes, named
+        )
 
     try:
         with budget(_BUDGET, "finding an example", scop.price):
             for dependence in found:
                 others = [{}] if len(given) == len(scop.parameters.atoms) else sample_sizes(scop, dependence)
-                if told := next(filter(None, (example(dependence, each | given) for each in others)), ""):
+                if told := next(filter(None, (example(dependence, each | given) for each in others)), None):
                     return told
             for sizes in sample_sizes(scop, found[0]):
                 if told := example(found[0], sizes):
                     names = ", ".join(f"{name} = {n}" for name, n in deciding(scop, found[0], sizes).items())
-                    return (
-                        f"its code serves all sizes, and though these have no conflict, with {names} {told}"
-                    )
+                    though = f"its code serves all sizes, and though these have no conflict, with {names}"
+                    return f"{though} {told[0]}", told[1]
     except GaveUp:
         pass
     lines = _lines([a for a in found[0].sink.accesses if a.storage is found[0].storage])
     what = "an element" if isinstance(found[0].storage, ir.Array) else "a value"
-    return f"an iteration may touch {what} of {found[0].storage.title} that another writes{lines}"
+    return f"an iteration may touch {what} of {found[0].storage.title} that another writes{lines}", None
 
 
 def _lines(accesses: Sequence[Access]) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from polymagic.errors import Violation
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import const, evaluate
 from polymagic.ir.traverse import assigned, exits, rewrite, statements
@@ -26,12 +27,16 @@ Addresses = Mapping[ir.Array, int]
 
 @dataclass(frozen=True)
 class Verdict:
-    """A loop that `falls_back` is in a nest whose guard is sure to fail in the call."""
+    """A loop that `falls_back` is in a nest whose guard is sure to fail in the call.
+
+    `example` is the pair of iterations that the reason names.
+    """
 
     parallel: bool
     reason: str
     reduces: bool = False
     falls_back: bool = False
+    example: Violation | None = None
 
 
 def regions_of_call(model: Model, arguments: Known) -> list[Region]:
@@ -151,7 +156,8 @@ def _carrying(region: Region, loop: Loop, carried: list[Dependence], known: Know
     totals, found = shared_by(inside, fast_math=True), obstacles(scop, loop, carried)
     if any(d.storage not in totals for d in found):
         doubt = "; it has too many conditions and divisions to follow them" if scop.is_coarse else ""
-        return Verdict(False, why_sequential(scop, loop, found, known) + doubt)
+        reason, example = why_sequential(scop, loop, found, known)
+        return Verdict(False, reason + doubt, example=example)
     kinds = {d.storage: totals[d.storage] for d in found}
     named = [storage for storage in kinds if not storage.is_coined] or kinds
     what = f"it is {' and '.join(kinds[storage].describe(storage) for storage in named)}"
@@ -160,10 +166,11 @@ def _carrying(region: Region, loop: Loop, carried: list[Dependence], known: Know
     if not (rounding or has_scratch):
         remark = f"; {region.remark}" if region.remark else ""
         return Verdict(False, f"{what}, whose parts may be combined in any order{remark}", reduces=True)
-    reason = f"{why_sequential(scop, loop, rounding or found, known)}; {what}"
+    reason, example = why_sequential(scop, loop, rounding or found, known)
+    reason += f"; {what}"
     if rounding and (not has_scratch or _are_crowded(scop, loop, kinds)):
         reason += ", which --fast-math would let run in parallel"
-    return Verdict(False, reason)
+    return Verdict(False, reason, example=example)
 
 
 def _are_crowded(scop: Scop, loop: Loop, totals: Iterable[ir.Storage]) -> bool:

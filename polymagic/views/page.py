@@ -58,7 +58,8 @@ def entry(key: str, label: str, value: str, hint: str) -> Control:
 def builder(key: str, label: str, forms: Mapping[str, Sequence[Any]]) -> Control:
     """A control that writes text from one of some forms.
 
-    Of a form's parts, text stands as it is, a list is a choice, and a number can be changed.
+    Of a form's parts, text stands as it is, a list is a choice, and a number can be changed. A dict is
+    an optional `, name=number`: the name is chosen from those `among`, and starts as the `first`, or empty.
     """
     return {"type": "builder", "key": key, "label": label, "forms": {k: list(v) for k, v in forms.items()}}
 

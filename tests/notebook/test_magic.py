@@ -333,3 +333,13 @@ def test_a_schedule_that_is_tuned_for_a_cpu_can_be_pasted(shell):
     source = "def f(A, C):\n  for i in range(len(A)):\n    for j in range(len(A)):\n      for k in range(len(A)):\n        C[i, j] += A[i, k] * A[k, j]"
     run(shell, f'%%polyacc --schedule "{steps}"\n{source}')
     run(shell, "C = np.zeros((9, 9)); f(np.ones((9, 9)), C); assert (C == 9).all()")
+
+
+def test_a_warning_is_at_the_users_line(shell):
+    run(
+        shell,
+        "%%polyacc\nvoid f(int n, double x[n], double y[n]) { for (int i = 0; i < n; i++) y[i] = x[i]; }",
+    )
+    with pytest.warns(polymagic.FallbackWarning) as caught:
+        shell.user_ns["f"]((data := np.ones(9))[:-1], data[1:])
+    assert caught[0].filename == __file__

@@ -58,7 +58,7 @@ def test_hover_click_and_slide(book, expect):
     book.open_tab(explorer, "memory")
     expect(explorer).to_contain_text("The elements of thread (0, 0) of block (1, 0)")
     book.open_tab(explorer, "code")
-    expect(explorer.locator(".pm-selected").last).to_contain_text("mul(")
+    expect(explorer.locator(".pm-selected").last).to_contain_text("mul")
     book.open_tab(explorer, "summary")
     explorer.get_by_role("button", name="iteration k=1 reads").click()
     expect(selection).to_contain_text("S1(i=0, j=0, k=0) → S1(i=0, j=0, k=1)")
@@ -76,7 +76,7 @@ def test_an_illegal_step_is_red_and_a_legal_one_moves_the_points(book, expect):
     book.open_tab(explorer, "schedule")
     text, red = explorer.get_by_role("textbox"), explorer.locator('.pm-picture [data-kind="illegal"]')
     explorer.get_by_role("button", name="Add").click()
-    expect(explorer.get_by_role("alert")).to_contain_text("`interchange(i, j)` is illegal")
+    expect(explorer.get_by_role("alert")).to_contain_text("interchange(i, j) is illegal")
     expect(red.locator("path").first).to_have_css("stroke", "rgb(212, 17, 27)")
 
     before = dot(explorer, "S0(i=5, j=1)").get_attribute("transform")
@@ -101,7 +101,7 @@ def test_the_automatic_steps_are_edited_applied_and_added_to(book, expect):
 
     text.fill(wrong := f"{automatic}\n    <img src=x>(i)")
     explorer.get_by_role("button", name="Apply").click()
-    expect(explorer.get_by_role("alert")).to_contain_text("`<img` is not a step")
+    expect(explorer.get_by_role("alert")).to_contain_text("<img is not a step")
     expect(text).to_have_value(wrong)
     assert explorer.locator("img").count() == 0
 
@@ -183,5 +183,93 @@ def test_a_hand_written_kernel(book, expect):
     explorer.get_by_label("block (1, 0)").first.click(position={"x": 1, "y": 1})
     expect(explorer.locator(".pm-selection")).to_contain_text("(0, 0) of block (1, 0)")
     book.open_tab(explorer, "memory")
-    explorer.locator(".pm-line[data-source='7']").click()
-    expect(explorer).to_contain_text("The elements of warp 0 of block (1, 0), at line 7")
+    explorer.locator(".pm-line[data-source='8']").click()
+    expect(explorer).to_contain_text("The elements of warp 0 of block (1, 0), at line 8")
+
+
+def test_c_and_ir_are_edited_in_their_own_languages(book, expect):
+    def typed(language, start, keys):
+        expect(book.put(1, start).locator(".cm-content")).to_have_attribute("data-language", language)
+        return book.typed(1, start, keys).removeprefix(start)
+
+    for magic in ("", '%%polyacc --schedule "tile(i=4)"\n'):
+        text = typed("c", f"{magic}void f(int n) {{\n    if (n) {{", "\nn--;\n}\nn++;\t")
+        assert text == "\n        n--;\n    }\n    // n++;"
+    text = typed("c", "void f(int n) {\n  for (int i = 0; i < n; i++)", "\ng();\nh();\n}")
+    assert text == "\n      g();\n  h();\n}"
+    assert typed("llvm", "%%polyacc\ndefine void @f() {", "\nret void\t\n}") == "\n    ; ret void\n}"
+    assert typed("mlir", "func.func @f() {", "\nreturn\t\n}") == "\n    // return\n}"
+    assert typed("python", "%%polyacc\ndef f(n):", "\npass\t") == "\n    # pass"
+
+
+def test_a_narrow_explorer_is_legible_and_scrolls_to_a_reasons_pair(book, expect):
+    book.page.set_viewport_size({"width": 700, "height": 600})
+    explorer = book.explorer(1, f"%%polyacc\n{MATMUL} // {'long ' * 60}")
+    assert explorer.locator(".pm-picture").bounding_box()["width"] > 800
+    book.open_tab(explorer, "summary")
+    assert explorer.locator(".pm-lines").evaluate("node => node.scrollWidth <= node.clientWidth")
+    explorer.get_by_role("button", name="iteration k=1 reads").click()
+    expect(explorer.locator('.pm-picture [data-kind="ink"]')).to_be_in_viewport(ratio=0.99)
+    book.page.set_viewport_size({"width": 1400, "height": 1700})
+
+
+def test_controls_keep_the_focus_and_what_is_typed_and_let_the_notebook_be_saved(book, expect):
+    explorer = book.explorer(1, f"%%polyacc\n{MATMUL}")
+    book.open_tab(explorer, "schedule")
+    (text := explorer.get_by_role("textbox")).fill("# half")
+    for tab in ("code", "schedule"):
+        book.open_tab(explorer, tab)
+    expect(text).to_have_value("# half")
+    explorer.get_by_label("step", exact=True).select_option("tile")
+    explorer.get_by_label("argument 4", exact=True).select_option("k")
+    explorer.get_by_role("button", name="Add").click()
+    expect(text).to_have_value("# half\ntile(i=4, j=4, k=4)")
+    explorer.get_by_role("button", name="Clear").click()
+    expect(explorer.get_by_role("tab", name="schedule")).to_be_focused()
+    book.page.evaluate(
+        "saves = 0; void jupyterapp.commands.commandExecuted.connect((_, { id }) => (saves += id === 'docmanager:save'))"
+    )
+    for count, control in enumerate((text, explorer.get_by_role("button", name="Add")), 1):
+        control.press("Control+s")
+        book.page.wait_for_function(f"saves === {count}")
+
+
+def test_measure_tells_of_its_progress_on_bare_loops(book, expect):
+    book.run(2, "x = np.ones(1000)")
+    explorer = book.explorer(1, "%%polyacc\nfor (int i = 0; i < 1000; i++) x[i] = i;")
+    book.open_tab(explorer, "timing")
+    explorer.get_by_role("button", name="Measure").click()
+    expect(explorer.locator(".pm-progress")).to_contain_text(re.compile("compiling|calls timed"))
+    expect(explorer.locator(".pm-image")).to_be_visible()
+    expect(explorer.locator(".pm-progress")).to_be_empty()
+
+
+def test_a_sweep_names_the_size_that_it_is_at_and_an_interrupt_is_short(book, expect):
+    book.run(2, "%%polyacc --quiet\nvoid spin(double A[1]) { while (A[0] > 0) A[0] = 2 - A[0] / 2; }")
+    sweep = "spin.benchmark(lambda n: __import__('time').sleep(n) or np.zeros(1), [0, 999], targets='serial', ceilings=False)\nprint('spinning')\nspin(np.ones(1))"
+    output = book.put(1, sweep).locator(".jp-OutputArea")
+    book.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+    for text in ("size 999", "spinning"):
+        expect(output).to_contain_text(text)
+        book.command("notebook:interrupt-kernel")
+    expect(output).to_contain_text("KeyboardInterrupt")
+    assert "size 999" not in output.inner_text() and "polymagic/" not in output.inner_text()
+
+
+def test_an_explorer_that_has_lost_its_kernel_is_a_picture_that_says_so(book, expect):
+    """It is the last, since it restarts the kernel."""
+    cell, note = book.page.locator(".jp-CodeCell").nth(1), "This picture is not live"
+    book.explorer(1, f"%%polyacc\n{STENCIL}")
+    book.command("docmanager:save")
+    book.page.reload()
+    book.wait_for_kernel()
+    book.open_tab(cell.locator(".polymagic"), "grid")
+    book.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    for is_reopened in (False, True):
+        if is_reopened:
+            book.page.reload()
+        expect(cell).to_contain_text(note)
+        expect(cell.get_by_role("img", name="the explorer's picture")).to_be_visible()
+        expect(cell).to_contain_text("no iteration touches")
+        assert cell.locator(".polymagic").count() == 0 and "model not found" not in cell.inner_text()
+    book.errors.clear()  # the widgets' own extension logs what it cannot find

@@ -100,3 +100,25 @@ def test_references_are_in_the_sources_counters_where_loops_count_down_or_in_ste
         "A[i + 1][j - 2]",
         "B[i][j]",
     ]
+
+
+@pytest.mark.parametrize("source", [MATMUL, MATMUL.replace("C[i][j] = 0;", "")])
+def test_an_array_is_shown_as_read_only_if_the_simulator_sees_it_loaded(source):
+    (program := polymagic.compile(source, target="sim"))(*np.ones((3, 80, 80)))
+    context = session(source).context
+    shown = {(each.reference, each.verb) for each in traffic.requests(context, context.thread)}
+    assert (("C[i][j]", "read") in shown) == bool(program.last_run.counters.arrays["C"].load_sectors)
+
+
+def test_a_flat_array_has_one_subscript():
+    source = "void f(int n, float *A) { for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) A[i * n + j] = 0; }"
+    found = session(source, options=PLAIN, sizes={"n": 10}, pick={"kind": "element", "at": [0, 2, 3]})
+    assert found.page()["selection"][:2] == [["element", "A[23]"], ["written by", "S0(i=2, j=3)"]]
+    assert {"in rows of 10, float32", "20", "+0"} <= set(texts(picture(found, "memory")))
+
+
+def test_each_plane_that_a_thread_uses_is_drawn():
+    loops = "".join(f"for (int {v} = 1; {v} < n - 1; {v}++) " for v in "ijk")
+    source = f"void f(int n, float A[n][n][n], float B[n][n][n]) {{ {loops} B[i][j][k] = A[i - 1][j][k] + A[i + 1][j][k]; }}"
+    found = session(source, options=PLAIN, sizes={"n": 9}, line=1)
+    assert elements(picture(found, "memory"), "read", "A") == {(0, 1, 1), (2, 1, 1)}

@@ -95,7 +95,10 @@ def test_text_that_is_no_schedule_is_refused_in_words():
 
 def test_the_first_text_of_every_control_is_a_step():
     forms = control(session(MATMUL), "step")["forms"]
-    written = ("".join(str(p[0] if isinstance(p, list) else p) for p in form) for form in forms.values())
+    written = (
+        "".join(str(p[0] if isinstance(p, list) else p) for p in form if not isinstance(p, dict))
+        for form in forms.values()
+    )
     assert [parse(text)[0].verb for text in written] == list(forms)
     assert {"interchange", "skew", "tile", "fuse", "block", "stage", "plain"} <= set(forms)
 

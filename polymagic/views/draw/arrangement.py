@@ -12,17 +12,32 @@ from polymagic.scop.model import loop_names
 from polymagic.views.draw.lattice import Axis
 from polymagic.views.draw.window import Family, Window
 from polymagic.views.model.context import TabContext
+from polymagic.views.model.formula import formula
 from polymagic.views.model.order import Level, levels
 
 # The gap between tiles in scheduled order, in steps.
 _GAP = 0.6
+# More planes than this would be too small to read.
+_MOST_PLANES = 8
 Places = NDArray[np.float64]
 
 
 def arranged(context: TabContext, window: Window) -> tuple[list[Axis], Places]:
     """Lay out a window's points in the chosen order, and return the axes and each point's coordinates."""
     arrange = _scheduled if context.state.order == "scheduled" else _as_written
-    return _with_outsiders(context, window, *arrange(context, window))
+    axes, places = _with_outsiders(context, window, *arrange(context, window))
+    return _unfolded(axes, places) if len(axes) == 3 and len(axes[0].ticks) > _MOST_PLANES else (axes, places)
+
+
+def _unfolded(axes: Sequence[Axis], places: Places) -> tuple[list[Axis], Places]:
+    """Make each plane of a stack one line, on which the plane's rows follow one another with gaps."""
+    stack, deep, across = axes
+    cells = sorted(set(map(tuple, places[:, 1:].tolist())))
+    rows = sorted({row for row, _ in cells})
+    spots = {cell: k + _GAP * rows.index(cell[0]) for k, cell in enumerate(cells)}
+    ticks = {spot: f"{deep.ticks.get(v, '')},{across.ticks.get(u, '')}" for (v, u), spot in spots.items()}
+    line = Axis(f"{deep.name}, {across.name}", 0, max(ticks), ticks, is_unfolded=True)
+    return [stack, line], np.array([(plane, spots[v, u]) for plane, v, u in places.tolist()])
 
 
 def _with_outsiders(
@@ -91,10 +106,9 @@ def _scheduled(context: TabContext, window: Window) -> tuple[list[Axis], Places]
             spots[cell] = spots.get(before, 0) + (cell[1] - before[1] if cell[0] == before[0] else 1 + _GAP)
         for family, found in cells.items():
             places[family.first :][: len(found), d] = [spots[cell] for cell in found]
-        ticks = {spot: str(value) for (_, value), spot in spots.items()}
-        axes.append(
-            Axis(level.title(main.statement) + (" ∥" if level.together else ""), 0, max(ticks), ticks)
-        )
+        counted = formula(level.member, main.statement, context.sample)
+        ticks = {spot: counted.at(value) for (_, value), spot in spots.items()}
+        axes.append(Axis(counted.text + (" ∥" if level.together else ""), 0, max(ticks), ticks))
     return axes, places
 
 

@@ -91,11 +91,23 @@ class Excerpt:
         return np.asarray(places < (self.line.stop if self.line else np.inf))
 
     def draw(
-        self, canvas: Canvas, flow: Flow, side: float, number: int, name: str, size: str, uses: Uses
+        self,
+        canvas: Canvas,
+        flow: Flow,
+        side: float,
+        number: int,
+        name: str,
+        size: str,
+        uses: Uses,
+        strides: Sequence[int] = (),
     ) -> None:
-        """Draw it as a panel of at most `side` pixels. Its elements are picked by the array's `number`."""
+        """Draw it as a panel of at most `side` pixels. Its elements are picked by the array's `number`.
+
+        An array with `strides` has one subscript in the source, which is what the labels then count.
+        """
         pitch = min(_LARGEST_CELL, side / self.shape[1], min(side, 300) / self.shape[0])
         title = name + "".join(f"[{k}]" for k in self.leading) + ("[·][·]" if self.leading else "")
+        title = name if strides else title
         cells = flow.panel(canvas, title, size, self.shape, pitch, pitch)
         canvas.shapes(cells.filled(self.exists), "wash")
         canvas.shapes(cells.filled(uses.block), "tint")
@@ -111,7 +123,11 @@ class Excerpt:
                 "the selected element" if uses.is_element else "of the selected iteration", "outline", "ink"
             )
         is_folded = self.line and len(self.rows) > 1
-        cells.ticks(canvas, self.rows, [f"+{k}" for k in self.columns] if is_folded else self.columns)
+        if strides:
+            starts = [int(np.dot((*self.leading, row), strides[:-1])) for row in self.rows]
+            cells.ticks(canvas, starts, [f"{k * strides[-1]:+}" for k in self.columns])
+        else:
+            cells.ticks(canvas, self.rows, [f"+{k}" for k in self.columns] if is_folded else self.columns)
         if self.line:
             canvas.target(cells, "element", name, (number, self.rows.start), (0, 1), (0, self.rows.step))
         else:

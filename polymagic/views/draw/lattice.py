@@ -23,12 +23,16 @@ _RIM = 0.45
 
 @dataclass(frozen=True)
 class Axis:
-    """One axis of a lattice, with points from `low` to `high` and labels at its `ticks`."""
+    """One axis of a lattice, with points from `low` to `high` and labels at its `ticks`.
+
+    One that `is_unfolded` stands for two loops.
+    """
 
     name: str
     low: float
     high: float
     ticks: Mapping[float, str]
+    is_unfolded: bool = False
 
 
 class Lattice:
@@ -59,7 +63,10 @@ class Lattice:
             np.array([self.left, self.top + (self.pitch / 2 if len(axes) < 2 else 0)]) - low * self._scale
         )
         self.right, self.bottom = (float(each) for each in self._origin + (low + extent) * self._scale)
-        self.size = max(2.2, min(5.0, float(self._scale.mean()) * (0.085 if len(axes) == 3 else 0.13)))
+        self.size = max(
+            3.6 if axes and axes[-1].is_unfolded else 2.2,
+            min(5.0, float(self._scale.mean()) * (0.085 if len(axes) == 3 else 0.13)),
+        )
 
     def _flat(self, point: Sequence[float]) -> Place:
         if len(self.axes) < 3:
@@ -82,6 +89,13 @@ class Lattice:
 
     def path(self, points: Sequence[Sequence[float]]) -> Path:
         return [self.place(point) for point in points]
+
+    def draw_lines(self, canvas: Canvas) -> None:
+        """Shade every other line of a flat lattice, which leads the eye along points that are far apart."""
+        down, across = self.axes
+        left, right = across.low - 0.5, across.high + 0.5
+        bands = ([(y - 0.5, left), (y - 0.5, right), (y + 0.5, right), (y + 0.5, left)] for y in down.ticks)
+        canvas.shapes(map(self.path, list(bands)[::2]), "wash")
 
     def draw_axes(self, canvas: Canvas) -> None:
         if len(self.axes) == 3:

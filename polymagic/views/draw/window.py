@@ -20,6 +20,8 @@ from polymagic.views.model.order import Level, levels
 from polymagic.views.model.points import Coordinates, Mask, Point, around, bounds, chosen, hull, least, mesh
 
 Numbers = NDArray[np.int64]
+# By the number of axes, how long the window may grow to hold both ends of the selected dependence.
+_LONGEST = {1: 72, 2: 24, 3: 6}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,9 @@ class Window:
         self.has_lines = is_shared and len(lines) > 1
         if self.has_lines:
             widths[self.axes[0]] = max(2, widths[self.axes[0]] // min(len(STYLES), len(full)))
+        for name, distance in self._distances().items():
+            if name in self.axes and widths[name] <= distance < _LONGEST[len(self.axes)]:
+                widths[name] = distance + 1
         self.sides = {}
         for name, whole in self.whole.items():
             width = widths[name]
@@ -85,6 +90,16 @@ class Window:
         self.families: list[Family] = []
         for statement in (s for s in statements if s in kept):
             self.families.append(Family(statement, found[statement], self.count))
+
+    def _distances(self) -> dict[str, int]:
+        """How far apart the ends of the selected dependence are, along each loop that both are in."""
+        if not (pair := self._context.state.pair):
+            return {}
+        statements = self._context.region_plan.scop.statements
+        source, sink = (
+            dict(zip(loop_names(statements[at[0]]), at[1:], strict=True)) for at in (pair.source, pair.sink)
+        )
+        return {name: abs(source[name] - sink[name]) for name in source if name in sink}
 
     def _marked(self) -> list[Point]:
         pick, pair = self._context.state.pick, self._context.state.pair

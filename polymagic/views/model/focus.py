@@ -11,6 +11,8 @@ import islpy as isl
 import numpy as np
 
 from polymagic.ir import nodes as ir
+from polymagic.ir.polynomial import Poly
+from polymagic.ir.text import text
 from polymagic.machine.gpu import WARP
 from polymagic.scop.model import OUT, Access, Statement
 from polymagic.views.model.points import (
@@ -171,17 +173,28 @@ class Focus:
     @property
     def lit_label(self) -> str:
         if self.element:
-            return f"touches {element_name(*self.element)}"
+            return f"touches {self.element_name(*self.element)}"
         return f"run by the {'same' if self.kind == 'iteration' else 'selected'} {self.scope}"
 
     def name(self, statement: Statement, point: Point) -> str:
         return f"{statement.name}({self.sample.counters(statement, point)})"
 
+    def element_name(self, array: ir.Array, index: Point) -> str:
+        """An element with the source's subscripts, which are fewer where the model has recovered rows."""
+        if len(array.shape) > 1 or len(index) == 1:
+            return array.name + "".join(f"[{k}]" for k in index)
+        flat = sum(
+            (stride * k for stride, k in zip(self.region_plan.scop.strides[array], index, strict=True)),
+            Poly(),
+        )
+        place = self.sample.evaluate(flat.expr())
+        return f"{array.name}[{text(flat.expr()) if place is None else place}]"
+
     def describe(self) -> list[tuple[str, str]]:
         """The selection in words, as headings and their text."""
         lines = []
         if self.element:
-            lines.append(("element", element_name(*self.element)))
+            lines.append(("element", self.element_name(*self.element)))
             for heading, write in (("written by", True), ("read by", False)):
                 lines.append((heading, self._some(self._users(write))))
             return lines
@@ -219,10 +232,6 @@ class Focus:
         ]
         shown = names if len(names) <= _MOST_NAMED + 1 else [*names[:_MOST_NAMED], "and more"]
         return ", ".join(shown) or "none in this nest"
-
-
-def element_name(array: ir.Array, index: Point) -> str:
-    return array.name + "".join(f"[{k}]" for k in index)
 
 
 def launch_name(kernel: Kernel, outer: Point) -> str:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-
-import islpy as isl
 
 from polymagic.ir import nodes as ir
 from polymagic.schedule.blocks import absorbed, is_wavefront_tile
 from polymagic.schedule.nodes import Node
 from polymagic.schedule.tree import Leaf, Loop, Member, Sequence, Tree, children
 from polymagic.schedule.value import Schedule
-from polymagic.scop.model import IN, Statement
+from polymagic.scop.model import Statement
 
 
 @dataclass(frozen=True)
@@ -38,16 +35,6 @@ class Level:
         return len(tiles) == len(points) and all(
             point.is_like(tile.tiled, [statement]) for tile, point in zip(tiles, points, strict=True)
         )
-
-    def title(self, statement: Statement) -> str:
-        """Its name, and what it counts if that is not simply one of the source's loops."""
-        (_, aff), *others = self.member.of[statement].get_pieces()
-        factors = [str(aff.get_coefficient_val(IN, d)) for d in range(len(statement.loops))]
-        terms = [f"{k} {c.name}" for k, c in zip(factors, statement.counters, strict=True) if k != "0"]
-        form = re.sub(r"(?<![\w/])1 (?=[^\W\d])", "", " + ".join(terms)).replace("+ -", "- ")
-        if others or aff.dim(isl.dim_type.div) or form in ("", self.member.name):
-            return self.member.name
-        return form if self.member.source else f"{self.member.name} {form}"
 
 
 # From the root to a statement: loops, and places in sequences.

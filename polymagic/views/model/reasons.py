@@ -1,25 +1,12 @@
-"""From a loop's verdict, or a line of the source, to the iterations that show it."""
+"""From a line of the source, or from statements, to the nest that draws them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from polymagic.scop.examples import obstacles
-from polymagic.scop.model import Dependence, Statement, loop_names
-from polymagic.scop.regions import Region
+from polymagic.scop.model import Statement, loop_names
 from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.region_plan import lines_of
-
-
-def explained(explored: ExploredProgram) -> dict[tuple[str, int], tuple[Region, Dependence]]:
-    """The dependence that each loop's reason tells of, by the loop's name and line."""
-    found = {}
-    for region in explored.pipeline.model().regions.values():
-        for loop, carried in region.carried.items():
-            if loop.source and carried and not region.is_helper:
-                first = obstacles(region.scop, loop, carried)[0]
-                found[loop.source.name, loop.source.span.line] = region, first
-    return found
 
 
 def nest_of(explored: ExploredProgram, *statements: Statement) -> int | None:

@@ -14,7 +14,7 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.operations import op
 from polymagic.ir.polynomial import Poly, exact
 from polymagic.ir.text import text
-from polymagic.ir.traverse import substitute
+from polymagic.ir.traverse import arrays_of, statements, substitute, walk
 from polymagic.machine.gpu import VECTOR_BYTES, WARP
 from polymagic.runtime.device.counters import SECTOR_BYTES
 from polymagic.schedule.footprints.buffers import Buffer
@@ -66,7 +66,7 @@ def extents(context: TabContext, array: ir.Array) -> list[range]:
     return [range(min(0, side.start), max(side.stop, size)) for side, size in zip(sides, shape, strict=True)]
 
 
-def _strides(context: TabContext, array: ir.Array) -> list[int]:
+def strides_of(context: TabContext, array: ir.Array) -> list[int]:
     """An array's strides, in elements.
 
     Where only a call could tell, elements are adjacent and each row starts on a sector.
@@ -80,6 +80,14 @@ def _strides(context: TabContext, array: ir.Array) -> list[int]:
     return found
 
 
+def loads(context: TabContext, kernel: Kernel, array: ir.Array) -> bool:
+    """Whether a kernel reads an array's memory. It does not if a register has each value that it needs."""
+    every = statements(context.explored.pipeline.gpu().function.body)
+    launch = next(each for each in every if isinstance(each, ir.Launch) and each.name == kernel.name)
+    uses = [node for node in walk(launch.body) if array in arrays_of(node)]
+    return not uses or any(not isinstance(node, ir.Store) or node.atomic for node in uses)
+
+
 def requests(context: TabContext, thread: Thread) -> list[Request]:
     """A warp's request for each reference of the kernel: the first in which the most lanes take part."""
     kernel, launch = thread.kernel, context.focus.launch(thread.kernel, thread.outer)
@@ -89,8 +97,9 @@ def requests(context: TabContext, thread: Thread) -> list[Request]:
     order, turns = np.argsort(lanes, kind="stable"), np.zeros(len(lanes), np.int64)
     turns[order] = np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])
     staged = {a: (b, each) for b in buffers(kernel) for each in b.group.references for a in each.accesses}
-    strides = functools.cache(functools.partial(_strides, context))
+    strides = functools.cache(functools.partial(strides_of, context))
     found: dict[tuple[str, str], Request] = {}
+    is_loaded = functools.cache(functools.partial(loads, context, kernel))
     for statement in sorted(kernel.spots, key=lambda s: -len(s.loops)):
         instances = context.sample.fix(kernel.spots[statement]).reverse()
         at = [*thread.outer, *spots.T]
@@ -103,7 +112,7 @@ def requests(context: TabContext, thread: Thread) -> list[Request]:
             array = access.storage
             assert isinstance(array, ir.Array)
             key = _reference(statement, array, access.index), "write" if access.write else "read"
-            if key in found:
+            if key in found or not (access.write or is_loaded(array)):
                 continue
             if access in staged:
                 found[key] = _shared(context, thread, key, own.tolist(), *staged[access])

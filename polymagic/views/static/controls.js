@@ -43,22 +43,26 @@ function button(item, send) {
   return { node, update: ({ enabled }) => (node.disabled = !enabled) };
 }
 
-// What is typed stays until Python has another text. Until it is applied, it is `explorer.unapplied`.
+// What is typed stays until Python has another text, even while another tab is open. Until
+// it is applied, it is `explorer.unapplied`.
 function entry(item, send, explorer) {
-  let known = null;
+  const draft = explorer.drafts.get(item.key);
+  let known = draft?.known;
   const edited = () => {
     input.rows = Math.min(MOST_LINES, input.value.split("\n").length);
     explorer.unapplied = input.value === known ? {} : { [item.key]: input.value };
+    explorer.drafts.set(item.key, { known, text: input.value });
   };
   const onkeydown = (event) => {
-    // The notebook would keep Enter from starting a new line.
+    if (event.key !== "Enter") return;
+    // The notebook would keep it from starting a new line.
     event.stopPropagation();
-    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey || event.shiftKey)) return;
+    if (!(event.ctrlKey || event.metaKey || event.shiftKey)) return;
     event.preventDefault();
     send(input.value);
   };
   const attributes = { spellcheck: "false", wrap: "off", placeholder: item.hint, "aria-label": item.label };
-  const input = html("textarea", { ...attributes, onkeydown, oninput: edited });
+  const input = html("textarea", { ...attributes, onkeydown, oninput: edited }, draft?.text);
   const copy = () => {
     input.select();
     navigator.clipboard?.writeText(input.value).catch(() => {});
@@ -71,11 +75,21 @@ function entry(item, send, explorer) {
   return { node: labelled("span", "entry", input, ...buttons), update };
 }
 
+// One more `name=number`, which is left out while it has no name.
+function optional({ among, first, number }, label) {
+  const name = html("select", label, options(["", ...among]));
+  const size = html("input", { "aria-label": `number of ${label["aria-label"]}`, type: "number", min: 1, value: number });
+  name.value = first;
+  const node = html("span", {}, ", ", name, "=", size);
+  return Object.defineProperty(node, "value", { get: () => (name.value ? `, ${name.value}=${size.value}` : "") });
+}
+
 function builder(item, send, explorer) {
   const form = html("span", { class: "pm-form" });
   const choice = html("select", { "aria-label": "step", onchange: () => fill() });
   const field = (part, k) => {
     const label = { "aria-label": `argument ${k}` };
+    if (part.among) return optional(part, label);
     if (Array.isArray(part)) return html("select", label, options(part));
     return html("input", { ...label, type: "number", min: 1, value: part });
   };

@@ -14,6 +14,9 @@ export const html = (tag, attributes = {}, ...children) => build(document.create
 export const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// Text whose parts between backticks are code.
+export const prose = (text) => text.split(/`([^`\n]+)`/).map((part, k) => (k % 2 ? html("code", {}, part) : part));
+
 export const colour = (name) => (name ? `var(--pm-${name})` : "none");
 
 // Keeps the children of a node in step with a list. A child is `{ node, update }`, and lasts while its key

@@ -1,9 +1,10 @@
 // The frame of the explorer: its tabs, its selection, its tooltip, and the requests to Python.
 import { controls } from "./controls.js";
-import { html, reconciler } from "./dom.js";
+import { html, prose, reconciler } from "./dom.js";
 import { listing } from "./listing.js";
 import { picture } from "./picture.js";
 
+const CLAIM = "data-lm-suppress-shortcuts";
 const HINT = "Select an iteration, a thread, an element or a line, and every tab follows it.";
 
 function note() {
@@ -11,14 +12,15 @@ function note() {
   const update = ({ text, tone }) => {
     node.className = `pm-note pm-${tone}`;
     node.role = tone === "error" ? "alert" : null;
-    node.textContent = text;
+    node.replaceChildren(...prose(text));
   };
   return { node, update };
 }
 
 function image() {
-  const node = html("img", { class: "pm-image" });
-  return { node, update: ({ png, text }) => Object.assign(node, { src: `data:image/png;base64,${png}`, alt: text }) };
+  const img = html("img", { class: "pm-image" });
+  const node = html("div", { class: "pm-scroller" }, img);
+  return { node, update: ({ png, text }) => Object.assign(img, { src: `data:image/png;base64,${png}`, alt: text }) };
 }
 
 function beside(explorer) {
@@ -88,14 +90,25 @@ export function mount(model, el) {
     tabs, progress, panel, html("div", { class: "pm-selection" }, selection, clear), tooltip,
   );
   // JupyterLab would take the keys for its own shortcuts, unless the very element with the focus says not to.
-  root.addEventListener("focusin", (event) => event.target.setAttribute("data-lm-suppress-shortcuts", "true"));
+  // Saving is left to it.
+  const claim = ({ target, key, ctrlKey, metaKey }) =>
+    root.contains(target) && ((ctrlKey || metaKey) && key === "s" ? target.removeAttribute(CLAIM) : target.setAttribute(CLAIM, "true"));
+  window.addEventListener("keydown", claim, true);
   const python = connect(model, (busy) => root.setAttribute("aria-busy", busy), (text) => (progress.textContent = text));
   let pointed = null;
+
+  const scrollToPair = () => {
+    if (root.querySelector("[data-moving]")) return requestAnimationFrame(scrollToPair);
+    root.querySelector('.pm-picture [data-kind="ink"]')?.scrollIntoView({ block: "center", inline: "center" });
+  };
 
   const explorer = {
     root,
     unapplied: {},
+    drafts: new Map(),
     change: (change, replaces) => python.send({ change }, replaces),
+    // Makes a change, and scrolls to the dependence that it selects once the dots have come to rest.
+    reveal: (change) => python.send({ change }, null, () => requestAnimationFrame(scrollToPair)),
     // Shows a label at once, and what Python says of the pick when that comes.
     point(pick, label, box) {
       const key = pick && JSON.stringify(pick);
@@ -134,13 +147,18 @@ export function mount(model, el) {
 
   const showParts = parts(panel, explorer);
   const show = () => {
-    const page = model.get("page");
+    const [page, focused] = [model.get("page"), root.contains(document.activeElement) && document.activeElement];
     explorer.point(null);
     showTabs(page.tabs.map((name) => [name, name === page.tab]));
     panel.ariaLabel = page.tab;
     showParts(page.parts);
     clear.hidden = !page.selection.length;
     selection.replaceChildren(clear.hidden ? html("span", { class: "pm-label" }, HINT) : facts(page.selection));
+    // A control loses the focus if it is moved. If it is gone or disabled, the open tab takes over.
+    if (focused && (focused.disabled || focused.hidden || !root.contains(document.activeElement))) {
+      const remains = focused.isConnected && !focused.disabled && !focused.hidden;
+      (remains ? focused : tabs.querySelector('[aria-selected="true"]')).focus({ preventScroll: true });
+    }
   };
   const forgetTheme = followTheme(root);
   model.on("change:page", show);
@@ -149,6 +167,7 @@ export function mount(model, el) {
   return () => {
     model.off("change:page", show);
     python.close();
+    window.removeEventListener("keydown", claim, true);
     forgetTheme();
   };
 }

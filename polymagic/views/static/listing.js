@@ -1,11 +1,11 @@
 // Lines of code. Pointing at one lights all that come from the same line of the source.
-import { colour, html } from "./dom.js";
+import { colour, html, prose } from "./dom.js";
 
 function remark({ badges, text, change }, indent, explorer) {
   const words = badges.map(([word, tone]) => html("span", { class: "pm-badge", style: `color: ${colour(tone)}` }, word));
-  const action = change ? { title: "Show this dependence", onclick: () => explorer.change(change) } : {};
-  const reason = html(change ? "button" : "span", { class: "pm-reason", ...action }, text);
-  return html("div", { class: "pm-remark", style: `margin-left: ${Math.min(indent, 16) + 8}ch` }, words, reason);
+  const action = change ? { title: "Show this dependence", onclick: () => explorer.reveal(change) } : {};
+  const reason = html(change ? "button" : "span", { class: "pm-reason", ...action }, prose(text));
+  return html("div", { class: "pm-remark", style: `margin-left: min(${Math.min(indent, 16) + 8}ch, 12%)` }, words, reason);
 }
 
 function line({ tokens, number, source, remarks = [] }, explorer) {

@@ -184,6 +184,8 @@ export function picture(explorer) {
     pickers = part.targets.map((target) => cells(target, cursor, explorer));
     if (dots.length) pickers.push(points(dots, dots.map((dot) => dot.node), cursor, explorer, near));
     canvas.setAttribute("viewBox", `0 0 ${part.width} ${part.height}`);
+    // Its text would shrink with it, so where it has no room it scrolls.
+    canvas.style.minWidth = `${0.95 * part.width}px`;
     canvas.ariaLabel = part.name;
     canvas.replaceChildren(
       svg("g", {}, part.marks.map(mark)),
@@ -200,5 +202,5 @@ export function picture(explorer) {
     pickers[focused]?.resume(place);
   };
   const foot = html("figcaption", { class: "pm-foot" }, caption, steps.node);
-  return { node: html("figure", { class: "pm-figure" }, canvas, keys, foot), update };
+  return { node: html("figure", { class: "pm-figure" }, html("div", { class: "pm-scroller" }, canvas), keys, foot), update };
 }

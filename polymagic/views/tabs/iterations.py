@@ -45,7 +45,7 @@ def _controls(context: TabContext, window: Window) -> Iterator[page.Control]:
         yield page.menu("across", "across", names, axes[-1])
     if len(names) > 2:
         yield page.menu("depth", "depth", {"": "none", **names}, axes[1] if len(axes) == 3 else "")
-    if len(axes) == 3:
+    if len(axes) == 3 and len(arranged(context, window)[0]) == 3:
         yield page.slider("turn", "turn", -60, 60, context.state.turn, f"{context.state.turn}°")
     for name in (name for name in names if name not in overview.plane(context, window)):
         whole, side = window.whole[name], window.sides[name]
@@ -72,12 +72,15 @@ def picture(context: TabContext, window: Window) -> page.Part:
     lattice = Lattice(axes, (left, _TOP, room, height), context.state.turn, stretch)
     is_all = all(window.sides[name] == whole for name, whole in window.whole.items())
     canvas.heading(345, 12, f"{'Its points' if is_all else 'The window'}, in {context.state.order} order")
+    is_unfolded = axes[-1].is_unfolded
+    if is_unfolded:
+        lattice.draw_lines(canvas)
     lattice.draw_axes(canvas)
     if not scheduled:
         _outline_tiles(canvas, context, window, lattice)
     _dots(canvas, context, window, lattice, places, nudges)
     spots = np.array([lattice.place(*each) for each in zip(places.tolist(), nudges, strict=True)])
-    remark = _arrows(canvas, context, window, spots, _LEGIBLE[len(axes)])
+    remark = _arrows(canvas, context, window, spots, _LEGIBLE[3 if is_unfolded else len(axes)])
     sliced = [
         f"{n} = {window.labels(n, window.sides[n])[1][0]}" for n in window.names if n not in window.axes
     ]
@@ -88,6 +91,7 @@ def picture(context: TabContext, window: Window) -> page.Part:
         *_sealed(window),
         f"Sliced at {', '.join(sliced)}." if sliced else "",
         of_domain,
+        "Each plane of three loops is unfolded into a line." if is_unfolded else "",
         "A loop with ∥ is parallel." if any("∥" in axis.name for axis in axes) else "",
         f"{window.left_out} more statements are left out." if window.left_out else "",
         remark,

@@ -13,15 +13,16 @@ from polymagic.ir import nodes as ir
 from polymagic.machine.gpu import WARP
 from polymagic.schedule.footprints.buffers import Buffer
 from polymagic.scop.budget import GaveUp
-from polymagic.scop.model import Statement
+from polymagic.scop.model import SET, Statement
 from polymagic.views import page
 from polymagic.views.draw import arrays
 from polymagic.views.draw.canvas import TIMES, Canvas
 from polymagic.views.model import traffic
 from polymagic.views.model.context import TabContext
-from polymagic.views.model.points import Mask, bounds, least, pinned, short
+from polymagic.views.model.points import Mask, Point, bounds, first_few, least, pinned, short
 from polymagic.views.model.threads import Thread
 
+_MOST_PLANES = 3
 Instances = Mapping[Statement, isl.Set]
 
 
@@ -57,7 +58,8 @@ def picture(context: TabContext) -> page.Part:
     if not drawn:
         raise GaveUp("this block touches no array")
     canvas.heading(0, 12, f"The elements of {who}")
-    flow, side = arrays.Flow(24), arrays.SIDE if len(drawn) > 2 else arrays.LONGER_SIDE
+    has_planes = any(len(array.shape) > 2 for array in drawn)
+    flow, side = arrays.Flow(24), arrays.SIDE if len(drawn) > 2 or has_planes else arrays.LONGER_SIDE
     cut = [
         _array(canvas, context, array, (block, own, iteration), flow, side)
         for array in drawn[: arrays.MOST_ARRAYS]
@@ -116,19 +118,38 @@ def _array(
     everything = _elements(context, array, block)
     centre = element or next((least(each) for each in nearest if each is not None), None) or (0,) * len(whole)
     assert everything is not None
-    part = arrays.excerpt(whole, bounds(everything), centre)
     size = f"{TIMES.join(str(len(each)) for each in whole)}, {array.type.dtype}"
-    size = size if traffic.declared_shape(context, array) else f"at least {size}"
+    is_flat = len(array.shape) == 1 < len(whole)
+    strides = traffic.strides_of(context, array) if is_flat else []
+    size = f"in rows of {strides[-2]}, {array.type.dtype}" if is_flat else size
+    size = size if is_flat or traffic.declared_shape(context, array) else f"at least {size}"
     marked = pinned(isl.Set.universe(everything.get_space()), element) if element else None
+    is_read = not context.region_plan.kernels or traffic.loads(context, context.thread.kernel, array)
     used = (
         _elements(context, array, block, exact=True),
-        *(_elements(context, array, own, write, True) for write in (False, True)),
+        _elements(context, array, own, False, True) if is_read else None,
+        _elements(context, array, own, True, True),
         _elements(context, array, own, exact=False),
         _elements(context, array, iteration, exact=True) if marked is None else marked,
     )
-    uses = arrays.Uses._make((*map(part.mask, used), bool(element)))
-    part.draw(canvas, flow, side, context.region_plan.arrays.index(array), array.name, size, uses)
-    return math.prod(part.shape) < math.prod(map(len, whole))
+    planes, more = _planes(_elements(context, array, own, exact=True), centre)
+    for plane in planes:
+        part = arrays.excerpt(whole, bounds(everything), (*plane, *centre[-2:]))
+        uses = arrays.Uses._make((*map(part.mask, used), bool(element)))
+        note = f"{size}; and other planes" if more and plane == planes[-1] else size
+        part.draw(
+            canvas, flow, side, context.region_plan.arrays.index(array), array.name, note, uses, strides
+        )
+    return len(planes) * math.prod(part.shape) < math.prod(map(len, whole))
+
+
+def _planes(elements: isl.Set | None, centre: Point) -> tuple[list[Point], bool]:
+    """The leading subscripts of the planes to draw, and whether some elements are in yet others."""
+    if elements is None or len(centre) < 3:
+        return [centre[:-2]], False
+    found = first_few(elements.project_out(SET, len(centre) - 2, 2), _MOST_PLANES + 1)
+    planes = list(dict.fromkeys([centre[:-2], *found]))
+    return sorted(planes[:_MOST_PLANES]), len(planes) > _MOST_PLANES
 
 
 def _tiles(canvas: Canvas, context: TabContext, thread: Thread, top: float) -> float:

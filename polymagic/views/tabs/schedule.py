@@ -65,10 +65,14 @@ def _forms(context: TabContext) -> dict[str, list[Any]]:
     def sized(size: int) -> list[Any]:
         return [loops, "=", size]
 
-    second = [", ", others, "=", 4] if len(loops) > 1 else []
+    depth = max((len(statement.loops) for _, statement in context.explored.nests), default=0)
+    more = [
+        {"among": loops, "first": name if k == 0 else "", "number": 4}
+        for k, name in enumerate(loops[1:depth])
+    ]
     forms: dict[str, list[Any]] = {
         "interchange": [loops, ", ", others], "skew": [others, ", ", loops], "reverse": [loops],
-        "tile": [*sized(4), *second], "fuse": [loops, ", ", others],
+        "tile": [*sized(4), *more], "fuse": [loops, ", ", others],
         "distribute": [loops], "unroll": sized(4), "block": sized(32), "per_thread": sized(2),
         "bind": [loops, "=", ["x", "y", "z"]], "stage": [arrays], "unstage": [arrays],
         "assume_parallel": [loops],

@@ -14,7 +14,6 @@ from polymagic.views.draw.highlight import highlighted
 from polymagic.views.draw.window import Window
 from polymagic.views.model.context import TabContext
 from polymagic.views.model.explored import ExploredProgram
-from polymagic.views.model.reasons import explained
 from polymagic.views.tabs import iterations
 
 _MOST_LINES, _MOST_KERNELS = 400, 12
@@ -39,9 +38,8 @@ def source(context: TabContext, reasons: bool = False) -> page.Part:
     """The source as a listing, if asked with a verdict on each loop."""
     explored, remarks = context.explored, collections.defaultdict(list)
     if reasons:
-        selectable = explained(explored)
         for loop in explored.plan.loops:
-            remarks[loop.line].append(_remark(explored, loop, (loop.name, loop.line) in selectable))
+            remarks[loop.line].append(_remark(explored, loop))
         for array in explored.plan.temporaries:
             remarks[array.line].append(_fate(array))
     loops = [loop.line for loop in explored.plan.loops]
@@ -68,11 +66,11 @@ def annotated(
     return page.listing(title + cut, lines, selected)
 
 
-def _remark(explored: ExploredProgram, loop: LoopPlan, has_dependence: bool) -> dict[str, Any]:
+def _remark(explored: ExploredProgram, loop: LoopPlan) -> dict[str, Any]:
     return {
         "badges": [[word, colour] for word, colour in marks(explored, loop)],
         "text": f"{loop.name}: {loop.reason}",
-        "change": {"reason": [loop.name, loop.line]} if has_dependence else None,
+        "change": {"reason": explored.plan.loops.index(loop)} if loop.example else None,
     }
 
 

@@ -23,9 +23,7 @@ def first_display(explored: Subject) -> dict[str, Any]:
     session = session_of(explored, State())
     page = session.page()
     pictures = [part for part in page["parts"] if part["type"] == "picture"]
-    if pictures:
-        pictures += [part for part in session.parts("grid") if part["type"] == "picture"]
-    elif "summary" in page["tabs"]:
+    if not pictures and "summary" in page["tabs"]:
         session.change({"tab": "summary"})
         page = session.page()
     draw(pictures or page["parts"]).savefig(

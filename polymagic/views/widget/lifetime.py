@@ -39,9 +39,12 @@ def when_cell_is_cleared(action: Callable[[], object]) -> None:
 
 
 def after_this_cell(action: Callable[[], object]) -> None:
+    if not (shell := get_ipython()):
+        return
+    events = shell.events
+
     def once(result: Any) -> None:
-        shell.events.unregister("post_run_cell", once)
+        events.unregister("post_run_cell", once)
         action()
 
-    if shell := get_ipython():
-        shell.events.register("post_run_cell", once)
+    events.register("post_run_cell", once)

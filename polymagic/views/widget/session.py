@@ -12,7 +12,7 @@ from polymagic.errors import ScheduleError, Violation
 from polymagic.options import STAGES
 from polymagic.report.changes import makers
 from polymagic.scop.budget import GaveUp, budget
-from polymagic.scop.model import Statement
+from polymagic.scop.model import Statement, loop_names
 from polymagic.views import page
 from polymagic.views.draw.window import Window
 from polymagic.views.model.context import TabContext
@@ -20,7 +20,7 @@ from polymagic.views.model.editing import MACHINES, with_steps, written_out
 from polymagic.views.model.explored import ExploredProgram
 from polymagic.views.model.focus import Focus, Iteration
 from polymagic.views.model.points import least
-from polymagic.views.model.reasons import explained, nest_of, statements_at
+from polymagic.views.model.reasons import nest_of, statements_at
 from polymagic.views.model.region_plan import line_of
 from polymagic.views.model.state import SCOPES, Pair, Pick, State
 from polymagic.views.model.threads import Thread
@@ -170,7 +170,8 @@ class Session:
             case "line":
                 self._line(int(value))
             case "reason":
-                self._reason(*value)
+                if example := self.explored.plan.loops[value].example:
+                    self._show_pair(example, illegal=False)
             case _:
                 raise TypeError(f"the explorer has no setting `{key}`")
 
@@ -236,31 +237,18 @@ class Session:
             self._pick(None)
         self._set(line=line)
 
-    def _reason(self, name: str, line: int) -> None:
-        _, dependence = explained(self.explored)[name, line]
-        source, sink = dependence.source, dependence.sink
-        if not self._enter(source, sink):
-            return
-        names = list(self.context.sample.sizes)
-        others = (
-            {n: size + k * spread for k, n in enumerate(names)}
-            for size, spread in ((8, 0), (8, 1), (2, 0), (64, 3), (1, 0), (0, 0), (1024, -1))
-        )
-        before = self.state.sizes
-        for sizes in (before, *others):
-            self._set(sizes=sizes)
-            if (pair := least(self.context.sample.fix(dependence.relation).wrap().flatten())) is not None:
-                depth = len(source.loops)
-                return self._pair((source, pair[:depth]), (sink, pair[depth:]), illegal=False)
-        self._set(sizes=before)
-
     def _pair(self, source: Iteration, sink: Iteration, illegal: bool) -> None:
         ends = self._at(*source), self._at(*sink)
         self._set(pick=Pick("iteration", ends[1]), pair=Pair(*ends, illegal), line=None, order="source")
         self._reveal([source, sink])
-        if None in map(Window(self.context).number, ends):
-            self._set(axes=())
-            self._reveal([source, sink])
+        # A window with fewer axes is longer, so the last try has only the loops in which the two differ.
+        first, second = (dict(zip(loop_names(s), point, strict=True)) for s, point in (source, sink))
+        names = Window(self.context).names
+        apart = [name for name in names if name in first and name in second and first[name] != second[name]]
+        for axes in ((), *([tuple(apart)] if 0 < len(apart) <= 3 else [])):
+            if None in map(Window(self.context).number, ends):
+                self._set(axes=axes)
+                self._reveal([source, sink])
 
     def _reschedule(self, key: str, value: Any) -> None:
         """Set, extend, write out, undo or clear the schedule.
@@ -323,10 +311,10 @@ class Session:
                     (other := self.explored.modelled_as(refused)).pipeline.gpu()
                     self._take(other)
                 with self._working():
-                    self._violation(error.violation)
+                    self._show_pair(error.violation, illegal=True)
 
-    def _violation(self, violation: Violation) -> None:
-        """Select the pair of iterations that makes a schedule illegal.
+    def _show_pair(self, violation: Violation, illegal: bool) -> None:
+        """Select the pair of iterations that a loop's reason names, or that makes a schedule `illegal`.
 
         Statements' names come again in each region, so their lines tell which is meant.
         """
@@ -340,7 +328,7 @@ class Session:
                 self._set(
                     sizes={**self.state.sizes, **self.context.region_plan.sizes.giving(violation.sizes)}
                 )
-                return self._pair((source, ends[0].point), (sink, ends[1].point), illegal=True)
+                return self._pair((source, ends[0].point), (sink, ends[1].point), illegal)
 
 
 def _with_axis(axes: Sequence[str], role: str, name: str) -> tuple[str, ...]:
