@@ -116,4 +116,5 @@ def test_a_benchmark_checks_a_kernel_against_plain_loops(target):
 
 def test_our_jupyter_kernel_recognises_cuda_c_and_has_a_tooltip_for_it():
     assert _looks_foreign(TRANSPOSE) and _looks_foreign(f'extern "C" {TRANSPOSE}')
-    assert tooltip(KERNEL, with_source=False).startswith("transpose(n, a, b)\n\nIt is written by hand")
+    sections = dict(tooltip(KERNEL, with_source=False))
+    assert sections["Signature"] == "transpose(n, a, b)" and "written by hand" in sections["Plan"]
