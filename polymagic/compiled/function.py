@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 
 from numpy.typing import NDArray
 
-from polymagic import frontends
+from polymagic import frontends, interrupts
 from polymagic.codegen.llvm.backend import COMPILING
 from polymagic.compiled import offload
 from polymagic.compiled.pipeline import Machine, Pipeline
@@ -95,7 +95,8 @@ class CompiledFunction(Transparent):
         cls, source: str, options: Options, lang: str | None = None, function: str | None = None
     ) -> Self:
         """Read a source, and take its `function`, or else its one entry that nothing calls."""
-        cell = frontends.read(source, lang, options.defines)
+        with interrupts.never_lost():
+            cell = frontends.read(source, lang, options.defines)
         names = (
             [function]
             if function
@@ -273,11 +274,13 @@ class CompiledFunction(Transparent):
     def _checked_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Arguments]:
         """Check the arguments in full, and keep a fast path for others like them."""
         self.before_new_call(args, kwargs)
-        pipeline, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
+        with interrupts.never_lost():
+            pipeline, arguments = self._bind(inputs := self._gather(args, kwargs), args, kwargs)
         for remark in (each for each in pipeline.function.remarks if each not in self._warned):
             self._warned.add(remark)
             warn_the_caller(f"`{self.name}`, {remark}", RuntimeWarning)
-        call, signature = self.prepare(pipeline, arguments), pipeline.signature()
+        with interrupts.never_lost():
+            call, signature = self.prepare(pipeline, arguments), pipeline.signature()
         watches = inputs.watches if inputs else ()
         if call.run.target != "sim" and watches is not None:
             names = list(inputs.values if inputs else signature.by_name(args, kwargs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Set
-from weakref import WeakKeyDictionary
+from typing import cast
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import ZERO
@@ -90,17 +90,15 @@ def captured(block: ir.Block, results: tuple[ir.Var, ...] = ()) -> list[ir.Stora
     return by_age(exposed(block) | set(results))
 
 
-_arguments: WeakKeyDictionary[ir.Launch, list[ir.Storage]] = WeakKeyDictionary()
-
-
 def kernel_arguments(launch: ir.Launch) -> list[ir.Storage]:
     """The variables and arrays that a kernel takes from the host, with its switches last."""
-    if launch not in _arguments:
+    # Not in a weak dictionary, whose callbacks would swallow an interrupt that came during a collection.
+    if "arguments" not in (known := vars(launch)):
         free = (
             storage for storage in captured(launch.body) if storage not in (*launch.shared, *launch.switches)
         )
-        _arguments[launch] = [*free, *launch.switches]
-    return _arguments[launch]
+        known["arguments"] = [*free, *launch.switches]
+    return cast(list[ir.Storage], known["arguments"])
 
 
 def surely_assigned(block: ir.Block) -> set[ir.Var]:

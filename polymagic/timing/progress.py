@@ -25,5 +25,5 @@ def progress_bar(total: float, title: str, shown: bool) -> Any:
     """A bar that goes when it is closed. Any `update`, even by 0, may move its clock."""
     file = _Output() if shown and hasattr(get_ipython(), "kernel") else None
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    pace = {"miniters": 0, "mininterval": 0.25}
+    pace = {"miniters": 0, "mininterval": 0.25, "delay": 0 if file else 1}
     return tqdm(total=total, desc=title, disable=not shown, leave=False, file=file, bar_format=layout, **pace)
