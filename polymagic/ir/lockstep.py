@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
-
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import CHECKED
-from polymagic.ir.traverse import always_loaded, contains, may_divide_by_zero, size, walk
+from polymagic.ir.traverse import Code, always_loaded, contains, may_divide_by_zero, size, walk
 
 _LARGEST = 600
 
@@ -17,24 +15,19 @@ def can_interleave(block: ir.Block, with_masks: bool = False) -> bool:
     return size(block) <= _LARGEST and not contains(block, *obstacles)
 
 
-def needs_no_masks(block: ir.Block, shared: Container[ir.Storage] = ()) -> bool:
-    """Whether both sides of every choice can be computed and one result kept, and no subscript is checked.
-
-    The `shared` variables live in memory, so to set one is a store.
-    """
-    for node in walk(block):
+def needs_no_masks(code: Code) -> bool:
+    """Whether both sides of every choice can be computed and one result kept, and no subscript is checked."""
+    for node in walk(code):
         if isinstance(node, ir.If) or (isinstance(node, ir.Op) and node.name == "select"):
             cond = node.cond if isinstance(node, ir.If) else node.args[0]
             sides = (*node.then, *node.orelse) if isinstance(node, ir.If) else node.args[1:]
             safe = set(always_loaded(cond))
             for part in walk(sides):
-                if isinstance(part, ir.Store) or (isinstance(part, ir.Assign) and part.var in shared):
-                    return False
-                if part not in safe and (isinstance(part, ir.Load) or part in shared or _raises(part)):
+                if part not in safe and (isinstance(part, ir.Load | ir.Store) or _raises(part)):
                     return False
     return not any(
         getattr(n, "checked", False) or getattr(n, "name", "") == "within" or may_divide_by_zero(n)
-        for n in walk(block)
+        for n in walk(code)
     )
 
 

@@ -19,7 +19,7 @@ from polymagic.ir.traverse import (
     may_fail,
     mentioned,
     rebuild,
-    statements,
+    set_in,
     walk,
 )
 from polymagic.ir.types import BOOL
@@ -43,7 +43,7 @@ _Flags = tuple[_Flag, ...]
 def predicated(block: ir.Block, live: Set[ir.Storage], varying: Set[ir.Var]) -> ir.Block:
     """The block with control flow that is the same for all lanes, though the `varying` variables are not."""
     (liveness := Liveness()).before(block, frozenset(live))
-    return _Predication(liveness, varying | _set_in(block)).block(block, ())
+    return _Predication(liveness, varying | set_in(block)).block(block, ())
 
 
 def unconditional(block: ir.Block) -> ir.Block:
@@ -57,10 +57,6 @@ def can_mask(block: ir.Block, varying: Set[ir.Var]) -> bool:
     except Unmaskable:
         return False
     return True
-
-
-def _set_in(block: ir.Block) -> set[ir.Var]:
-    return {stmt.var for stmt in statements(block) if isinstance(stmt, ir.Assign)}
 
 
 def _mask(flags: _Flags) -> ir.Expr:

@@ -209,6 +209,11 @@ def assigned(block: ir.Block) -> set[ir.Var]:
     return found
 
 
+def set_in(block: ir.Block) -> set[ir.Var]:
+    """The variables that an `Assign` sets, which leaves out the counters of its loops."""
+    return {s.var for s in statements(block) if isinstance(s, ir.Assign)}
+
+
 def stored(block: ir.Block) -> set[ir.Array]:
     """The arrays whose elements or address may change."""
     return {

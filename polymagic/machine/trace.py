@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import THREADS, evaluate, product
-from polymagic.ir.traverse import assigned, blocks, contains, mentioned, operands, rewrite, statements
+from polymagic.ir.traverse import assigned, blocks, contains, mentioned, operands, rewrite, set_in, statements
 from polymagic.ir.types import I64, Number
 from polymagic.machine.gpu import WARP
 from polymagic.machine.operations import Count, count
@@ -113,7 +113,7 @@ def _varies(loop: ir.For | ir.Tasks | ir.Lanes) -> bool:
         return True
     control = [stmt for stmt in statements(loop.body) if isinstance(stmt, ir.If | Loop)]
     deciding = mentioned(tuple(expr for stmt in control for expr in operands(stmt)))
-    set_inside = {stmt.var for stmt in statements(loop.body) if isinstance(stmt, ir.Assign)}
+    set_inside = set_in(loop.body)
     return loop.var in deciding or not deciding.isdisjoint(set_inside)
 
 

@@ -87,9 +87,7 @@ def jam_obstacle(scop: Scop, statements: Sequence[Statement], members: Sequence[
             depths = range(min(scop.private[array].depth + 1, len(s.loops)))
             if any(member.follows(s, depth) for member in members for depth in depths):
                 return f"each iteration needs its own `{array.name}`"
-    across = {
-        c for s in statements for d, c in enumerate(s.counters) if any(m.follows(s, d) for m in members)
-    }
+    across = {counter for s in statements for member in members for counter in member.counters(s)}
     if vector and not can_mask(code, across):
         return (
             "its body stores on a condition or to a checked subscript, or has a loop that differs among lanes"

@@ -44,6 +44,10 @@ class Member:
         """Whether it changes with one of a statement's own counters."""
         return any(aff.involves_dims(IN, depth, 1) for _, aff in self.of[statement].get_pieces())
 
+    def counters(self, statement: Statement) -> set[ir.Var]:
+        """Those of a statement's own counters that it changes with."""
+        return {counter for d, counter in enumerate(statement.counters) if self.follows(statement, d)}
+
     def length(self, statements: Iterable[Statement]) -> float:
         """The most values that it has for any one of these statements, whatever the parameters."""
         values = (isl.Map.from_pw_aff(self.of[s]).intersect_domain(s.domain).range() for s in statements)

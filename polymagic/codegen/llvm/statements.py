@@ -15,7 +15,7 @@ from polymagic.codegen.llvm.lanes import LaneAccesses
 from polymagic.codegen.polls import STRIP, is_nested, is_short
 from polymagic.ir import nodes as ir
 from polymagic.ir.operations import const, evaluate, op
-from polymagic.ir.traverse import assigned, blocks, by_age, contains, operands, statements, walk
+from polymagic.ir.traverse import assigned, blocks, by_age, contains, operands, set_in, walk
 
 _MOST_UNROLLED = 400
 # LLVM seeks a formula for an integer through all the loops that lead to it, in a time that is exponential
@@ -118,7 +118,7 @@ class Statements(LaneAccesses, abc.ABC):
                     type,
                 )
             case ir.Lanes(_, _, count, body):
-                own = by_age({s.var for s in statements(body) if isinstance(s, ir.Assign)})
+                own = by_age(set_in(body))
                 self.vector = Vector(
                     stmt, {var: out.slot(type_name(var.type, count), var.name) for var in own}
                 )

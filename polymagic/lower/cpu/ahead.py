@@ -126,7 +126,7 @@ class _Parting:
     def _is_early(self, expr: ir.Expr) -> bool:
         return (
             mentioned(expr).isdisjoint(self._changing)
-            and needs_no_masks((ir.Assign(ir.Var("value", expr.type), expr),))
+            and needs_no_masks(expr)
             and not any(getattr(node, "name", "") in CHECKED or divides_integers(node) for node in walk(expr))
         )
 

@@ -26,6 +26,7 @@ from polymagic.ir.traverse import (
     rebuild,
     rename,
     rewrite,
+    set_in,
     size,
     statements,
     stored,
@@ -241,7 +242,7 @@ def _together(body: ir.Block, loop: ir.For, first: ir.Var, ragged: bool = False)
         if ragged:
             body = rewrite(body, lambda s: _masked(s, loop, first) if _is_ragged(s, loop.var) else s)
         return (ir.Lanes(loop.var, first, loop.jam.count, _lockstep(body, loop.var, first)),)
-    scalars = by_age({s.var for s in statements(body) if isinstance(s, ir.Assign)})
+    scalars = by_age(set_in(body))
     names = [{var: ir.Var(var.name, var.type) for var in scalars} for _ in range(loop.jam.count)]
 
     def copies(stmt: S) -> list[S]:
@@ -286,7 +287,7 @@ def _lockstep(block: ir.Block, counter: ir.Var, first: ir.Expr) -> ir.Block:
     The schedule's control flow follows the first lane, and a statement's own is done with masks.
     """
     (liveness := Liveness()).before(block, frozenset())
-    varying = {counter, *(stmt.var for stmt in statements(block) if isinstance(stmt, ir.Assign))}
+    varying = {counter, *set_in(block)}
 
     def visit(block: ir.Block) -> ir.Block:
         return tuple(

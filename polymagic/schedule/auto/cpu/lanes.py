@@ -139,5 +139,5 @@ def has_work_ahead(node: Node, member: Member) -> bool:
         waiting |= more
     always = (each for stmt in code for each in walk(tuple(operands(stmt))))
     early = tuple(each for each in always if isinstance(each, ir.Op) and waiting.isdisjoint(mentioned(each)))
-    moving = {counter for s in own for d, counter in enumerate(s.counters) if member.follows(s, d)}
+    moving = {counter for s in own for counter in member.counters(s)}
     return cycles(early, {*moving, *assigned(code), *scop.private}) >= _WORTH_AHEAD

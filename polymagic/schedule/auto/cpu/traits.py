@@ -113,7 +113,7 @@ def outweighs_gathers(statements: Seq[Statement], member: Member) -> bool:
     """Whether the innermost loops have enough arithmetic for each vector that must be built lane by lane."""
     gathers = 0
     for s in deepest(statements):
-        across = {counter for d, counter in enumerate(s.counters) if member.follows(s, d)}
+        across = member.counters(s)
         places = [mentioned(index) for _, index in {(a.storage, a.index) for a in s.accesses}]
         long = [counter for counter, length in zip(s.counters, s.lengths, strict=True) if length > ir.BRIEF]
         gathers += copies(s) * sum(

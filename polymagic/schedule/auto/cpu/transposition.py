@@ -49,7 +49,7 @@ def transpose(composer: Composer) -> None:
 
 def _moves(loop: Loop, statement: Statement, access: Access) -> list[bool]:
     """Whether each subscript changes along a loop."""
-    counters = {counter for d, counter in enumerate(statement.counters) if loop.member.follows(statement, d)}
+    counters = loop.member.counters(statement)
     return [not counters.isdisjoint(mentioned(index)) for index in access.index]
 
 
