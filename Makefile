@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The stand-in for CuPy is checked against this wheel. It is kept off the path, where every process would import it.
-CUPY := cupy-cuda13x==14.2.0
+# The stand-in for CuPy is checked against this wheel, which needs the second to be imported.
+# They are kept off the path, where every process would import them.
+CUPY := cupy-cuda13x==14.2.0 cuda-pathfinder==1.10.2
 
 .PHONY: lab test demo course lint benchmark
 
