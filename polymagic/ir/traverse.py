@@ -140,7 +140,7 @@ def substitute(code: E, values: Mapping[ir.Var, ir.Expr]) -> E:
             return values.get(part, part)
         return (
             part
-            if isinstance(part, ir.Expr) and _mentions(part).isdisjoint(values)
+            if isinstance(part, ir.Expr) and values.keys().isdisjoint(_mentions(part))
             else rebuild(part, visit, visit)
         )
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from polymagic.codegen.abi import OVERFLOW, ZERO_DIVISOR, Failure, Slot, Tables
 from polymagic.codegen.llvm.arithmetic import Arithmetic
@@ -15,6 +16,9 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.operations import CHECKED, LIBRARY_MATH, cast, dense, extents, offset, within_range
 from polymagic.ir.traverse import may_divide_by_zero, may_fail, mentioned, walk
 from polymagic.ir.types import BOOL, F32, F64, I32, I64, INDEX, Type
+
+# The subscripts that are remembered. Every assignment looks through them.
+_MOST_CHECKED = 32
 
 
 @dataclass
@@ -38,8 +42,20 @@ class Vector:
         return any(var is self.lanes.var or var in self.slots for var in mentioned(expr))
 
 
+class _Subscript(NamedTuple):
+    """A lowered subscript, whether it is in bounds, and what it and its extent read."""
+
+    value: Value
+    inside: Value
+    reads: set[ir.Storage]
+
+
 class Expressions(abc.ABC):
     """Lowers the expressions of one function. `%state` points to the slots of `abi.Slot`."""
+
+    # If not, only the access that failed is skipped. A kernel's thread that left would keep the others
+    # waiting at a barrier.
+    leaves_at_failure = False
 
     def __init__(self, unit: Unit) -> None:
         self.unit, self.out = unit, FunctionBuilder(unit.builder, unit.target.pointer(unit.target.stack))
@@ -49,10 +65,8 @@ class Expressions(abc.ABC):
         self.access_tags = ""
         self.pointer_types: dict[ir.Array, str] = {}
         self._slots: dict[ir.Storage, str] = {}
-
-    @abc.abstractmethod
-    def after_failure(self) -> None:
-        """Emit what follows a recorded failure. By default the code simply goes on."""
+        # In straight-line code, the subscripts that were checked, each with its extent.
+        self._checked: dict[tuple[ir.Expr, ir.Expr], _Subscript] | None = None
 
     @abc.abstractmethod
     def _load_lanes(self, load: ir.Load, vector: Vector) -> Value:
@@ -78,7 +92,17 @@ class Expressions(abc.ABC):
         self.pointer_types[array] = type
         self.out.do(f"store {type} {pointer}, {self.out.stack} {self.slot(array)}")
 
+    @contextmanager
+    def straight_line(self, is_straight: bool = True) -> Iterator[None]:
+        """Lower code without branches, where no subscript is checked twice, or else code with some."""
+        outer, self._checked = self._checked, {} if is_straight and not self.vector else None
+        yield
+        self._checked = outer
+
     def assign(self, var: ir.Var, value: Value) -> None:
+        if self._checked:
+            for key in [key for key, found in self._checked.items() if var in found.reads]:
+                del self._checked[key]
         if self.vector and var in self.vector.slots:
             wide = self.math.widened(value, self.vector.lanes.count)
             self.out.do(f"store {wide}, {self.out.stack} {self.vector.slots[var]}")
@@ -194,9 +218,10 @@ class Expressions(abc.ABC):
         out = self.out
         other, after = out.fresh("else"), out.fresh("chosen")
         out.branch(cond.name, out.fresh("then"), other, rarely)
-        a, first = then(), out.label
-        out.jump(after, other)
-        b, second = orelse(), out.label
+        with self.straight_line(False):
+            a, first = then(), out.label
+            out.jump(after, other)
+            b, second = orelse(), out.label
         out.jump(after, after)
         return Value(out.get(f"phi {a.type_name} [{a.name}, %{first}], [{b.name}, %{second}]"), a.type)
 
@@ -210,7 +235,8 @@ class Expressions(abc.ABC):
         with self.out.when(self.math.apply("not", [holds], BOOL).name, rarely=True):
             number = self.unit.tables.failure(failure)
             self.out.do(f"call void @fail({self.state} %state, i64 {number}, i64 {first}, i64 {second})")
-            self.after_failure()
+            if self.leaves_at_failure:
+                self.out.jump("exit")
 
     def _check_index(self, index: Value, size: Value, failure: Failure) -> Value:
         inside = Value(self.out.get(f"icmp ult {index}, {size.name}"), BOOL)
@@ -231,7 +257,10 @@ class Expressions(abc.ABC):
             case ir.Op("select", (ir.Op("le", (ir.Const(0), at)), same, _)) if same == at:
                 out, first = self.out, self.value(at)
                 hot = out.label
-                with out.when(out.get(f"icmp uge {first}, {size.name}"), rarely=True):
+                with (
+                    out.when(out.get(f"icmp uge {first}, {size.name}"), rarely=True),
+                    self.straight_line(False),
+                ):
                     inside = self._check_index(again := self.value(index), size, failure)
                     cold = out.label
                 return (
@@ -240,15 +269,27 @@ class Expressions(abc.ABC):
                 )
         return (value := self.value(index)), self._check_index(value, size, failure)
 
+    def _checked_once(self, node: ir.Load | ir.Store, axis: int, extent: ir.Expr) -> _Subscript:
+        key = node.index[axis], extent
+        if self._checked and key in self._checked:
+            return self._checked[key]
+        failure = Failure(IndexError, "", node.span, node.array, len(node.index), axis)
+        found = _Subscript(*self._subscript(node.index[axis], self.value(extent), failure), mentioned(key))
+        if self._checked is not None and not any(isinstance(each, ir.Array) for each in found.reads):
+            self._checked[key] = found
+            if len(self._checked) > _MOST_CHECKED:
+                del self._checked[next(iter(self._checked))]
+        return found
+
     def _locate(self, node: ir.Load | ir.Store) -> tuple[Value | None, Value]:
-        """Lower an access to whether its subscripts are in bounds (None if proved), and its offset."""
+        """Lower an access to whether its subscripts are in bounds (None if certain), and its offset."""
         array, valid = node.array, None
         indices = [] if node.checked else [self.value(index) for index in node.index]
         for axis, extent in enumerate(extents(array, node.index) if node.checked else ()):
-            failure = Failure(IndexError, "", node.span, array, len(node.index), axis)
-            index, inside = self._subscript(node.index[axis], self.value(extent), failure)
+            index, inside, _ = self._checked_once(node, axis, extent)
             indices.append(index)
-            valid = inside if valid is None else self.math.apply("and", [valid, inside], BOOL)
+            if not self.leaves_at_failure:
+                valid = inside if valid is None else self.math.apply("and", [valid, inside], BOOL)
         position = indices[-1]
         if len(indices) == len(array.shape) and position.type != INDEX:
             terms = [

@@ -42,15 +42,14 @@ def lower_host(
 
 
 class _Host(Statements):
+    leaves_at_failure = True
+
     def __init__(self, unit: Unit, numbers: itertools.count[int]) -> None:
         super().__init__(unit)
         self._numbers = numbers
         self._heap: dict[ir.Array, str] = {}
         self._stack_bytes = 0
         self._range = ir.Var("first", I64), ir.Var("stop", I64)
-
-    def after_failure(self) -> None:
-        self.out.jump("exit")
 
     def poll(self, iterations: int = 1) -> None:
         """The flag is also raised when Python is due a turn, after which the code may go on."""

@@ -53,12 +53,6 @@ def _count(array: ir.Array) -> int:
 class Kernel(Statements):
     """Lowers one kernel."""
 
-    def after_failure(self) -> None:
-        """Emit nothing, so that only the access is skipped.
-
-        Returning here would leave the other threads waiting at a barrier.
-        """
-
     def promise(self, array: ir.Array, body: ir.Block) -> str:
         """An array parameter's attributes. LLVM may move a `noalias` array's accesses across a barrier."""
         if array not in stored(body) | {s.source for s in statements(body) if isinstance(s, ir.Rebind)}:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -76,8 +77,10 @@ class Statements(LaneAccesses, abc.ABC):
             self.out.jump("exit")
 
     def block(self, block: ir.Block) -> None:
-        for stmt in block:
-            self._statement(stmt)
+        for is_straight, run in itertools.groupby(block, lambda stmt: isinstance(stmt, ir.Assign | ir.Store)):
+            with self.straight_line(is_straight):
+                for stmt in run:
+                    self._statement(stmt)
 
     def _statement(self, stmt: ir.Stmt) -> None:
         out = self.out

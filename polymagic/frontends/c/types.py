@@ -86,6 +86,7 @@ class Types:
 
     def __init__(self) -> None:
         self._known: dict[int, CType | None] = {}
+        self._pointers: dict[int, PointerTo] = {}
         self._records: dict[object, Record] = {}
 
     def element(self, ctype: Any) -> CType | None:
@@ -96,7 +97,9 @@ class Types:
 
     def pointer(self, ctype: Any) -> PointerTo:
         """The type of a pointer, or of what an array decays to."""
-        return PointerTo(self.element(inner := pointee(ctype)), constant_shape(inner))
+        if (address := ctype.data[0]) not in self._pointers:
+            self._pointers[address] = PointerTo(self.element(inner := pointee(ctype)), constant_shape(inner))
+        return self._pointers[address]
 
     def _element(self, ctype: Any) -> CType | None:
         match kind(ctype):
