@@ -21,6 +21,8 @@ from polymagic.frontends.python.side_exits import EXIT, START, STEP, STOP, TRIPS
 # The estimated nanoseconds at which a piece is faster than the interpreter, with a loop and with only array
 # statements. A smaller one runs at first, so that a trial on small data has the plan of a real run.
 _PAYS_WITH_LOOP, _PAYS_WITHOUT = 50_000, 400_000
+# How many times it then runs.
+_TRIAL = 4
 _LONGEST_RANGE = 1 << 40
 
 
@@ -97,7 +99,7 @@ class Frame:
         Once a site has had its trial, a loop whose length is a guess is left to its resumption, which counts.
         """
         routine, attempts = self._routine, self._counts.attempts
-        if attempts[site] < PATIENCE:
+        if attempts[site] < _TRIAL:
             return routine.worth(site, self._read)
         assert routine.rewritten
         resumption = routine.rewritten.outline.resumptions.get(site.stmt)

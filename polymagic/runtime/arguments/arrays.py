@@ -30,8 +30,9 @@ def array_at(
     address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, writable: bool, owner: object
 ) -> NDArray[Any]:
     """Make a NumPy array over the memory at an address, which its `owner` keeps alive."""
-    interface = {"data": (address, not writable), "shape": shape, "strides": strides, "typestr": dtype.str}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}, base=owner))
+    data = address, not writable
+    interface = {"data": data, "shape": shape, "strides": strides, "typestr": dtype.str, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=owner))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from polymagic.codegen.abi import Slot
 from polymagic.runtime.host import library
@@ -14,12 +14,8 @@ _HEAP = int(Slot.HEAP)
 _WORDS = ctypes.cast(8, ctypes.POINTER(ctypes.c_int64))  # the word at `a` is item `a // 8 - 1`
 
 
-class Block(NamedTuple):
-    """The memory lasts as long as its `owner`."""
-
-    start: int
-    size: int
-    owner: object
+# A block's address and size, and the object that its memory lasts as long as.
+Block = tuple[int, int, object]
 
 
 @functools.cache
@@ -37,4 +33,7 @@ def extents(state: Any) -> Iterator[tuple[int, int]]:
 
 def taken(state: Any) -> list[Block]:
     """Empty the heap into objects that own its blocks."""
-    return [Block(start, size, _take()(state)) for start, size in list(extents(state))]
+    blocks, take = [], _take()
+    while start := state[_HEAP]:
+        blocks.append((start, _WORDS[start // 8 - 3], take(state)))
+    return blocks

@@ -87,7 +87,7 @@ def _counted(a: Any, edges: Any, is_even: Any, weights: Any) -> Any:
     totals = np.zeros(count, np.int64 if weights is None else np.result_type(weights, np.int64))
     if is_even:
         # Counted in bins, a number that is further than the margin from a whole one is clear of the edges.
-        first, margin = np.float64(edges[0]), np.float64(0)
+        first, last, margin = np.float64(edges[0]), np.float64(count), np.float64(0)
         scale = count / (np.float64(edges[count]) - first)
         for j in range(count + 1):
             margin = np.maximum(margin, abs((edges[j] - first) * scale - j))
@@ -95,10 +95,10 @@ def _counted(a: Any, edges: Any, is_even: Any, weights: Any) -> Any:
         x = np.result_type(a, edges).type(a[i])
         if is_even:
             place = (x - first) * scale
-            below = np.floor(place)
-            k = int(np.int64(below))
-            if not (0 <= k < count and place - below > margin and below + 1 - place > margin):
-                k = _bin(x, edges, k)
+            if 0 < place < last and abs(place - np.rint(place)) > margin:
+                k = int(np.int64(place))
+            else:
+                k = _bin(x, edges, int(np.int64(place)))
         else:
             k = _bin(x, edges, None)
         if k >= 0:

@@ -23,6 +23,8 @@ from polymagic.schedule.tree import Member, chain
 PACKED_TILE = 768
 # Steps in a strip, and bytes in a panel. More of either is slower, even where the caches have room.
 _SHORTEST, _LONGEST, _LARGEST_PANEL = 8, 256, 320 << 10
+# Few rows spend their time on packing. Short strips make wide panels, which are read in long streams.
+_FOR_FEW_ROWS = 32
 
 
 def pack(composer: Composer, band: Band, processor: Processor) -> bool:
@@ -81,8 +83,9 @@ class Packing:
         rows, width = _microkernel(
             self._operands.results, sum(e.along is self.x for e in main), processor.registers
         )
+        longest = _LONGEST
         if (few := box.sides[self.y].most or SHORT) < SHORT:
-            rows = math.ceil(few / math.ceil(few / rows))
+            rows, longest = math.ceil(few / math.ceil(few / rows)), _FOR_FEW_ROWS
         asked = {loop.member: loop.directives for loop in chain(node.tree)}
         lanes = asked[self.x].vectorize or width * max(1, processor.vector_bytes // size)
         self.shape = {self.x: lanes, self.y: asked[self.y].unroll_jam or rows}
@@ -90,7 +93,7 @@ class Packing:
         # second.
         lengths = {
             stage: self._outline.directives[stage.strips[-1]].tile
-            or max(_SHORTEST, min(_LONGEST, processor.first_cache // 2 // self._step_bytes(stage, self.y)))
+            or max(_SHORTEST, min(longest, processor.first_cache // 2 // self._step_bytes(stage, self.y)))
             for stage in self._operands.uses
         }
         self.strips = {s: n for s, n in lengths.items() if not self._outline.directives[s.strips[-1]].tile}
