@@ -14,7 +14,7 @@ from polymagic.ir.relocation import Place, element, relocated
 from polymagic.ir.traverse import arrays_of, contains, mentioned, size, walk
 from polymagic.machine.gpu import LOCAL_BYTES
 from polymagic.schedule.brief import is_unrolled, register_arrays
-from polymagic.schedule.tree import Leaf, Loop, Member, Tree, children
+from polymagic.schedule.tree import Loop, Member, Tree, children, weight
 from polymagic.scop.if_conversion import if_converted
 from polymagic.scop.model import OUT, Scop, Statement
 
@@ -104,13 +104,10 @@ def fits_jammed(statements: Sequence[Statement], jams: Iterable[ir.Jam]) -> bool
 def fits_unrolled(loop: Loop) -> bool:
     """Whether a loop, with those in it that are unrolled in full too, comes to code that compiles quickly."""
 
-    def nodes(tree: Tree) -> float:
-        if isinstance(tree, Leaf):
-            return size(tree.statement.body)
-        is_copied = isinstance(tree, Loop) and tree.directives.unroll == ir.IN_FULL
-        return (tree.member.length(tree.statements) if is_copied else 1) * sum(map(nodes, children(tree)))  # type: ignore[union-attr]
+    def copies(each: Loop) -> float:
+        return each.length if each.directives.unroll == ir.IN_FULL else 1
 
-    return loop.member.length(loop.statements) <= ir.THIN and nodes(loop) <= _LARGEST_JAM
+    return loop.length <= ir.THIN and weight(loop, lambda s: size(s.body), copies) <= _LARGEST_JAM
 
 
 def transposition_obstacle(scop: Scop, array: ir.Storage) -> str:

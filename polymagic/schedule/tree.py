@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from collections.abc import Sequence as Seq
 from dataclasses import dataclass, field, replace
 
@@ -131,6 +131,11 @@ class Loop(_Parent):
     def label(self) -> str:
         return self.member.labels[self.statements[0]][0]
 
+    @functools.cached_property
+    def length(self) -> float:
+        """The most iterations that it has, whatever the parameters."""
+        return self.member.length(self.statements)
+
 
 @dataclass(frozen=True, eq=False)
 class Sequence(_Parent):
@@ -203,6 +208,15 @@ def subtrees(tree: Tree) -> Iterator[Tree]:
     yield tree
     for child in children(tree):
         yield from subtrees(child)
+
+
+def weight(tree: Tree, cost: Callable[[Statement], float], trips: Callable[[Loop], float]) -> float:
+    """The sum of each statement's cost times the trips of the loops around it."""
+    if isinstance(tree, Leaf):
+        return cost(tree.statement)
+    inside = sum(weight(child, cost, trips) for child in children(tree))
+    # Asking isl for a loop's length is slow.
+    return max(1, inside) * trips(tree) if isinstance(tree, Loop) and inside < math.inf else inside
 
 
 def loops(tree: Tree) -> list[Loop]:

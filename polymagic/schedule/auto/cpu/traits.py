@@ -14,7 +14,7 @@ from polymagic.schedule.brief import copies, is_unrolled
 from polymagic.schedule.capabilities import code_of, has_long_loops
 from polymagic.schedule.footprints.box import instances
 from polymagic.schedule.nodes import Band, Node, is_level
-from polymagic.schedule.tree import Leaf, Loop, Member, Tree, children
+from polymagic.schedule.tree import Loop, Member, Tree, weight
 from polymagic.scop.model import SET, Statement, tuple_of
 from polymagic.scop.reductions import shared_by
 
@@ -35,14 +35,8 @@ def is_small(node: Node, processor: Processor) -> bool:
     """Whether all that a node does, whatever the parameters, is too little to share among cores."""
     if contains(code_of(node.statements), ir.For, ir.While):
         return False
-
-    def work(tree: Tree) -> float:
-        if isinstance(tree, Leaf):
-            return count(tree.statement.body).instructions
-        length = tree.member.length(tree.statements) if isinstance(tree, Loop) else 1
-        return length if length > processor.task_work else length * sum(map(work, children(tree)))
-
-    return work(node.tree) <= processor.task_work
+    work = weight(node.tree, lambda s: count(s.body).instructions, lambda loop: loop.length)
+    return work <= processor.task_work
 
 
 def latency(statements: Seq[Statement]) -> int:

@@ -8,7 +8,8 @@ from polymagic.ir import nodes as ir
 from polymagic.ir.traverse import contains
 from polymagic.machine.operations import count
 from polymagic.schedule.auto.composer import Composer
-from polymagic.schedule.tree import Leaf, Loop, Tree, children, loops
+from polymagic.schedule.tree import Loop, Tree, children, loops, weight
+from polymagic.scop.model import Statement
 
 # The most operations that the copies may come to.
 _LARGEST = 700
@@ -32,11 +33,8 @@ def unroll_brief_loops(composer: Composer) -> None:
 
 
 def _unrolled_size(tree: Tree) -> float:
-    if isinstance(tree, Leaf):
-        own = count(tree.statement.body)
-        return math.inf if contains(tree.statement.body, ir.For, ir.While) else own.arithmetic + own.accesses
-    inside = sum(map(_unrolled_size, children(tree)))
-    if not isinstance(tree, Loop) or inside > _LARGEST:
-        return inside
-    length = tree.member.length(tree.statements)
-    return length * inside if length <= ir.BRIEF else math.inf
+    def size(statement: Statement) -> float:
+        own = count(statement.body)
+        return math.inf if contains(statement.body, ir.For, ir.While) else own.arithmetic + own.accesses
+
+    return weight(tree, size, lambda loop: loop.length if loop.length <= ir.BRIEF else math.inf)
