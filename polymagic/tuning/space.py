@@ -24,6 +24,8 @@ _OPTIONAL = frozenset((
 _IN_REGISTERS = frozenset(("unroll_jam", "per_thread"))
 _COUNTS, _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32), (1 / 2, 2, 1 / 4, 4, 1 / 16)
 _NEAREST_COUNTS = 4
+# A tile this long only bounds a task. Half of it would seldom cut the loop, so tiles for a cache are tried.
+_WHOLE, _CACHE_TILES = 4096, (256, 64, 1024, 16)
 # For `vectorize` with no number, which leaves the width to LLVM.
 _LANES = 16, 32
 
@@ -115,6 +117,8 @@ def _near(step: Step, number: object) -> list[int]:
     if step.verb in _IN_REGISTERS:
         others = (each for each in _COUNTS if each != number)
         found = sorted(others, key=lambda each: abs(math.log(each / number)))[:_NEAREST_COUNTS]
+    elif step.verb == "tile" and number >= _WHOLE:
+        found = list(_CACHE_TILES)
     else:
         found = [int(number * factor) for factor in _FACTORS]
     return [each for each in found if each in step.form.values]
