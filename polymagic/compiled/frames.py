@@ -23,6 +23,8 @@ from polymagic.frontends.python.side_exits import EXIT, START, STEP, STOP, TRIPS
 _PAYS_WITH_LOOP, _PAYS_WITHOUT = 50_000, 400_000
 # How many times it then runs.
 _TRIAL = 4
+# Weighing an array statement can cost as much as NumPy's work. One that is too small skips so many visits.
+_UNWEIGHED = 11
 _LONGEST_RANGE = 1 << 40
 
 
@@ -91,6 +93,9 @@ class Frame:
             self._on[k] = may_yet_pay or site in self._counts.covered
             length = min(2 * pause[1] + 1, PATIENCE) if pause else 1
             self._execution.pauses[site] = [length, length]
+        elif futile >= _TRIAL and not site.has_loop:
+            self._execution.pauses[site] = [_UNWEIGHED, 0]
+            self._counts.futile[site] += _UNWEIGHED
         return False
 
     def _worth(self, site: Site) -> int:
