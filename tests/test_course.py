@@ -8,8 +8,6 @@ import nbformat
 import pytest
 from packaging.requirements import Requirement
 
-from polymagic.views.draw.polyhedra import picture
-
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -27,7 +25,6 @@ def test_a_stored_notebook_reads_well_without_a_kernel(file):
     )
     assert "vnd.jupyter.widget" not in text and "site-packages" not in text and len(text) < 500_000
     assert "## Exercises" in text
-    assert all((file.parent / link).exists() for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))\)", text))
 
 
 def test_every_notebook_starts_with_the_cell_that_is_tried_on_colabs_packages():
@@ -51,20 +48,19 @@ def test_binder_pins_every_dependency_at_the_version_that_is_tested():
     assert all(binder[name] == tested[name] for name in binder.keys() & tested.keys())
 
 
-@pytest.mark.parametrize("file", FILES[:11], ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_the_code_in_an_exercise_uses_only_names_that_its_notebook_has(file):
     cells = nbformat.read(file, as_version=4).cells
     code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
-    (exercises,) = (
-        cell.source.partition("## Exercises")[2] for cell in cells if "## Exercises" in cell.source
-    )
-    questions = re.sub(r'"[^"\n]*"', "", exercises.partition("<details>")[0])
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    questions = re.sub(r'"[^"\n]*"', "", prose.partition("## Exercises")[2].partition("<details>")[0])
     used = re.findall(r"`(\w+)\.(?!json)\w", questions)
     assert [name for name in used if not re.search(rf"(?<![.\w]){name}\b", code)] == []
 
 
-def test_the_answer_in_isl_is_drawn_as_python_would_write_it():
-    (answer,) = re.findall(
-        r'`views.draw_isl\("(.*)"\)`', nbformat.read(FILES[1], as_version=4).cells[-1].source
-    )
-    assert "==" in answer and len(picture(answer, {"n": 3})["dots"]) == 6
+def test_the_tour_and_the_readme_open_with_one_numpy_cell_and_its_plot():
+    code = [cell for cell in nbformat.read(FILES[0], as_version=4).cells if cell.cell_type == "code"]
+    colab, _, numpy_cell, plot = code[:4]
+    assert colab.metadata.jupyter.source_hidden and "image/png" in plot.outputs[0].data
+    opening = (ROOT / "README.md").read_text(encoding="utf-8").partition("\n## ")[0]
+    assert numpy_cell.source in opening and ".png)" in opening

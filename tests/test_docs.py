@@ -1,10 +1,11 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links and the course's lead somewhere."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -50,13 +51,19 @@ def test_the_examples_run(page, tmp_path):
     assert not done.returncode, done.stdout[-2000:] + done.stderr[-2000:]
 
 
+def markdown(page):
+    if page.suffix == ".md":
+        return page.read_text(encoding="utf-8")
+    return "\n".join(cell.source for cell in nbformat.read(page, 4).cells if cell.cell_type == "markdown")
+
+
 def test_every_link_has_its_page_and_its_heading():
     broken = []
-    for page in PAGES:
-        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
+    for page in [*PAGES, *(ROOT / "notebooks").glob("*.ipynb")]:
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", markdown(page))
         for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
-            text = target.read_text(encoding="utf-8") if anchor and target.exists() else ""
+            text = markdown(target) if anchor and target.exists() else ""
             headings = [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-")
                 for each in re.findall(r"(?m)^#+ (.*)", text)

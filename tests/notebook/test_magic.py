@@ -5,25 +5,13 @@ import islpy as isl
 import numpy as np
 import pytest
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.pylabtools import print_figure
 from IPython.utils.capture import capture_output
-from traitlets.config import Config
 
 import polymagic
 from polymagic import views
 
 SCALE = "void scale(int n, double A[n]) { for (int i = 0; i < n; i++) A[i] *= FACTOR; }"
-
-
-@pytest.fixture
-def shell():
-    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
-    shell.display_formatter.active_types = shell.display_formatter.format_types
-    shell.run_cell("%load_ext polymagic\nimport numpy as np").raise_error()
-    yield shell
-    shell.restore_sys_module_state()
-    InteractiveShell.clear_instance()
 
 
 def run(shell, cell):
