@@ -56,8 +56,8 @@ def _least_offloaded(threads: int) -> Question:
 
 
 def _is_first_hyperplane(row: Sequence[int]) -> str | None:
-    if len(row) != 3:
-        return "it needs three factors: those of t, i and j"
+    if len(row) != 3 or not all(map(np.isreal, row)):
+        return "it needs three numbers: the factors of t, i and j"
     for distance in [[0, 0, 1], [0, 1, -1], [1, -1, -1]]:  # the others are sums of these
         if (delay := np.dot(row, distance)) < 1:
             return f"it takes the distance {distance} to {delay}, which is less than 1"

@@ -94,6 +94,7 @@ def test_a_right_answer_may_be_put_in_other_words(exercise, name, answer):
         ("5.2", "sectors", 4096, "give a function"),
         ("13.2", "row", (2, 1, 1), "the distance [0, 1, -1] to 0"),
         ("13.2", "row", (5, 2, 1), "one with smaller factors"),
+        ("13.2", "row", ("4t", "2i", "j"), "three numbers"),
     ],
 )
 def test_a_wrong_answer_is_told_what_is_wrong(exercise, name, answer, said, capsys):
