@@ -213,3 +213,15 @@ def test_work_ahead_raises_in_its_turn():
         with pytest.raises(ValueError, match="math domain error"):
             function(x, sums)
     assert bits(got.copy()) == bits(want.copy())
+
+
+def test_a_long_unrolled_sum_of_integers_is_not_jammed_too():
+    source = """void f(int n, int m, unsigned char A[n + 8][m + 8], int least[n]) {
+      for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) {
+        int s = 0;
+        for (int y = 0; y < 8; y++) for (int x = 0; x < 8; x++) s += A[i + y][j + x] ^ A[i + y][x];
+        if (s < least[i]) least[i] = s;
+      }
+    }"""
+    assert "unroll_jam" not in polymagic.compile(source, target="cpu").code("steps")
+    assert_like_gcc(source, "20, 30, u1(28, 38), np.full(20, 99999, 'i4')", targets=["cpu"])

@@ -13,7 +13,7 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -132,10 +132,26 @@ def _completed(module: Any, target: Target) -> Any:
     )
 
 
+def _emitted(emit: Callable[[], Any]) -> Any:
+    """Run a back end that keeps conditional moves. An x86's would make branches of many that depend on data.
+
+    The option is the whole process's, which Numba may share, so it is put back.
+    """
+
+    def run() -> Any:
+        llvm.set_option("polymagic", "-x86-cmov-converter=false")
+        try:
+            return emit()
+        finally:
+            llvm.set_option("polymagic", "-x86-cmov-converter=true")
+
+    return interrupts.aside(run) if "x86" in llvm.get_process_triple() else interrupts.aside(emit)
+
+
 def assembly(optimized: str, target: Target) -> str:
     """Compile a module to assembly, which for NVIDIA is PTX."""
     module = _completed(llvm.parse_assembly(optimized), target)
-    return str(interrupts.aside(lambda: _machine(target).emit_assembly(module)))
+    return str(_emitted(lambda: _machine(target).emit_assembly(module)))
 
 
 def object_code(optimized: str, target: Target) -> bytes:
@@ -183,7 +199,7 @@ def _unload(code: Any, linker: Any) -> None:
 
 def native_object(module: Any, level: int = 3) -> bytes:
     module = _completed(module, targets.host())
-    return bytes(interrupts.aside(lambda: _machine(targets.host(), level).emit_object(module)))
+    return bytes(_emitted(lambda: _machine(targets.host(), level).emit_object(module)))
 
 
 def load(

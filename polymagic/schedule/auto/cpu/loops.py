@@ -21,6 +21,8 @@ from polymagic.scop.if_conversion import if_converted
 # The rows of a register tile, the streams of memory that a core follows at once, and the copies of a chain.
 REGISTER_ROWS, STREAMS, _CHAIN_UNROLL = 4, 8, 4
 _AHEAD = 8
+# Integers seldom wait for one another, and copies of so many instructions would not fit in the registers.
+_LONG_INTEGER_CODE = 200
 
 
 @dataclass
@@ -153,6 +155,9 @@ class Loops:
                 free, {last: jam}, "the loops inside are sequential, so neighbours become lanes"
             )
         if (moves[last].score > 0 and not traits.has_loops(band.inside.tree)) or freely:
+            return None
+        busiest = traits.deepest(statements)
+        if not traits.latency(busiest) and traits.instructions(busiest) > _LONG_INTEGER_CODE:
             return None
         streams = STREAMS if moves[last].far <= 1 else STREAMS // 2
         jam = ir.Jam(math.ceil(min(streams, most / 2)), False)
