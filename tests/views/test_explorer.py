@@ -86,7 +86,7 @@ def test_hovering_names_producers_consumers_and_the_thread():
         "iteration": "i=1, j=2 (S0, line 4)",
         "producers": "S0(i=1, j=1)",
         "consumers": "S0(i=1, j=3), S0(i=2, j=2), S0(i=2, j=3)",
-        "thread": "1 of block 0, lane 1 of warp 0, in kernel0 at wave=3",
+        "thread": "1 of block 0, lane 1 of warp 0, in kernel0 at wave i + j=3",
     }
 
 

@@ -38,6 +38,29 @@ def test_each_point_stands_where_the_formulas_of_the_axes_say(loops):
             assert eval(formula, counters) == eval(axis.ticks[spot]), axis.name
 
 
+@pytest.mark.parametrize(
+    ("loop", "other", "schedule"),
+    [
+        ("int i = n - 3; i > 0; i -= 2", "A[i + 2][j + 1]", None),
+        ("int i = n - 3; i > 0; i--", "A[i + 1][j + 1]", None),
+        ("int i = 3; i < n; i += 3", "A[i - 3][j + 1]", None),
+        ("int i = 1; i < n; i++", "A[i - 1][j] + A[i][j - 1]", "skew(j, i); interchange(i, j)"),
+        ("int i = n - 3; i > 0; i--", "A[i + 1][j] + A[i][j - 1]", None),
+    ],
+)
+def test_a_launch_is_named_by_the_counters_of_its_iterations(loop, other, schedule):
+    source = (
+        f"void f(int n, double A[n][n]) {{ for ({loop}) for (int j = 1; j < n - 1; j++) A[i][j] = {other}; }}"
+    )
+    found = session(source, options={"schedule": f"{schedule or ''}; plain()"}, sizes={"n": 20})
+    for launch in (1, 3):
+        found.change({"launch": launch})
+        told = dict(found.page()["selection"])
+        counters = eval(f"dict({told['first iteration'].partition(' (')[0]})")
+        formula, value = told["thread"].partition(" at ")[2].removeprefix("wave ").split("=")
+        assert eval(formula, counters) == int(value), told
+
+
 def test_a_skew_that_makes_a_loop_parallel_is_a_wavefront():
     def verdicts(schedule):
         return [loop.verdict for loop in polymagic.compile(SKEWED, schedule=schedule).plan().loops]

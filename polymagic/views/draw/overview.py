@@ -102,7 +102,7 @@ def _areas(
     canvas.shapes(cells.filled(inside), "tint")
     if focus.thread and not focus.element and launched.any() and (launched != inside).any():
         canvas.shapes(cells.filled(launched), "launch")
-        canvas.key(launch_name(focus.thread.kernel, focus.thread.outer), "box", "launch")
+        canvas.key(launch_name(focus.thread, focus.sample), "box", "launch")
     canvas.shapes(cells.filled(lit, least=2.5), "lit")
     changes = ((np.diff(tiles, axis=d) != 0).sum(axis=d).max(initial=0) for d in (0, 1))
     if tiles.max() > 0 and max(changes) <= _OUTLINED:

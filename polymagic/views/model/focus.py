@@ -15,6 +15,7 @@ from polymagic.ir.polynomial import Poly
 from polymagic.ir.text import text
 from polymagic.machine.gpu import WARP
 from polymagic.scop.model import OUT, Access, Statement
+from polymagic.views.model.formula import formula
 from polymagic.views.model.points import (
     Coordinates,
     Mask,
@@ -208,7 +209,8 @@ class Focus:
                 ("consumers", self._some(self._flow(False))),
             ]
         if self.thread:
-            lines.insert(0 if self.kind == "thread" else len(lines), ("thread", thread_name(self.thread)))
+            name = thread_name(self.thread, self.sample)
+            lines.insert(0 if self.kind == "thread" else len(lines), ("thread", name))
             lines += [] if self.iteration else [("work", "no iteration")]
         return lines
 
@@ -234,12 +236,15 @@ class Focus:
         return ", ".join(shown) or "none in this nest"
 
 
-def launch_name(kernel: Kernel, outer: Point) -> str:
-    counters = ", ".join(f"{member.name}={value}" for member, value in zip(kernel.outer, outer, strict=True))
+def launch_name(thread: Thread, sample: Sample) -> str:
+    """A thread's kernel, with the host's loops in the source's counters."""
+    kernel = thread.kernel
+    formulas = (formula(each, max(kernel.spots, key=lambda s: len(s.loops)), sample) for each in kernel.outer)
+    counters = ", ".join(f"{each.text}={each.at(k)}" for each, k in zip(formulas, thread.outer, strict=True))
     return f"{kernel.name} at {counters}" if counters else kernel.name
 
 
-def thread_name(thread: Thread) -> str:
+def thread_name(thread: Thread, sample: Sample) -> str:
     kernel, (warp, lane) = thread.kernel, divmod(thread.number, WARP)
     place = f"{short(thread.index, len(kernel.axes))} of block {short(thread.block, len(kernel.axes))}"
-    return f"{place}, lane {lane} of warp {warp}, in {launch_name(kernel, thread.outer)}"
+    return f"{place}, lane {lane} of warp {warp}, in {launch_name(thread, sample)}"

@@ -63,7 +63,7 @@ def picture(context: TabContext) -> page.Part:
         Role.LIT: lit,
     }
     ringed = thread.number if context.focus.thread and not context.focus.element else None
-    bottom = drawn.draw(canvas, launch_name(kernel, thread.outer), thread.block, ringed, labels)
+    bottom = drawn.draw(canvas, launch_name(thread, context.sample), thread.block, ringed, labels)
     points = TIMES.join(str(share.points) for share in launch.shares.values())
     several = any(share.points > 1 for share in launch.shares.values())
     return canvas.picture(
