@@ -73,4 +73,5 @@ class Timings(Measurements):
         return tables.plain(self)
 
     def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(repr(self))}</pre>'
+        style = "white-space: pre; overflow-x: auto"  # a notebook would wrap the rows
+        return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{html.escape(repr(self))}</pre>'

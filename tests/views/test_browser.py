@@ -206,6 +206,8 @@ def test_a_narrow_explorer_is_legible_and_scrolls_to_a_reasons_pair(book, expect
     book.page.set_viewport_size({"width": 700, "height": 600})
     explorer = book.explorer(1, f"%%polyacc\n{MATMUL} // {'long ' * 60}")
     assert explorer.locator(".pm-picture").bounding_box()["width"] > 800
+    frame, points = (explorer.locator(each).bounding_box() for each in (".pm-scroller", ".pm-dots"))
+    assert frame["x"] < points["x"] + points["width"] <= frame["x"] + frame["width"]
     book.open_tab(explorer, "summary")
     assert explorer.locator(".pm-lines").evaluate("node => node.scrollWidth <= node.clientWidth")
     explorer.get_by_role("button", name="iteration k=1 reads").click()
@@ -219,6 +221,9 @@ def test_controls_keep_the_focus_and_what_is_typed_and_let_the_notebook_be_saved
     (text := explorer.get_by_role("textbox")).fill("# half")
     for tab in ("code", "schedule"):
         book.open_tab(explorer, tab)
+    (slider := explorer.get_by_role("slider", name="n", exact=True)).press("ArrowLeft")
+    book.settle(explorer)
+    expect(slider).to_be_focused()
     expect(text).to_have_value("# half")
     explorer.get_by_label("step", exact=True).select_option("tile")
     explorer.get_by_label("argument 4", exact=True).select_option("k")
@@ -265,11 +270,13 @@ def test_an_explorer_that_has_lost_its_kernel_is_a_picture_that_says_so(book, ex
     book.wait_for_kernel()
     book.open_tab(cell.locator(".polymagic"), "grid")
     book.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    book.page.set_viewport_size({"width": 700, "height": 1700})
     for is_reopened in (False, True):
         if is_reopened:
             book.page.reload()
         expect(cell).to_contain_text(note)
-        expect(cell.get_by_role("img", name="the explorer's picture")).to_be_visible()
+        expect(picture := cell.get_by_role("img", name="the explorer's picture")).to_be_visible()
+        assert picture.bounding_box()["width"] > 800
         expect(cell).to_contain_text("no iteration touches")
         assert cell.locator(".polymagic").count() == 0 and "model not found" not in cell.inner_text()
     book.errors.clear()  # the widgets' own extension logs what it cannot find

@@ -17,7 +17,9 @@ function freeze(model, isGone) {
   for (const { outputs, index, id } of [...explorers(model)]) {
     if (!isGone(id)) continue;
     const output = outputs.get(index).toJSON();
-    const picture = `<img alt="the explorer's picture" src="data:image/png;base64,${output.data["image/png"].trim()}">`;
+    const source = `data:image/png;base64,${output.data["image/png"].trim()}`;
+    // Its text would shrink with it, so where it has no room it scrolls.
+    const picture = `<div style="overflow-x: auto"><img alt="the explorer's picture" style="max-width: none" src="${source}"></div>`;
     const data = { "text/plain": output.data["text/plain"], "text/html": `<p><em>${NOTE}</em></p>${picture}` };
     outputs.set(index, { ...output, data });
   }
