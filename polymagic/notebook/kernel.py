@@ -23,6 +23,7 @@ _FOREIGN = re.compile(
       | (module\b[^{\n]{0,200}\{\s{0,99})? (func\.func\ |func\ +@|"func\.func")
       | (extern\ "C"\ )?__global__\s | gpu\.(func|module)\ @
       | for\s{0,9}\(([^;:\n]{0,500}; | \s{0,9}(\w{1,99}\ {1,9}){0,3}\w{1,99}\ {0,9}=)
+      | for\ [^;:\n]{0,200};[^;:\n]{0,200}; | (if|switch)\s{0,9}\([^:\n]{0,500}\)\s{0,99}\{
       | while\s{0,9}\([^:]{0,500}?[;{] | do\b\s{0,99}[^\n]{0,500}?[;{]
       | (void|char|short|int|long|float|double|unsigned|static|const|struct|typedef|\w{1,20}_t)\ [\ *]{0,9}\w
       | (\w{1,99}+[\s*]{1,99}+){1,9}\w{1,99}+\s{0,9}\([^{};]{0,2000}\)\s{0,99}\{

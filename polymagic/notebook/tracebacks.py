@@ -65,4 +65,6 @@ def show(shell: Any, kind: type, error: BaseException, whole: TracebackType, tb_
         elif error.__traceback__.tb_frame is not whole.tb_frame:  # IPython's own, which it would skip
             tb_offset = 0
     shown = kind, error, error.__traceback__ or whole
-    shell.showtraceback(shown, tb_offset=tb_offset, running_compiled_code=True)
+    # A cell that does not parse comes here too, with only IPython's frames, which it would then list.
+    has_run = whole.tb_frame.f_code.co_name == "run_code"
+    shell.showtraceback(shown, tb_offset=tb_offset, running_compiled_code=has_run)

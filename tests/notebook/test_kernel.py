@@ -147,6 +147,8 @@ def test_shift_tab_shows_a_python_function_as_it_was_called(client):
         "void f(int n, double A[n] {\n  A[0] = 1;\n}",
         "int f(int x)\n  return x;\n}",
         "for (int i = 0, i < n, i++)\n  A[i] = 0;",
+        "for i = 0; i < n; i++)\n  A[i] = 0;",
+        "if (n > 0) {\n  A[0] = 0\n}",
         "void f(double *A) {\n    A[0] = 1\n  A[1] = 'a;\n",
     ],
 )
