@@ -21,7 +21,7 @@ from polymagic.frontends import python
 from polymagic.options import Options, Pass
 from polymagic.report import export
 from polymagic.report.listings import listing, steps_text
-from polymagic.report.plan import Plan, joined_plan, make_plan
+from polymagic.report.plan import Plan, gpu_refusal, joined_plan, make_plan
 from polymagic.roofline import H100, Card, Roofline, roofline_of
 from polymagic.runtime.arguments.copies import copied
 from polymagic.runtime.arguments.signature import Arguments
@@ -109,8 +109,11 @@ class Program(TunableFunction):
         return "\n".join([*(f"{comment} {note}" for note in split.notes), *parts])
 
     def _listing(self, pipeline: Pipeline, arguments: Arguments | None, stage: str, arch: str | None) -> str:
-        if (stage, arch, self.options.target) == ("steps", None, "auto"):  # a call may run on either
-            return steps_text(pipeline, ["cpu", "gpu"], arguments)
+        if arch is None and self.options.target == "auto":
+            if gpu_refusal(pipeline, self.options):
+                return listing(pipeline, stage, "cpu", arch, arguments)
+            if stage == "steps":  # a call may run on either
+                return steps_text(pipeline, ["cpu", "gpu"], arguments)
         return listing(pipeline, stage, MACHINES[self.options.target], arch, arguments)
 
     def scops(self, /, *args: Any, **kwargs: Any) -> list[NamedScop]:

@@ -160,12 +160,13 @@ class CellProgram(Program):
         from polymagic.tuning.search import search
 
         tuned = search(self, args, kwargs, budget=self._settings.budget)
+        target = "" if tuned.options.target == self.options.target else f"--target {tuned.options.target} "
         self.options, self.schedule, self.tuning = tuned.options, tuned.schedule, tuned.tuning
         assert tuned.tuning
         _show(tuned.tuning, "the search for a schedule")
         print(tuned.tuning.notes[-1])
         if tuned.schedule:
-            print(f"To keep it, replace --tune with: --schedule {shlex.quote(tuned.schedule)}")
+            print(f"To keep it, replace --tune with: {target}--schedule {shlex.quote(tuned.schedule)}")
 
     def _time(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         pipeline, arguments = self.bind(args, kwargs)

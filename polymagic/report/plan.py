@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from polymagic.codegen.llvm.kernels import shared_bytes
 from polymagic.compiled.in_place import Split
-from polymagic.compiled.offload import device_for, offload
+from polymagic.compiled.offload import device_for, gpus, offload
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.compiled.routines import Interpreted
 from polymagic.compiled.versions import specializing
@@ -25,7 +25,7 @@ from polymagic.runtime.arguments.signature import Arguments
 from polymagic.runtime.calls.coherence import Transfer
 from polymagic.schedule.catalogue import Target
 from polymagic.schedule.script import labels
-from polymagic.schedule.steps import parse
+from polymagic.schedule.steps import SECTION, Step, parse
 from polymagic.scop.verdicts import regions_of_call
 
 Verdict = Literal["parallel", "partly parallel", "wavefront", "reduction", "sequential"]
@@ -195,22 +195,40 @@ def _decisions(general: Pipeline, arguments: Arguments | None) -> Iterator[Decis
             yield from (Decision(line, target, step, False, why) for step, why in schedule.declined)
 
 
-def confined_to_cpu(pipeline: Pipeline) -> tuple[Pipeline, tuple[str, ...]]:
-    """A pipeline whose GPU plan can be made, for calls that run on the CPU, and a note if it is another.
+def _addresses_gpu(step: Step) -> bool:
+    """Whether a step means something only to a GPU. A CPU takes `per_thread` for a register tile."""
+    target = step.arguments[0][1] if step.verb == SECTION else step.form.target
+    return target == "gpu" and step.verb != "per_thread"
+
+
+def gpu_refusal(pipeline: Pipeline, options: Options) -> ScheduleError | None:
+    """The error that a GPU has with a schedule that is meant for a CPU.
+
+    It is meant so on the CPU's targets, and on `auto` if no GPU is attached and no step addresses one. On
+    `auto`, a schedule that would break a dependence on a GPU is still a mistake.
+    """
+    is_auto = options.target == "auto" and not any(map(_addresses_gpu, pipeline.steps))
+    try:
+        if pipeline.steps and (options.target in ("cpu", "serial") or (is_auto and not gpus(options))):
+            pipeline.gpu()
+    except ScheduleError as error:
+        return None if is_auto and error.violation else error
+    return None
+
+
+def confined_to_cpu(pipeline: Pipeline, options: Options) -> tuple[Pipeline, tuple[str, ...]]:
+    """A pipeline whose GPU plan can be made although its schedule is for a CPU, and a note if it is another.
 
     Steps that suit only a CPU are put in its sections, which leaves the GPU its automatic schedule.
     """
-    try:
-        if pipeline.steps:
-            pipeline.gpu()
-    except ScheduleError as error:
-        note = f"the schedule is for the CPU alone, and the kernels are automatic: on a GPU, {error}"
-        return pipeline.under(parse(steps_text(pipeline, ["cpu"]))), (note,)
-    return pipeline, ()
+    if not (error := gpu_refusal(pipeline, options)):
+        return pipeline, ()
+    note = f"the schedule is for the CPU alone, and the kernels are automatic: on a GPU, {error}"
+    return pipeline.under(parse(steps_text(pipeline, ["cpu"]))), (note,)
 
 
 def make_plan(pipeline: Pipeline, arguments: Arguments | None, options: Options) -> Plan:
-    pipeline, notes = confined_to_cpu(pipeline) if options.target in ("cpu", "serial") else (pipeline, ())
+    pipeline, notes = confined_to_cpu(pipeline, options)
     mapped, choice = pipeline.gpu(), offload(pipeline, arguments, options)
     found = choice.estimate
     loops, names = [], labels(pipeline.function)

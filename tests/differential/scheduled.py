@@ -39,7 +39,7 @@ class Writer(ordered.Writer):
         for _ in range(ATTEMPTS):
             with contextlib.suppress(polymagic.ScheduleError):
                 longer = program.using(schedule=f"{program.schedule}; {random_step(self.rng, loops)}")
-                longer.plan()
+                longer.using(target="sim").plan()
                 program = longer
         return program
 

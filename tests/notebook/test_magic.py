@@ -122,6 +122,14 @@ def test_a_bad_option_fails_the_cell(shell, line):
         run(shell, f"%%polyacc -D FACTOR=2 {line}\n{SCALE}")
 
 
+def test_the_first_output_leads_with_verdicts_and_sets_names_as_code(shell):
+    source = "float f(int n, float x[n]) { float s = 0; for (int i = 0; i < n; i++) s += x[i]; return s; }"
+    summary, _ = run(shell, f"%%polyacc\n{source}")
+    shown, folded = summary["text/html"].split("<details>")
+    assert "sequential" in shown and "<code>s</code>" in shown and "`" not in shown + folded
+    assert "kernel0" in folded and "kernel0" not in shown
+
+
 def test_source_text_stays_text(shell):
     source = "void $a$(int $n$, int *K, double *A) { for (int $i$ = 0; $i$ < $n$; $i$++) A[$i$ + (K[0] < K[1])] = 1; } // <img src=x>"
     outputs = run(shell, f"%%polyacc --show host\n{source}")
@@ -249,8 +257,10 @@ def test_a_traceback_has_the_users_frames_unless_the_fault_is_ours(shell, monkey
     run(shell, f"%%polyacc --quiet -D FACTOR=2\n{SCALE}")
     run(shell, "%%polyacc --quiet\ndef look(table):\n    print()\n    return table['key']")
     run(shell, "def outer(): scale('text')")
+    run(shell, "%%polyacc --quiet\nvoid put(int k, double A[2]) {\n  A[k] = 1;\n}")
     for call, words in [
         ("outer()", ["outer()", "scale('text')", "TypeError"]),
+        ("put(7, np.ones(2))", ["IndexError", "line 3: index 7"]),
         ("scale.using(schedule='tile(z=4)').plan()", ["ScheduleError"]),
         ("look({})", ["look({})", "----> 4     return table['key']", "KeyError"]),
         ("%%polyacc --quiet\nfor k in range(2):\n    {}[k]", ["----> 3     {}[k]", "KeyError"]),
@@ -260,6 +270,13 @@ def test_a_traceback_has_the_users_frames_unless_the_fault_is_ours(shell, monkey
     assert "function.py" in printed(shell, "%xmode Verbose\nouter()")
     monkeypatch.delattr(shell.user_ns["scale"], "_fast_paths")
     assert "function.py" in printed(shell, "%xmode Context\nouter()")
+
+
+@pytest.mark.parametrize("cell", ["x = (1,", "if True:\nx = 1", "eval('1 +')"])
+def test_a_mistake_in_python_is_shown_as_without_the_extension(shell, cell):
+    ours = printed(shell, cell)
+    shell.set_custom_exc((), None)
+    assert re.sub(r"In\[\d+\]", "", ours) == re.sub(r"In\[\d+\]", "", printed(shell, cell))
 
 
 def test_help_is_on_the_magic_and_on_the_users_function(shell):
@@ -300,10 +317,14 @@ def test_measure_takes_the_latest_call_and_the_tuned_schedule(shell, timed, monk
     run(shell, "scale(np.ones(4)); scale(B := np.ones(4)); scale.schedule = 'unroll(i=2)'")
     shown[-1].show(measure=True)
     assert timed[0][0] == "unroll(i=2)" and timed[0][1] is shell.user_ns["B"]
+    run(shell, f"%%polyacc -D FACTOR=2\n{SCALE}")
+    run(shell, "scale(B)")
+    shown[-1].show(measure=True)
+    assert len(timed) == 2 and timed[1][0] == ""
     run(shell, "%%polyacc\nfor (int i = 0; i < 4; i++) B[i] = 0;")
     gc.collect()
     shown[-1].show(measure=True)
-    assert len(timed) == 2
+    assert len(timed) == 3
 
 
 @pytest.mark.parametrize("more", ["", "\n    print(end='')"])
@@ -316,11 +337,31 @@ def test_a_calling_cell_that_runs_again_shows_its_explorer_and_its_plot_again(sh
     assert [run_as(each, "f(np.ones(9000))") for each in "aba"] == [(1, 1), (0, 1), (1, 2)]
 
 
-def test_a_schedule_that_is_tuned_for_a_cpu_can_be_pasted(shell):
+@pytest.mark.parametrize("more", ["", "\n  print(end='')"])
+def test_a_schedule_that_is_tuned_for_a_cpu_can_be_pasted(shell, more):
     steps = "interchange(i, j); tile(i=256, j=256, k=64); per_thread(i=8, j=4)"
     source = "def f(A, C):\n  for i in range(len(A)):\n    for j in range(len(A)):\n      for k in range(len(A)):\n        C[i, j] += A[i, k] * A[k, j]"
-    run(shell, f'%%polyacc --schedule "{steps}"\n{source}')
-    run(shell, "C = np.zeros((9, 9)); f(np.ones((9, 9)), C); assert (C == 9).all()")
+    run(shell, f'%%polyacc --schedule "{steps}"\n{source}{more}')
+    run(shell, "C = np.zeros((99, 99)); f(np.ones((99, 99)), C); assert (C == 99).all()")
+    f, args = shell.user_ns["f"], np.ones((2, 99, 99))
+    assert any("for the CPU alone" in note for note in f.plan(*args).notes)
+    assert "tile(i=256" in f.code("steps", *args) and "Error:" not in shell.object_inspect_text("f")
+    for other in (f.using(target="sim"), f.using(schedule="block(i=64, j=64)")):
+        with pytest.raises(polymagic.ScheduleError, match="a block would have"):
+            other.plan(*args)
+    with pytest.raises(polymagic.ScheduleError, match="is illegal"):
+        f.using(schedule="per_thread(k=2)").plan(*args)
+
+
+def test_the_option_to_paste_has_the_target_if_tuning_chose_one(shell, monkeypatch):
+    def search(program, *given, budget):
+        tuned = program.using(target="cpu", schedule="unroll(i=2)")
+        tuned.tuning = polymagic.Timings("f", "", [], notes=["found"])
+        return tuned
+
+    monkeypatch.setattr("polymagic.tuning.search.search", search)
+    run(shell, f"%%polyacc --tune --quiet -DFACTOR=2\n{SCALE}")
+    assert "with: --target cpu --schedule 'unroll(i=2)'" in printed(shell, "scale(np.ones(4))")
 
 
 def test_a_warning_is_at_the_users_line(shell):

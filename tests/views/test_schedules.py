@@ -188,3 +188,10 @@ def test_a_schedule_that_only_the_cpu_refuses_is_told_of_there():
     found = session(MATMUL, options={"schedule": "pack(C)", "target": "sim"}, machine="cpu", stage="steps")
     assert all("`pack(C)`" in parts(found, tab, "note")[0]["text"] for tab in ("schedule", "code"))
     assert not control(found, "edit")["enabled"] and picture(found, "schedule")
+
+
+@pytest.mark.parametrize("target", ["auto", "cpu"])
+def test_a_schedule_with_no_picture_is_refused_whatever_the_target(target):
+    steps = "tile(i=256, j=256, k=64); per_thread(i=8, j=4)"
+    found = session(MATMUL, options={"target": target}, schedule=steps, tab="schedule")
+    assert "a block would have" in found.state.refusal and picture(found, "schedule")["dots"]

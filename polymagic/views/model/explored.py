@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from polymagic.compiled.offload import gpus
 from polymagic.compiled.pipeline import Pipeline
 from polymagic.options import Options
 from polymagic.report.plan import Plan, confined_to_cpu, make_plan
@@ -55,11 +54,7 @@ class ExploredProgram:
             timer.offer(program, args, kwargs)
             # A plan asks only about the arrays that are on a GPU already.
             arguments = replace(arguments, arrays={a: v for a, v in arguments.arrays.items() if v.on_device})
-        target, notes = program.options.target, tuple[str, ...]()
-        if pipeline.steps and (
-            target in ("cpu", "serial") or (target == "auto" and not gpus(program.options))
-        ):
-            pipeline, notes = confined_to_cpu(pipeline)
+        pipeline, notes = confined_to_cpu(pipeline, program.options)
         text = program.options.schedule or ""
         if steps.parse(text) != pipeline.steps:
             text = steps.text(pipeline.steps)
@@ -76,7 +71,7 @@ class ExploredProgram:
     def scheduled(self, text: str) -> ExploredProgram:
         """The same program under the schedule of this text.
 
-        Its plan raises `ScheduleError` if that schedule cannot be applied.
+        `check` tells whether that schedule can be applied.
         """
         parsed = steps.parse(text)
         pipeline = self.pipeline if parsed == self.pipeline.steps else self.pipeline.under(parsed)
@@ -84,7 +79,7 @@ class ExploredProgram:
 
     def check(self) -> None:
         """Raise `ScheduleError` if the GPU refuses the schedule, or the CPU refuses steps of its own."""
-        _ = self.plan
+        self.pipeline.gpu()
         for step in self.pipeline.steps:
             if (step.arguments[0][1] if step.verb == steps.SECTION else step.form.target) == "cpu":
                 self.pipeline.for_cpu(self.arguments).mapped("cpu")
