@@ -91,7 +91,7 @@ def decide(found: Estimate, cpu: Processor, resident_bytes: int, rates: Rates) -
     pays = (on_gpu := kernels + launches + copies) < on_cpu
     parts = (
         f"{_duration(kernels)} for {parallel + found.sequential:.2g} operations on {_megabytes(touched)}",
-        f"{_duration(launches)} for {_several(round(found.launches), 'launch', 'launches')}",
+        f"{_duration(launches)} for the call and {_several(round(found.launches), 'launch', 'launches')}",
         f"{_duration(copies)} to copy {_megabytes(moved)}",
     )
     return pays, (
