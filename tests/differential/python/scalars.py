@@ -245,10 +245,16 @@ def _agree(text, x, y, got, want):
         return got == want
     if _is_complex(want) and re.search("multiply|square", text) and np.isfinite(want):
         return abs(got - want) <= 2 * np.finfo(want).eps * abs(want)  # NumPy's own loops may fuse
-    if _is_complex(want) and re.search(r"power|\*\*", text) and got == want == 0:
+    if _is_complex(want) and re.search(r"power|\*\*", text):
         with np.errstate(all="ignore"):
-            angle = (np.complex128(y) * np.log(np.complex128(x))).imag
-        if angle != angle:
+            exponent = np.complex128(y) * np.log(np.complex128(x))
+            # The last place of a large exponent is many places of the power.
+            if (
+                16 < abs(exponent) < 1e4
+                and 0 < abs(got - want) <= 2 * np.finfo(want).eps * abs(exponent * want) < math.inf
+            ):
+                return True
+        if got == want == 0 and np.isnan(exponent.imag):
             return True  # the imaginary part has the sign of that NaN, which depends on the machine
     return all(_close(text, *parts) for parts in [(got.real, want.real), (got.imag, want.imag)])
 
