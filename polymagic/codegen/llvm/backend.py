@@ -24,6 +24,9 @@ from polymagic.codegen.llvm import calls, library
 from polymagic.codegen.targets import Target
 from polymagic.ir.collector import rare_collections
 
+# Unrolling is a hint. This pass would print a warning into the notebook for each loop that LLVM leaves rolled.
+llvm.set_option("polymagic", "-opt-disable=transform-warning")
+
 
 class _Compiling:
     """The lock that every stage of compilation holds: neither isl's context nor LLVM's is safe to share."""
