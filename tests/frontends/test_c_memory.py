@@ -123,6 +123,15 @@ def test_widths_of_strings_and_complex_functions_at_the_ends_of_their_range():
     assert_prints_like_gcc(HEADERS + source, ["serial"])
 
 
+def test_a_complex_root_is_rounded_as_the_c_librarys():
+    source = r"""int main(void) {
+      double complex z[] = {I, -3 * I, 0.7 * I, -7.5 - 0.3 * I, 0.1 + 2.5 * I};
+      for (int i = 0; i < 5; i++)
+        printf("%a %a %a %a\n", creal(csqrt(z[i])), cimag(csqrt(z[i])), crealf(csqrtf(z[i])), cimagf(csqrtf(z[i])));
+    }"""
+    assert_prints_like_gcc(HEADERS + source, ["serial"])
+
+
 MISTAKES = {
     "after `free`": "free(p); p[0] = 1;",
     "double free": "free(p); free(q);",

@@ -189,6 +189,13 @@ def test_results_are_numpys(topic):
     assert_like_numpy(AGREEING[topic])
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_complex_root_is_rounded_as_numpys(dtype):
+    z = np.array([1j, -3j, 0.7j, -7.5 - 0.3j, 0.1 + 2.5j], dtype)
+    program = polymagic.compile("import numpy as np\ndef f(z):\n    return np.sqrt(z)", strict=True)
+    assert program(z).tobytes() == np.sqrt(z).tobytes()
+
+
 def test_empty_arrays_and_single_elements():
     text = """
         ≈x.sum(); ≈x.mean(); ≈x.var(); x.prod(); x.any(); ≈x @ x; np.cumsum(x); np.diff(x); np.roll(x, 3); np.tile(x, 2); x[x > 0]

@@ -48,17 +48,20 @@ def _log(b: Builder, x: ir.Expr, y: ir.Expr) -> Parts:
     return select(is_near, op("div", op("log1p", excess), 2), op("log", size)), op("atan2", y, x)
 
 
-def _sqrt(b: Builder, x: ir.Expr, y: ir.Expr) -> Parts:
+def _sqrt(b: Builder, z: Scalar) -> Scalar:
+    """Each step is rounded to the number's own type, as in NumPy."""
+    x, y = b.kept(z).parts
+    infinity = const(math.inf, x.type)
     # An even power of two keeps the sum from overflowing, and from losing digits as a denormal.
     is_large = op("lt", 1, op("max", op("abs", x), op("abs", y)))
-    root = b.saved(select(is_large, const(0.5, F64), const(2.0**64, F64)))
+    root = b.saved(select(is_large, const(0.5, x.type), const(2.0**30, x.type)))
     p, q = (b.saved(_mul(part, _mul(root, root))) for part in (x, y))
     half_sum = op("div", op("add", op("abs", p), op("hypot", p, q)), 2)
     large = b.saved(op("div", op("sqrt", half_sum), root))
-    small = b.saved(select(op("eq", large, 0), large, op("div", op("abs", y), _mul(large, 2))))
-    is_left, is_endless = b.saved(op("lt", x, 0)), b.saved(op("eq", op("abs", y), _INFINITY))
+    small = b.saved(select(op("eq", x, 0), large, op("div", op("abs", y), _mul(large, 2))))
+    is_left, is_endless = b.saved(op("lt", x, 0)), b.saved(op("eq", op("abs", y), infinity))
     real, imaginary = select(is_left, small, large), op("copysign", select(is_left, large, small), y)
-    return select(is_endless, _INFINITY, real), select(is_endless, y, imaginary)
+    return Scalar((select(is_endless, infinity, real), select(is_endless, y, imaginary)), z.dtype)
 
 
 def _scaled(small: ir.Expr, large: ir.Expr) -> ir.Expr:
@@ -85,7 +88,7 @@ def _sin(b: Builder, x: ir.Expr, y: ir.Expr) -> Parts:
 
 exp, log = _in_doubles(_exp), _in_doubles(_log)
 FUNCTIONS = {
-    "exp": exp, "log": log, "sqrt": _in_doubles(_sqrt),
+    "exp": exp, "log": log, "sqrt": _sqrt,
     "sinh": _in_doubles(_sinh), "cosh": _in_doubles(_cosh),
     "sin": _in_doubles(_sin), "cos": _in_doubles(lambda b, x, y: _cosh(b, op("neg", y), x)),
 }  # fmt: skip

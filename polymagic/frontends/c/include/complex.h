@@ -30,13 +30,13 @@
                         !_y ? _y : _lost ? __SIGNED(, _size - _size, _y) : _more * __builtin_sin(_y) * _size}; \
   } \
   static T _Complex __polymagic_csqrt##f(T _Complex _z) { \
-    double _x = __real__ _z, _y = __imag__ _z; \
-    double _root = __builtin_fabs(_x) > 1 || __builtin_fabs(_y) > 1 ? 0.5 : 0x1p64; \
-    double _p = _x * _root * _root, _q = _y * _root * _root; \
-    double _large = __INF(_y) ? __builtin_inf() \
-                              : __builtin_sqrt((__builtin_hypot(_p, _q) + __builtin_fabs(_p)) / 2) / _root; \
-    double _small = __INF(_y) || !_large ? _large : __builtin_fabs(_y) / (2 * _large); \
-    return (T _Complex){_x < 0 ? _small : _large, __SIGNED(, _x < 0 ? _large : _small, _y)}; \
+    T _x = __real__ _z, _y = __imag__ _z; \
+    T _root = __builtin_fabs##f(_x) > 1 || __builtin_fabs##f(_y) > 1 ? 0.5f : 0x1p30f; \
+    T _p = _x * _root * _root, _q = _y * _root * _root; \
+    T _large = __INF(_y) ? __builtin_inff() \
+                         : __builtin_sqrt##f((__builtin_hypot##f(_p, _q) + __builtin_fabs##f(_p)) / 2) / _root; \
+    T _small = __INF(_y) || !_x ? _large : __builtin_fabs##f(_y) / (2 * _large); \
+    return (T _Complex){_x < 0 ? _small : _large, __SIGNED(f, _x < 0 ? _large : _small, _y)}; \
   } \
   static T _Complex __polymagic_cmul##f(T _Complex _z, T _Complex _w) { \
     T _a = __real__ _z, _b = __imag__ _z, _c = __real__ _w, _d = __imag__ _w; \
