@@ -225,3 +225,18 @@ def test_a_long_unrolled_sum_of_integers_is_not_jammed_too():
     }"""
     assert "unroll_jam" not in polymagic.compile(source, target="cpu").code("steps")
     assert_like_gcc(source, "20, 30, u1(28, 38), np.full(20, 99999, 'i4')", targets=["cpu"])
+
+
+def test_a_divisor_that_differs_between_lanes():
+    source = """void f(int n, int k, int w[n], float u[n]) {
+      for (int i = 0; i < n; i++) {
+        float t = u[i];
+        for (int count = 0; count < 40 && t < 6; count++) t = t * t + 1;
+        u[i] = k / w[i] + t;
+      }
+    }"""
+    program, w = polymagic.compile(source, target="cpu"), np.arange(1, 21, dtype="i4")
+    program(20, 100, w, u := np.ones(20, "f4"))
+    assert (u == 100 // w + 26).all()
+    with pytest.raises(ZeroDivisionError):
+        program(20, 100, w - 9, u)

@@ -158,7 +158,7 @@ class Expressions(abc.ABC):
         if may_divide_by_zero(expr):
             nonzero = self.math.compare("ne", args[1], 0)
             self.require(nonzero, Failure(*ZERO_DIVISOR, expr.span))
-            args[1] = self.math.choose(nonzero, args[1], self.math.constant(1, expr.type))
+            args[1] = self.math.choose(nonzero, args[1], self.math.constant(1, expr.type, args[1].lanes))
         return self.math.apply(expr.name, args, expr.type)
 
     def _truncated(self, number: Value, type: Type, beyond: Callable[[], Value] | None = None) -> Value:
