@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from dataclasses import replace
 
 from polymagic.ir import nodes as ir
@@ -42,15 +42,12 @@ class Storage:
         scalars = (ir.Assign(var, const(0, var.type)) for var in by_age(used) if isinstance(var, ir.Var))
         return (*scalars, *(declared for declared in self._scop.locals if declared.array in used), *code)
 
-    def around(self, code: ir.Block, read_ahead: Set[ir.Array] = frozenset()) -> ir.Block:
-        """The nest's code, between the setting up of its memory and the reading back of its cells.
-
-        It may read the arrays in `read_ahead` before it has written them.
-        """
+    def around(self, code: ir.Block) -> ir.Block:
+        """The nest's code, between the setting up of its memory and the reading back of its cells."""
         scop, used = self._scop, mentioned(code) - self._scop.private.keys()
         needed = {var for var in self.cells if var in scop.live or not scop.exposed[var].is_empty()}
         return (
-            *(replace(each, zeroed=each.array in read_ahead) for each in scop.locals if each.array in used),
+            *(replace(each, zeroed=False) for each in scop.locals if each.array in used),
             *(ir.Declare(cell, zeroed=False) for cell in self.cells.values()),
             *(put(self._homes[var], var) for var in by_age(needed)),
             *code,

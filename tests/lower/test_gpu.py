@@ -43,6 +43,21 @@ def test_inputs_go_in_and_an_output_that_is_overwritten_only_comes_out():
     assert [(k.grid, k.block) for k in plan.kernels] == [(k.grid, k.block) for k in run.launches]
 
 
+@pytest.mark.parametrize("condition", ["i % 4 == 0", "i < k"])
+def test_an_element_that_only_some_iterations_set_goes_in(condition):
+    source = f"""void f(int n, int k, double A[n], double B[n], double c[1]) {{
+      for (int i = 0; i < n; i++) {{ if ({condition}) c[0] = A[i]; B[i] = c[0] * 2; }}
+      for (int i = 0; i < n; i++) A[i] = B[i] + c[0];
+    }}"""
+    assert moved(simulate(source, "6, 2, f8(6), f8(6), f8(1)"))["c", "device"] == 8
+
+
+def test_a_tile_may_fetch_a_temporary_before_it_sets_it():
+    source = "import numpy as np\ndef f(z, m):\n    z[np.arange(m)] += 1"
+    polymagic.compile(source, target="sim", strict=True)(z := np.full(9, 2j), 4)
+    assert z.tolist() == [1 + 2j] * 4 + [2j] * 5
+
+
 def test_data_stays_on_the_device_and_the_host_fetches_single_elements():
     source = """void f(int n, double *x, double *unused) {
       double t[n];

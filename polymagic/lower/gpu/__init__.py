@@ -22,7 +22,7 @@ def lower(region: Region, schedule: Schedule, limits: Limits, earlier: int) -> L
     code = (*taken(scop, copies, limits, f"kernel{earlier}"), *kernels.host(schedule.root))
     tiles = [each.tile for each in kernels.placements if each.tile]
     read_ahead = {array for tile in tiles for array in tile.read_ahead}
-    code = storage.around((*device_needs(scop, storage.cells, code, read_ahead), *code), read_ahead)
+    code = storage.around((*device_needs(scop, storage.cells, code, read_ahead), *code))
     groups = (buffer.group for tile in tiles for each in tile.stagings.values() for buffer in each.buffers)
     staged = {(r.statement, r.referent) for group in groups for r in group.references}
     return LoweredKernels(code, staged, kernels.placements)

@@ -16,6 +16,7 @@ from polymagic.ir.traverse import (
     by_age,
     contains,
     may_fail,
+    mentioned,
     operands,
     rebuild,
     statements,
@@ -65,13 +66,23 @@ def _reads(scop: Scop, array: ir.Array) -> Iterator[tuple[ir.Assign | ir.Store, 
             yield from ((stmt, n) for n in walk(stmt.value) if isinstance(n, ir.Load) and n.array is array)
 
 
+def _may_load_early(scop: Scop, array: ir.Array) -> bool:
+    """Whether LLVM may load an element before the write that the source makes first.
+
+    It moves a read out of a choice, and keeps in a register an element that a loop sets again and again.
+    """
+    reads = list(_reads(scop, array))
+    if not all(node in list(always_loaded(stmt.value)) for stmt, node in reads):
+        return True
+    own = ([access for access in s.accesses if access.storage is array] for s in scop.statements)
+    settings = (access for accesses in own if all(a.write for a in accesses) for access in accesses)
+    return bool(reads) and not all(mentioned(a.index).issuperset(a.counters) for a in settings)
+
+
 def _overwritten(scop: Scop, array: ir.Array, hull: isl.Set, count: ir.Expr) -> ir.Expr:
     """Whether all `count` elements from the first that the nest touches are written before any is read."""
     kills = [access.relation.range() for access in scop.accesses(array) if access.kills]
-    # LLVM may load early what a statement reads only on some condition.
-    if not all(node in list(always_loaded(stmt.value)) for stmt, node in _reads(scop, array)):
-        return FALSE
-    if not kills or array.layout != "dense" or hull.n_basic_set() != 1:
+    if not kills or array.layout != "dense" or hull.n_basic_set() != 1 or _may_load_early(scop, array):
         return FALSE
     native = scop.parameters.native()
     sides = [boxes.side(hull, d, native) for d in range(hull.dim(SET))]

@@ -190,6 +190,8 @@ class Coherence:
             shift = address - buffer.host
             if runs := buffer.freshness.need(side, shift + start, shift + stop, reads, writes):
                 self._copy(buffer, side, runs)
+            elif reads and side == "device" and buffer.device is None:
+                buffer.zeroed = True  # a tile may fetch elements of a new array before it sets them
             if buffer.resident:
                 self._twins_are_used |= side == "host"
                 self.kernels_write |= writes
