@@ -24,7 +24,7 @@ from polymagic.codegen.llvm import calls, library
 from polymagic.codegen.targets import Target
 from polymagic.ir.collector import rare_collections
 
-# Unrolling is a hint. This pass would print a warning into the notebook for each loop that LLVM leaves rolled.
+# Unrolling is only a hint. This pass would warn, in the notebook, of each loop that LLVM leaves rolled.
 llvm.set_option("polymagic", "-opt-disable=transform-warning")
 
 
