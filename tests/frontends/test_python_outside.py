@@ -119,6 +119,22 @@ def test_helpers_in_a_tuple_have_their_values_too():
     assert agree(f, 1)
 
 
+def test_helpers_that_lie_unused_in_an_object_or_a_long_list_change_nothing():
+    first, second = scaler(2), scaler(3)
+    settings, spare = types.SimpleNamespace(k=1, unused=first), [None] * 100
+
+    @polymagic.polyacc(strict=True)
+    def f(x):
+        if x is None:
+            return len(spare)
+        return 100 * settings.k + first(x) + 10 * second(x)
+
+    for settings.unused in (first, second):
+        assert agree(f.using(), 1)
+    for spare[0] in (first, second):
+        assert agree(f.using(), 1)
+
+
 def test_attributes_of_a_class_from_a_text_are_read_at_each_call():
     program = polymagic.compile("class C:\n    k = 1\nc = C()\ndef f():\n    return C.k + 10 * c.k")
     assert program() == program() == 11

@@ -53,7 +53,7 @@ class Outside:
         self._assigned = set() if start.function else {start.place(name) for name in start.locals}
         self._given, self._taken, self._seen = given, {*given, *start.locals}, set(given)
         self._classes = list(dict.fromkeys(_classes_of(given.values())))
-        self._find_helpers(given.values())
+        self._find_helpers(given.values(), True)
         for definition in self.definitions:
             if definition.function:
                 self._take_code(definition)
@@ -106,25 +106,33 @@ class Outside:
             ]
             if now is not MISSING:
                 self.values[name] = now
-                self._find_helpers([now])
+                self._find_helpers([now], False)
         return name in self.values
 
-    def _find_helpers(self, values: Iterable[Any]) -> None:
+    def _find_helpers(self, values: Iterable[Any], are_arguments: bool) -> None:
         for value in values:
             if isinstance(value, tuple | list):
-                self._find_helpers(value)
+                self._find_helpers(value[:LONGEST_TUPLE], are_arguments)
                 continue
-            if record := parts(value, True):
-                self._find_helpers(record[1])
+            if record := parts(value, are_arguments):
+                self._find_helpers(record[1], are_arguments)
             # One that cannot be compiled is refused where it is called, if it is.
             with contextlib.suppress(SourceError):
                 if (helper := definition_of(getter(value) or value)) and helper not in self.definitions:
                     self.definitions.append(helper)
 
     def _take_code(self, definition: Definition) -> None:
-        """Watch a function's code, which IPython's autoreload replaces in place."""
+        """Watch a function's code, which IPython's autoreload replaces in place.
+
+        A helper is an input itself. Names are given out in the order of the definitions, so they stand for
+        the same places only while the very same closures come in the same order.
+        """
         name = self._name(definition, f"{definition.name}()")
-        self._take(name, functools.partial(getattr, definition.function, "__code__"))
+        code = functools.partial(getattr, definition.function, "__code__")
+        if definition is self.definitions[0]:
+            self._take(name, code)
+        else:
+            self._take(name, lambda: definition.function, code)
 
     def _take_defaults(self, definition: Definition) -> None:
         for parameter in definition.parameters:
