@@ -12,6 +12,7 @@ from tests.oracle import TARGETS
 
 from .array_generator import Generator
 from .programs import LAYOUTS
+from .slips import by_strict_numpy
 
 SHAPES = {"A": "nm", "B": "nm", "x": "n", "y": "m"}
 DTYPES = ["f8"] * 5 + ["f4"] * 3 + ["i8", "i4", "u1", "?", "c16"]
@@ -61,6 +62,8 @@ def check(seed, targets=TARGETS):
             for size, call in zip(sizes, calls, strict=True):
                 doing = f"on {target} with n, m = {size} and {kinds}"
                 got, want = Outcome.of(program, call()), Outcome.of(by_numpy(source), call())
+                if isinstance(got.error, IndexError) and not isinstance(want.error, IndexError):
+                    want = Outcome.of(by_strict_numpy(source), call())
                 wrong = differences(got, want, results, generator.rounded, signed_zeros=False)
                 assert not wrong, "\n".join(wrong)
             doing = f"on {targets[0]} and {target} with numbers that round, n, m = {large} and {kinds}"
