@@ -59,7 +59,8 @@ def affine(tree: Tree, arguments: Seq[Argument]) -> Tree:
 
 def _read(text: str, statements: Seq[Statement]) -> Times:
     named, times = {s.name: s for s in statements}, {}
-    parameters = dict.fromkeys(name for s in statements for name in s.domain.get_var_names(PARAM))
+    sets = (each for s in statements for each in (s.domain, *(access.relation for access in s.accesses)))
+    parameters = dict.fromkeys(name for each in sets for name in each.get_var_names(PARAM))
     try:
         found = maps(isl.UnionMap(f"[{', '.join(parameters)}] -> {text}"))
     except isl.Error:

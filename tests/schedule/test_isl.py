@@ -144,6 +144,13 @@ def test_a_hyperplane_has_one_launch_for_each_of_its_times():
     assert len(agrees(program, "12, f8(12, 12)").last_run.launches) == len(range(2, 2 * 4 + 10 + 10 + 1))
 
 
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_times_may_use_a_parameter_that_only_a_subscript_has(target):
+    source = "void f(int n, int last, double A[99]) { for (int i = 0; i < n; i++) A[last - i] += i; }"
+    times = isl.UnionMap("[last] -> { S0[i] -> [last - i] }")
+    agrees(polymagic.compile(source, target=target, schedule=times), "50, 70, f8(99)")
+
+
 def test_a_refusal_quotes_the_map_as_it_was_given():
     source = "void f(int n, double x[n]) { for (int j = n - 2; j >= 0; j--) x[j] += x[j + 1]; }"
     with pytest.raises(polymagic.ScheduleError, match=r"S0\[j\] -> \[j\] }\)` is illegal"):
