@@ -139,4 +139,7 @@ def processor() -> Processor:
 def host() -> Target:
     features = llvm.get_host_cpu_features()
     width = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+    if features.get("avx2"):
+        # LLVM would join the lanes' own loads into gathers, which are slower, most of all from cold memory.
+        features.update({"prefer-no-gather": True, "prefer-no-scatter": True})
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), vector_bytes=width)
