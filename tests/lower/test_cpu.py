@@ -188,3 +188,29 @@ def test_blocks_counted_in_size_t_keep_their_plan():
     }""")
     program(1024, 32, a := np.zeros(1024))
     assert program.last_run.fallback is None and (a == np.arange(1024)).all()
+
+
+@pytest.mark.parametrize(
+    ("type", "dtype", "last"),
+    [
+        ("float", "f4", "out[y + u][x + v] = s"),
+        ("double", "f8", "out[y + u][x + v] += s < 0 ? 0 : s"),
+        ("short", "i2", "out[y + u][x + v] ^= s + v"),
+    ],
+)
+def test_the_rows_of_blocks_too_large_to_unroll_are_vectors(type, dtype, last):
+    source = f"""void f(int n, {type} in[n][n], {type} M[8][8], {type} out[n][n]) {{
+      for (int y = 0; y + 8 <= n; y += 8) for (int x = 0; x + 8 <= n; x += 8) {{
+        {type} t[8][8] = {{0}};
+        for (int u = 0; u < 8; u++) for (int j = 0; j < 8; j++) for (int k = 0; k < 8; k++)
+          t[u][j] += M[u][k] * in[y + k][x + j];
+        for (int u = 0; u < 8; u++) for (int v = 0; v < 8; v++) {{
+          {type} s = 0;
+          for (int k = 0; k < 8; k++) s += t[u][k] * M[v][k];
+          {last};
+        }}
+      }}
+    }}"""
+    assert_like_gcc(source, f"203, {dtype}(203, 203), {dtype}(8, 8), {dtype}(203, 203)", targets=["cpu"])
+    steps = polymagic.compile(source).code("steps", arch="cpu")
+    assert "vectorize(v=8)" in steps and "no better schedule" not in steps

@@ -15,7 +15,7 @@ from polymagic.schedule.auto.locality import Walk, walks
 from polymagic.schedule.brief import is_unrolled
 from polymagic.schedule.capabilities import has_inner_loops, has_scratch, jam_obstacle
 from polymagic.schedule.nodes import Band, Node
-from polymagic.schedule.tree import Loop, Member
+from polymagic.schedule.tree import Loop, Member, loops
 from polymagic.scop.if_conversion import if_converted
 
 # The rows of a register tile, the streams of memory that a core follows at once, and the copies of a chain.
@@ -105,6 +105,8 @@ class Loops:
             self.composer.direct("vectorize", node.statements[0], [member], "it is innermost and parallel")
 
     def arrangement(self, band: Band) -> Arrangement:
+        if any(loop.directives.vectorize for loop in loops(band.inside.tree)):
+            return Arrangement(band.members)
         moves = moves_of(band)
         order = sorted(band.members, key=lambda member: (moves[member].score, moves[member].stores))
         free, is_heavy = (
