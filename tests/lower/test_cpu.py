@@ -214,3 +214,21 @@ def test_the_rows_of_blocks_too_large_to_unroll_are_vectors(type, dtype, last):
     assert_like_gcc(source, f"203, {dtype}(203, 203), {dtype}(8, 8), {dtype}(203, 203)", targets=["cpu"])
     steps = polymagic.compile(source).code("steps", arch="cpu")
     assert "vectorize(v=8)" in steps and "no better schedule" not in steps
+
+
+@pytest.mark.parametrize(
+    ("value", "has_lanes"),
+    [
+        ("(p[e[i][1]][d] - p[e[i][0]][d]) * (p[e[i][1]][d] + s)", False),
+        ("p[e[i][0]][d] / (1 + s * s) / (2 + s)", True),
+    ],
+)
+def test_gathers_get_lanes_only_beside_enough_arithmetic(value, has_lanes):
+    program = polymagic.compile(f"""void f(int n, int m, int e[n][2], float p[m][3], float out[n]) {{
+      for (int i = 0; i < n; i++) {{
+        float s = 0;
+        for (int d = 0; d < 3; d++) s += {value};
+        out[i] = s;
+      }}
+    }}""")
+    assert ("vectorize(i=" in program.code("steps", arch="cpu")) == has_lanes

@@ -23,7 +23,7 @@ from polymagic.ir.traverse import (
     statements,
     walk,
 )
-from polymagic.ir.types import BOOL
+from polymagic.ir.types import BOOL, I64
 from polymagic.machine.operations import cycles
 from polymagic.machine.processor import Processor
 from polymagic.schedule.brief import copies, is_unrolled
@@ -54,16 +54,20 @@ def pay(scop: Scop, own: Seq[Statement], member: Member) -> bool:
         loads = {node for node in walk(inner) if isinstance(node, ir.Load)}
         forks = (s.cond for s in statements(inner) if isinstance(s, ir.If) and s.then and s.orelse)
         return not loads or (len(loads) <= 2 and loads <= set(walk(tuple(forks))))
-    gathers = {node for node in walk(code) if isinstance(node, ir.Load) and node.checked}
-    return 0 < _GATHER * len(gathers) <= cycles(code, mentioned(code))
+    gathers = work = 0.0
+    for s in own:
+        part = _in_the_interior(scop, own, s)
+        gathers += copies(s) * len({n for n in walk(part) if isinstance(n, ir.Load) and n.checked})
+        work += copies(s) * cycles(part, mentioned(code))
+    return 0 < _GATHER * gathers <= work
 
 
-def _in_the_interior(scop: Scop, own: Seq[Statement]) -> ir.Block:
-    """What the statements do away from the edges, where only data decides a branch or needs a check.
+def _in_the_interior(scop: Scop, own: Seq[Statement], only: Statement | None = None) -> ir.Block:
+    """What the statements, or `only` one, do away from the edges, where data alone needs a branch or a check.
 
-    It is only for counting: it has both sides of the other choices, and none of their subscripts.
+    It is for counting: it has both sides of the other choices, and a number for each of their subscripts.
     """
-    code = lane_code(scop, own)
+    code, numbers = lane_code(scop, own), dict[tuple[ir.Expr, ...], int]()
     data = {
         *assigned(code),
         *scop.written(),
@@ -76,14 +80,15 @@ def _in_the_interior(scop: Scop, own: Seq[Statement]) -> ir.Block:
     def rule(node: ir.Node) -> ir.Node | ir.Block:
         match node:
             case ir.Load(index=index) | ir.Store(index=index) if is_regular(index):
-                return replace(node, index=(), checked=False)
+                number = ir.Const(numbers.setdefault(index, len(numbers)), I64)
+                return replace(node, index=(number,), checked=False)
             case ir.If(cond, then, orelse) if is_regular((cond,)):
                 return then + orelse
             case ir.Op("select", (cond, then, orelse)) if is_regular((cond,)) and then.type != BOOL:
                 return op("add", then, orelse)
         return node
 
-    return rewrite(code, rule)
+    return rewrite(lane_code(scop, [only]) if only else code, rule)
 
 
 def for_checks(node: Node, member: Member, processor: Processor) -> int:
