@@ -232,3 +232,29 @@ def test_gathers_get_lanes_only_beside_enough_arithmetic(value, has_lanes):
       }}
     }}""")
     assert ("vectorize(i=" in program.code("steps", arch="cpu")) == has_lanes
+
+
+@pytest.mark.parametrize("shifts", ["i4(9, hi=40)", "i4(9, hi=9000)"], ids=["small", "past the row"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "A[k + 1][i] = i < by[k] ? A[k][i] : A[k][i - by[k]] + 1",
+        "if (i + by[k] < n) sum[i] += A[k][i + by[k]]",
+    ],
+)
+def test_rows_that_data_shifts_are_vectors_along_the_row(statement, shifts):
+    source = f"""void f(int m, int n, int by[m], float A[m + 1][n], float sum[n]) {{
+      for (int k = 0; k < m; k++) for (int i = 0; i < n; i++) {statement};
+    }}"""
+    assert_like_gcc(source, f"9, 5003, {shifts}, f4(10, 5003), f4(5003)", targets=["cpu"])
+    assert "vectorize(i)" in polymagic.compile(source).code("steps", arch="cpu")
+
+
+@pytest.mark.parametrize(("type", "dtype"), [("unsigned char", "u1"), ("short", "i2"), ("float", "f4")])
+@pytest.mark.parametrize("test", ["1", "top[i][3] > 1"])
+def test_stores_to_some_fields_of_each_element_leave_the_others(type, dtype, test):
+    source = f"""void f(int n, {type} top[n][4], {type} under[n][4]) {{
+      for (int i = 0; i < n; i++) if ({test}) for (int c = 0; c < 3; c++) under[i][c] += top[i][c] * top[i][3];
+    }}"""
+    calls = (f"{n}, {dtype}({n}, 4), {dtype}({n}, 4)" for n in (5, 64, 70_001))
+    assert_like_gcc(source, *calls, targets=["cpu"])

@@ -26,6 +26,8 @@ from polymagic.ir.collector import rare_collections
 
 # Unrolling is only a hint. This pass would warn, in the notebook, of each loop that LLVM leaves rolled.
 llvm.set_option("polymagic", "-opt-disable=transform-warning")
+# A loop that stores to only some fields of each element, as to three colours of four, can then use masks.
+llvm.set_option("polymagic", "-enable-masked-interleaved-mem-accesses")
 
 
 class _Compiling:

@@ -26,7 +26,7 @@ from polymagic.ir.operations import (
     pieces_of,
     select,
 )
-from polymagic.ir.polynomial import Poly
+from polymagic.ir.polynomial import Poly, exact
 from polymagic.ir.structure import when
 from polymagic.ir.traverse import (
     assigned,
@@ -136,16 +136,24 @@ def _rolled(block: ir.Block) -> ir.Block:
     return tuple(replace(stmt, unroll=1, jam=None) if isinstance(stmt, ir.For) else stmt for stmt in rebuilt)
 
 
+def _shifts(body: ir.Block, counter: ir.Var) -> set[ir.Expr]:
+    """The data that move a checked subscript away from a loop's counter, as in `best[c - weight[i]]`."""
+    checked = (node for node in walk(body) if isinstance(node, ir.Load | ir.Store) and node.checked)
+    sums = (set(exact(subscript, []).atoms()) for access in checked for subscript in access.index)
+    beside = (atom for atoms in sums if counter in atoms for atom in atoms)
+    return {atom for atom in beside if any(isinstance(node, ir.Load) for node in walk(atom))}
+
+
 class _Interior:
     """Rewrites a loop's body for its interior, and counts the `choices` and the `checks` that it removes.
 
     `positions` are the variables that move over the data. Those that bound only the loops inside are taken
-    to be small, and all others to be large.
+    to be small, and so are the data that shift a subscript. All others are taken to be large.
     """
 
     def __init__(self, constraints: Constraints, body: ir.Block, positions: Set[ir.Var]) -> None:
         self._constraints, self.choices, self.checks = constraints, 0, 0
-        self._positions = positions - assigned(body)
+        self._positions, self._shifts = positions - assigned(body), _shifts(body, constraints.counter)
         ends = (end for s in statements(body) if isinstance(s, ir.For) for end in (s.start, s.stop))
         self._small = set(assigned(body)).union(
             *(m for e in ends if (m := mentioned(e)).isdisjoint(positions))
@@ -270,14 +278,15 @@ class _Interior:
         slope = self._direction(margin)
         rest = (margin * slope).collect(self._moves).get((), Poly())
         is_far_edge = rest.terms.get((), 0) <= -ir.THIN or any(
-            factor < 0 and not mentioned(monomial) <= self._small for monomial, factor in rest.terms.items()
+            factor < 0 and not mentioned(tuple(set(monomial) - self._shifts)) <= self._small
+            for monomial, factor in rest.terms.items()
         )
         is_below = (slope > 0) != is_far_edge
         constraints.require([margin - 1 if is_below else margin * -1 - unequal, *needs])
         return is_below
 
     def _moves(self, atom: ir.Expr) -> bool:
-        return not self._positions.isdisjoint(mentioned(atom))
+        return atom not in self._shifts and not self._positions.isdisjoint(mentioned(atom))
 
     def _direction(self, poly: Poly) -> int:
         """The sign with which a sum moves over the data. It must follow one counter, as an edge does."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polymagic.ir import nodes as ir
-from polymagic.ir.operations import evaluate, offset
-from polymagic.ir.traverse import mentioned
+from polymagic.ir.operations import const, evaluate, offset
+from polymagic.ir.traverse import mentioned, rewrite
 from polymagic.schedule.tree import Member
 from polymagic.scop.model import IN, Access, Statement
 
@@ -46,14 +46,21 @@ def _coefficients(member: Member, statement: Statement) -> list[float]:
 
 def _stride(access: Access, statement: Statement, direction: Seq[float]) -> float:
     assert isinstance(access.storage, ir.Array)
-    address = offset(access.storage, access.index)
+    moves = {
+        counter: round(_STEPS * step) for counter, step in zip(statement.counters, direction, strict=True)
+    }
+
+    def without_shifts(node: ir.Node) -> ir.Node:
+        """Data that stays the same along the loop only shifts the address."""
+        if isinstance(node, ir.Load) and not any(moves[each] for each in moves.keys() & mentioned(node)):
+            return const(1, node.type)
+        return node
+
+    address = rewrite(offset(access.storage, access.index), without_shifts)
     here = {
         var: _TYPICAL // (4 if var in access.counters else 1)
         for var in mentioned(address)
         if isinstance(var, ir.Var)
-    }
-    moves = {
-        counter: round(_STEPS * step) for counter, step in zip(statement.counters, direction, strict=True)
     }
     there = {var: value + moves.get(var, 0) for var, value in here.items()}
     before, after = evaluate(address, here), evaluate(address, there)
