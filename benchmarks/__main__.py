@@ -20,7 +20,7 @@ _PARTS = {
     "python": "the Python kernels beside Numba and NumPy",
     "matmul": "a product with fast_math beside NumPy's BLAS",
     "growth": "time and memory at ten times the work",
-    "tuning": "what half a minute's search gains",
+    "tuning": "what a short search gains",
 }
 _USUAL = ("c", "applications", "python", "matmul", "growth")
 

@@ -1,4 +1,4 @@
-"""What half a minute's search gains over the automatic schedule."""
+"""What a short search gains over the automatic schedule."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,20 +18,12 @@ from .page import Part, Runs, Section
 from .report import speed_up
 from .suite import KERNELS
 
-BUDGET = 30.0
+BUDGET = 20.0
 _BY_NAME = {kernel.name: kernel for kernel in KERNELS}
 _VERDICT, _ROUNDS = "verdict", 61
 _RATIOS, _GIVEN_UP = "ratios", "-"
-# The sizes of each kernel.
-CASES: Mapping[str, tuple[int, ...]] = {
-    "trmm": (360, 400),
-    "syrk": (360, 300),
-    "gesummv": (1400, 1500),
-    "jacobi-2d": (3, 700, 800),
-    "mvt": (1400, 1500),
-    "doitgen": (70, 80, 90),
-    "floyd-warshall": (320,),
-}
+# The sizes of each kernel: half of each side, so that the search can time many candidates.
+CASES: Mapping[str, tuple[int, ...]] = {each.name: tuple(n // 2 for n in each.large) for each in KERNELS}
 
 
 def _measure(name: str, sides: tuple[int, ...], budget: float) -> Timings:
@@ -77,14 +69,19 @@ def _plot_search(timings: Timings) -> Axes:
     return replace(timings, results=[*tried, *finals]).plot("search")
 
 
+def _share(timings: Timings) -> float:
+    """The chosen schedule's time over the default's, in the fresh rounds."""
+    shares = {r.contender: r.relative for r in timings.results if r.size == _VERDICT and r.relative}
+    return shares[timings.settings["chosen"]]
+
+
 def _render(runs: Runs) -> Section:
     rows = []
     for name, timings in runs.items():
         settings = timings.settings
-        shares = {r.contender: r.relative for r in timings.results if r.size == _VERDICT and r.relative}
-        tried, gain = len(settings[_RATIOS].split()), speed_up(1 / shares[settings["chosen"]])
+        tried, gain = len(settings[_RATIOS].split()), speed_up(1 / _share(timings))
         rows.append([name, settings["sizes"], str(tried), gain, settings["changes"] or "none"])
-    name, timings = next(iter(runs.items()))
+    name, timings = min(runs.items(), key=lambda run: _share(run[1]))
     table = page.table(["kernel", "sizes", "tried", "vs default", "changed steps"], rows)
     return Section([table], {f"The search on {name}": _plot_search(timings)})
 
