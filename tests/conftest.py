@@ -1,6 +1,8 @@
 import signal
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from polymagic.ir import verifier
 from polymagic.machine.gpu import Rates
@@ -52,3 +54,13 @@ def cupy(monkeypatch, typical_rates):
     cuda.is_available.cache_clear()
     yield stand_in.install(monkeypatch)
     cuda.is_available.cache_clear()
+
+
+@pytest.fixture
+def shell():
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.display_formatter.active_types = shell.display_formatter.format_types
+    shell.run_cell("%load_ext polymagic\nimport numpy as np").raise_error()
+    yield shell
+    shell.restore_sys_module_state()
+    InteractiveShell.clear_instance()

@@ -9,7 +9,7 @@ from IPython.utils.capture import capture_output
 import polymagic
 from polymagic.notebook.kernel import _looks_foreign
 from polymagic.notebook.tooltip import tooltip
-from tests.notebook.test_magic import run, shell  # noqa: F401
+from tests.notebook.test_magic import run
 from tests.views.pages import coloured, parts, picture, session, texts
 
 TRANSPOSE = """\
@@ -84,7 +84,7 @@ def test_the_widget_answers_a_browsers_messages_with_json():
     assert answers[-1] == {"id": 2, "lines": [["thread", "(1, 1) of block (1, 1)"], ["warp", "1, lane 1"]]}
 
 
-def test_a_cell_is_recognised_and_its_first_launch_is_explored(shell):  # noqa: F811
+def test_a_cell_is_recognised_and_its_first_launch_is_explored(shell):
     with capture_output() as said:
         shell.run_cell_magic("polyacc", "--target sim", TRANSPOSE)
     assert "transpose[grid, block](...)" in said.stdout
