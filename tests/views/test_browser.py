@@ -107,11 +107,12 @@ def test_the_automatic_steps_are_edited_applied_and_added_to(book, expect):
 
     text.fill(automatic.replace("block(i=16, j=16)", "block(i=8, j=16)"))
     text.press("Shift+Enter")
-    expect(explorer).to_contain_text("16 x 8 x 1 threads")
-
-    text.press("Control+End")
+    text.press("Control+End")  # before the answer has come
     text.press("Enter")
     text.press_sequentially("# not yet applied")
+    expect(steps).to_contain_text("block(i=8, j=16)")
+    expect(explorer).to_contain_text("16 x 8 x 1 threads")
+
     explorer.get_by_label("step", exact=True).select_option("block")
     explorer.get_by_role("button", name="Add").click()
     expect(text).to_have_value(re.compile(r"\n# not yet applied\n    block\(i=32\)$"))

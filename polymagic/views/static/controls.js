@@ -48,6 +48,8 @@ function button(item, send) {
 function entry(item, send, explorer) {
   const draft = explorer.drafts.get(item.key);
   let known = draft?.known;
+  let sent = null;
+  const apply = () => send((sent = input.value));
   const edited = () => {
     input.rows = Math.min(MOST_LINES, input.value.split("\n").length);
     explorer.unapplied = input.value === known ? {} : { [item.key]: input.value };
@@ -55,23 +57,28 @@ function entry(item, send, explorer) {
   };
   const onkeydown = (event) => {
     if (event.key !== "Enter") return;
-    // The notebook would keep it from starting a new line.
     event.stopPropagation();
     if (!(event.ctrlKey || event.metaKey || event.shiftKey)) return;
     event.preventDefault();
-    send(input.value);
+    apply();
   };
+  // For a moment after any key, JupyterLab listens here in order to cancel a new line.
+  const onbeforeinput = (event) => event.stopImmediatePropagation();
   const attributes = { spellcheck: "false", wrap: "off", placeholder: item.hint, "aria-label": item.label };
-  const input = html("textarea", { ...attributes, onkeydown, oninput: edited }, draft?.text);
+  const input = html("textarea", { ...attributes, onkeydown, onbeforeinput, oninput: edited }, draft?.text);
   const copy = () => {
     input.select();
     navigator.clipboard?.writeText(input.value).catch(() => {});
   };
   const update = ({ value }) => {
-    if (value !== known) input.value = known = value;
+    if (value !== known) {
+      // The echo of what was sent must not erase what has been typed since.
+      if (value !== sent) input.value = value;
+      [known, sent] = [value, null];
+    }
     edited();
   };
-  const buttons = [html("button", { onclick: () => send(input.value) }, "Apply"), html("button", { onclick: copy }, "Copy")];
+  const buttons = [html("button", { onclick: apply }, "Apply"), html("button", { onclick: copy }, "Copy")];
   return { node: labelled("span", "entry", input, ...buttons), update };
 }
 
