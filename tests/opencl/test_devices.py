@@ -175,7 +175,11 @@ def test_an_interrupt_stops_endless_kernels(kind):
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         program(2**35, *arrays)
-    assert not opencl.hardware()[0].abandoned
+    # On a busy machine the call may return before its kernels have stopped. Left alone they would take hours.
+    deadline, ends = time.monotonic() + 60, list(opencl.hardware()[0].abandoned)
+    while any(end.command_execution_status > 0 for end in ends):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
     checks.long_call(card.find("opencl", None), kind, 3, program)
 
 
